@@ -1,0 +1,1 @@
+"""Energy- and carbon-aware accounting for HPC centres."""
