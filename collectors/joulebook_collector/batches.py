@@ -1,0 +1,149 @@
+"""Turns readings into the batches of `POST /v1/readings`. No clock, no files."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from .reading import Job, Meter, Reading
+
+# Inside the service's limits of 32 days, 4,096 jobs and 16 MiB.
+MAX_SPAN_S = 31 * 86400
+MAX_JOBS = 4096
+MAX_VALUES = 500_000
+LONG_STEP_S = 3600
+
+
+def batches(node: str, readings: Sequence[Reading]) -> Iterator[dict[str, Any]]:
+    for part, restarted in _split(readings):
+        if len(part) > 1:
+            yield _batch(node, part, restarted)
+
+
+def _counters(reading: Reading) -> dict[Hashable, tuple[float, int]]:
+    """The value and epoch of every counter that was read."""
+    found: dict[Hashable, tuple[float, int]] = {
+        meter.id: (meter.energy_j, meter.epoch) for meter in reading.meters if meter.energy_j is not None
+    }
+    if reading.host:
+        found["cpu_s",] = reading.host.cpu_s, reading.host.cpus
+    for job in reading.jobs:
+        if job.cpu_s is not None:
+            found["cpu_s", job.id] = job.cpu_s, 0
+        for card, busy_s in (job.gpu_s or {}).items():
+            found["gpu_s", job.id, card] = busy_s, 0
+    return found
+
+
+def _runs(reading: Reading) -> dict[str, object]:
+    """What tells one run of a job id from another. A batch lists an id only once."""
+    return {job.id: (job.attempt, job.start) for job in reading.jobs}
+
+
+def _split(readings: Sequence[Reading]) -> Iterator[tuple[list[Reading], set[Hashable]]]:
+    """Cut into parts in which no counter falls, each with the counters to blank at its first instant."""
+    part: list[Reading] = []
+    restarted: set[Hashable] = set()
+    latest: dict[Hashable, tuple[float, int]] = {}
+    runs: dict[str, object] = {}
+    for reading in readings:
+        counters = _counters(reading)
+        broken = {
+            key
+            for key, (value, epoch) in counters.items()
+            if (old := latest.get(key)) and (value < old[0] or epoch != old[1])
+        }
+        jobs = _runs(reading)
+        reused = {job_id for job_id, run in jobs.items() if runs.get(job_id, run) != run}
+        if not part or reading.elapsed_s is None:
+            yield part, restarted
+            part, restarted, latest, runs = [], set(), {}, {}
+        elif broken or reused or _is_full(part, reading, len(runs.keys() | jobs.keys()), len(latest)):
+            yield part, restarted
+            last = part[-1]
+            if (
+                reading.t - last.t > MAX_SPAN_S
+            ):  # no batch can span this clock step: move the interval past it
+                last = last._replace(t=round(reading.t - min(reading.elapsed_s, MAX_SPAN_S) - 0.001, 3))
+            last = last._replace(jobs=[job for job in last.jobs if job.id not in reused])
+            part, restarted = [last], broken
+            latest = {key: value for key, value in _counters(last).items() if key not in broken}
+            runs = _runs(last)
+        part.append(reading)
+        latest.update(counters)
+        runs.update(jobs)
+    yield part, restarted
+
+
+def _is_full(part: list[Reading], reading: Reading, jobs: int, counters: int) -> bool:
+    return (
+        reading.t - part[0].t > MAX_SPAN_S
+        # If a clock leaps into the future, the service can still take what came before.
+        or reading.t - part[-1].t > LONG_STEP_S
+        or jobs > MAX_JOBS
+        or (len(part) + 1) * (counters + jobs) > MAX_VALUES
+    )
+
+
+def _batch(node: str, part: list[Reading], restarted: set[Hashable]) -> dict[str, Any]:
+    def counter(key: Hashable, values: Sequence[float | None]) -> list[float | None]:
+        return _from_zero([None, *values[1:]] if key in restarted else values)
+
+    meters: dict[str, list[Meter | None]] = {}
+    jobs: dict[str, list[Job | None]] = {}
+    for index, reading in enumerate(part):
+        for meter in reading.meters:
+            meters.setdefault(meter.id, [None] * len(part))[index] = meter
+        for job in reading.jobs:
+            if index or job.end is None:  # one that ended at the repeated instant is over
+                jobs.setdefault(job.id, [None] * len(part))[index] = job
+
+    batch: dict[str, Any] = {"format": 1, "node": node, "t": [r.t for r in part], "meters": [], "jobs": []}
+    for meter_id, row in meters.items():
+        last = next(meter for meter in reversed(row) if meter)
+        energy_j = counter(meter_id, [meter.energy_j if meter else None for meter in row])
+        batch["meters"].append(
+            {"id": meter_id, "kind": last.kind, "source": last.source, "energy_j": energy_j}
+        )
+    hosts = [reading.host for reading in part]
+    batch["cpus"] = next((host.cpus for host in reversed(hosts) if host), None)
+    batch["cpu_s"] = _if_read(counter(("cpu_s",), [host.cpu_s if host else None for host in hosts]))
+    batch["memory_used_gb"] = _if_read([host.memory_used_gb if host else None for host in hosts])
+    for job_id, states in jobs.items():
+        busy = [job.gpu_s or {} if job else {} for job in states]
+        cards = dict.fromkeys(card for by_card in busy for card in by_card)
+        entry = _job_facts(next(job for job in reversed(states) if job))
+        entry["cpu_s"] = _if_read(counter(("cpu_s", job_id), [job.cpu_s if job else None for job in states]))
+        entry["memory_used_gb"] = _if_read([job.memory_used_gb if job else None for job in states])
+        entry["gpu_s"] = {
+            card: counter(("gpu_s", job_id, card), [b.get(card) for b in busy]) for card in cards
+        } or None
+        batch["jobs"].append(_known(entry))
+    return _known(batch)
+
+
+def _job_facts(job: Job) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "attempt": job.attempt,
+        "start": job.start,
+        "end": job.end,
+        "cpus": job.cpus,
+        "memory_gb": job.memory_gb or None,
+        "gpus": None if job.gpus is None else list(job.gpus),
+        "gpu_shares": {card: share for card, share in (job.gpus or {}).items() if share < 1} or None,
+    }
+
+
+def _from_zero(values: Sequence[float | None]) -> list[float | None]:
+    """Round before subtracting, so that the errors of successive batches cancel."""
+    base = next((round(value * 1000) for value in values if value is not None), 0)
+    return [None if value is None else (round(value * 1000) - base) / 1000 for value in values]
+
+
+def _if_read(values: list[float | None]) -> list[float | None] | None:
+    return values if any(value is not None for value in values) else None
+
+
+def _known(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,44 @@
+"""The few ways in which the collector touches files."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+
+from .settings import SetupError
+
+
+def read(path: str) -> bytes:
+    """Read a kernel file at a fraction of the cost of `open`; a busy node has hundreds to a sample."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(fd, 65536)
+    finally:
+        os.close(fd)
+
+
+def replace(path: Path, data: bytes) -> None:
+    """Write a file so that a crash leaves either the old one or the new one."""
+    draft = path.with_name(".draft")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+def lock(path: Path) -> int:
+    """Claim a file until the returned descriptor is closed or the process dies."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        raise SetupError(f"another collector is using {path.parent}") from None
+    return fd

@@ -1,0 +1,78 @@
+"""Reads all sensors at once, so that one that fails or hangs costs only its own values."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable
+from queue import Empty, SimpleQueue
+
+from .reading import Meter
+from .sensors.base import Problem, Sample, Sensor
+
+DEADLINE_S = 1.0  # well inside the time that a hook waits
+
+
+class _Worker:
+    """A daemon thread, since an executor would wait at exit for a call that never returns."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self._sensor = sensor
+        self._requests: SimpleQueue[float | None] = SimpleQueue()
+        self._answers: SimpleQueue[Sample] = SimpleQueue()
+        self._hung = False
+        self._meters: list[Meter] = []
+        threading.Thread(target=self._serve, name=sensor.name, daemon=True).start()
+
+    def ask(self, now: float) -> None:
+        if self._hung and not self._answers.empty():
+            self._answers.get()  # it belongs to no instant any more
+            self._hung = False
+        if not self._hung:
+            self._requests.put(now)
+
+    def answer(self, deadline: float) -> Sample:
+        if not self._hung:
+            try:
+                return self._answers.get(timeout=max(0, deadline - time.monotonic()))
+            except Empty:
+                self._hung = True
+        return self._blank("does not answer")
+
+    def close(self) -> None:
+        self._requests.put(None)
+
+    def _serve(self) -> None:
+        while (now := self._requests.get()) is not None:
+            try:
+                sample = self._sensor.read(now)
+                self._meters = sample.meters
+            except Exception as error:
+                sample = self._blank(f"failed: {type(error).__name__}: {error}")
+            self._answers.put(sample)
+
+    def _blank(self, why: str) -> Sample:
+        remedy = "check its driver and permissions (dmesg); until then its part is estimated"
+        return Sample(
+            meters=[meter._replace(energy_j=None) for meter in self._meters],
+            problems=[Problem(f"the {self._sensor.name} sensor {why}", remedy)],
+        )
+
+
+class Sampler:
+    def __init__(self, sensors: Iterable[Sensor], deadline_s: float = DEADLINE_S) -> None:
+        self._workers = [_Worker(sensor) for sensor in sensors]
+        self._deadline_s = deadline_s
+
+    def sample(self, now: float) -> Sample:
+        for worker in self._workers:
+            worker.ask(now)
+        deadline = time.monotonic() + self._deadline_s
+        sample = Sample()
+        for worker in self._workers:
+            sample.add(worker.answer(deadline))
+        return sample
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()

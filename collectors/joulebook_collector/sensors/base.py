@@ -1,0 +1,64 @@
+"""The one interface between the collector and whatever it reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from ..reading import Host, Meter
+
+GIB = 2**30
+RESCAN_S = 60  # how often a sensor looks again for what there is to read
+
+
+class Problem(NamedTuple):
+    what: str
+    remedy: str
+
+
+class Usage(NamedTuple):
+    """One job's cgroup."""
+
+    cgroup: str  # as /proc/PID/cgroup spells it
+    cpus: int | None
+    memory_gb: float | None
+    cpu_s: float | None
+    memory_used_gb: float | None
+
+
+class Slot(NamedTuple):
+    """What a scheduler hands out as one GPU: a card, or a MIG slice of one."""
+
+    uuid: str
+    card: str
+    share: float
+
+
+@dataclass
+class Sample:
+    """What a sensor saw. It fills in the parts that it knows."""
+
+    meters: list[Meter] = field(default_factory=list)
+    host: Host | None = None
+    usage: dict[str, Usage] | None = None  # by job id
+    slots: list[Slot] = field(default_factory=list)  # in the scheduler's order
+    gpu_busy_s: dict[str, dict[int, float]] = field(default_factory=dict)  # since last read, by card and pid
+    problems: list[Problem] = field(default_factory=list)
+
+    def add(self, other: Sample) -> None:
+        self.meters += other.meters
+        self.host = other.host or self.host
+        if other.usage is not None:
+            self.usage = {**(self.usage or {}), **other.usage}
+        self.slots += other.slots
+        self.gpu_busy_s.update(other.gpu_busy_s)
+        self.problems += other.problems
+
+
+class Sensor(Protocol):
+    """Built from the settings without any I/O, then read on a thread of its own."""
+
+    name: str
+
+    def read(self, now: float) -> Sample:
+        """Read at uptime `now`. It may raise or hang. Absent hardware is an empty sample."""

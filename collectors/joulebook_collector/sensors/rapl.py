@@ -1,0 +1,91 @@
+"""CPU and memory energy from the kernel's RAPL counters."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from .. import files
+from ..reading import Meter
+from ..settings import Settings
+from .base import RESCAN_S, Problem, Sample
+
+MAX_POWER_W = 1000  # more than any one socket or its memory draws
+DEAD_AFTER_S = 60
+
+
+class Zone:
+    """One counter, with its wraps removed."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.id = f"{path.name}/{name}"
+        self.kind: Literal["cpu", "memory"] = "memory" if name == "dram" else "cpu"
+        self.file = str(path / "energy_uj")
+        self.total_uj = 0
+        self.epoch = 0
+        self._last: tuple[int, float] | None = None
+        self._zero_since = math.inf
+        self._range_uj = 0
+        with suppress(OSError, ValueError):
+            self._range_uj = int((path / "max_energy_range_uj").read_text())
+
+    def update(self, now: float) -> None:
+        raw_uj = int(files.read(self.file))
+        # Virtual machines and some boards offer a zone that only ever says 0. Missing is not zero.
+        self._zero_since = math.inf if raw_uj else min(self._zero_since, now)
+        if now - self._zero_since > DEAD_AFTER_S:
+            self._last = None
+            raise ValueError("it stays at 0")
+        gain_uj = None if self._last is None else self._gain_uj(raw_uj - self._last[0], now - self._last[1])
+        if gain_uj is None:
+            self.epoch += 1
+        else:
+            self.total_uj += gain_uj
+        self._last = raw_uj, now
+
+    def _gain_uj(self, change_uj: int, elapsed_s: float) -> int | None:
+        most_uj = MAX_POWER_W * (elapsed_s + 1) * 1e6
+        if 0 < self._range_uj <= most_uj:
+            return None  # a whole turn of the counter could have passed unseen
+        if change_uj >= 0:
+            return change_uj
+        wrapped_uj = change_uj + self._range_uj
+        return wrapped_uj if 0 <= wrapped_uj <= most_uj else None  # no wrap explains it: a reset
+
+
+class Rapl:
+    name = "rapl"
+
+    def __init__(self, settings: Settings) -> None:
+        self._powercap = settings.root / "sys/class/powercap"
+        self._zones: list[Zone] = []
+        self._scanned = -math.inf
+
+    def read(self, now: float) -> Sample:
+        if not self._zones and now - self._scanned >= RESCAN_S:
+            self._zones, self._scanned = self._scan(), now
+        sample = Sample()
+        for zone in self._zones:
+            energy_j = None
+            try:
+                zone.update(now)
+                energy_j = zone.total_uj / 1e6
+            except PermissionError:
+                remedy = "run as root or with CAP_DAC_READ_SEARCH; the kernel hides RAPL from other users"
+                sample.problems.append(Problem(f"may not read {zone.file}", remedy))
+            except (OSError, ValueError) as error:
+                remedy = "check that the firmware enables RAPL; until then this energy is estimated"
+                sample.problems.append(Problem(f"cannot use {zone.file}: {error}", remedy))
+            sample.meters.append(Meter(zone.id, zone.kind, self.name, energy_j, zone.epoch))
+        return sample
+
+    def _scan(self) -> list[Zone]:
+        # The MMIO zones show the same packages a second time.
+        paths = sorted(self._powercap.glob("intel-rapl:*")) or sorted(
+            self._powercap.glob("intel-rapl-mmio:*")
+        )
+        names = {path: (path / "name").read_text().strip() for path in paths}
+        # Core and uncore lie inside a package, and psys contains the packages. DRAM lies outside.
+        return [Zone(path, name) for path, name in names.items() if name.startswith(("package-", "dram"))]

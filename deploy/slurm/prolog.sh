@@ -1,0 +1,24 @@
+#!/bin/sh
+# Slurm Prolog for Joulebook: tells the collector of a job and its GPUs, and waits for a reading.
+# Slurm drains a node whose prolog fails, so this prints nothing, ends within 4 s and always exits 0.
+PATH=/usr/bin:/bin
+export PATH
+
+timeout -s KILL 4 sh -s >/dev/null 2>&1 <<'HOOK'
+case $SLURM_JOB_ID in '' | *[!0-9]*) exit ;; esac
+dir=${JOULEBOOK_RUN_DIR:-/run/joulebook}
+event=start.$SLURM_JOB_ID.$$
+umask 022
+set -C
+mkdir -p -m 700 "$dir" && cd "$dir" || exit
+
+# "?" is a job that was given a GPU in some way that does not name it.
+echo "${SLURM_JOB_RESTART_COUNT:-0} ${SLURM_JOB_GPUS:-${CUDA_VISIBLE_DEVICES:+?}}" >".$event" &&
+    mv -T ".$event" "$event" || exit
+
+# The write fails at once if no collector is running. One that is removes the file once it has read.
+echo | dd of=wake oflag=nonblock,nofollow conv=nocreat,notrunc &&
+    timeout 3 sh -c 'while [ -e "$1" ]; do sleep 0.01; done' wait "$event" </dev/null ||
+    mv -T "$event" "$event.late"
+HOOK
+exit 0

@@ -1,0 +1,43 @@
+"""The collector's sensors, job tracking and batching in one process, on a scripted clock."""
+
+from __future__ import annotations
+
+from joulebook_collector.batches import batches
+from joulebook_collector.jobs import Jobs
+from joulebook_collector.reading import Reading
+from joulebook_collector.sensors import all_sensors
+from joulebook_collector.sensors.base import Sample
+from joulebook_collector.settings import Settings
+
+from .fake_service import check
+
+T0 = 1_767_225_600
+
+
+class Rig:
+    def __init__(self, node, **options) -> None:
+        self.sensors = all_sensors(Settings(root=node.root, **options))
+        self.jobs = Jobs(node.root)
+        self.readings: list[Reading] = []
+
+    def read(self, second: float, *events) -> Sample:
+        sample = Sample()
+        for sensor in self.sensors:
+            sample.add(sensor.read(second))
+        t = T0 + second
+        jobs = self.jobs.update(t, list(events), sample)
+        elapsed_s = t - self.readings[-1].t if self.readings else None
+        self.readings.append(Reading(t, elapsed_s, sample.meters, sample.host, jobs))
+        return sample
+
+    @property
+    def batches(self) -> list[dict]:
+        return check(list(batches("n1", self.readings)))
+
+    def energy(self, meter: int = 0) -> list[list]:
+        """One meter's counter in each batch."""
+        return [batch["meters"][meter]["energy_j"] for batch in self.batches]
+
+    def job(self, job_id: str) -> dict:
+        (job,) = [job for batch in self.batches for job in batch["jobs"] if job["id"] == job_id]
+        return job
