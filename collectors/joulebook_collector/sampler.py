@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Iterable
 from queue import Empty, SimpleQueue
 
-from .reading import Meter
 from .sensors.base import Problem, Sample, Sensor
 
 DEADLINE_S = 1.0  # well inside the time that a hook waits
@@ -21,7 +21,7 @@ class _Worker:
         self._requests: SimpleQueue[float | None] = SimpleQueue()
         self._answers: SimpleQueue[Sample] = SimpleQueue()
         self._hung = False
-        self._meters: list[Meter] = []
+        self._known = Sample()
         threading.Thread(target=self._serve, name=sensor.name, daemon=True).start()
 
     def ask(self, now: float) -> None:
@@ -46,7 +46,9 @@ class _Worker:
         while (now := self._requests.get()) is not None:
             try:
                 sample = self._sensor.read(now)
-                self._meters = sample.meters
+                if not all(math.isfinite(meter.energy_j or 0) for meter in sample.meters):
+                    raise ValueError("a meter's value is not a number")  # no batch could hold it
+                self._known = sample
             except Exception as error:
                 sample = self._blank(f"failed: {type(error).__name__}: {error}")
             self._answers.put(sample)
@@ -54,7 +56,8 @@ class _Worker:
     def _blank(self, why: str) -> Sample:
         remedy = "check its driver and permissions (dmesg); until then its part is estimated"
         return Sample(
-            meters=[meter._replace(energy_j=None) for meter in self._meters],
+            meters=[meter._replace(energy_j=None) for meter in self._known.meters],
+            slots=self._known.slots,
             problems=[Problem(f"the {self._sensor.name} sensor {why}", remedy)],
         )
 

@@ -119,12 +119,12 @@ class Sender:
         return 0
 
     def _postpone(self, path: Path, reply: requests.Response) -> None:
+        if date := http_date(reply.headers.get("Date", "")):
+            self.service_clock = date - uptime()
         self._strikes[path] += 1
         self._not_before[path] = uptime() + _retry_after_s(reply) + backoff_s(self._strikes[path])
         if self._strikes[path] == 1:
             log.warning("%s is ahead of the service's clock and is kept for later; check NTP", path.name)
-        if date := http_date(reply.headers.get("Date", "")):
-            self.service_clock = date - uptime()
 
     def _failed(self, why: str) -> float:
         self._failures += 1

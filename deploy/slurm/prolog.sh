@@ -3,8 +3,9 @@
 # Slurm drains a node whose prolog fails, so this prints nothing, ends within 4 s and always exits 0.
 PATH=/usr/bin:/bin
 export PATH
+exec >/dev/null 2>&1
 
-timeout -s KILL 4 sh -s >/dev/null 2>&1 <<'HOOK'
+timeout -s KILL 4 sh -s <<'HOOK'
 case $SLURM_JOB_ID in '' | *[!0-9]*) exit ;; esac
 dir=${JOULEBOOK_RUN_DIR:-/run/joulebook}
 event=start.$SLURM_JOB_ID.$$

@@ -1,0 +1,208 @@
+"""The real process, with the real hooks and HTTP."""
+
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from .fake_node import write
+from .fake_service import FUTURE, check, gain, listings, metered_j
+from .harness import wait_for
+
+PACKAGE = "intel-rapl:0/package-0"
+
+
+@pytest.fixture
+def package(node):
+    return node.add_rapl("intel-rapl:0", "package-0", range_uj=None)
+
+
+@pytest.fixture
+def set_clock(node):
+    """Moves the collector's wall clock by so many seconds from the true time."""
+    offset = node.root / "clock"
+    write(offset, 0)
+    with (node.root / "python/sitecustomize.py").open("a") as file:
+        file.write("import pathlib, time\n")
+        file.write(
+            f"time.time = lambda true=time.time: true() + float(pathlib.Path({str(offset)!r}).read_text())\n"
+        )
+    return lambda seconds: write(offset, seconds)
+
+
+def test_two_short_jobs_that_each_see_gpu_0_are_metered_between_their_hooks(
+    collector, node, service, package
+):
+    slow, fast = node.add_gpu(), node.add_gpu()
+    collector.start()
+    slow.add(77), package.add(55)
+    collector.prolog(1, "0", CUDA_VISIBLE_DEVICES="0")
+    collector.prolog(2, "1", CUDA_VISIBLE_DEVICES="0")
+    cgroup = node.add_job(1, cpus="0-1")
+    slow.add(1000), fast.add(2500), package.add(400), node.add_cpu_s(6), cgroup.add_cpu_s(5.5)
+    collector.epilog(1, "0")
+    slow.add(33)
+    collector.epilog(2, "1")
+    wait_for(lambda: len(service.batches) == 2)  # pushed because they ended
+
+    (one,), two = listings(service.batches, "1"), listings(service.batches, "2")[-1]
+    assert metered_j(service.batches, *one["gpus"], one["start"], one["end"]) == 1000
+    assert metered_j(service.batches, *two["gpus"], two["start"], two["end"]) == 2500
+    assert metered_j(service.batches, PACKAGE, one["start"], one["end"]) == 400
+    assert (one["cpus"], one["cpu_s"], gain(service.batches[0]["cpu_s"])) == (2, [None, 0, None, 5.5], 6)
+    assert [one["start"], two["start"], one["end"]] == service.batches[0]["t"][1:]
+
+
+def test_a_burst_of_hooks_loses_no_job(collector, service):
+    collector.start()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: (collector.prolog(n), collector.epilog(n)), range(16)))
+    collector.stop()
+    jobs = [listings(service.batches, str(n))[-1] for n in range(16)]
+    assert all(job["start"] < job["end"] for job in jobs)
+
+
+def test_a_machine_without_sensors_sends_its_real_cpu_time(collector, node, service):
+    (node.root / "proc/stat").unlink()
+    (node.root / "proc/stat").symlink_to("/proc/stat")
+    collector.start("--interval", 0.05, "--push-interval", 0.2)
+    end = time.process_time() + 0.3
+    while time.process_time() < end:
+        pass
+    wait_for(lambda: len(service.batches) >= 2)
+    collector.stop()
+    batches = check(service.batches)
+    assert all(a["t"][-1] == b["t"][0] for a, b in zip(batches, batches[1:]))
+    assert all(batch["meters"] == [] and batch["node"] == "n1" for batch in batches)
+    assert sum(gain(batch["cpu_s"]) for batch in batches) >= 0.15
+
+
+def test_sigterm_takes_a_last_reading_and_pushes(collector, service, package):
+    collector.start()
+    package.add(120)
+    collector.stop()
+    assert metered_j(service.batches, PACKAGE) == 120
+
+
+def test_sigterm_does_not_wait_for_a_silent_service(collector, service, package):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        collector.start("--url", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        package.add(120)
+        start = time.monotonic()
+        collector.stop()
+        assert time.monotonic() - start < 10
+    collector.start()
+    wait_for(lambda: service.batches)
+    assert metered_j(service.batches, PACKAGE) == 120
+
+
+def test_a_kill_loses_only_what_came_after_the_last_reading(collector, node, service, package):
+    gpu = node.add_gpu()
+    collector.start()
+    collector.prolog(1, "0")
+    package.add(100)
+    collector.prolog(2)
+    package.add(7)
+    collector.kill()
+    collector.epilog(2)
+    collector.prolog(3, "0")
+    collector.start()
+    package.add(50)
+    collector.epilog(1, "0")
+    collector.stop()
+    assert metered_j(service.batches, PACKAGE) == 150
+    before, after = listings(service.batches, "1")
+    assert (after["start"], after["gpus"]) == (before["start"], [gpu.uuid])
+    assert after["end"] in check(service.batches)[1]["t"]
+    assert len(listings(service.batches, "2")) == 1
+    assert listings(service.batches, "3")[-1] == {"id": "3", "attempt": 0, "gpus": [gpu.uuid]}
+
+
+def test_kills_at_any_moment_leave_batches_that_never_overlap(collector, node, service):
+    gpu = node.add_gpu()
+    gpu.draw(100)
+    for readings in (2, 3, 5):
+        collector.start("--interval", 0.004, "--push-interval", 0.01)
+        collector.await_readings(readings)
+        collector.kill()
+    collector.start()
+    collector.stop()
+    assert sum(len(batch["t"]) - 1 for batch in check(service.batches)) >= 2 + 3 + 5 + 1
+    assert list(collector.spool.glob("*/*.json")) == []
+
+
+def test_an_outage_is_made_good(collector, service, package):
+    service.refuse = lambda batch: (503, {}, {})
+    collector.start("--interval", 0.05, "--push-interval", 0.1)
+    for _ in range(3):
+        package.add(100)
+        collector.await_readings()
+    assert (bool(service.attempts), service.batches) == (True, [])
+    service.refuse = lambda batch: None
+    assert wait_for(lambda: metered_j(list(service.batches), PACKAGE) == 300)
+
+
+def test_a_hanging_gpu_stops_neither_the_cpu_nor_the_hooks_nor_the_exit(collector, node, service, package):
+    gpu = node.add_gpu()
+    collector.start()
+    gpu.update(hang=True)
+    collector.prolog(1, "0")
+    package.add(100)
+    collector.epilog(1, "0")
+    collector.stop()
+    (job,) = listings(service.batches, "1")
+    assert metered_j(service.batches, PACKAGE, job["start"], job["end"]) == 100
+    assert service.batches[0]["meters"][1]["energy_j"] == [0, None, None]
+    assert job["gpus"] == [gpu.uuid]
+    assert collector.log_file.read_text().count("the nvml sensor does not answer") == 1
+
+
+def test_clock_steps_and_a_restart_in_the_past_keep_the_energy_and_the_order(
+    collector, service, package, set_clock
+):
+    collector.start()
+    for job_id, offset_s in enumerate([-3600, 200, -86400 * 365]):
+        set_clock(offset_s)
+        package.add(100)
+        collector.prolog(job_id)
+    collector.stop()
+    collector.start()
+    package.add(100)
+    collector.stop()
+    assert metered_j(service.batches, PACKAGE) == 400
+
+
+def test_a_clock_that_was_years_ahead_does_not_silence_the_node(collector, service, package, set_clock):
+    service.refuse = lambda batch: FUTURE if batch["t"][-1] > time.time() + 310 else None
+    collector.start()
+    package.add(100)
+    collector.prolog(1)
+    set_clock(86400 * 3650)
+    package.add(7)
+    collector.epilog(1)
+    wait_for(lambda: "ahead of the service" in collector.log_file.read_text())
+    set_clock(0)
+    collector.prolog(2)
+    package.add(50)
+    collector.epilog(2)
+    collector.stop()
+    assert metered_j(service.batches, PACKAGE) == 150
+    assert len(list(collector.spool.glob("refused/*"))) == 1
+
+
+def test_it_meters_without_a_usable_run_directory(collector, node, service):
+    collector.run_dir.touch()
+    job = node.add_job(7)
+    collector.start()
+    job.add_cpu_s(4)
+    collector.stop()
+    assert listings(service.batches, "7")[0]["cpu_s"] == [0, 4]
+    assert "running without the hooks" in collector.log_file.read_text()
+
+
+def test_a_second_collector_on_the_same_spool_says_so_and_exits(collector):
+    collector.start()
+    second = collector.call("run")
+    assert second.returncode == 1
+    assert second.stderr == f"joulebook-collector: another collector is using {collector.spool}\n"
