@@ -61,9 +61,8 @@ def _split(readings: Sequence[Reading]) -> Iterator[tuple[list[Reading], set[Has
         elif broken or reused or _is_full(part, reading, len(runs.keys() | jobs.keys()), len(latest)):
             yield part, restarted
             last = part[-1]
-            if (
-                reading.t - last.t > MAX_SPAN_S
-            ):  # no batch can span this clock step: move the interval past it
+            if reading.t - last.t > MAX_SPAN_S:
+                # No batch can span this clock step, so the interval moves past it.
                 last = last._replace(t=round(reading.t - min(reading.elapsed_s, MAX_SPAN_S) - 0.001, 3))
             last = last._replace(jobs=[job for job in last.jobs if job.id not in reused])
             part, restarted = [last], broken

@@ -1,5 +1,6 @@
 """The same tests on the stand-in and, where there is one, on a real card."""
 
+import fcntl
 import subprocess
 import time
 from contextlib import contextmanager
@@ -56,7 +57,12 @@ class Real:
 
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
 def card(request):
-    return StandIn(request.getfixturevalue("node")) if request.param == "stand-in" else Real()
+    if request.param == "stand-in":
+        yield StandIn(request.getfixturevalue("node"))
+    else:
+        with open(__file__) as turn:  # parallel tests would share the card
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            yield Real()
 
 
 def test_a_loaded_card_s_job_gets_what_its_own_counter_shows(card, service, tmp_path):
