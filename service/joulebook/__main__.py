@@ -1,0 +1,3 @@
+from joulebook.cli.main import main
+
+main()

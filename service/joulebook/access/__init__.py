@@ -1,0 +1,1 @@
+"""Tokens, roles, people and projects."""

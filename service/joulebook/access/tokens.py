@@ -1,0 +1,130 @@
+"""Bearer tokens. Only a hash is stored; 256 random bits need no slow one."""
+
+import hashlib
+import secrets
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Row, select
+from typing_extensions import TypedDict
+
+from joulebook import clock
+from joulebook.access import idempotency, parties
+from joulebook.access.caller import Caller, Role
+from joulebook.db.database import Database
+from joulebook.db.schema import tokens
+from joulebook.errors import Invalid, NotFound, Unauthenticated
+from joulebook.fields import Text
+from joulebook.paging import Limit, Page, paged
+from joulebook.sites.store import load_catalog
+
+MAX_ID = 2**31 - 1
+
+
+class TokenRequest(BaseModel, extra="forbid"):
+    """`name` is the node's for the role `node`, the login for `user`, and otherwise a label."""
+
+    name: Text
+    role: Role
+    cluster: Text | None = None
+    site: Text | None = None
+
+
+class TokensRequest(BaseModel, extra="forbid"):
+    cursor: int = Field(0, ge=0, le=MAX_ID)
+    limit: Limit = 1000
+
+
+class Token(TypedDict):
+    id: int
+    name: str
+    role: Role
+    cluster: str | None
+    site: str | None
+    created: str
+    revoked: str | None
+
+
+class NewToken(TypedDict):
+    """`token` is shown once: a repeated request has null."""
+
+    id: int
+    token: str | None
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def create(db: Database, caller: Caller, request: TokenRequest, key: str | None = None) -> NewToken:
+    caller.require()
+    secret = "jb_" + secrets.token_urlsafe(32)
+    with db.write() as conn:
+        if earlier := idempotency.earlier_reply(conn, caller, key, request):
+            return NewToken(id=earlier["id"], token=None)
+        catalog = load_catalog(conn)
+        site, cluster, person_id = request.site or caller.site, None, None
+        caller.require_sites({site} if site else None)
+        if site and site not in catalog.at(clock.now()).sites:
+            raise Invalid(f"site: the site file has no site {site!r}")
+        # Whatever narrows the token also narrows whose cluster or login it may name.
+        maker = Caller(caller.name, "admin", site=site)
+        if request.role in ("node", "scheduler"):
+            cluster = maker.cluster_to_write(request.cluster, catalog)
+        elif request.cluster:
+            raise Invalid("cluster: only node and scheduler tokens have one; limit the others with a site")
+        if request.role == "user":
+            person_id, _ = parties.find_or_add(conn, maker, "user", request.name)
+        row = {
+            "name": request.name,
+            "role": request.role,
+            "cluster": cluster,
+            "site": site,
+            "person_id": person_id,
+        }
+        added = tokens.insert().values(
+            **row, digest=_digest(secret), created_by=caller.name, created_at=clock.now()
+        )
+        token_id = conn.execute(added.returning(tokens.c.id)).scalar_one()
+        idempotency.remember(conn, caller, key, request, {"id": token_id})
+    return NewToken(id=token_id, token=secret)
+
+
+def page(db: Database, caller: Caller, request: TokensRequest) -> Page[Token]:
+    caller.require()
+    query = select(tokens).where(caller.at_site(tokens), tokens.c.id > request.cursor).order_by(tokens.c.id)
+    with db.read() as conn:
+        found = [_token(row) for row in conn.execute(query.limit(request.limit + 1))]
+    return paged(found, request.limit, lambda k: str(found[k]["id"]))
+
+
+def _token(row: Row[*tuple[Any, ...]]) -> Token:
+    return Token(
+        id=row.id,
+        name=row.name,
+        role=row.role,
+        cluster=row.cluster,
+        site=row.site,
+        created=clock.iso(row.created_at),
+        revoked=row.revoked_at and clock.iso(row.revoked_at),
+    )
+
+
+def revoke(db: Database, caller: Caller, token_id: int) -> None:
+    caller.require()
+    this = (tokens.c.id == token_id) & caller.at_site(tokens)
+    with db.write() as conn:
+        if not conn.scalar(select(tokens.c.id).where(this)):
+            raise NotFound(f"there is no token {token_id}")
+        conn.execute(
+            tokens.update().where(this, tokens.c.revoked_at.is_(None)).values(revoked_at=clock.now())
+        )
+
+
+def authenticate(db: Database, secret: str) -> Caller:
+    query = select(tokens).where(tokens.c.digest == _digest(secret), tokens.c.revoked_at.is_(None))
+    with db.read() as conn:
+        row = conn.execute(query).first()
+    if row is None:
+        raise Unauthenticated("send a valid token as Authorization: Bearer TOKEN")
+    return Caller(row.name, row.role, row.cluster, row.site, row.person_id, row.id)

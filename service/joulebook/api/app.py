@@ -1,0 +1,66 @@
+"""The service, put together."""
+
+import gc
+import socket
+from contextlib import nullcontext
+from importlib.metadata import version
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.types import ASGIApp
+
+from joulebook.api import problems
+from joulebook.api.gate import Gate
+from joulebook.api.routes import router
+from joulebook.api.worker import working
+from joulebook.db.database import Database
+from joulebook.errors import Invalid
+
+
+def create_app(db: Database) -> ASGIApp:
+    app = FastAPI(
+        title="Joulebook",
+        summary="Energy- and carbon-aware accounting for HPC centres",
+        version=version("joulebook"),
+        redoc_url=None,
+        exception_handlers=dict.fromkeys([*problems.HANDLED, Exception], problems.handle),
+    )
+    app.state.db = db
+    app.include_router(router)
+
+    @app.get("/healthz")
+    def healthz() -> dict[str, str]:
+        """200 if the service can reach its database."""
+        with db.read():
+            return {"status": "ok"}
+
+    return Gate(app, db)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise Invalid(f"cannot listen on {host} port {port}: {error.strerror}") from None
+
+
+def serve(
+    db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Path, Path] | None = None
+) -> None:
+    """Until SIGINT or SIGTERM. An interval of 0 leaves settlement to another process."""
+    cert, key = tls or (None, None)
+    config = uvicorn.Config(
+        create_app(db),
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=10,
+        ssl_certfile=cert,
+        ssl_keyfile=key,
+    )
+    gc.freeze()  # what the imports made lives for good, and need not be scanned again
+    with working(db, settle_every_s) if settle_every_s else nullcontext():
+        uvicorn.Server(config).run([on])

@@ -1,0 +1,67 @@
+"""What every request passes first: its token is checked, and its body is limited, before any of it is read."""
+
+import asyncio
+
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from joulebook.access import tokens
+from joulebook.access.caller import Caller
+from joulebook.api import problems
+from joulebook.api.ingest import Ingest
+from joulebook.db.database import Database
+
+OPEN = {"/healthz", "/openapi.json", "/docs"}
+MAX_BODY = 16 * 2**20
+MAX_FILE = 8 * 2**30
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, db: Database) -> None:
+        self._app, self._db, self._ingest = app, db, Ingest(db)
+        # For readings only, whose commit looks again at whether the token has been revoked.
+        self._senders: dict[bytes, Caller] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in OPEN:
+            return await self._app(scope, receive, send)
+        headers = dict(scope["headers"])
+        credentials = headers.get(b"authorization", b"")
+        readings = scope["path"] == "/v1/readings" and scope["method"] == "POST"
+        try:
+            scope["caller"] = (readings and self._senders.get(credentials)) or await self._identify(
+                credentials
+            )
+            if readings:
+                self._senders[credentials] = scope["caller"]
+            limit = MAX_FILE if scope["path"].startswith("/v1/imports/") else MAX_BODY
+            _require_within(int(headers.get(b"content-length", 0)), limit)
+            if b"content-length" not in headers:
+                receive = _limited(receive, limit)
+            await (self._ingest if readings else self._app)(scope, receive, send)
+        except problems.HANDLED as error:
+            await problems.answer(error)(scope, receive, send)
+
+    async def _identify(self, credentials: bytes) -> Caller:
+        scheme, _, secret = credentials.decode("latin-1").partition(" ")
+        return await asyncio.to_thread(
+            tokens.authenticate, self._db, secret if scheme.lower() == "bearer" else ""
+        )
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        raise HTTPException(413, f"the body may have at most {limit // 2**20} MiB")
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    size = 0
+
+    async def counted() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        _require_within(size, limit)
+        return message
+
+    return counted

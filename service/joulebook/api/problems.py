@@ -1,0 +1,66 @@
+"""Errors as RFC 9457 problem documents."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from joulebook import errors
+from joulebook.fields import describe_all
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+STATUS = {
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Invalid: 422,
+}
+HANDLED = (errors.JoulebookError, RequestValidationError, HTTPException, OperationalError)
+
+
+class Problem(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+def problem(
+    status: int, detail: str, type_: str = "about:blank", headers: Any = None, **more: Any
+) -> JSONResponse:
+    document = Problem(type=type_, title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return JSONResponse(document.model_dump() | more, status, headers, MEDIA_TYPE)
+
+
+def answer(error: Exception) -> JSONResponse:
+    match error:
+        case errors.FutureReadings():
+            return problem(422, str(error), "urn:joulebook:future-readings")
+        case errors.JoulebookError():
+            status = next(status for kind, status in STATUS.items() if isinstance(error, kind))
+            return problem(
+                status, str(error), headers={"WWW-Authenticate": "Bearer"} if status == 401 else None
+            )
+        case RequestValidationError():
+            return problem(422, describe_all({**e, "loc": e["loc"][1:] or e["loc"]} for e in error.errors()))
+        case HTTPException():
+            return problem(error.status_code, error.detail, headers=error.headers)
+        case OperationalError():
+            log.error("the database failed: %s", error.orig)
+            return problem(
+                503, "the database is busy or away; nothing was lost", headers={"Retry-After": "30"}
+            )
+    return problem(500, "the service failed; its log says why")
+
+
+async def handle(_: Request, error: Exception) -> JSONResponse:
+    return answer(error)

@@ -1,0 +1,79 @@
+"""The command's entry point, and the commands that serve."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from joulebook.cli import reading, writing
+from joulebook.errors import JoulebookError
+
+app = typer.Typer(
+    help="Energy- and carbon-aware accounting for HPC centres. "
+    "Commands act on JOULEBOOK_DB, or on the service at JOULEBOOK_URL with JOULEBOOK_TOKEN.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(writing.app)
+app.add_typer(reading.app)
+
+PORT = 8470
+
+
+def _run_as_service() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # The server raises a signal again once it has stopped; this lets everything around it clean up.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: sys.exit(0))
+
+
+@app.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    tls: Annotated[
+        tuple[Path, Path] | None, typer.Option(metavar="CERT KEY", exists=True, help="PEM files.")
+    ] = None,
+    settle_every: Annotated[float, typer.Option(min=0, help="Seconds; 0 leaves it to another process.")] = 2,
+) -> None:
+    """Run the API and the background worker."""
+    from sqlalchemy.exc import DatabaseError
+
+    from joulebook.api import app as api
+    from joulebook.db.database import Database, configured_url
+
+    _run_as_service()
+    db = Database(configured_url())
+    try:
+        db.migrate()
+    except DatabaseError as error:
+        raise JoulebookError(f"the database {db.url} failed: {error.orig}") from None
+    socket = api.listen(host, port)
+    typer.echo(f"Serving {db.url} at {'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}")
+    api.serve(db, socket, settle_every, tls)
+
+
+@app.command()
+def demo(
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help=f"By default {PORT}, if it is free.")
+    ] = None,
+) -> None:
+    """Serve a sample site from a database of its own, with a live collector on this machine."""
+    from joulebook.cli.demo import run
+
+    _run_as_service()
+    run([PORT, 0] if port is None else [port])
+
+
+def main() -> None:
+    try:
+        app(prog_name="joulebook")
+    except (JoulebookError, OSError) as error:
+        typer.echo(f"joulebook: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,33 @@
+"""Options that several commands take."""
+
+import json
+from collections.abc import Callable
+from datetime import date
+from typing import Annotated, Any
+
+import typer
+
+
+def _day(text: str) -> str:
+    try:
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise typer.BadParameter(f"expected a date such as 2026-03-01, got {text!r}") from None
+
+
+def day_option(name: str, help_: str) -> Any:
+    return typer.Option(name, parser=_day, metavar="DATE", help=help_)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+From = Annotated[str | None, day_option("--from", "The first day.")]
+To = Annotated[str | None, day_option("--to", "The last day, included.")]
+Project = Annotated[str | None, typer.Option(help="Only this project's runs.")]
+User = Annotated[str | None, typer.Option(help="Only this user's runs.")]
+
+
+def answer(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    if as_json:
+        typer.echo(json.dumps(result, indent=2))
+    else:
+        show(result)

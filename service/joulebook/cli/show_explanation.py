@@ -1,0 +1,126 @@
+"""A run's charge, line by line, for the researcher who pays it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from joulebook.cli.quantities import amount, carbon, duration, energy, number, percent, time
+from joulebook.cli.show import table
+
+Lines = Iterator[tuple[str, str, str]]
+
+
+def explanation(run: Any) -> None:
+    typer.echo(f"Run {run['run_id']}: job {run['job_id']} of {run['user']}, project {run['project']}")
+    where = ", ".join(filter(None, [run["nodes"], run["partition"], run["qos"], run["state"]]))
+    typer.echo(
+        f"{time(run['start'])} to {time(run['end']) or 'now'}, {duration(run['elapsed_s'])}; {where}".rstrip(
+            "; "
+        )
+    )
+    if not run["entries"]:
+        return typer.echo("It has not been charged yet: a run is charged shortly after it ends.")
+    if not run["parts"]:
+        return typer.echo("It held nothing, and costs nothing.")
+    for part in run["parts"]:
+        typer.echo(f"\nOn machine {part['machine']} at {part['site']}")
+        for label, value, why in (*_energy(part, run["logged_energy_j"]), *_carbon(part), *_charge(part)):
+            typer.echo(f"  {label:<16}{value:>20}   {why}".rstrip())
+    typer.echo()
+    table(
+        [">Entry", "Posted", "Kind", ">Energy", ">Metered", ">Carbon", ">Amount"],
+        (
+            [
+                *(str(e["id"]), time(e["posted"]), e["kind"], energy(e["energy_j"]), energy(e["metered_j"])),
+                *(carbon(e["operational_g"] + e["embodied_g"]), amount(e["amount"], e["unit"], 6)),
+            ]
+            for e in run["entries"]
+        ),
+    )
+
+
+def _energy(part: Any, logged_j: float | None) -> Lines:
+    machine = part["machine_definition"]
+    shares = {quality: part[f"{quality}_share"] for quality in ("metered", "reported", "estimated")}
+    yield "Energy", energy(part["energy_j"]), "drawn by the run's hardware, before PUE"
+    yield (
+        "  CPU and host",
+        energy(part["cpu_j"]),
+        f"held {number(part['cpu_held'])} x {machine['cores']} cores",
+    )
+    if part["memory_j"]:
+        yield (
+            "  memory",
+            energy(part["memory_j"]),
+            f"held {number(part['memory_held'])} x {machine['memory_gb']:g} GB",
+        )
+    if part["gpu_j"] or part["gpu_held"]:
+        yield "  GPUs", energy(part["gpu_j"]), f"held {number(part['gpu_held'])}"
+    yield "  idle share", percent(part["idle_share"]), "what the hardware held draws when it does nothing"
+    yield (
+        "Quality",
+        max(reversed(shares), key=shares.__getitem__),
+        ", ".join(f"{percent(share)} {quality}" for quality, share in shares.items() if share)
+        + (f"; the log says {energy(logged_j)}" if logged_j else ""),
+    )
+
+
+def _carbon(part: Any) -> Lines:
+    machine = part["machine_definition"]
+    fallback = f" ({percent(part['fallback_share'])} of the energy at the fallback)" * (
+        0 < part["fallback_share"] < 1
+    )
+    yield "PUE", number(part["pue"]), "cooling and power losses of the site"
+    source = f"{part['site_definition']['zone']}, {part['intensity_sources']}{fallback}"
+    yield "Intensity", f"{number(part['intensity_g_per_kwh'])} g/kWh", source
+    yield (
+        "Operational",
+        carbon(part["operational_g"]),
+        "energy x PUE x intensity, by when the energy was drawn",
+    )
+    held = {"a host": "embodied_kg", "for memory": "memory_embodied_kg"} | (
+        {"a GPU": "gpu_embodied_kg"} if part["gpu_held"] else {}
+    )
+    made = ", ".join(f"{number(machine[key])} kg {name}" for name, key in held.items() if machine[key])
+    rule = (
+        f"over {machine['lifetime_years']:g} years"
+        if machine["depreciation"] == "linear"
+        else "by 40% a year"
+    )
+    since = f"from {machine['commissioned']}" if machine["commissioned"] else "as if new"
+    yield "Embodied", carbon(part["embodied_g"]), f"{made or '0 kg'}, written off {rule} {since}"
+
+
+def _charge(part: Any) -> Lines:
+    tariff, method = part["tariff"], part["method"]
+    yield "Tariff", method, part["formula"]
+    if method == "eba":
+        yield "  duration x TDP", energy(part["tdp_j"]), f"of the shares held; beta = {tariff['beta']:g}"
+    elif method == "runtime":
+        yield "  core-hours", number(part["core_hours"]), ""
+        yield "  GPU-hours", number(part["gpu_hours"]), f"gpu_weight = {tariff['gpu_weight']:g}"
+    elif method == "peak":
+        machine = part["machine_definition"]
+        yield (
+            "  peak",
+            f"{number(machine['cpu_gflops'])} GFLOPS",
+            f"a host; {number(machine['gpu_gflops'] or 0)} a GPU",
+        )
+    elif method == "cost":
+        yield "  price", f"{part['site_definition']['price_per_kwh']:g} {part['unit']}/kWh", ""
+        yield "  carbon price", f"{tariff['carbon_price_per_t']:g} {part['unit']}/t", ""
+    if part["factor"] != 1:
+        yield "  factor", number(part["factor"]), "for the run's QOS and partition"
+    invoiced = tariff["price"] is not None and method != "cost"
+    money = (
+        amount(
+            part["charge"] * tariff["price"], tariff["currency"] or part["site_definition"]["currency"] or ""
+        )
+        if invoiced
+        else ""
+    )
+    yield "Charge", amount(part["charge"], part["unit"], 6), money
+    for other, charge in part["methods"].items():
+        if charge and other != method:
+            yield f"  under {other}", amount(charge["amount"], charge["unit"]), ""

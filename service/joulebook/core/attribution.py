@@ -1,0 +1,138 @@
+"""One node's energy over a span of time, shared between runs, unmatched jobs and the site."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from joulebook.core.components import Component, Components, components
+from joulebook.core.holdings import Holder, Holdings, hold, unrecorded
+from joulebook.core.model import CPU, GPU, MEMORY, estimate
+from joulebook.core.readings import Batch
+from joulebook.core.specs import Machine
+from joulebook.core.split import Claims, split
+from joulebook.core.timeline import SetAside, Timeline, lay_out
+from joulebook.core.units import SECOND, Floats, Ints, ratio, sum_by, whole
+
+# No grid provider has finer steps, so a run's energy by slot is enough to price it, again and again.
+SLOT = 300 * SECOND
+
+# The rows of a profile, which has a column for each slot that a run touches on a node.
+START = 0
+METERED = slice(1, 4)  # mJ: CPU, memory, GPU
+MODELLED = slice(4, 8)  # mJ of each of the model's parts that no meter saw
+IDLE = 8  # mJ of both that is idle power
+COVERED = 9  # ms of the run's logged time that the slot stands for
+SLICED = 10  # card-ms that the log counts and the run, holding only MIG slices, did not have
+PROFILE_ROWS = 11
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """In mJ for each slot. `meter` = the profiles' metered energy + `unmatched` + `site`."""
+
+    meter: Ints
+    unmatched: Ints
+    site: Ints
+    profiles: dict[int, Ints]  # by run
+    awaited: list[Holder]  # jobs with no record
+    set_aside: list[SetAside]
+
+
+def attribute(
+    batches: Sequence[Batch],
+    holders: Sequence[Holder],
+    last_end: Mapping[str, int],
+    machine: Machine,
+    cuts: Ints,
+) -> Attribution:
+    """Attribute the slots between `cuts`. `last_end` is when each recorded job last ended, on any node."""
+    line = lay_out(batches, cuts, machine.cores, machine.limit_w)
+    parts = components(line, machine)
+    strangers = unrecorded(line, holders, last_end)
+    known = [(h, line.jobs.get(h.job, [])) for h in sorted(holders, key=lambda h: (h.start, h.job))]
+    everyone = [h for h, _ in known + strangers]
+    held = hold(line, known + strangers, machine)
+    rates = _rates(line, parts, held, everyone, machine)
+
+    # Elements are in order of holder and then time, so each (holder, slot) is one stretch of them.
+    slots = len(cuts) - 1
+    key = held.holder * slots + np.searchsorted(cuts, held.edges[held.interval], "right") - 1
+    keys, starts = np.unique(key, return_index=True)
+    sums = np.add.reduceat(rates * np.diff(held.edges)[held.interval], starts, axis=1)
+    sums[METERED] = np.floor(sums[METERED] + 1e-3)  # the fractions of a mJ are the site's
+    table, holder, slot = whole(sums), keys // slots, keys % slots
+    table[START] = cuts[slot]
+
+    final = np.array([h.final for h in everyone], bool)[holder]
+    metered = sums[METERED].sum(axis=0)
+    meter = whole(np.add.reduceat(parts.watts * np.diff(line.edges), np.searchsorted(line.edges, cuts[:-1])))
+    charged, unmatched = (whole(sum_by(slot, metered * mask, slots)) for mask in (final, ~final))
+    bounds = np.searchsorted(holder, np.arange(len(everyone) + 1))
+    profiles = {
+        h.run: table[:, bounds[k] : bounds[k + 1]]
+        for k, h in enumerate(everyone)
+        if h.final and h.run is not None and bounds[k] < bounds[k + 1]
+    }
+    site = meter - charged - unmatched
+    return Attribution(meter, unmatched, site, profiles, [h for h, _ in strangers], line.set_aside)
+
+
+def _rates(
+    line: Timeline, parts: Components, held: Holdings, holders: list[Holder], machine: Machine
+) -> Floats:
+    """A profile's rows for each element of `held`, per ms."""
+    when = held.coarse[held.interval]
+    final = np.array([h.final for h in holders], bool)[held.holder]
+    rates = np.zeros((PROFILE_ROWS, len(when)))
+
+    def draw(row: int, part: Component, share: Floats, use: Floats, busy: Floats) -> Floats:
+        of_idle, of_above = split(Claims(held.interval, share * held.active, use, final), busy[held.coarse])
+        idle = np.minimum(part.watts, part.idle_w)
+        rates[METERED][row] += of_idle * idle[when] + of_above * (part.watts - idle)[when]
+        rates[IDLE] += of_idle * idle[when]
+        return of_above
+
+    of_busy = draw(CPU, parts.cpu, held.cpu, held.cpu_use, line.cpu_use)
+    if machine.memory_apart:
+        draw(MEMORY, parts.memory, held.memory, held.memory_use, line.memory_use)
+
+    logged_cards = np.array([h.gpus for h in holders])[held.holder]
+    cards = np.where(held.located, sum(held.gpus.values(), np.zeros(len(when))), logged_cards)
+    unseen_cards = cards.copy()
+    unknown, unbounded = np.full(len(when), np.nan), np.full(len(line.cpu_use), np.nan)
+    for gpu, share in _gpu_shares(line, held, logged_cards):
+        draw(GPU, parts.gpus[gpu], share, held.gpu_use.get(gpu, unknown), unbounded)
+        unseen_cards -= share * parts.gpus[gpu].seen[when]
+
+    # What no meter saw is modelled, with the best measure of CPU use that there is.
+    cpu = held.cpu * held.active
+    mean_use = np.array([machine.assumed_use if h.cpu_use is None else h.cpu_use for h in holders])
+    use = np.where(np.isnan(line.cpu_use[when]), cpu * mean_use[held.holder], of_busy * line.cpu_use[when])
+    use = np.minimum(np.where(np.isnan(held.cpu_use), use, held.cpu_use), held.cpu) * (held.active > 0)
+    idle, above = estimate(machine, cpu, held.memory * held.active, unseen_cards.clip(0) * held.active, use)
+    unseen = 1 - np.array([parts.cpu.seen, parts.memory.seen, parts.gpus_seen, parts.rest_seen])[:, when]
+    rates[MODELLED] = (idle + above) * unseen
+    rates[IDLE] += (idle * unseen).sum(axis=0)
+
+    count = sum((share > 0 for share in held.gpus.values()), np.zeros(len(when)))
+    duty = np.array([h.duty for h in holders])[held.holder]
+    rates[COVERED] = held.logged
+    rates[SLICED] = held.logged * duty * np.where(cards < count, (logged_cards - cards).clip(0), 0)
+    return rates
+
+
+def _gpu_shares(line: Timeline, held: Holdings, logged_cards: Floats) -> Iterator[tuple[str, Floats]]:
+    """Each metered card's holders. Those whose cards are not known share the ones that nobody claims."""
+    size, when = len(held.coarse), held.coarse[held.interval]
+    none = np.zeros(len(when))
+    listed = {gpu: track.listed[when] for gpu, track in sorted(line.meters["gpu"].items())}
+    free = {
+        gpu: there & (sum_by(held.interval, held.gpus.get(gpu, none) * held.active, size) == 0)[held.interval]
+        for gpu, there in listed.items()
+    }
+    unplaced = logged_cards * ~held.located
+    has_all = unplaced >= sum(listed.values(), none)
+    of_each = np.minimum(ratio(unplaced, sum(free.values(), none)), 1)
+    for gpu, there in listed.items():
+        yield gpu, held.gpus.get(gpu, none) + np.where(has_all, there, of_each * free[gpu])

@@ -1,0 +1,116 @@
+"""The dated versions of sites, machines and tariffs, and which were in force when."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from joulebook.core.hostlists import expand
+from joulebook.core.specs import Machine, Site, Tariff
+from joulebook.core.units import ALWAYS
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True, eq=False)
+class Version(Generic[S]):
+    """Holds from `since`, unless a version with a higher id holds too."""
+
+    id: int
+    name: str
+    since: int
+    spec: S
+    retired: bool = False
+
+
+def in_force(versions: Sequence[Version[S]], t: int) -> dict[str, Version[S]]:
+    """By name, in the order in which they were first defined."""
+    return {version.name: version for version in versions if version.since <= t}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The definitions in force at one time."""
+
+    sites: dict[str, Version[Site]]
+    machines: dict[str, Version[Machine]]
+    tariffs: Version[tuple[Tariff, ...]]
+
+    @cached_property
+    def _claims(self) -> dict[tuple[str, str, str], Version[Machine]]:
+        # Where a new machine claims what an older one had then, the older one keeps it.
+        claims: dict[tuple[str, str, str], Version[Machine]] = {}
+        for version in self.machines.values():
+            if not version.retired:
+                spec = version.spec
+                for kind, names in (("node", expand(spec.nodes)), ("partition", spec.partitions)):
+                    for name in names:
+                        claims.setdefault((spec.cluster, kind, name), version)
+        return claims
+
+    @cached_property
+    def _defaults(self) -> dict[str, Version[Machine] | None]:
+        defaults: dict[str, Version[Machine] | None] = {}
+        for version in self.machines.values():
+            if not version.retired:
+                cluster = version.spec.cluster
+                defaults[cluster] = None if cluster in defaults else version
+        return defaults
+
+    def machine_of(self, cluster: str, node: str = "", partition: str = "") -> Version[Machine] | None:
+        """By node, else by partition, else the cluster's only machine."""
+        return (
+            self._claims.get((cluster, "node", node))
+            or self._claims.get((cluster, "partition", partition))
+            or self._defaults.get(cluster)
+        )
+
+    def tariffs_at(self, site: str) -> list[tuple[int, int]]:
+        """(since, index) of the tariffs that apply at a site. Of those that match a run, the last wins."""
+        spec = self.sites[site].spec
+        ranked = sorted(
+            (bool(t.project), bool(t.site), spec.midnight(t.since) if t.since else ALWAYS, index)
+            for index, t in enumerate(self.tariffs.spec)
+            if t.site in (None, site)
+        )
+        # The first one covers all earlier time: no run goes without a tariff.
+        return [(since if rank else ALWAYS, index) for rank, (_, _, since, index) in enumerate(ranked)]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Every version ever applied, each list in order of id."""
+
+    sites: Sequence[Version[Site]]
+    machines: Sequence[Version[Machine]]
+    tariffs: Sequence[Version[tuple[Tariff, ...]]]
+    _setups: dict[int, Setup] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def changes(self) -> list[int]:
+        """The instants at which a new epoch begins; the first is `ALWAYS`."""
+        return sorted(
+            {ALWAYS, *(v.since for kind in (self.sites, self.machines, self.tariffs) for v in kind)}
+        )
+
+    def at(self, t: int) -> Setup:
+        since = self.changes[bisect_right(self.changes, t) - 1]
+        if since not in self._setups:
+            (tariffs,) = in_force(self.tariffs, since).values()
+            self._setups[since] = Setup(in_force(self.sites, since), in_force(self.machines, since), tariffs)
+        return self._setups[since]
+
+    @cached_property
+    def site(self) -> dict[int, Version[Site]]:
+        return {version.id: version for version in self.sites}
+
+    @cached_property
+    def machine(self) -> dict[int, Version[Machine]]:
+        return {version.id: version for version in self.machines}
+
+    def tariff(self, version: int, index: int) -> Tariff:
+        return next(v.spec[index] for v in self.tariffs if v.id == version)
+
+    def sites_of(self, cluster: str) -> set[str]:
+        return {version.spec.site for version in self.machines if version.spec.cluster == cluster}

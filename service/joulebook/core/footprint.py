@@ -1,0 +1,157 @@
+"""Runs' energy, operational carbon and embodied carbon: physical facts, whatever the tariff."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from joulebook.core.attribution import COVERED, IDLE, METERED, MODELLED, SLICED, START
+from joulebook.core.embodied import YEAR, depreciation
+from joulebook.core.intensity import FALLBACK, Intensity
+from joulebook.core.model import CPU, PARTS, REST, estimate
+from joulebook.core.specs import Machine, Site
+from joulebook.core.steps import Steps
+from joulebook.core.units import (
+    HOUR,
+    MJ_PER_UWH,
+    MONEY_SCALE,
+    PEAK_SCALE,
+    SECOND,
+    UG_PER_G,
+    UWH_PER_KWH,
+    Bools,
+    Floats,
+    Ints,
+    ratio,
+    sum_by,
+    whole,
+)
+
+# Meters and a scheduler's figure never quite agree. A gap in the readings takes their difference,
+# but only within this factor of the model, or a gap of one second would take the whole disagreement.
+GAP_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class Slots:
+    """The profiles of some allocations, side by side; `row` says whose each column is."""
+
+    row: Ints
+    table: Ints
+
+
+@dataclass(frozen=True)
+class _Energy:
+    """Where each allocation's energy is in time: in its slots, or spread over what they leave."""
+
+    start: Ints
+    end: Ints
+    slots: Slots
+    slot_weight: Floats  # each slot's part of its allocation's node-time
+    in_slots: Floats  # mJ
+    spread: Floats  # mJ, were it spread over the whole of the allocation's time
+
+    def weighted(self, signal: Steps) -> Floats:
+        """The sum over time of energy x signal, in µWh x the signal's unit."""
+        size, in_slot = len(self.start), signal.at(self.slots.table[START])
+        outside = signal.mean(self.start, self.end) - sum_by(self.slots.row, self.slot_weight * in_slot, size)
+        return (sum_by(self.slots.row, self.in_slots * in_slot, size) + self.spread * outside) / MJ_PER_UWH
+
+
+def footprint(
+    allocations: pl.DataFrame, slots: Slots, machine: Machine, site: Site, grid: Intensity, price: Steps
+) -> pl.DataFrame:
+    """The ledger's measures for allocations on one machine."""
+    a, size = allocations, len(allocations)
+    start, end, elapsed, nodes = (a[name].to_numpy() for name in ("since", "end", "elapsed", "node_count"))
+    cpu, memory, gpu = (a[name].to_numpy() * elapsed for name in ("cpu", "memory", "gpu"))
+    busy = np.where(a["busy_ms"].is_null(), cpu * machine.assumed_use, a["busy_ms"].to_numpy())
+
+    def per_row(values: Ints) -> Floats:
+        return np.array([sum_by(slots.row, row.astype(float), size) for row in np.atleast_2d(values)])
+
+    # Time on nodes that sent no readings is modelled here; attribution has modelled the rest.
+    node_ms = (end - start) * nodes.astype(float)
+    attributed = np.bincount(slots.row, minlength=size) > 0
+    unread = np.where(attributed, ratio(node_ms - per_row(slots.table[COVERED])[0], node_ms), 1)
+    idle, above = estimate(machine, cpu, memory, gpu, busy)
+    model = (idle + above) * (unread > 0)
+    metered, modelled = per_row(slots.table[METERED]), per_row(slots.table[MODELLED]) + model * unread
+
+    figure = a["energy_j"].to_numpy() * SECOND
+    node_wide = a["node_wide"].to_numpy()
+    figure = np.where(node_wide & (figure > machine.limit_w * (node_ms + nodes * SECOND)), np.nan, figure)
+    own = ~np.isnan(figure) & (~node_wide | a["whole_nodes"].to_numpy())
+    blank = own & ~attributed & (modelled.sum(axis=0) == 0)  # a figure for a run of no length
+    model[CPU, blank] = modelled[CPU, blank] = figure[blank]
+    scale, reported = _reconcile(figure, own, metered, modelled, machine)
+
+    unmetered = modelled * scale
+    idle_mj = per_row(slots.table[IDLE])[0] + (idle * unread * scale).sum(axis=0)
+    energy = _Energy(
+        start,
+        end,
+        slots,
+        slot_weight=ratio(slots.table[COVERED].astype(float), node_ms[slots.row]),
+        in_slots=slots.table[METERED].sum(axis=0) + (slots.table[MODELLED] * scale[:, slots.row]).sum(axis=0),
+        spread=(model * scale).sum(axis=0),
+    )
+    by_quality = whole(
+        np.array([metered, _fold(unmetered * reported), _fold(unmetered * ~reported)]) / MJ_PER_UWH
+    )
+    gpu = (gpu - per_row(slots.table[SLICED])[0]).clip(0)
+    return pl.DataFrame(
+        {
+            **dict(zip(("cpu_uwh", "memory_uwh", "gpu_uwh"), by_quality.sum(axis=0), strict=True)),
+            "idle_uwh": np.minimum(whole(idle_mj / MJ_PER_UWH), by_quality.sum(axis=(0, 1))),
+            "metered_uwh": by_quality[0].sum(axis=0),
+            "reported_uwh": by_quality[1].sum(axis=0),
+            **_electricity(energy, site, grid, price),
+            **_hardware(cpu, memory, gpu, machine, depreciation(machine).mean(start, end)),
+        }
+    )
+
+
+def _fold(parts: Floats) -> Floats:
+    """The model's parts as components: the rest of the host goes with the CPU."""
+    return np.array([parts[CPU] + parts[REST], *parts[CPU + 1 : REST]])
+
+
+def _reconcile(
+    figure: Floats, own: Bools, metered: Floats, modelled: Floats, machine: Machine
+) -> tuple[Floats, Bools]:
+    """What a reported figure does to each modelled part: a factor, and whether it is then `reported`.
+
+    A run's own figure replaces the model. One that includes its neighbours only caps it.
+    """
+    inside = np.array([part not in machine.reported_excludes for part in PARTS])[:, None]
+    known, gap = (metered * inside[:REST]).sum(axis=0), (modelled * inside).sum(axis=0)
+    factor = ratio(figure - known, gap)
+    factor = np.where(known > 0, factor.clip(1 / GAP_FACTOR, GAP_FACTOR), factor)
+    factor = np.where(own, factor, np.fmin(factor, 1))
+    return np.where(inside & ~np.isnan(figure), factor, 1), inside & own
+
+
+def _electricity(energy: _Energy, site: Site, grid: Intensity, price: Steps) -> dict[str, Ints]:
+    drawn = [energy.weighted(grid.taken_from(source)) for source in range(len(grid.sources))]
+    return {
+        "operational_ug": whole(energy.weighted(grid.g_per_kwh) * (site.pue * UG_PER_G / UWH_PER_KWH)),
+        "electricity": whole(energy.weighted(price) * (site.pue * MONEY_SCALE / UWH_PER_KWH)),
+        "fallback_uwh": whole(drawn[FALLBACK]),
+        **{f"from {name}": whole(uwh) for name, uwh in zip(grid.sources, drawn, strict=True)},
+    }
+
+
+def _hardware(
+    cpu: Floats, memory: Floats, gpu: Floats, m: Machine, written_off: Floats
+) -> dict[str, Ints | Floats]:
+    """What follows from the shares held, given in node-ms and card-ms."""
+    embodied_kg = cpu * m.embodied_kg + memory * m.memory_embodied_kg + gpu * m.gpu_embodied_kg
+    return {
+        "embodied_ug": whole(embodied_kg * written_off * (1000 * UG_PER_G / YEAR)),
+        "tdp_uwh": whole((cpu * m.cpu_tdp_w + memory * m.memory_tdp_w + gpu * m.gpu_tdp_w) / MJ_PER_UWH),
+        "peak": whole((cpu * (m.cpu_gflops or 0) + gpu * (m.gpu_gflops or 0)) * (PEAK_SCALE / HOUR)),
+        "cpu_held": cpu,
+        "memory_held": memory,
+        "gpu_held": gpu,
+    }

@@ -1,0 +1,131 @@
+"""What a site file defines: sites, machines and tariffs, with their defaults."""
+
+from datetime import date, datetime, time
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from joulebook.clock import instant
+from joulebook.core.hostlists import expand
+
+
+def _known_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError("expected a time zone such as Europe/Paris") from None
+    return name
+
+
+def _valid_hostlist(hostlist: str) -> str:
+    expand(hostlist)
+    return hostlist
+
+
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=128)]
+Zone = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=40, to_upper=True)]
+Currency = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3}$", to_upper=True)]
+Figure = Annotated[float, Field(ge=0, le=1e6)]
+Factor = Annotated[float, Field(ge=0, le=1000)]
+Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost"]
+
+MAX_G_PER_KWH = 5000
+GramsPerKwh = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+
+
+class Site(Spec):
+    zone: Zone
+    timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
+    pue: float = Field(1.0, ge=1, le=10)
+    intensity_g_per_kwh: GramsPerKwh | None = None
+    # Stored with the site, so that a release with a newer built-in table reprices nothing.
+    yearly_g_per_kwh: dict[Annotated[int, Field(ge=1970, le=2200)], GramsPerKwh] = {}
+    price_per_kwh: Figure | None = None
+    currency: Currency | None = None
+
+    def midnight(self, day: date) -> int:
+        return instant(datetime.combine(day, time(), ZoneInfo(self.timezone)))
+
+
+def _part_of(key: str, fraction: float) -> Any:
+    """A default that follows from another figure."""
+    return Field(default_factory=lambda given: fraction * given.get(key, 0))
+
+
+class Machine(Spec):
+    """All figures are for one node; those of a GPU are for one card."""
+
+    site: Name
+    cluster: Name
+    nodes: Annotated[str, AfterValidator(_valid_hostlist)] = ""
+    partitions: tuple[str, ...] = ()
+
+    cores: int = Field(gt=0, le=100_000)
+    cpu_tdp_w: float = Field(gt=0, le=1e6)
+    idle_w: Figure = _part_of("cpu_tdp_w", 0.3)
+    rest_w: Figure = _part_of("idle_w", 0.5)
+    embodied_kg: Figure = 1215
+    cpu_gflops: float | None = Field(None, ge=0, le=1e8)
+
+    memory_gb: float | None = Field(None, gt=0, le=1e6)
+    memory_tdp_w: Figure = 0
+    memory_idle_w: Figure = _part_of("memory_tdp_w", 0.3)
+    memory_embodied_kg: Figure = 0
+
+    gpus: int = Field(0, ge=0, le=256)
+    gpu_tdp_w: Figure = 300
+    gpu_idle_w: Figure = _part_of("gpu_tdp_w", 0.15)
+    gpu_embodied_kg: Figure = 319
+    gpu_gflops: float | None = Field(None, ge=0, le=1e8)
+
+    commissioned: date | None = Field(None, ge=date(1970, 1, 1), le=date(2200, 1, 1))
+    depreciation: Literal["accelerated", "linear"] = "accelerated"
+    lifetime_years: float = Field(5, gt=0, le=50)
+
+    assumed_use: float = Field(1, ge=0, le=1)
+    node_meter_excludes_gpus: bool = False
+    reported_excludes: tuple[Literal["gpu", "memory", "rest"], ...] = ()
+    max_power_w: float | None = Field(None, gt=0, le=1e7)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.rest_w > self.idle_w:
+            raise ValueError("rest_w is a part of idle_w, so it cannot exceed it")
+        if self.gpu_idle_w > self.gpu_tdp_w:
+            raise ValueError("gpu_idle_w cannot exceed gpu_tdp_w")
+        if (self.memory_tdp_w or self.memory_idle_w or self.memory_embodied_kg) and not self.memory_gb:
+            raise ValueError("memory_gb is needed beside the other memory figures")
+        return self
+
+    @property
+    def memory_apart(self) -> bool:
+        """Whether memory's energy is a component of its own, rather than a part of the host's."""
+        return bool(self.memory_tdp_w or self.memory_idle_w)
+
+    @property
+    def rating_w(self) -> float:
+        return max(self.cpu_tdp_w, self.idle_w) + self.memory_tdp_w + self.gpus * self.gpu_tdp_w
+
+    @property
+    def limit_w(self) -> float:
+        """More than the node could draw. Generous, since TDP is no cap and leaves out fans and supplies."""
+        return self.max_power_w or max(10 * self.rating_w, 5000)
+
+
+class Tariff(Spec):
+    since: date | None = Field(None, alias="from", ge=date(1970, 1, 1), le=date(2200, 1, 1))
+    site: Name | None = None
+    project: str | None = None
+    method: Method = "eba"
+    beta: Factor = 1
+    gpu_weight: Factor = 0
+    carbon_price_per_t: Figure = 0
+    qos_factors: dict[str, Factor] = {}
+    partition_factors: dict[str, Factor] = {}
+    price: Figure | None = None
+    currency: Currency | None = None

@@ -1,0 +1,124 @@
+"""One node's batches, laid on one grid of intervals as rates."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from joulebook.core.readings import NOT_READ, Batch, Sighting
+from joulebook.core.units import SECOND, Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """Energy that a meter claimed and that the node cannot have drawn."""
+
+    meter: str
+    start: int
+    end: int
+    energy_j: float
+
+
+@dataclass(frozen=True)
+class Track:
+    """One meter in each interval."""
+
+    watts: Floats  # NaN where it was not read
+    listed: Bools  # the collector knew of it, read or not
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A sighting from `start` to `end`. Its arrays begin at interval `offset`; NaN is "not read"."""
+
+    sighting: Sighting
+    start: int
+    end: int
+    offset: int
+    cpu_share: float | None
+    cpu_use: Floats | None  # as a fraction of the node's CPUs
+    memory_use: Floats | None
+    gpu_use: dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    edges: Ints
+    meters: dict[str, dict[str, Track]]  # by kind, then id
+    cpu_use: Floats
+    memory_use: Floats
+    jobs: dict[str, list[Seen]]
+    set_aside: list[SetAside]
+
+
+def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) -> Timeline:
+    """Cover `cuts[0]` to `cuts[-1]`. Where batches overlap, the later in the list counts."""
+    edges = np.unique(np.concatenate([cuts, *(batch.t for batch in batches)]).clip(cuts[0], cuts[-1]))
+    size = len(edges) - 1
+    line = Timeline(edges, defaultdict(dict), np.full(size, np.nan), np.full(size, np.nan), {}, [])
+    for batch in batches:
+        first, last = (int(i) for i in np.searchsorted(edges, batch.t[[0, -1]].clip(cuts[0], cuts[-1])))
+        span, layout = slice(first, last), batch.layout
+        rates, gauges, jumps = _rates(batch, edges[first : last + 1], limit_w)
+        line.set_aside.extend(jump for jump in jumps if cuts[0] <= jump.start < cuts[-1])
+        for meter in layout.meters:
+            tracks = line.meters[meter.kind]
+            if meter.id not in tracks:
+                tracks[meter.id] = Track(np.full(size, np.nan), np.zeros(size, bool))
+            paint(tracks[meter.id].watts[span], rates[meter.row])
+            tracks[meter.id].listed[span] = True
+        cpus = layout.cpus or cores
+        if layout.cpu_row:
+            paint(line.cpu_use[span], rates[layout.cpu_row] / cpus)
+        if layout.memory_row:
+            paint(line.memory_use[span], gauges[layout.memory_row])
+        for job in layout.jobs:
+            seen = Seen(
+                job,
+                start=max(int(batch.t[0]), job.start or 0),
+                end=min(int(batch.t[-1]), job.end or int(batch.t[-1])),
+                offset=first,
+                cpu_share=job.cpus / cpus if job.cpus else None,
+                cpu_use=rates[job.cpu_row] / cpus if job.cpu_row else None,
+                memory_use=gauges[job.memory_row] if job.memory_row else None,
+                gpu_use={gpu: rates[row] for gpu, row in job.gpu_rows.items()},
+            )
+            line.jobs.setdefault(job.job, []).append(seen)
+    return line
+
+
+def paint(target: Floats, values: Floats) -> None:
+    np.copyto(target, values, where=~np.isnan(values))
+
+
+def _rates(batch: Batch, edges: Ints, limit_w: float) -> tuple[Floats, Floats, list[SetAside]]:
+    """Every row in each interval, read as a counter and as a gauge, and the meters' absurd jumps."""
+    t, values = batch.t, batch.values
+    count = len(t)
+    # Each step between two instants lies between two values that were read, or else in a gap.
+    read = values != NOT_READ
+    before = np.maximum.accumulate(np.where(read, np.arange(count), -1), axis=1)[:, :-1]
+    after = np.minimum.accumulate(np.where(read, np.arange(count), count)[:, ::-1], axis=1)[:, -2::-1]
+    known = (before >= 0) & (after < count)
+    before, after = np.where(known, before, 0), np.where(known, after, 1)
+    rows = np.arange(len(values))[:, None]
+    since, length = t[before], t[after] - t[before]
+    rise = np.where(known, values[rows, after] - values[rows, before], np.nan)
+
+    # The second of slack is for counters that move in ticks, read a few ms apart.
+    absurd = rise > limit_w * (length + SECOND)
+    jumps = []
+    if absurd.any():
+        for meter in batch.layout.meters:
+            row = meter.row
+            for i in np.unique(before[row, absurd[row]]):
+                jumps.append(SetAside(meter.id, int(t[i]), int(t[after[row, i]]), rise[row, i] / 1000))
+            rise[row, absurd[row]] = np.nan
+
+    # Rounding the running total, not the parts, makes the parts add up to the counter exactly.
+    step = np.searchsorted(t, edges[:-1], "right") - 1
+    since, length, rise = since[:, step], length[:, step], rise[:, step]
+    amounts = np.rint(rise * ((edges[1:] - since) / length)) - np.rint(rise * ((edges[:-1] - since) / length))
+    gauges = np.where(read, values / 1000, np.nan)[:, step + 1]
+    return amounts / np.diff(edges), gauges, jumps

@@ -1,0 +1,1 @@
+"""Tables, transactions and bulk transfer, the same on SQLite and PostgreSQL."""

@@ -1,0 +1,85 @@
+"""Moving whole columns to and from the database, without an object for each row."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import polars as pl
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    any_,
+    cast,
+    func,
+    literal,
+    select,
+)
+
+DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
+
+
+def among(conn: Connection, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
+    """`column IN values`, for any number of values, as one parameter."""
+    listed = values.to_list() if isinstance(values, pl.Series) else list(values)
+    if conn.dialect.name == "sqlite":
+        return column.in_(select(func.json_each(json.dumps(listed)).table_valued("value")))
+    return column == any_(literal(listed, ARRAY(column.type)))
+
+
+def total(column: ColumnElement[int]) -> ColumnElement[int]:
+    return cast(func.sum(column), BigInteger).label(column.key)
+
+
+def load(conn: Connection, query: Select[*tuple[Any, ...]]) -> pl.DataFrame:
+    with conn.execute(query) as result:
+        rows = result.cursor.fetchall()
+    schema = {name: DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
+    """Insert the frame's columns that the table has."""
+    frame = frame.select(name for name in table.columns.keys() if name in frame)  # noqa: SIM118
+    if conn.dialect.name == "sqlite" or frame.is_empty():
+        insert_rows(conn, table, frame.columns, frame.rows())
+        return
+    statement = f"COPY {table.name} ({_names(frame.columns)}) FROM STDIN (FORMAT csv)"
+    with conn.connection.cursor().copy(statement) as copy:
+        copy.write(frame.write_csv(include_header=False))
+
+
+def insert_rows(
+    conn: Connection,
+    table: Table,
+    columns: Sequence[str],
+    rows: Sequence[tuple[Any, ...]],
+    on_conflict: str = "",
+) -> None:
+    if rows:
+        marks = ", ".join(["?" if conn.dialect.name == "sqlite" else "%s"] * len(columns))
+        conn.exec_driver_sql(
+            f"INSERT INTO {table.name} ({_names(columns)}) VALUES ({marks}) {on_conflict}", rows
+        )
+
+
+IGNORE = "ON CONFLICT DO NOTHING"
+
+
+def upsert(conn: Connection, table: Table, frame: pl.DataFrame, assignment: str, where: str = "TRUE") -> None:
+    """Insert; where the key is taken, set each other column `{0}` to `assignment`."""
+    key = table.primary_key.columns.keys()
+    changes = ", ".join(f'"{name}" = {assignment.format(name)}' for name in frame.columns if name not in key)
+    on_conflict = f"ON CONFLICT ({_names(key)}) DO UPDATE SET {changes} WHERE {where}"
+    insert_rows(conn, table, frame.columns, frame.rows(), on_conflict)
+
+
+def add_to(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
+    upsert(conn, table, frame, f"{table.name}.{{0}} + excluded.{{0}}")
+
+
+def _names(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in columns)

@@ -1,0 +1,105 @@
+"""Opening the database, and its three kinds of transaction."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+from sqlalchemy import Connection, create_engine, event, inspect, make_url
+from sqlalchemy.exc import ArgumentError
+
+from joulebook.db.schema import REVISION
+from joulebook.errors import Invalid
+
+LOCK_WAIT_S = 120
+BOOKS_LOCK = 0x4A6F756C65
+
+
+def configured_url() -> str:
+    return os.environ.get("JOULEBOOK_DB") or f"sqlite:///{user_data_path('joulebook') / 'joulebook.db'}"
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            self.url = make_url(url)
+        except (ArgumentError, ValueError):
+            raise Invalid("JOULEBOOK_DB: expected sqlite:///FILE or postgresql://USER@HOST/NAME") from None
+        self.sqlite = self.url.get_backend_name() == "sqlite"
+        # SQLite's own wait for its one writer polls, and would starve a thread beside a busy one.
+        self._turn = threading.Lock() if self.sqlite else nullcontext()
+        if self.sqlite:
+            self.engine = create_engine(self.url, connect_args={"timeout": LOCK_WAIT_S}, max_overflow=-1)
+            event.listen(self.engine, "connect", _tune_sqlite)
+            return
+        try:
+            self.engine = create_engine(self.url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        except ImportError:
+            raise Invalid(
+                "PostgreSQL needs its driver: install Joulebook with the [postgres] extra"
+            ) from None
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """One consistent snapshot."""
+        with self.engine.connect() as conn:
+            conn.exec_driver_sql(
+                "BEGIN" if self.sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            )
+            yield conn
+
+    @contextmanager
+    def append(self) -> Iterator[Connection]:
+        """For rows that depend on no others. They are on disk when the block ends."""
+        with self._turn, self.engine.begin() as conn:
+            if self.sqlite:
+                conn.exec_driver_sql("BEGIN IMMEDIATE")
+            yield conn
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """For changing the books: one at a time, across all processes."""
+        with self.append() as conn:
+            if not self.sqlite:
+                conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({BOOKS_LOCK})")
+            yield conn
+
+    def revision(self) -> str | None:
+        if self.sqlite and not Path(self.url.database or "").is_file():
+            return None
+        with self.read() as conn:
+            if not inspect(conn).has_table("alembic_version"):
+                return None
+            return conn.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+    def require_current(self) -> None:
+        if (revision := self.revision()) != REVISION:
+            state = "has not been set up" if revision is None else "is of another release"
+            raise Invalid(f"the database {self.url} {state}; run: joulebook apply site.toml")
+
+    def migrate(self) -> None:
+        if self.revision() == REVISION:
+            return
+        from alembic import command, config, util  # slow to import, and seldom needed
+
+        if self.sqlite:
+            path = Path(self.url.database or "")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(mode=0o600)  # it will hold who ran what
+        settings = config.Config()
+        settings.set_main_option("script_location", "joulebook:migrations")
+        with self.write() as conn:
+            settings.attributes["connection"] = conn
+            try:
+                command.upgrade(settings, "head")
+            except util.CommandError as error:
+                raise Invalid(f"the database {self.url} is of a newer release: {error}") from None
+
+
+def _tune_sqlite(connection: Any, _: Any) -> None:
+    connection.isolation_level = None  # we say BEGIN ourselves
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "cache_size=-65536"):
+        connection.execute(f"PRAGMA {pragma}")

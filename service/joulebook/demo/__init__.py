@@ -1,0 +1,1 @@
+"""A sample site to try Joulebook on."""

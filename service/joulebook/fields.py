@@ -1,0 +1,28 @@
+"""What requests have in common: checked text and dates, and messages that name the field."""
+
+from datetime import date
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints
+
+PRINTABLE = r"^[^\p{Cc}\x{FFFD}]*$"
+MAX_NAME = 128
+
+Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=PRINTABLE)]
+Day = Annotated[date, Field(ge=date(1970, 1, 1), le=date(2200, 1, 1))]
+
+
+def describe(error: Any) -> str:
+    """One of pydantic's errors as `field: what was expected, got what`."""
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
+    message = str(error["msg"]).removeprefix("Value error, ")
+    if error["type"] == "string_pattern_mismatch" and error["ctx"]["pattern"] == PRINTABLE:
+        message = "expected printable text"
+    if isinstance(error.get("input"), str | int | float) and error["type"] != "extra_forbidden":
+        message += f", got {error['input']!r:.80}"
+    return f"{field}: {message}" if field else message
+
+
+def describe_all(errors: Any, most: int = 10) -> str:
+    # A default that follows from a wrong field fails too, and adds nothing.
+    return "; ".join([describe(e) for e in errors if e["type"] != "default_factory_not_called"][:most])

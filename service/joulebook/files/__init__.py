@@ -1,0 +1,1 @@
+"""Reading tables, numbers and times as people save and type them."""

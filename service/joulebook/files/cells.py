@@ -1,0 +1,97 @@
+"""Rows of text from a file, turned into values one column at a time."""
+
+from itertools import product
+
+import polars as pl
+
+from joulebook.core.units import SECOND
+from joulebook.fields import MAX_NAME, PRINTABLE
+from joulebook.files import numbers, times
+from joulebook.files.rows import Rows
+
+col = pl.col
+FLAGS = dict.fromkeys(["true", "yes", "1"], True) | dict.fromkeys(["false", "no", "0"], False)
+
+
+class Cells(Rows):
+    """An empty cell is null, and so is every cell of a column that the file lacks."""
+
+    def __init__(self, frame: pl.DataFrame, usual_mark: str = ".") -> None:
+        super().__init__(frame)
+        self._usual_mark = usual_mark
+
+    def text(self, field: str) -> pl.Expr:
+        return col(field) if field in self.frame else pl.lit(None, pl.String).alias(field)
+
+    def _column(self, field: str) -> pl.Series:
+        return self.frame.with_columns(self.text(field))[field]
+
+    def name(self, field: str, default: str | None = None) -> None:
+        self.set(**{field: self.text(field).fill_null(pl.lit(default, pl.String))})
+        fits = col(field).str.contains(PRINTABLE) & (col(field).str.len_chars() <= MAX_NAME)
+        self.expect(field, fits, f"a name of at most {MAX_NAME} printable characters, in UTF-8")
+
+    def flag(self, field: str) -> None:
+        value = self.text(field).str.to_lowercase().fill_null("false").replace_strict(FLAGS, default=None)
+        self.expect(field, value.is_not_null(), "true or false")
+        self.set(**{field: value})
+
+    def number(self, *fields: str) -> None:
+        """Give all of a file's numeric fields at once: one may show the decimal mark of another."""
+        columns = [self._column(field) for field in fields]
+        mark = numbers.decimal_mark(pl.concat(columns))
+        for field, text in zip(fields, columns, strict=True):
+            value = text.cast(pl.Float64, strict=False)
+            if value.null_count() > text.null_count() or (mark or self._usual_mark) == ",":
+                value, ambiguous = numbers.parse(text, mark, self._usual_mark)
+                self.expect(
+                    field, text.is_null() | ~ambiguous, "a number whose mark cannot be a thousands separator"
+                )
+            self.expect(field, text.is_null() | value.is_finite(), "a number")
+            self.set(**{field: value})
+
+    def _times(self, fields: list[str], timezone: str | None) -> list[pl.DataFrame]:
+        size = len(self.frame)
+        columns = [self._column(field) for field in fields]
+        parsed = times.parse(pl.concat(columns), timezone)
+        found = [parsed.slice(k * size, size) for k in range(len(fields))]
+        for field, text, part in zip(fields, columns, found, strict=True):
+            unread = text.is_not_null() & part["early"].is_null()
+            for why in part["why"].filter(unread).unique():
+                self.expect(field, ~(unread & (part["why"] == why)), why)
+        return found
+
+    def time(self, field: str, timezone: str | None) -> None:
+        """For a time whose exact hour matters little, or a zone with no repeated hour."""
+        (parsed,) = self._times([field], timezone)
+        self.set(**{field: parsed["early"]})
+
+    def span(self, timezone: str | None, length: pl.Expr | None = None) -> None:
+        """Read `start` and `end`. Their order, or the `length` in ms, may settle a repeated autumn hour."""
+        start, end = self._times(["start", "end"], timezone)
+        doubtful = ((start["early"] != start["late"]) | (end["early"] != end["late"])).fill_null(False)
+        first, last = pl.lit(start["early"]), pl.lit(end["early"])
+        if doubtful.any():
+            options = []
+            for a, b in product(start.select("early", "late"), end.select("early", "late")):
+                slack = pl.lit(b - a) - (0 if length is None else length)
+                fits = (slack >= 0) if length is None else slack.abs() < 1800 * SECOND
+                options.append(pl.when(fits).then(pl.concat_list(pl.lit(a), pl.lit(b))))
+            choice = pl.coalesce(options)
+            settled = choice.is_not_null() & pl.all_horizontal(o.is_null() | (o == choice) for o in options)
+            # A job still running, or one that never ran, costs nothing in either hour.
+            free = (
+                end["early"].is_null()
+                | start["early"].is_null()
+                | (pl.lit(False) if length is None else length == 0)
+            )
+            self.refuse(
+                doubtful & ~settled & ~free,
+                f"start, end: clocks in {timezone} went back, so this hour came twice; "
+                "give times with a UTC offset (for sacct, set SLURM_TIME_FORMAT=%s)",
+            )
+            first, last = (
+                pl.when(doubtful & settled).then(choice.list.get(k)).otherwise(t)
+                for k, t in enumerate([first, last])
+            )
+        self.set(start=first, end=last)

@@ -1,0 +1,104 @@
+"""Times as logs, spreadsheets and people spell them."""
+
+import polars as pl
+
+from joulebook.core.units import HOUR, SECOND
+
+col = pl.col
+
+_PARTS = (
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?<date>.+?)"
+    r"(?:(?:T|,? +)(?<h>[01]?\d|2[0-4]):(?<m>[0-5]\d)(?::(?<s>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
+    r"\s*(?<utc>Z|UTC|GMT)?(?:(?<sign>[+-])(?<oh>[01]\d)(?::?(?<om>[0-5]\d))?)?)?$"
+)
+_DATES = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y%m%d",
+    "%d.%m.%Y",
+    "%d %B %Y",
+    "%d-%B-%Y",
+    "%B %d, %Y",
+    "%B %d %Y",
+]
+
+
+def parse(text: pl.Series, timezone: str | None) -> pl.DataFrame:
+    """`early` and `late` instants, which differ in the hour that autumn repeats, and `why` there is none.
+
+    Whether 03/04/2026 is March or April is settled by the other dates in `text`, or not at all.
+    """
+    frame = pl.DataFrame({"text": text}).with_columns(
+        local=col("text")
+        .str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="ms", strict=False, cache=False)
+        .dt.epoch("ms"),
+        offset=pl.lit(None, pl.Int64),
+        why=pl.lit("a time such as 2026-03-01T14:30:00Z"),
+    )
+    if frame["local"].null_count() > text.null_count():
+        frame = _spelled(text)
+    naive = col("local").cast(pl.Datetime("ms"))
+    early, late = (
+        naive.dt.replace_time_zone(timezone, ambiguous=fold, non_existent="null").dt.epoch("ms")
+        if timezone
+        else pl.lit(None, pl.Int64)
+        for fold in (pl.lit("earliest"), pl.lit("latest"))
+    )
+    unplaced = (
+        f"a time that exists in {timezone}, whose clocks skip it"
+        if timezone
+        else "a time with its UTC offset"
+    )
+    return frame.select(
+        early=pl.coalesce(col("local") - col("offset"), early),
+        late=pl.coalesce(col("local") - col("offset"), late),
+        why=pl.when(col("local").is_null()).then("why").otherwise(pl.lit(unplaced)),
+    )
+
+
+def _spelled(text: pl.Series) -> pl.DataFrame:
+    parts = text.str.extract_groups(_PARTS).struct.unnest()
+    spellings = parts["date"].unique().drop_nulls()
+    dates = _dates(spellings)
+    hour, minute, second, offset_hour, offset_minute = (
+        col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0) for name in ("h", "m", "s", "oh", "om")
+    )
+    hour = (
+        pl.when(col("half").is_null())
+        .then(hour)
+        .otherwise(hour % 12 + 12 * (col("half").str.to_lowercase() == "pm"))
+    )
+    clock = ((hour * 3600 + minute * 60 + second) * SECOND).round().cast(pl.Int64)
+    offset = (
+        (offset_hour + offset_minute / 60) * HOUR * pl.when(col("sign") == "-").then(-1).otherwise(1)
+    ).round()
+    epoch = (text.str.extract(r"^(\d{9,10}(?:\.\d+)?)$").cast(pl.Float64) * SECOND).round().cast(pl.Int64)
+    zoned = col("utc").is_not_null() | col("sign").is_not_null() | epoch.is_not_null()
+    return parts.join(dates, on="date", how="left", maintain_order="left").select(
+        "why",
+        local=pl.coalesce(epoch, col("midnight") + clock),
+        offset=pl.when(zoned).then(offset.cast(pl.Int64)),
+    )
+
+
+def _dates(spellings: pl.Series) -> pl.DataFrame:
+    def read(text: pl.Series, form: str) -> pl.Series:
+        return text.str.to_date(form, strict=False).dt.epoch("ms").alias(form)
+
+    slashed = spellings.str.replace_all("-", "/").str.extract(r"^(\d\d?/\d\d?/\d{4})$")
+    day_first, month_first = read(slashed, "%d/%m/%Y"), read(slashed, "%m/%d/%Y")
+    shown = [
+        a
+        for a, b in ((day_first, month_first), (month_first, day_first))
+        if (a.is_not_null() & b.is_null()).any()
+    ]
+    settled = pl.lit(shown[0]) if len(shown) == 1 else pl.when(day_first == month_first).then(day_first)
+    midnight = pl.coalesce(*(read(spellings, form) for form in _DATES), settled)
+    return pl.select(
+        date=spellings,
+        midnight=pl.when(spellings.str.contains(r"\d{4}")).then(midnight),
+        why=pl.when(day_first.is_not_null() | month_first.is_not_null())
+        .then(pl.lit("YYYY-MM-DD, as the file does not show whether the day or the month comes first"))
+        .otherwise(pl.lit("a time such as 2026-03-01T14:30:00Z")),
+    )

@@ -1,0 +1,1 @@
+"""Charges, corrections, grants and balances."""

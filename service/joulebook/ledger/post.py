@@ -1,0 +1,61 @@
+"""Posting to the ledger, and keeping its sums in step."""
+
+import polars as pl
+from sqlalchemy import Connection, select
+
+from joulebook import clock
+from joulebook.core.catalog import Catalog
+from joulebook.core.ledger import TOTALS, differences
+from joulebook.core.pricing import Profile, price
+from joulebook.db import bulk
+from joulebook.db.schema import daily, entries, grants, projects, spending
+from joulebook.grid.series import grids
+from joulebook.runs.merge import segments
+
+col = pl.col
+
+
+def post(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile]) -> None:
+    """Bring the ledger to what finished runs owe. `rows` has all of their segments."""
+    if rows.is_empty():
+        return
+    new = differences(owed(conn, catalog, rows, profiles), posted(conn, rows["run"]))
+    bulk.insert(conn, entries, new.with_columns(posted_at=clock.now()))
+    bulk.add_to(conn, daily, by_day(new))
+    bulk.add_to(conn, spending, by_period(conn, new))
+
+
+def owed(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile]) -> pl.DataFrame:
+    # Who pays, when and under which factors is the last segment's to say.
+    own = ["project_id", "person_id", "qos"]
+    last = rows.filter(col("id") == col("run")).select("run", *own, ended="end")
+    named = select(projects.c.id.label("project_id"), projects.c.name.label("project"))
+    names = bulk.load(conn, named.where(bulk.among(conn, projects.c.id, last["project_id"].unique())))
+    rows = segments(rows).drop(own).join(last.join(names, on="project_id"), on="run", maintain_order="left")
+    return price(
+        rows, profiles, catalog, grids(conn, catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
+    )
+
+
+def posted(conn: Connection, runs: pl.Series) -> pl.DataFrame:
+    return bulk.load(conn, select(entries).where(bulk.among(conn, entries.c.run, runs))).sort("id")
+
+
+def by_day(new: pl.DataFrame) -> pl.DataFrame:
+    key = daily.primary_key.columns.keys()
+    return new.group_by(key).agg(col(TOTALS).sum()).sort(key)
+
+
+def by_period(conn: Connection, new: pl.DataFrame) -> pl.DataFrame:
+    """Amounts by the last start or end of a grant before the run ended. Those before any grant have none."""
+    g, key = grants.c, ["project_id", "unit"]
+    theirs = select(g.project_id, g.unit, g.since, g.until).where(
+        bulk.among(conn, g.project_id, new["project_id"].unique())
+    )
+    edges = bulk.load(conn, theirs).unpivot(index=key).select(*key, since="value").unique().sort("since")
+    placed = (
+        new.select(*key, "ended", "amount")
+        .sort("ended")
+        .join_asof(edges, left_on="ended", right_on="since", by=key, check_sortedness=False)
+    )
+    return placed.drop_nulls("since").group_by(*key, "since").agg(col("amount").sum())

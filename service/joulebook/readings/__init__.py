@@ -1,0 +1,1 @@
+"""Meter readings: how they arrive, are stored and are attributed."""

@@ -1,0 +1,168 @@
+"""Working out node-hours from the stored readings and runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, func, select
+
+from joulebook.core import attribution
+from joulebook.core.allocation import allocate, machine_of
+from joulebook.core.attribution import SLOT, START, Attribution
+from joulebook.core.catalog import Catalog, Version
+from joulebook.core.holdings import HOOK_SLACK, Holder
+from joulebook.core.hostlists import expand
+from joulebook.core.readings import Batch
+from joulebook.core.specs import Machine
+from joulebook.core.timeline import SetAside
+from joulebook.core.units import FOREVER, HOUR, Ints
+from joulebook.db import bulk
+from joulebook.db.schema import placements, runs
+from joulebook.grid.series import odd_edges
+from joulebook.readings import store
+from joulebook.runs.merge import segments
+
+Key = tuple[str, str, int]  # cluster, node, hour
+Placed = list[tuple[Holder, Version[Machine]]]
+WINDOW = 24 * HOUR
+
+_ON_NODE = select(placements.c.segment).where(
+    placements.c.cluster == bindparam("cluster"),
+    placements.c.node == bindparam("node"),
+    placements.c.end >= bindparam("start"),
+    placements.c.since <= bindparam("end"),
+)
+
+
+@dataclass
+class Hour:
+    """One node's books for one hour, in mJ."""
+
+    meter: int
+    unmatched: int
+    site: int
+    profiles: dict[int, Ints]
+    awaited: set[str]
+    set_aside: list[SetAside]
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Hours of one node that follow each other, and are worked out together."""
+
+    cluster: str
+    node: str
+    start: int
+    end: int
+
+
+def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterator[tuple[Key, Hour]]:
+    """`keys` are in order."""
+    windows = list(_windows(keys))
+    holders = _holders(conn, catalog, windows)
+    for cluster, of_cluster in groupby(windows, lambda window: window.cluster):
+        batches = {w: store.load(conn, cluster, w.node, w.start, w.end) for w in of_cluster}
+        last_end = _last_ends(conn, cluster, [batch for found in batches.values() for batch in found])
+        zones = {site.spec.zone for site in catalog.sites if site.name in catalog.sites_of(cluster)}
+        odd = odd_edges(conn, zones, min(w.start for w in batches), max(w.end for w in batches))
+        for window, found in batches.items():
+            hours = {hour: Hour(0, 0, 0, {}, set(), []) for hour in range(window.start, window.end, HOUR)}
+            present = [holder for holder, _ in holders[window]]
+            for start, end, machine in _spans(window, holders[window], catalog):
+                cuts = np.unique(np.r_[np.arange(window.start, window.end, SLOT), odd, end].clip(start, end))
+                _enter(hours, cuts, attribution.attribute(found, present, last_end, machine.spec, cuts))
+            yield from (((cluster, window.node, hour), books) for hour, books in hours.items())
+
+
+def _windows(keys: Sequence[Key]) -> Iterator[_Window]:
+    def stretch(item: tuple[int, Key]) -> tuple[str, str, int, int]:
+        index, (cluster, node, hour) = item
+        return cluster, node, hour // WINDOW, hour - index * HOUR
+
+    for (cluster, node, _, _), items in groupby(enumerate(keys), stretch):
+        hours = [key[2] for _, key in items]
+        yield _Window(cluster, node, hours[0], hours[-1] + HOUR)
+
+
+def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict[_Window, Placed]:
+    on_node = {
+        w: conn.scalars(_ON_NODE, {**vars(w), "start": w.start - HOOK_SLACK, "end": w.end + HOOK_SLACK}).all()
+        for w in windows
+    }
+    ids = {segment for found in on_node.values() for segment in found}
+    rows = allocate(segments(bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids)))), catalog)
+    holders, places = {}, {}
+    for row in rows.iter_rows(named=True):
+        nodes, length, held = row["node_count"], row["end"] - row["since"], row["cpu"] * row["elapsed"]
+        places[row["id"]] = catalog.at(row["epoch"]), row["partition"], row["home"]
+        holders[row["id"], row["machine_id"]] = Holder(
+            row["id"],
+            row["job"],
+            row["since"],
+            row["end"],
+            row["final"],
+            cpu=row["cpu"] / nodes,
+            memory=row["memory"] / nodes,
+            gpus=row["gpu"] / nodes,
+            cpu_use=row["busy_ms"] / held if held and row["busy_ms"] is not None else None,
+            duty=min(row["elapsed"] / length, 1) if length and row["end"] < FOREVER else 1,
+            alone=row["listed"] == 1 and len(expand(row["nodes"])) == 1,
+            exclusive=row["exclusive"],
+        )
+    placed: dict[_Window, Placed] = {window: [] for window in windows}
+    for window, found in on_node.items():
+        for segment in found:
+            setup, partition, home = places[segment]
+            if machine := machine_of(setup, window.cluster, window.node, partition, home):
+                placed[window].append((holders[segment, machine.id], machine))
+    return placed
+
+
+def _last_ends(conn: Connection, cluster: str, batches: list[Batch]) -> dict[str, int]:
+    jobs = {sighting.job for batch in batches for sighting in batch.layout.jobs}
+    ended = select(runs.c.job, func.max(runs.c.end)).where(runs.c.cluster == cluster, runs.c.end < FOREVER)
+    return dict(conn.execute(ended.where(bulk.among(conn, runs.c.job, jobs)).group_by(runs.c.job)).all())
+
+
+def _spans(window: _Window, placed: Placed, catalog: Catalog) -> Iterator[tuple[int, int, Version[Machine]]]:
+    """Cut a window wherever the definition of its node's machine changes."""
+
+    def machine(span: tuple[int, int]) -> Version[Machine]:
+        setup = catalog.at(span[0])
+        if named := setup.machine_of(window.cluster, window.node):
+            return named
+        # A node that the site file does not list is the machine of the runs on it.
+        there = [(h.start, m.name) for h, m in placed if h.start <= span[1] and h.end >= span[0]]
+        first = next(v.name for v in catalog.machines if v.spec.cluster == window.cluster)
+        return setup.machines[min(there)[1] if there else first]
+
+    edges = {
+        *range(window.start, window.end + 1, HOUR),
+        *(t for t in catalog.changes if window.start < t < window.end),
+    }
+    for version, group in groupby(pairwise(sorted(edges)), machine):
+        spans = list(group)
+        yield spans[0][0], spans[-1][1], version
+
+
+def _enter(hours: dict[int, Hour], cuts: Ints, result: Attribution) -> None:
+    hour_of = cuts[:-1] // HOUR * HOUR
+    for hour, meter, unmatched, site in np.c_[hour_of, result.meter, result.unmatched, result.site].tolist():
+        books = hours[hour]
+        books.meter, books.unmatched, books.site = (
+            books.meter + meter,
+            books.unmatched + unmatched,
+            books.site + site,
+        )
+    for segment, table in result.profiles.items():
+        starts = table[START] // HOUR * HOUR
+        for hour in set(starts.tolist()):
+            profiles, part = hours[hour].profiles, table[:, starts == hour]
+            profiles[segment] = np.hstack([profiles[segment], part]) if segment in profiles else part
+    for stranger in result.awaited:
+        for hour, books in hours.items():
+            if stranger.start < hour + HOUR and stranger.end > hour:
+                books.awaited.add(stranger.job)
+    for jump in result.set_aside:
+        hours[jump.start // HOUR * HOUR].set_aside.append(jump)

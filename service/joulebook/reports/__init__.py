@@ -1,0 +1,1 @@
+"""What people read: runs, totals, explanations and meters."""

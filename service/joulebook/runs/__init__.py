@@ -1,0 +1,1 @@
+"""Job records: how they arrive and become runs."""

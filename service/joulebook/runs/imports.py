@@ -1,0 +1,55 @@
+"""Importing a log of jobs."""
+
+from itertools import chain, islice
+from typing import BinaryIO, Literal
+
+from pydantic import BaseModel, Field
+
+from joulebook import clock
+from joulebook.access.caller import Caller
+from joulebook.db.database import Database
+from joulebook.fields import Text
+from joulebook.files import table
+from joulebook.files.outcome import Outcome
+from joulebook.ledger.settle import settle
+from joulebook.runs import csv, sacct
+from joulebook.runs.store import store
+from joulebook.sites.store import load_catalog
+
+Format = Literal["sacct", "csv"]
+
+
+class JobsFile(BaseModel, extra="forbid"):
+    cluster: Text | None = None
+    format: Format | None = Field(None, description="By default, told from the first lines")
+    columns: str | None = Field(
+        None, description="The fields of a sacct dump with no header, with commas between"
+    )
+
+
+def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Outcome:
+    """Store and charge the file's runs, a chunk at a time. Importing it again finishes an import that was cut short."""
+    caller.require("scheduler")
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+    cluster = caller.cluster_to_write(request.cluster, catalog)
+    timezone = catalog.at(clock.now()).sites[min(catalog.sites_of(cluster))].spec.timezone
+    lines = table.lines(file)
+    head = list(islice(lines, table.HEADER_WITHIN))
+    outcome = Outcome()
+    if (request.format or _guess(head, request)) == "sacct":
+        columns = request.columns.split(",") if request.columns else None
+        chunks = sacct.read(chain(head, lines), timezone, cluster, columns, outcome)
+    else:
+        chunks = csv.read(chain(head, lines), timezone)
+    for rows in chunks:
+        store(db, cluster, rows, outcome)
+    settle(db)
+    return outcome
+
+
+def _guess(head: list[str], request: JobsFile) -> Format:
+    """Only our CSV has a header with `project` and `cores`; only sacct has bars without one."""
+    if any("project" in line.lower() and "cores" in line.lower() and "=" not in line for line in head):
+        return "csv"
+    return "sacct" if request.columns or any(line.count("|") > 2 for line in head) else "csv"

@@ -1,0 +1,120 @@
+"""A scheduler's record of one attempt, as every format and the API hand it over."""
+
+from typing import Annotated
+
+import polars as pl
+from pydantic import AwareDatetime, BaseModel, Field, SkipValidation
+
+from joulebook.core.units import DAY, FOREVER, SECOND
+from joulebook.fields import MAX_NAME, PRINTABLE, Text
+from joulebook.files.rows import Rows
+
+col = pl.col
+
+SCHEMA = {
+    **dict.fromkeys(["job_id", "raw_id", "user", "project", "partition", "qos", "state", "nodes"], pl.String),
+    **dict.fromkeys(["submit", "start", "end", "revised_at"], pl.Int64),
+    **dict.fromkeys(
+        ["elapsed_s", "node_count", "cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j"], pl.Float64
+    ),
+    **dict.fromkeys(["node_wide", "exclusive"], pl.Boolean),
+}
+UNFINISHED = ["RUNNING", "SUSPENDED", "CONFIGURING"]
+LIMITS = {"node_count": 1e5, "cores": 1e8, "gpus": 1e6, "cards": 1e6, "memory_gb": 1e10, "cpu_s": 1e15}
+MAX_DAYS = 1000
+MAX_W_A_CORE = 1e5
+
+Optional = Annotated[str, Field(max_length=MAX_NAME, pattern=PRINTABLE)]
+
+
+class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True):
+    """Amounts are the whole job's."""
+
+    job_id: Text
+    raw_id: Text | None = Field(None, description="The id that the nodes know, if it differs (JobIDRaw)")
+    user: Text
+    project: Text
+    partition: Optional = ""
+    qos: Optional = ""
+    state: Optional = ""
+    nodes: str = Field("", description="A hostlist")
+    cores: float
+    gpus: float = 0
+    cards: float | None = Field(None, description="The GPUs in whole cards, if they are MIG slices")
+    memory_gb: float | None = None
+    exclusive: bool = False
+    submit: AwareDatetime | None = None
+    start: AwareDatetime | None = Field(description="Null if it never started")
+    end: AwareDatetime | None = Field(None, description="Null while it runs")
+    elapsed_s: float | None = Field(None, description="Without suspension; by default end - start")
+    cpu_s: float | None = None
+    energy_j: float | None = None
+    node_wide: bool = Field(False, description="Whether energy_j includes other jobs on the nodes")
+    revised_at: AwareDatetime | None = Field(None, description="Orders conflicting records; by default, now")
+
+
+class Records(BaseModel, extra="forbid"):
+    cluster: Text | None = Field(None, description="By default, the token's")
+    runs: Annotated[list[SkipValidation[Record]], Field(max_length=50_000)]
+
+
+def normalise(rows: Rows, now: int) -> None:
+    """Check what holds for every format, and fill in what follows from the rest."""
+    rows.set(**{name: pl.lit(None, dtype) for name, dtype in SCHEMA.items() if name not in rows.frame})
+    rows.set(state=col("state").str.to_uppercase().str.extract(r"^(\w+)").fill_null(""))
+    # A job that never started is kept, at no charge, as an instant at its end.
+    never = col("start").is_null()
+    rows.refuse(
+        never & ((col("energy_j") > 0) | col("state").is_in(["COMPLETED", "TIMEOUT"])),
+        "start: expected a time for a job that ran, got nothing",
+    )
+    rows.set(
+        start=pl.coalesce("start", "end"),
+        end=pl.when(~col("state").is_in(UNFINISHED)).then("end"),
+        nodes=pl.when(~never).then("nodes").fill_null(""),
+        gpus=col("gpus").fill_null(0),
+    )
+    rows.require_span(open_ended=True)
+    rows.refuse(
+        col("end").is_null() & ~col("state").is_in(["", *UNFINISHED]),
+        pl.format("end: expected a time for a job that is {}, got nothing", "state"),
+    )
+    for field in ("job_id", "raw_id"):
+        rows.expect(
+            field, ~col(field).str.contains(r"[/\s]").fill_null(False), "an id with no slash or space"
+        )
+    rows.expect("cores", (col("cores") > 0) | (col("start") == col("end")), "a number above 0")
+    for field, most in LIMITS.items():
+        rows.expect(field, col(field).is_between(0, most).fill_null(True), f"0 to {most:,.0f}")
+    rows.set(elapsed_s=pl.coalesce("elapsed_s", (col("end") - col("start")) / SECOND, 0))
+    rows.refuse(
+        ~col("elapsed_s").is_between(0, MAX_DAYS * DAY / SECOND)
+        | (col("end") - col("start") > MAX_DAYS * DAY),
+        f"end: a run may last at most {MAX_DAYS:,} days",
+    )
+    rows.refuse(col("cores") * col("elapsed_s") > 1e13, "cores: no machine gives a run so much core time")
+    possible = MAX_W_A_CORE * col("cores").clip(10, 1000) * (col("elapsed_s") + 1)
+    rows.expect(
+        "energy_j",
+        col("energy_j").is_null()
+        | ((col("energy_j") >= 0) & (col("node_wide") | (col("energy_j") <= possible))),
+        "joules that the run could have drawn",
+    )
+    rows.set(
+        job=pl.coalesce("raw_id", "job_id"),
+        label=pl.when(
+            col("job_id").ne_missing(col("raw_id"))
+            & (col("raw_id").is_not_null() | col("job_id").str.contains(r"\d[_+]\d"))
+        ).then("job_id"),
+        end=col("end").fill_null(FOREVER),
+        elapsed=(col("elapsed_s") * SECOND).round().cast(pl.Int64, strict=False),
+        node_count=pl.when(col("node_count") >= 1).then("node_count").cast(pl.Int64, strict=False),
+        cores=col("cores").fill_null(0),
+        cards=pl.coalesce("cards", "gpus"),
+        partition=col("partition").fill_null(""),
+        qos=col("qos").fill_null(""),
+        node_wide=col("node_wide").fill_null(False),
+        revised_at=col("revised_at").fill_null(now),
+        **{field: pl.when(col(field) > 0).then(field) for field in ("memory_gb", "energy_j")},
+    )
+    rows.frame = rows.frame.select("line", "problem", "job", "label", "elapsed", *SCHEMA)

@@ -1,0 +1,124 @@
+"""Storing records as runs, and charging those that no reading can touch."""
+
+import polars as pl
+from sqlalchemy import Connection, func, select
+
+from joulebook import clock
+from joulebook.access import parties
+from joulebook.access.caller import Caller
+from joulebook.core.allocation import place
+from joulebook.core.catalog import Catalog
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.db.schema import awaited, runs
+from joulebook.files.outcome import Outcome
+from joulebook.files.rows import Rows
+from joulebook.ledger.post import post
+from joulebook.readings.queue import queue_hours
+from joulebook.runs import queue, records
+from joulebook.runs.merge import merge
+from joulebook.sites.store import load_catalog
+
+col = pl.col
+COLUMNS = runs.columns.keys()
+FACTS = [name for name in COLUMNS if name != "revised_at"]
+
+
+def receive(db: Database, caller: Caller, request: records.Records) -> Outcome:
+    caller.require("scheduler")
+    with db.read() as conn:
+        cluster = caller.cluster_to_write(request.cluster, load_catalog(conn))
+    outcome = Outcome()
+    store(db, cluster, Rows.from_models(records.Record, request.runs, records.SCHEMA), outcome)
+    return outcome
+
+
+def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
+    """Keep the good rows, all or none of them."""
+    waiting = col("problem").is_null() & (col("state").str.to_uppercase() == "PENDING").fill_null(False)
+    if rows.frame.select(waiting.any()).item():
+        outcome.note("jobs that are still pending were passed over")
+        rows.frame = rows.frame.filter(~waiting)
+    records.normalise(rows, clock.now())
+    good = outcome.keep(rows).with_columns(cluster=pl.lit(cluster))
+    with db.write() as conn:
+        catalog = load_catalog(conn)
+        new = outcome.keep(_on_machines(good, cluster, catalog))
+        if new.is_empty():
+            return
+        new = parties.identify(conn, "user", parties.identify(conn, "project", new))
+        parties.enrol(conn, new)
+        stored = _same_jobs(conn, cluster, new)
+        next_id = (conn.scalar(select(func.max(runs.c.id))) or 0) + 1
+        merged, clashes = merge(
+            stored, new.select("line", *(name for name in COLUMNS if name in new)), next_id
+        )
+        reason = pl.format("job_id: job {} has another run at that time; a job runs once at a time", "job")
+        outcome.keep(Rows(clashes.with_columns(problem=reason)))
+        changed = _replace(conn, stored, merged)
+        outcome.count(stored=changed["line"].count(), of=len(new) - len(clashes))
+        _follow_up(conn, catalog, cluster, stored, merged, changed)
+
+
+def _on_machines(rows: pl.DataFrame, cluster: str, catalog: Catalog) -> Rows:
+    """Add each row's machine and site, or the reason why it has none."""
+    first = next(version.name for version in catalog.machines if version.spec.cluster == cluster)
+    # A job that never had a node costs nothing anywhere, so any machine may take it.
+    nowhere = (col("nodes") == "") & (col("start") == col("end")) & col("energy_j").is_null()
+    rows = rows.drop("problem").with_columns(
+        began="start", home=pl.when(nowhere).then(pl.lit(first)).otherwise(pl.lit(""))
+    )
+    placed = place(rows, catalog).filter(col("line").is_first_distinct())
+    homes = {version.id: version.name for version in catalog.machines}
+    sites = {version.id: version.spec.site for version in catalog.machines}
+    return Rows(
+        placed.with_columns(
+            home=col("machine_id").replace_strict(homes, default=None),
+            site=col("machine_id").replace_strict(sites, default=None),
+        )
+    )
+
+
+def _same_jobs(conn: Connection, cluster: str, new: pl.DataFrame) -> pl.DataFrame:
+    labelled = select(runs.c.job).where(
+        runs.c.label.is_not(None), bulk.among(conn, runs.c.label, new["label"].drop_nulls())
+    )
+    jobs = [*new["job"].to_list(), *conn.scalars(labelled.where(runs.c.cluster == cluster))]
+    return bulk.load(conn, select(runs).where(runs.c.cluster == cluster, bulk.among(conn, runs.c.job, jobs)))
+
+
+def _replace(conn: Connection, stored: pl.DataFrame, merged: pl.DataFrame) -> pl.DataFrame:
+    """Write what differs, and return the rows whose facts do."""
+    if stored.is_empty():
+        bulk.insert(conn, runs, merged)
+        return merged
+    written = merged.join(stored, on=COLUMNS, how="anti", nulls_equal=True, maintain_order="left")
+    gone = stored.join(merged, on=COLUMNS, how="anti", nulls_equal=True)
+    conn.execute(runs.delete().where(bulk.among(conn, runs.c.id, gone["id"])))
+    bulk.insert(conn, runs, written)
+    return written.join(stored, on=FACTS, how="anti", nulls_equal=True, maintain_order="left")
+
+
+def _follow_up(
+    conn: Connection,
+    catalog: Catalog,
+    cluster: str,
+    stored: pl.DataFrame,
+    merged: pl.DataFrame,
+    changed: pl.DataFrame,
+) -> None:
+    since = queue.metered_since(conn, cluster)
+    metered = col("end") >= since
+    gone = stored.filter(col("id").is_in(changed["id"].implode()) | ~col("id").is_in(merged["id"].implode()))
+    queue.move(conn, gone.filter(metered), changed.filter(metered))
+    if conn.scalar(select(awaited.c.job).limit(1)):
+        queue_hours(
+            conn, (awaited.c.cluster == cluster) & bulk.among(conn, awaited.c.job, changed["job"]), of=awaited
+        )
+
+    # Runs that readings may touch wait for their hours. The rest are charged from memory, which
+    # saves a large import from reading back all that it wrote.
+    due = merged.filter("final", col("run").is_in(changed["run"].implode()))
+    waits = col("run").is_in(pl.concat([rows.filter(metered)["run"] for rows in (due, gone)]).implode())
+    queue.queue_runs(conn, bulk.among(conn, runs.c.id, due.filter(waits)["id"]))
+    post(conn, catalog, due.filter(~waits), [])

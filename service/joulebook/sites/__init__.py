@@ -1,0 +1,1 @@
+"""Sites, machines and tariffs: the site file and its dated versions."""

@@ -1,0 +1,36 @@
+"""The stored versions of sites, machines and tariffs."""
+
+from functools import lru_cache
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, select
+
+from joulebook.core.catalog import Catalog, Version
+from joulebook.core.specs import Machine, Site, Tariff
+from joulebook.db.schema import definitions
+from joulebook.errors import Invalid
+
+ADAPTERS: dict[str, TypeAdapter[Any]] = {
+    "site": TypeAdapter(Site),
+    "machine": TypeAdapter(Machine),
+    "tariffs": TypeAdapter(tuple[Tariff, ...]),
+}
+
+
+def load_catalog(conn: Connection, allow_empty: bool = False) -> Catalog:
+    d = definitions.c
+    rows = conn.execute(select(d.id, d.kind, d.name, d.since, d.spec, d.retired).order_by(d.id))
+    catalog = _parse(tuple(map(tuple, rows)))
+    if not catalog.sites and not allow_empty:
+        raise Invalid("no site is defined yet; run: joulebook apply site.toml")
+    return catalog
+
+
+# Keyed by content, so it is never out of date; it saves expanding every hostlist again.
+@lru_cache(maxsize=4)
+def _parse(rows: tuple[tuple[Any, ...], ...]) -> Catalog:
+    versions: dict[str, list[Version[Any]]] = {kind: [] for kind in ADAPTERS}
+    for id_, kind, name, since, spec, retired in rows:
+        versions[kind].append(Version(id_, name, since, ADAPTERS[kind].validate_json(spec), retired))
+    return Catalog(versions["site"], versions["machine"], versions["tariffs"])
