@@ -79,7 +79,7 @@ def _find_header(
     for number, line in enumerate(islice(source, HEADER_WITHIN), 1):
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [known.get(heading(cell)) for cell in cells]
+            header = [known.get(heading(cell)) for cell in cells if "\0" not in cell]
             if any(set(form) <= set(header) for form in forms):
                 return number, delimiter, header
             nearest = min(nearest, [name for name in forms[0] if name not in header], key=len)

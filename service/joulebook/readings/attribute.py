@@ -27,7 +27,8 @@ Key = tuple[str, str, int]  # cluster, node, hour
 Placed = list[tuple[Holder, Version[Machine]]]
 WINDOW = 24 * HOUR
 
-_ON_NODE = select(placements.c.segment).where(
+_ON_NODE = select(runs.c.id).where(
+    runs.c.id == placements.c.segment,
     placements.c.cluster == bindparam("cluster"),
     placements.c.node == bindparam("node"),
     placements.c.end >= bindparam("start"),

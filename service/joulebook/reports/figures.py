@@ -30,8 +30,7 @@ def joules(uwh: pl.Expr) -> pl.Expr:
 
 
 def per(count: pl.Expr, scale: int | pl.Expr) -> pl.Expr:
-    # Dividing by a constant multiplies by its reciprocal, and would print 0.3 as 0.30000000000000004.
-    return count / (pl.zeros(pl.len(), pl.Float64) + scale)
+    return (count / scale).round(9)  # or 0.3 may print as 0.30000000000000004
 
 
 def share(uwh: pl.Expr) -> pl.Expr:

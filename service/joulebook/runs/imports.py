@@ -39,7 +39,8 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
     outcome = Outcome()
     if (request.format or _guess(head, request)) == "sacct":
         columns = request.columns.split(",") if request.columns else None
-        chunks = sacct.read(chain(head, lines), timezone, cluster, columns, outcome)
+        others = {version.spec.cluster for version in catalog.machines} - {cluster}
+        chunks = sacct.read(chain(head, lines), timezone, cluster, others, columns, outcome)
     else:
         chunks = csv.read(chain(head, lines), timezone)
     for rows in chunks:

@@ -32,8 +32,9 @@ MIG_SLICES, A30_SLICES = 7, 4
 
 
 def read(
-    lines: Iterator[str], timezone: str, cluster: str, columns: Sequence[str] | None, outcome: Outcome
+    lines: Iterator[str], timezone: str, cluster: str, others: set[str], columns: Sequence[str] | None, outcome: Outcome
 ) -> Iterator[Cells]:
+    """`others` are the site file's other clusters."""
     header, lines = find_header(lines, columns)
     if missing := [
         " or ".join(names) for names in NEEDED if not {n.lower() for n in names} & set(header.columns)
@@ -41,23 +42,30 @@ def read(
         raise Invalid(f"the log lacks {'; '.join(missing)}. Dump it with: {COMMAND}")
     if "alloctres" not in header.columns:
         outcome.note("the log has no AllocTRES, so no job is known to have held a GPU")
-    for frame in split(lines, header, WANTED, outcome):
-        cells = Cells(frame)
+    chunks = map(Cells, split(lines, header, WANTED, outcome))
+    for cells in _of_cluster(chunks, cluster, others, outcome) if "cluster" in header.columns else chunks:
         _fold_steps(cells)
-        _refuse_other_clusters(cells, cluster)
         _names(cells)
         _holdings(cells)
         _times(cells, timezone)
         yield cells
 
 
-def _refuse_other_clusters(cells: Cells, cluster: str) -> None:
-    """The site may call its cluster what it likes, but in a log of several, only ours counts."""
-    if (
-        "cluster" in cells.frame
-        and cells.frame.filter(col("problem").is_null())["cluster"].drop_nulls().n_unique() > 1
-    ):
-        cells.expect("cluster", col("cluster") == cluster, f"{cluster}, as the log has several")
+def _of_cluster(chunks: Iterator[Cells], cluster: str, others: set[str], outcome: Outcome) -> Iterator[Cells]:
+    """Refuse other clusters' rows. A log that has only one name, unknown to us, is ours by another name."""
+    seen: set[str] = set()
+    undecided = []
+    for cells in chunks:
+        seen.update(cells.frame.filter(col("problem").is_null())["cluster"].drop_nulls().unique())
+        undecided.append(cells)
+        if len(seen) > 1 or seen & {cluster, *others}:
+            for held in undecided:
+                held.expect("cluster", col("cluster").fill_null(cluster) == cluster, cluster)
+                yield held
+            undecided = []
+    if undecided and seen:
+        outcome.note(f"the log's cluster {min(seen)!r} was taken to be {cluster}")
+    yield from undecided
 
 
 def _scaled(text: pl.Expr, base: int, default: str = "") -> pl.Expr:

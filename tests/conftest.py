@@ -1,0 +1,93 @@
+import os
+import shutil
+import uuid
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import HealthCheck, settings
+from sqlalchemy import create_engine, make_url
+
+from joulebook.db.database import Database
+from tests.harness import Books
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@contextmanager
+def _postgres_database(server, template):
+    name = f"test_{uuid.uuid4().hex}"
+    with server.connect() as conn:
+        conn.exec_driver_sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+        try:
+            yield server.url.set(database=name).render_as_string(hide_password=False)
+        finally:
+            conn.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def _migrated(url):
+    db = Database(url)
+    db.migrate()
+    db.engine.dispose()
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def new_database(request, tmp_path_factory):
+    """Makes copies of an empty database that the migrations built."""
+    if request.param == "sqlite":
+        template = tmp_path_factory.mktemp("template") / "books.db"
+        _migrated(f"sqlite:///{template}")
+
+        @contextmanager
+        def copy():
+            yield f"sqlite:///{shutil.copy(template, tmp_path_factory.mktemp('db'))}"
+
+        yield copy
+        return
+    if not (url := os.environ.get("JOULEBOOK_TEST_POSTGRES")):
+        pytest.skip("needs PostgreSQL: set JOULEBOOK_TEST_POSTGRES to a server's URL")
+    server = create_engine(make_url(url).set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
+    with _postgres_database(server, "template1") as template:
+        _migrated(template)
+        yield lambda: _postgres_database(server, make_url(template).database)
+    server.dispose()
+
+
+@pytest.fixture
+def new_books(new_database, tmp_path):
+    @contextmanager
+    def opened():
+        with new_database() as url:
+            books = Books(url, tmp_path)
+            try:
+                yield books
+            finally:
+                books.close()
+
+    return opened
+
+
+@pytest.fixture
+def books(new_books):
+    with new_books() as books:
+        yield books
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in _unexpected_skips(terminalreporter):
+        terminalreporter.write_line(f"may not be skipped here: {report.nodeid}", red=True)
+
+
+def pytest_sessionfinish(session):
+    if _unexpected_skips(session.config.pluginmanager.get_plugin("terminalreporter")):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _unexpected_skips(reporter):
+    """CI has everything but a GPU."""
+    skipped = (
+        reporter.stats.get("skipped", []) if reporter and os.environ.get("JOULEBOOK_TEST_NO_SKIPS") else []
+    )
+    return [report for report in skipped if "gpu" not in report.keywords]

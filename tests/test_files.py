@@ -1,0 +1,129 @@
+"""CSV as people save and type it gives the clean file's result, or a message that names the cause."""
+
+import pytest
+
+from tests.harness import joules
+
+HEADER = "job_id,user,project,partition,nodes,cores,gpus,start,end,energy_j"
+CLEAN = f"""{HEADER}
+1,zoë,physics,main,"n[1,3]",8,0,2026-01-13T14:00:00Z,2026-01-13T15:30:00Z,1234567.5
+2,ada,physics,main,n2,8,,2026-02-03T09:05:00Z,2026-02-03T10:05:00Z,
+"""
+SEMICOLONS = CLEAN.replace(",", ";").replace("1;3", "1,3")
+
+
+def spelled(*times):
+    text = CLEAN
+    for old, new in zip(["01-13T14:00", "01-13T15:30", "02-03T09:05", "02-03T10:05"], times, strict=True):
+        text = text.replace(f"2026-{old}:00Z", new)
+    return text
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "semicolons and decimal commas": "sep=;\n" + SEMICOLONS.replace("1234567.5", "1.234.567,5"),
+    "tabs": SEMICOLONS.replace(";", "\t"),
+    "thousands": CLEAN.replace("1234567.5", '"1,234,567.5"'),
+    "title and empty rows": "Jobs of 2026\n\n" + CLEAN.replace("\n2,", "\n,,,,,,,,,\n\n2,"),
+    "headings": CLEAN.replace(
+        HEADER, "Job ID, USER ,Project,Partition,Nodes,Cores,GPUs,Start,End,Energy (J)"
+    ),
+    "joined files": CLEAN + CLEAN,
+    "site's time": spelled(
+        "2026-01-13 15:00", "2026/01/13 16:30:00", "2026-02-03T10:05:00", "2026-02-03 11:05"
+    ),
+    "offsets": spelled(
+        "2026-01-13T09:00-05:00", "2026-01-13 21:00:00+0530", "2026-02-03 09:05 UTC", "1770113100"
+    ),
+    "day first": spelled("13/01/2026 15:00", "13.01.2026 16:30", "03/02/2026 10:05", "3 Feb 2026 11:05"),
+    "month first": spelled(
+        "1/13/2026 3:00 PM", "1/13/2026 4:30 pm", "2/3/2026 10:05 AM", '"February 3, 2026 11:05"'
+    ),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_same_result_as_a_clean_file(books, variant):
+    books.apply(site={"timezone": "Europe/Paris"})
+    books.ok("import", "jobs", books.file(VARIANTS[variant]))
+    assert [
+        (run["user"], run["start"][:16], run["end"][:16], run["energy_j"]) for run in books.json("jobs")
+    ] == [
+        ("zoë", "2026-01-13T14:00", "2026-01-13T15:30", joules(1234567.5)),
+        ("ada", "2026-02-03T09:05", "2026-02-03T10:05", joules(80 * 3600)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",8,0,", ",eight,0,", "cores: expected a number, got 'eight'"),
+        (",8,0,", ",,0,", "cores: expected a number above 0, got nothing"),
+        (",8,0,", ",8,-1,", "gpus: expected 0 to"),
+        ("1234567.5", "nan", "energy_j: expected a number"),
+        ("1234567.5", "-5", "energy_j: expected joules"),
+        ("1234567.5", '"1,234"', "thousands separator"),
+        ("zoë", "", "user: expected a name"),
+        ("zoë", "zo\udceb", "in UTF-8"),
+        ("zoë", "a\0b", "printable"),
+        ('"n[1,3]"', "n[1,3]", "expected 10 fields, got 11; put quotes"),
+        ('"n[1,3]"', "n[3-1]", "nodes: expected a hostlist"),
+        ('"n[1,3]"', "@group", "nodes: expected a hostlist"),
+        ('"n[1,3]"', "n[1-999999999]", "at most 100,000 nodes"),
+        ('"n[1,3]"', "2", "not a count"),
+        ("2026-01-13T14:00:00Z", "yesterday", "start: expected a time such as"),
+        ("2026-01-13T14:00:00Z", "", "start: expected a time for a job that ran"),
+        ("2026-01-13T14:00:00Z", "01/02/2026 10:00", "whether the day or the month comes first"),
+        ("2026-01-13T14:00:00Z", "2025-03-30 02:30", "whose clocks skip it"),
+        ("2026-01-13T14:00:00Z", "2025-10-26 02:30", "this hour came twice"),
+        ("2026-01-13T14:00:00Z", "2026-01-14T14:00:00Z", "end: expected a time that is not before start"),
+    ],
+)
+def test_a_bad_row_is_listed_and_the_good_one_kept(books, old, new, message):
+    books.apply(site={"timezone": "Europe/Paris"})
+    file = books.file(CLEAN.replace(old, new).encode(errors="surrogateescape"))
+    result = books.run("import", "jobs", file)
+    assert (result.status, list(books.runs())) == (1, ["2"])
+    assert result.err.startswith(f"{file}:2: ")
+    assert message in result.err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "found no header"),
+        (CLEAN.encode("utf-16"), "as CSV in UTF-8"),
+        (CLEAN.replace("cores", "cpus"), "the header lacks cores"),
+        (CLEAN.replace("gpus", "cores"), "line 1: the column cores appears twice"),
+        (CLEAN.replace('3]"', "3]"), ":2: a quote is left open, and takes in everything up to line 3"),
+        ("x" * 2_000_000, "at most 1,000,000 characters"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_read_says_why(books, content, message):
+    books.apply()
+    result = books.run("import", "jobs", books.file(content))
+    assert (result.status, books.runs()) == (1, {})
+    assert message in result.err
+
+
+def test_bad_intensities_are_listed(books):
+    books.apply()
+    rows = [
+        "00:00Z,01:00Z,50",
+        "01:00Z,02:00Z,",
+        "02:00Z,03:00Z,-1",
+        "03:00Z,03:00Z,5",
+        "04:00Z,05:00Z,1",
+        "04:00Z,05:00Z,2",
+    ]
+    text = "start,end,g_per_kwh\n" + "".join(
+        "2026-01-01T" + row.replace("Z,0", "Z,2026-01-01T0") + "\n" for row in rows
+    )
+    result = books.run("import", "grid", books.file(text), "--zone", "FR")
+    assert result.out == "1 values stored, 0 already known, 5 refused.\n"
+    assert [line.split(":")[1:3] for line in result.err.splitlines()] == [
+        *[["3", " g_per_kwh"], ["4", " g_per_kwh"], ["5", " end"]],
+        *[["6", " g_per_kwh"], ["7", " g_per_kwh"]],
+    ]

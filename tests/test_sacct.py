@@ -1,0 +1,165 @@
+"""The traps of `sacct -P`, each in a few lines of our own."""
+
+import pytest
+
+from joulebook.runs import sacct_lines
+from tests.harness import GPUS, KWH, T0, joules
+
+H = 3600
+ROW = {
+    "JobID": "1",
+    "User": "ada",
+    "Account": "physics",
+    "State": "COMPLETED",
+    "Start": "2026-01-01T00:00:00",
+    "End": "2026-01-01T01:00:00",
+    "Elapsed": "01:00:00",
+    "AllocTRES": "cpu=64,mem=1G,node=1",
+    "NodeList": "n1",
+}
+
+
+def dump(*rows):
+    """Each row is `ROW` with some fields changed, or a line as it stands."""
+    columns = list(dict.fromkeys([*ROW, *(key for row in rows if isinstance(row, dict) for key in row)]))
+    lines = (
+        row if isinstance(row, str) else "|".join(str((ROW | row).get(c, "")) for c in columns)
+        for row in rows
+    )
+    return "\n".join(["|".join(columns), *lines, ""])
+
+
+def load(books, *rows):
+    return books.run("import", "jobs", books.file(dump(*rows)), "--cluster", "vega")
+
+
+def test_four_jobs_on_a_node_do_not_each_pay_its_figure(books):
+    books.apply(machine={"cpu_tdp_w": 400})
+    shared = {"AllocTRES": "cpu=16,node=1", "TotalCPU": "16:00:00", "ConsumedEnergyRaw": 400 * H}
+    load(books, *(shared | {"JobID": id} for id in range(4)))
+    assert list(books.energies().values()) == joules([0.1 * KWH] * 4)
+
+
+def test_steps_are_never_added_to_their_job(books):
+    books.apply()
+    load(books, *({"JobID": id, "ConsumedEnergy": "4.58M"} for id in ("1", "1.batch", "1.extern")))
+    assert books.energies() == joules({"1": 4.58e6})
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 1000])
+def test_the_step_that_spans_the_job_gives_its_energy(books, chunk, monkeypatch):
+    monkeypatch.setattr(sacct_lines, "CHUNK_ROWS", chunk)
+    books.apply()
+    two = {"AllocTRES": "cpu=128,node=2", "NodeList": "n[1-2]"}
+    figures = [("1", 0, {}), ("1.0", 7, {}), ("1.batch", 900, {}), ("2", "", two), ("2.batch", 800, {})]
+    figures += [("3", 5, two), ("3.extern", 700, two), ("4", 2**64 - 2, {}), ("5.batch", 600, {})]
+    assert load(books, *({"JobID": id, "ConsumedEnergyRaw": j} | more for id, j, more in figures)).status == 0
+    assert books.energies() == joules({"1": 900, "2": 1280 * H, "3": 700, "4": 640 * H})
+
+
+def test_a_requeued_job_imported_twice_is_two_runs(books):
+    books.apply()
+    again = {"Start": "2026-01-01T02:00:00", "End": "2026-01-01T03:00:00", "ConsumedEnergyRaw": 3 * KWH}
+    for _ in range(2):
+        load(books, {"State": "REQUEUED", "ConsumedEnergyRaw": 2 * KWH}, again)
+    total = books.json("report")["total"]
+    assert (total["runs"], total["energy_j"]) == (2, 5 * KWH)
+    ambiguous = books.run("explain", 1)
+    assert ambiguous.status == 1
+    assert f"vega:1:{T0 + 2 * H}" in ambiguous.err
+    assert books.json("explain", f"vega:1:{T0}")["energy_j"] == 2 * KWH
+
+
+def test_good_rows_are_kept_and_the_unreadable_one_is_listed(books):
+    books.apply()
+    never = {"JobID": 3, "State": "CANCELLED by 7", "Start": "None", "Elapsed": "00:00:00", "AllocTRES": ""}
+    result = load(books, {"ReqMem": "1G"}, {"JobID": 2, "ReqMem": "0n"}, never, "what is this")
+    assert (result.status, result.err) == (1, f"{books.directory}/file.txt:5: expected 10 fields, got 1\n")
+    assert {job: run["charge"] for job, run in books.runs().items()} == {"1": 0.64, "2": 0.64, "3": 0}
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("rest", [{}, {"Start": "2026-01-01T00:20:00", "Elapsed": "00:40:00"}])
+def test_a_resized_job_is_one_run_in_segments(books, rest, together):
+    books.apply()
+    first = {"State": "RESIZING", "End": "2026-01-01T00:20:00", "Elapsed": "00:20:00", "NodeList": "n[1-3]"}
+    first["AllocTRES"] = "cpu=192,node=3"
+    for rows in [[first, rest]] if together else [[rest], [first]]:
+        assert load(books, *rows).status == 0
+    assert books.runs()["1"]["run_id"] == f"vega:1:{T0}"
+    total = books.json("report")["total"]
+    assert (total["runs"], total["core_hours"]) == pytest.approx((1, 64 + 64 * 2 / 3))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_array_task_is_the_same_run_with_or_without_its_raw_id(books, order):
+    books.apply()
+    for row in [{"JobID": "5_2"}, {"JobID": "5_2", "JobIDRaw": "16"}][::order]:
+        load(books, row)
+    assert [(run["job_id"], run["run_id"]) for run in books.json("jobs")] == [("5_2", f"vega:16:{T0}")]
+    assert books.json("explain", "5_2") == books.json("explain", "16")
+
+
+@pytest.mark.parametrize(
+    ("tres", "gpus", "cards"),
+    [
+        ("gres/gpu:a100=1,gres/gpu:v100=1,gres/gpu=2", 2, 2),
+        ("gres/gpu:a100=1,gres/gpu:v100=1", 2, 2),
+        ("gres/gpumem=8G,gres/gpuutil=50", 0, 0),
+        ("gres/gpu:nvidia_h100_80gb_hbm3_2g.20gb=1,gres/gpu=1", 1, 2 / 7),
+    ],
+)
+def test_gpus_are_counted_once(books, tres, gpus, cards):
+    books.apply(machine=GPUS)
+    load(books, {"AllocTRES": f"billing=999,cpu=8,{tres},node=1"})
+    assert (books.part(1)["gpu_hours"], books.part(1)["gpu_held"]) == pytest.approx((gpus, cards))
+
+
+@pytest.mark.parametrize("name", ["a|b", "two\nlines", "x|\ny", "caf\udce9"])
+def test_free_text_never_shifts_a_column(books, name):
+    books.apply()
+    text = dump({"JobName": name, "ConsumedEnergyRaw": 111}, {"JobID": 2, "ConsumedEnergyRaw": 222})
+    result = books.run("import", "jobs", books.file(text.encode(errors="surrogateescape")))
+    charged = books.energies()
+    if name == "x|\ny":  # this could as well be a whole row, and a stray line
+        assert result.status == 1
+        assert ":3: expected 11 fields" in result.err
+    else:
+        assert (result.status, charged) == (0, joules({"1": 111, "2": 222}))
+
+
+def test_a_row_that_free_text_makes_ambiguous_is_refused(books):
+    books.apply()
+    result = load(books, {"JobName": "a|7", "ConsumedEnergyRaw": 111, "Comment": ""})
+    assert ":2: expected 12 fields, got 13; a bar in free text" in result.err
+    assert books.runs() == {}
+
+
+def test_elapsed_time_settles_the_repeated_autumn_hour_where_it_can(books):
+    books.apply(site={"timezone": "Europe/Paris"})
+    times = [("01:30", "02:30", "02:00:00"), ("02:50", "02:10", "00:20:00"), ("02:10", "02:20", "00:10:00")]
+    rows = (
+        {"JobID": id, "Start": f"2025-10-26T{start}:00", "End": f"2025-10-26T{end}:00", "Elapsed": elapsed}
+        for id, (start, end, elapsed) in enumerate(times)
+    )
+    assert ":4: start, end: clocks in Europe/Paris went back" in load(books, *rows).err
+    assert [(run["start"][11:16], run["end"][11:16]) for run in books.json("jobs")] == [
+        ("00:50", "01:10"),
+        ("23:30", "01:30"),
+    ]
+
+
+def test_a_dump_that_lacks_columns_gets_the_command_that_has_them(books):
+    books.apply()
+    result = books.run("import", "jobs", books.file("JobID|State|Elapsed|NCPUS\n1|COMPLETED|00:01:00|4\n"))
+    assert (
+        "the log lacks User or UID; Account; Start; End. Dump it with: SLURM_TIME_FORMAT=%s sacct"
+        in result.err
+    )
+    assert "--columns" in books.run("import", "jobs", books.file(dump({}).partition("\n")[2])).err
+
+
+def test_a_dump_of_several_clusters_gives_only_the_one_asked_for(books):
+    books.apply()
+    result = load(books, {"JobID": 2, "Cluster": "deneb"}, {"Cluster": "vega"})
+    assert (list(books.runs()), result.status) == (["1"], 1)
