@@ -35,9 +35,7 @@ def build(root: Path) -> FakeNode:
 
 def cpu_s(pid: int) -> float:
     """Of all threads, to the nanosecond."""
-    return (
-        sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
-    )
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
 def measure(interval_s: float, pushes: int) -> tuple[float, float]:
@@ -47,9 +45,7 @@ def measure(interval_s: float, pushes: int) -> tuple[float, float]:
         collector = CollectorProcess(Path(name), service.url, node.root, node.env)
 
         def after_push(count: int) -> tuple[float, int]:
-            wait_for(
-                lambda: len(service.batches) >= count, (pushes + 2) * READINGS_PER_PUSH * interval_s + 20
-            )
+            wait_for(lambda: len(service.batches) >= count, (pushes + 2) * READINGS_PER_PUSH * interval_s + 20)
             time.sleep(interval_s / 2)
             return cpu_s(pid), sum(len(batch["t"]) - 1 for batch in service.batches)
 

@@ -87,7 +87,5 @@ def pytest_sessionfinish(session):
 
 def _unexpected_skips(reporter):
     """CI has everything but a GPU."""
-    skipped = (
-        reporter.stats.get("skipped", []) if reporter and os.environ.get("JOULEBOOK_TEST_NO_SKIPS") else []
-    )
+    skipped = reporter.stats.get("skipped", []) if reporter and os.environ.get("JOULEBOOK_TEST_NO_SKIPS") else []
     return [report for report in skipped if "gpu" not in report.keywords]

@@ -112,7 +112,7 @@ class Books:
         with (
             mock.patch.dict(os.environ, env),
             mock.patch.multiple(sys, argv=["joulebook", *map(str, args)], stdin=StringIO()),
-            mock.patch("joulebook.db.database.Database", lambda url: self.db),
+            mock.patch("joulebook.db.database.Database", return_value=self.db),
             redirect_stdout(out),
             redirect_stderr(err),
             pytest.raises(SystemExit) as stopped,

@@ -17,9 +17,7 @@ SOUTH = toml("[site.south]", SITE | {"zone": "ES"}) + toml(
 
 def operations(books):
     paths = requests.get(f"{books.url}/openapi.json", timeout=10).json()["paths"]
-    return [
-        (method.upper(), path) for path, methods in paths.items() for method in methods if path != "/healthz"
-    ]
+    return [(method.upper(), path) for path, methods in paths.items() for method in methods if path != "/healthz"]
 
 
 def test_only_health_and_the_description_are_open(books):
@@ -81,18 +79,14 @@ def test_tokens_are_stored_hashed_and_revoked_at_once(books):
     with books.db.read() as conn:
         assert token[3:] not in str(conn.exec_driver_sql("SELECT * FROM tokens").all())
     books.ok("token", "revoke", books.json("token", "list")[0]["id"])
-    assert (
-        books.http("POST", "readings", token, json=batch([10, 20], meter("node", [0, 1]))).status_code == 401
-    )
+    assert books.http("POST", "readings", token, json=batch([10, 20], meter("node", [0, 1]))).status_code == 401
     assert books.http("GET", "whoami", token).status_code == 401
     assert books.node()["meter_j"] == 3000
 
 
 def test_a_user_sees_their_own_runs_and_their_projects_totals(books):
     books.apply()
-    books.import_jobs(
-        record(1, 0, H), record(2, 0, H, user="ben"), record(3, 0, H, user="cy", project="biology")
-    )
+    books.import_jobs(record(1, 0, H), record(2, 0, H, user="ben"), record(3, 0, H, user="cy", project="biology"))
     ada = books.token("user", "ada")
 
     def seen():
@@ -213,9 +207,7 @@ def test_an_idempotency_key_makes_a_write_happen_once(books):
     def post(path, key, **body):
         return books.http("POST", path, json=body, headers={"Idempotency-Key": key})
 
-    first, again, other = (
-        post("grants", "a", project="p", amount=amount, unit="kWh") for amount in (5, 5, 6)
-    )
+    first, again, other = (post("grants", "a", project="p", amount=amount, unit="kWh") for amount in (5, 5, 6))
     assert (first.json(), other.status_code) == (again.json(), 409)
     assert books.json("balance", "p")["kWh"]["granted"] == 5
     first, again = (post("tokens", "b", name="x", role="billing").json() for _ in range(2))
@@ -243,9 +235,7 @@ def test_commands_say_the_same_locally_and_remotely(books):
     books.ok("apply", books.file(site_file(site={"pue": 1.5})), "--from", "2026-01-01", token=admin)
     books.ok("grant", "physics", 10, "EBA-kWh", "--from", "2026-01-01", token=admin)
     books.send(GOOD)
-    books.ok(
-        "import", "jobs", books.csv(record("5_1", 0, H, user="[bold]ada"), record(2, 0, None)), token=admin
-    )
+    books.ok("import", "jobs", books.csv(record("5_1", 0, H, user="[bold]ada"), record(2, 0, None)), token=admin)
     books.ok(
         "import",
         "grid",
@@ -254,12 +244,11 @@ def test_commands_say_the_same_locally_and_remotely(books):
         "FR",
         token=admin,
     )
-    commands = "jobs; report --by month; report --from 2027-01-01; explain 5_1; balance physics; meters; settle; verify; token list"
+    commands = "jobs; report --by month; report --from 2027-01-01; explain 5_1; balance physics; meters; settle"
+    commands += "; verify; token list"
     for command in map(str.split, commands.split(";")):
         assert books.json(*command) == books.json(*command, token=admin)
         assert books.ok(*command) == books.ok(*command, token=admin)
     assert "[bold]ada" in books.ok("jobs")
     assert books.run("explain", 9) == books.run("explain", 9, token=admin)
-    assert [
-        books.run(*args).status for args in (["explain", 9], ["report", "--from", "May"], ["nothing"])
-    ] == [1, 2, 2]
+    assert [books.run(*args).status for args in (["explain", 9], ["report", "--from", "May"], ["nothing"])] == [1, 2, 2]

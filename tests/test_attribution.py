@@ -24,9 +24,7 @@ def test_a_bill_does_not_move_with_the_neighbours(books, neighbour):
 def test_system_processes_are_the_sites_unless_a_run_holds_the_whole_node(books):
     books.apply()
     for node, id in ("n1", 1), ("n2", 2):
-        books.send(
-            batch([0, 10], meter("node", [0, 2350]), node=node, cpu_s=[0, 100], jobs=[job(id, [0, 80])])
-        )
+        books.send(batch([0, 10], meter("node", [0, 2350]), node=node, cpu_s=[0, 100], jobs=[job(id, [0, 80])]))
     books.record(record(1, 0, 10), record(2, 0, 10, nodes="n2", cores=64))
     assert books.energies() == joules({"1": 200 + 600, "2": 2350})
 
@@ -55,9 +53,7 @@ def test_an_interval_is_cut_where_a_run_starts_or_ends(books):
 
 def test_oversubscribed_shares_never_add_up_to_more_than_the_meter(books):
     books.apply()
-    books.send(
-        batch([0, 10], meter("node", [0, 4000]), cpu_s=[0, 330], jobs=[job(1, [0, 80]), job(2, [0, 240])])
-    )
+    books.send(batch([0, 10], meter("node", [0, 4000]), cpu_s=[0, 330], jobs=[job(1, [0, 80]), job(2, [0, 240])]))
     books.record(record(1, 0, 10, cores=64), record(2, 0, 10, cores=64))
     assert books.energies() == joules({"1": 800 + 600, "2": 800 + 1800})
 
@@ -155,9 +151,7 @@ def test_an_exclusive_run_holds_cards_that_it_did_not_ask_for(books):
 def test_a_cgroup_left_behind_takes_nothing_more(books):
     books.apply()
     jobs = [job("A", [0, 6400, 6400], cpus=64), job("B", [None, 0, 6400], cpus=64)]
-    books.send(
-        batch([0, 100, 200], meter("node", [0, 20000, 50000]), cpus=64, cpu_s=[0, 6400, 12800], jobs=jobs)
-    )
+    books.send(batch([0, 100, 200], meter("node", [0, 20000, 50000]), cpus=64, cpu_s=[0, 6400, 12800], jobs=jobs))
     books.record(record("B", 100, 200, cores=64))
     assert books.energies() == joules({"B": 30000})
     books.record(record("A", 0, 100, cores=64))
@@ -166,9 +160,7 @@ def test_a_cgroup_left_behind_takes_nothing_more(books):
 
 def test_a_job_with_no_final_record_is_unmatched_until_it_has_one(books):
     books.apply()
-    books.send(
-        batch([0, 10], meter("node", [0, 2200]), cpus=64, cpu_s=[0, 80], jobs=[job(1, [0, 80], cpus=8)])
-    )
+    books.send(batch([0, 10], meter("node", [0, 2200]), cpus=64, cpu_s=[0, 80], jobs=[job(1, [0, 80], cpus=8)]))
 
     def split():
         return [books.node()[f"{name}_j"] for name in ("runs", "unmatched", "site")]
@@ -260,9 +252,7 @@ def test_suspension_is_spread_evenly(books):
 
 def test_overlapping_batches_count_once(books):
     books.apply()
-    books.send(
-        batch([0, 10, 20], meter("node", [0, 3000, 6000])), batch([5, 15, 25], meter("node", [9, 3009, 6009]))
-    )
+    books.send(batch([0, 10, 20], meter("node", [0, 3000, 6000])), batch([5, 15, 25], meter("node", [9, 3009, 6009])))
     assert books.node()["meter_j"] == 7500
 
 

@@ -26,20 +26,12 @@ VARIANTS = {
     "tabs": SEMICOLONS.replace(";", "\t"),
     "thousands": CLEAN.replace("1234567.5", '"1,234,567.5"'),
     "title and empty rows": "Jobs of 2026\n\n" + CLEAN.replace("\n2,", "\n,,,,,,,,,\n\n2,"),
-    "headings": CLEAN.replace(
-        HEADER, "Job ID, USER ,Project,Partition,Nodes,Cores,GPUs,Start,End,Energy (J)"
-    ),
+    "headings": CLEAN.replace(HEADER, "Job ID, USER ,Project,Partition,Nodes,Cores,GPUs,Start,End,Energy (J)"),
     "joined files": CLEAN + CLEAN,
-    "site's time": spelled(
-        "2026-01-13 15:00", "2026/01/13 16:30:00", "2026-02-03T10:05:00", "2026-02-03 11:05"
-    ),
-    "offsets": spelled(
-        "2026-01-13T09:00-05:00", "2026-01-13 21:00:00+0530", "2026-02-03 09:05 UTC", "1770113100"
-    ),
+    "site's time": spelled("2026-01-13 15:00", "2026/01/13 16:30:00", "2026-02-03T10:05:00", "2026-02-03 11:05"),
+    "offsets": spelled("2026-01-13T09:00-05:00", "2026-01-13 21:00:00+0530", "2026-02-03 09:05 UTC", "1770113100"),
     "day first": spelled("13/01/2026 15:00", "13.01.2026 16:30", "03/02/2026 10:05", "3 Feb 2026 11:05"),
-    "month first": spelled(
-        "1/13/2026 3:00 PM", "1/13/2026 4:30 pm", "2/3/2026 10:05 AM", '"February 3, 2026 11:05"'
-    ),
+    "month first": spelled("1/13/2026 3:00 PM", "1/13/2026 4:30 pm", "2/3/2026 10:05 AM", '"February 3, 2026 11:05"'),
 }
 
 
@@ -47,9 +39,7 @@ VARIANTS = {
 def test_the_same_result_as_a_clean_file(books, variant):
     books.apply(site={"timezone": "Europe/Paris"})
     books.ok("import", "jobs", books.file(VARIANTS[variant]))
-    assert [
-        (run["user"], run["start"][:16], run["end"][:16], run["energy_j"]) for run in books.json("jobs")
-    ] == [
+    assert [(run["user"], run["start"][:16], run["end"][:16], run["energy_j"]) for run in books.json("jobs")] == [
         ("zoë", "2026-01-13T14:00", "2026-01-13T15:30", joules(1234567.5)),
         ("ada", "2026-02-03T09:05", "2026-02-03T10:05", joules(80 * 3600)),
     ]

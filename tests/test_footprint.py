@@ -18,9 +18,7 @@ def test_an_estimate_uses_cpu_time_where_there_is_any(books):
 
 def test_zero_or_empty_energy_is_not_measured(books):
     books.apply()
-    books.import_jobs(
-        record(1, 0, H, energy_j=0), record(2, 0, H, energy_j=""), record(3, 0, H, energy_j=123)
-    )
+    books.import_jobs(record(1, 0, H, energy_j=0), record(2, 0, H, energy_j=""), record(3, 0, H, energy_j=123))
     assert books.energies() == joules({"1": 80 * H, "2": 80 * H, "3": 123})
     assert books.runs()["3"]["reported_share"] == 1
 
@@ -28,9 +26,7 @@ def test_zero_or_empty_energy_is_not_measured(books):
 def test_a_node_wide_figure_counts_for_whole_nodes_and_caps_the_rest(books):
     books.apply()
     figures = {1: (64, 300), 2: (32, 300), 3: (16, 300), 4: (64, 1e9)}
-    books.record(
-        *(record(id, 0, H, cores=cores, energy_j=w * H, node_wide=True) for id, (cores, w) in figures.items())
-    )
+    books.record(*(record(id, 0, H, cores=cores, energy_j=w * H, node_wide=True) for id, (cores, w) in figures.items()))
     assert books.energies() == joules({"1": 300 * H, "2": 300 * H, "3": 160 * H, "4": 640 * H})
     assert [run["quality"] for run in books.runs().values()] == ["reported", *["estimated"] * 3]
 
@@ -45,9 +41,7 @@ def test_what_a_figure_leaves_out_is_estimated(books):
 
 def test_meters_come_first_and_the_figure_fills_what_they_miss(books):
     books.apply(machine=GPUS | {"gpus": 1})
-    books.send(
-        batch([0, H], meter("gpu", [0, 300 * H])), batch([0, H], meter("node", [0, 450 * H]), node="n2")
-    )
+    books.send(batch([0, H], meter("gpu", [0, 300 * H])), batch([0, H], meter("node", [0, 450 * H]), node="n2"))
     books.record(*(record(n, 0, H, nodes=f"n{n}", cores=64, gpus=1, energy_j=700 * H) for n in (1, 2)))
     assert books.energies() == joules({"1": 700 * H, "2": 450 * H})
     assert books.runs()["1"]["metered_share"] == pytest.approx(3 / 7)

@@ -14,9 +14,7 @@ ENERGY = [{"method": "energy"}]
 
 def entries(books, job=1):
     books.runs()
-    return [
-        (entry["kind"], entry["amount"], entry["unit"]) for entry in books.json("explain", job)["entries"]
-    ]
+    return [(entry["kind"], entry["amount"], entry["unit"]) for entry in books.json("explain", job)["entries"]]
 
 
 def kwh(books, project="physics"):
@@ -76,9 +74,9 @@ def test_a_revision_moves_a_run_to_another_project_and_month(books):
     books.import_jobs(record(1, -2 * H, H, energy_j=3 * KWH, project="biology"))
     assert [amount for _, amount, _ in entries(books)] == [1, -1, 3]
     for by, name in ("project", "biology"), ("month", "2026-01"):
-        assert [
-            (row[by], row["runs"], row["charges"]) for row in books.json("report", "--by", by)["rows"]
-        ] == [(name, 1, {"kWh": 3})]
+        assert [(row[by], row["runs"], row["charges"]) for row in books.json("report", "--by", by)["rows"]] == [
+            (name, 1, {"kWh": 3})
+        ]
 
 
 @pytest.mark.parametrize("start", [-10, 10])
@@ -127,9 +125,7 @@ def test_runs_draw_on_the_grants_that_were_valid_when_they_ended(books, grants_f
         books.ok("grant", "physics", 10, "kWh", "--from", "2026-01-01", "--until", "2026-01-31")
 
     def run():
-        books.import_jobs(
-            record(1, 0, 31 * DAY - 1, energy_j=14 * KWH), record(2, 0, 31 * DAY, energy_j=5 * KWH)
-        )
+        books.import_jobs(record(1, 0, 31 * DAY - 1, energy_j=14 * KWH), record(2, 0, 31 * DAY, energy_j=5 * KWH))
 
     for step in (grant, run) if grants_first else (run, grant):
         step()

@@ -24,14 +24,10 @@ def apply(books, machines, method, *args):
 
 def test_one_core_of_four_cpus(books):
     apply(books, {name: {"cores": row[0], "cpu_tdp_w": row[1]} for name, row in CPUS.items()}, "eba")
-    books.import_jobs(
-        *(record(name, 0, row[2], nodes=name, cores=1, energy_j=row[3]) for name, row in CPUS.items())
-    )
+    books.import_jobs(*(record(name, 0, row[2], nodes=name, cores=1, energy_j=row[3]) for name, row in CPUS.items()))
     eba_j = {name: run["charge"] * KWH for name, run in books.runs().items()}
     assert eba_j == pytest.approx({name: row[4] for name, row in CPUS.items()}, abs=0.005)
-    assert {name: round(j / eba_j["desktop"], 2) for name, j in eba_j.items()} == {
-        n: r[5] for n, r in CPUS.items()
-    }
+    assert {name: round(j / eba_j["desktop"], 2) for name, j in eba_j.items()} == {n: r[5] for n, r in CPUS.items()}
 
 
 def test_cholesky_on_three_gpus(books):

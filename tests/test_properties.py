@@ -102,7 +102,10 @@ def test_runs_and_site_and_unmatched_are_the_meter(node):
 @given(nodes())
 def test_a_run_that_holds_the_whole_node_leaves_the_site_only_roundings(node):
     whole = record(0, 0, 15000, cores=64, gpus=2)
-    readings = node.readings | {"jobs": [], "meters": [m for m in node.readings["meters"] if m["kind"] != "memory"]}
+    readings = node.readings | {
+        "jobs": [],
+        "meters": [m for m in node.readings["meters"] if m["kind"] != "memory"],
+    }
     assert attributed([readings], [whole]).site.max() <= 2
 
 
@@ -118,7 +121,11 @@ def test_cutting_a_batch_in_two_changes_nothing(node, data):
 
 
 @settings(max_examples=15)
-@given(node=nodes(), edges=st.sets(st.integers(0, 9000), min_size=2, max_size=4), random=st.randoms(use_true_random=True))
+@given(
+    node=nodes(),
+    edges=st.sets(st.integers(0, 9000), min_size=2, max_size=4),
+    random=st.randoms(use_true_random=True),
+)
 def test_any_order_or_repetition_of_facts_ends_in_the_same_books(new_books, node, edges, random):
     last = len(node.readings["t"]) - 1
     values = [{"start": iso(a), "end": iso(b), "g_per_kwh": 50.5 + a % 400} for a, b in pairwise(sorted(edges))]
@@ -151,7 +158,11 @@ def test_the_codec_loses_nothing(rows):
     assert codec.unpack(codec.pack(np.array(rows)))[0].tolist() == rows
 
 
-@given(st.dictionaries(st.integers(0, 50), st.floats(0, 5000), max_size=8), st.integers(-5, 55), st.integers(1, 60))
+@given(
+    st.dictionaries(st.integers(0, 50), st.floats(0, 5000), max_size=8),
+    st.integers(-5, 55),
+    st.integers(1, 60),
+)
 def test_a_mean_is_the_mean_of_every_millisecond(changes, start, length):
     changes = dict(sorted({ALWAYS: 3.0, **changes}.items()))
     each = [changes[max(edge for edge in changes if edge <= t)] for t in range(start, start + length)]

@@ -22,9 +22,7 @@ def totals(books):
 def test_phillips(books):
     books.apply(machine=GPUS)
     for _ in range(2):
-        books.ok(
-            "import", "jobs", shared("jobs/sacct/xdmod-phillips.txt"), "--cluster", "vega", "--columns", XDMOD
-        )
+        books.ok("import", "jobs", shared("jobs/sacct/xdmod-phillips.txt"), "--cluster", "vega", "--columns", XDMOD)
     total = totals(books)
     assert (total["runs"], round(total["core_hours"], 4), round(total["gpu_hours"], 4)) == (
         4024,
@@ -54,9 +52,7 @@ def test_phillips_moved_to_2023_has_the_carbon_of_a_plain_calculation(books):
         job = dict(zip(XDMOD.split(","), line.split("|"), strict=True))
         start, end = seconds(job["Start"]), seconds(job["End"])
         days, _, clock = job["Elapsed"].rpartition("-")
-        elapsed = 86400 * int(days or 0) + sum(
-            int(n) * s for n, s in zip(clock.split(":"), (3600, 60, 1), strict=True)
-        )
+        elapsed = 86400 * int(days or 0) + sum(int(n) * s for n, s in zip(clock.split(":"), (3600, 60, 1), strict=True))
         if elapsed:
             held = dict(item.split("=") for item in job["AllocTRES"].split(","))
             watts = 10 * int(held["cpu"]) + 400 * int(held.get("gres/gpu", 0))
@@ -75,9 +71,7 @@ def test_a_real_slurms_log(books, name, timezone):
     books.apply(site={"timezone": timezone}, machine={"cores": 8, "gpus": 4})
     books.ok("import", "jobs", shared(f"jobs/sandbox-22.05/{name}.txt"), "--cluster", "vega")
     total = totals(books)
-    assert (total["runs"], total["core_hours"] * 3600, total["gpu_hours"] * 3600) == pytest.approx(
-        (24, 596, 168)
-    )
+    assert (total["runs"], total["core_hours"] * 3600, total["gpu_hours"] * 3600) == pytest.approx((24, 596, 168))
     runs = books.runs()
     assert (runs["26"]["end"], runs["29"]["charge"], runs["2"]["start"]) == (
         None,
@@ -104,9 +98,7 @@ def test_reused_job_ids_are_other_jobs(books):
 @pytest.mark.parametrize(("zone", "mean"), [("GB", 187.5), ("DE", 367.0), ("AU-SA", 187.9)])
 def test_a_year_of_electricity_maps(books, zone, mean):
     books.apply(site={"zone": zone})
-    stored = books.json(
-        "import", "grid", shared(f"outside/electricitymaps/{zone}_2023_hourly.csv"), "--zone", zone
-    )
+    stored = books.json("import", "grid", shared(f"outside/electricitymaps/{zone}_2023_hourly.csv"), "--zone", zone)
     books.import_jobs(record(1, 0, 0, energy_j=KWH) | {"start": "2023-01-01", "end": "2024-01-01"})
     part = books.part(1)
     assert (stored["stored"], round(part["operational_g"], 1), part["fallback_share"]) == (8760, mean, 0)
@@ -117,7 +109,5 @@ def test_their_newer_header_and_a_file_of_another_zone(books):
     file = shared("outside/electricitymaps/FR_2024_hourly.first24h.csv")
     assert "the file is for zone FR, not GB" in books.run("import", "grid", file, "--zone", "GB").err
     books.ok("import", "grid", file, "--zone", "FR")
-    books.import_jobs(
-        record(1, 0, 0, energy_j=KWH) | {"start": "2024-01-01 00:00", "end": "2024-01-01 02:00"}
-    )
+    books.import_jobs(record(1, 0, 0, energy_j=KWH) | {"start": "2024-01-01 00:00", "end": "2024-01-01 02:00"})
     assert books.part(1)["operational_g"] == pytest.approx((29.09 + 30.08) / 2)

@@ -22,10 +22,7 @@ ROW = {
 def dump(*rows):
     """Each row is `ROW` with some fields changed, or a line as it stands."""
     columns = list(dict.fromkeys([*ROW, *(key for row in rows if isinstance(row, dict) for key in row)]))
-    lines = (
-        row if isinstance(row, str) else "|".join(str((ROW | row).get(c, "")) for c in columns)
-        for row in rows
-    )
+    lines = (row if isinstance(row, str) else "|".join(str((ROW | row).get(c, "")) for c in columns) for row in rows)
     return "\n".join(["|".join(columns), *lines, ""])
 
 
@@ -152,10 +149,7 @@ def test_elapsed_time_settles_the_repeated_autumn_hour_where_it_can(books):
 def test_a_dump_that_lacks_columns_gets_the_command_that_has_them(books):
     books.apply()
     result = books.run("import", "jobs", books.file("JobID|State|Elapsed|NCPUS\n1|COMPLETED|00:01:00|4\n"))
-    assert (
-        "the log lacks User or UID; Account; Start; End. Dump it with: SLURM_TIME_FORMAT=%s sacct"
-        in result.err
-    )
+    assert "the log lacks User or UID; Account; Start; End. Dump it with: SLURM_TIME_FORMAT=%s sacct" in result.err
     assert "--columns" in books.run("import", "jobs", books.file(dump({}).partition("\n")[2])).err
 
 

@@ -82,7 +82,8 @@ def test_a_change_of_unit_may_not_strand_an_enforced_project(books):
 
 
 def test_the_least_file_works_and_says_what_it_assumed(books):
-    text = '\ufeff[site.a]\r\nzone = "gb"\r\n[machine.m]\r\nsite = "a"\r\ncluster = "vega"\r\ncores = 8\r\ncpu_tdp_w = 100\r\n'
+    text = '\ufeff[site.a]\nzone = "gb"\n[machine.m]\nsite = "a"\ncluster = "vega"\ncores = 8\ncpu_tdp_w = 100\n'
+    text = text.replace("\n", "\r\n")
     assert "idle_w = 30" in books.ok("apply", books.file(text))
     books.import_jobs(record(1, 0, H))
     assert (books.runs()["1"]["charge"], books.runs()["1"]["unit"]) == (0.1, "EBA-kWh")

@@ -101,9 +101,7 @@ def _batch(node: str, part: list[Reading], restarted: set[Hashable]) -> dict[str
     for meter_id, row in meters.items():
         last = next(meter for meter in reversed(row) if meter)
         energy_j = counter(meter_id, [meter.energy_j if meter else None for meter in row])
-        batch["meters"].append(
-            {"id": meter_id, "kind": last.kind, "source": last.source, "energy_j": energy_j}
-        )
+        batch["meters"].append({"id": meter_id, "kind": last.kind, "source": last.source, "energy_j": energy_j})
     hosts = [reading.host for reading in part]
     batch["cpus"] = next((host.cpus for host in reversed(hosts) if host), None)
     batch["cpu_s"] = _if_read(counter(("cpu_s",), [host.cpu_s if host else None for host in hosts]))
@@ -114,9 +112,7 @@ def _batch(node: str, part: list[Reading], restarted: set[Hashable]) -> dict[str
         entry = _job_facts(next(job for job in reversed(states) if job))
         entry["cpu_s"] = _if_read(counter(("cpu_s", job_id), [job.cpu_s if job else None for job in states]))
         entry["memory_used_gb"] = _if_read([job.memory_used_gb if job else None for job in states])
-        entry["gpu_s"] = {
-            card: counter(("gpu_s", job_id, card), [b.get(card) for b in busy]) for card in cards
-        } or None
+        entry["gpu_s"] = {card: counter(("gpu_s", job_id, card), [b.get(card) for b in busy]) for card in cards} or None
         batch["jobs"].append(_known(entry))
     return _known(batch)
 

@@ -61,9 +61,7 @@ class Jobs:
             sample.problems.append(Problem("jobs are running, but no cgroup of theirs was found", remedy))
         measured = self._count_gpu_time(sample)
         usage = sample.usage or {}
-        jobs = [
-            self._describe(job_id, t, usage.get(job_id), measured, job_id in ending) for job_id in self._live
-        ]
+        jobs = [self._describe(job_id, t, usage.get(job_id), measured, job_id in ending) for job_id in self._live]
         for job_id in ending:
             self._live.pop(job_id, None)
         self._ended |= ending
@@ -75,9 +73,7 @@ class Jobs:
                 live.start = None
 
     def save(self, path: Path) -> None:
-        announced = [
-            (live.announced, live.start, live.gpus) for live in self._live.values() if live.announced
-        ]
+        announced = [(live.announced, live.start, live.gpus) for live in self._live.values() if live.announced]
         files.replace(path, json.dumps({"announced": announced, "ended": sorted(self._ended)}).encode())
 
     def load(self, path: Path) -> None:
@@ -142,9 +138,7 @@ class Jobs:
                     live.gpu_s[card] = live.gpu_s.get(card, 0) + busy_s
                     if live.gpus is not None and card not in live.gpus:
                         remedy = "check --gpu-order against gres.conf, and ConstrainDevices in cgroup.conf"
-                        sample.problems.append(
-                            Problem(f"job {job_id} uses {card} without holding it", remedy)
-                        )
+                        sample.problems.append(Problem(f"job {job_id} uses {card} without holding it", remedy))
         return {card for card, busy in sample.gpu_busy_s.items() if busy.keys() <= owners.keys()}
 
     def _describe(self, job_id: str, t: float, now: Usage | None, measured: set[str], ends: bool) -> Job:

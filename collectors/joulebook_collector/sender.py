@@ -63,9 +63,7 @@ class Sender:
         try:
             waiting = self._spool.waiting()
             self._strikes = Counter({path: self._strikes[path] for path in waiting if path in self._strikes})
-            self._not_before = {
-                path: t for path in waiting if (t := self._not_before.get(path, 0)) > uptime()
-            }
+            self._not_before = {path: t for path in waiting if (t := self._not_before.get(path, 0)) > uptime()}
             # The service takes any order, so a batch that keeps failing goes to the back.
             for path in sorted(waiting, key=self._strikes.__getitem__):
                 if path not in self._not_before and (pause_s := self._send(path)):

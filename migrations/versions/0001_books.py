@@ -6,23 +6,19 @@ from alembic import op
 revision = "0001"
 down_revision = None
 
-REFUSAL = "the ledger is append-only"
+REFUSAL = "'the ledger is append-only'"
 
 
 def upgrade() -> None:
     _create_tables()
     if op.get_bind().dialect.name == "sqlite":
-        for action in ("UPDATE", "DELETE"):
-            op.execute(
-                f"CREATE TRIGGER entries_no_{action.lower()} BEFORE {action} ON entries BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
-            )
+        refuse = f"BEGIN SELECT RAISE(ABORT, {REFUSAL}); END"
+        for action in ("update", "delete"):
+            op.execute(f"CREATE TRIGGER entries_no_{action} BEFORE {action} ON entries {refuse}")
     else:
-        op.execute(
-            f"CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '{REFUSAL}'; END $$"
-        )
-        op.execute(
-            "CREATE TRIGGER entries_no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON entries EXECUTE FUNCTION refuse_change()"
-        )
+        op.execute(f"CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE {REFUSAL}; END $$")
+        actions = "UPDATE OR DELETE OR TRUNCATE"
+        op.execute(f"CREATE TRIGGER entries_no_change BEFORE {actions} ON entries EXECUTE FUNCTION refuse()")
 
 
 def _create_tables() -> None:
@@ -85,9 +81,7 @@ def _create_tables() -> None:
         sa.Column("reported_uwh", sa.BigInteger(), nullable=False),
         sa.Column("operational_ug", sa.BigInteger(), nullable=False),
         sa.Column("embodied_ug", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint(
-            "day", "site", "machine", "project_id", "person_id", "unit", name=op.f("daily_key")
-        ),
+        sa.PrimaryKeyConstraint("day", "site", "machine", "project_id", "person_id", "unit", name=op.f("daily_key")),
         sqlite_with_rowid=False,
     )
     op.create_table(

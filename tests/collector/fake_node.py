@@ -59,9 +59,7 @@ class FakeGpu:
     def __init__(self, path: Path, **state: object) -> None:
         self._path, self._state = path, {}
         self.uuid = state["uuid"]
-        self.update(
-            energy_mj=5_000_000, rate_w=0, since=0, power_w=0, processes=[], errors={}, hang=False, **state
-        )
+        self.update(energy_mj=5_000_000, rate_w=0, since=0, power_w=0, processes=[], errors={}, hang=False, **state)
 
     @property
     def energy_j(self) -> float:
@@ -86,9 +84,7 @@ class FakeGpu:
 class FakeJob:
     """A job's cgroup. `cpus` is a cpuset such as "0-3"; None leaves cores or memory unconstrained."""
 
-    def __init__(
-        self, node: FakeNode, job_id: object, layout: str, cpus: str | None, memory_gb: float | None
-    ):
+    def __init__(self, node: FakeNode, job_id: object, layout: str, cpus: str | None, memory_gb: float | None):
         self._node, self._v1 = node, layout.startswith("v1")
         stepd = node.new_pid()
         self.cgroup = LAYOUTS[layout].format(id=job_id, pid=stepd)
@@ -118,9 +114,7 @@ class FakeJob:
             write(self._dir() / "cpu.stat", f"usage_usec {usec}\nuser_usec {usec}\nsystem_usec 0")
 
     def set_memory_used_gb(self, gb: float) -> None:
-        write(
-            self._dir("memory") / ("memory.usage_in_bytes" if self._v1 else "memory.current"), round(gb * GIB)
-        )
+        write(self._dir("memory") / ("memory.usage_in_bytes" if self._v1 else "memory.current"), round(gb * GIB))
 
     def add_process(self, pid: int | None = None) -> int:
         task = f"/{self.cgroup}/step_0"

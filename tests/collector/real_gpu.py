@@ -6,6 +6,7 @@ As a script, it keeps a card busy: `python real_gpu.py UUID SECONDS`.
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import os
 import sys
 import time
@@ -67,6 +68,14 @@ def first_card() -> str:
     except (pynvml.NVMLError, StopIteration) as error:
         pytest.skip(f"needs a real NVIDIA GPU with an energy counter: {error}")
     return uuid
+
+
+@contextmanager
+def card_to_ourselves():
+    """`first_card`, once no parallel test is using it."""
+    with open(__file__) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield first_card()
 
 
 def load_command(uuid: str, seconds: float) -> list[str]:

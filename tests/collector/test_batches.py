@@ -47,9 +47,7 @@ def test_a_reset_behind_a_null_is_not_bridged():
 
 
 def test_a_job_s_counter_that_falls_ends_the_batch_and_spares_the_meters():
-    readings = [
-        reading(10 * n, 100 * n, jobs=[Job("7", cpu_s=cpu_s)]) for n, cpu_s in enumerate([3, 9, 1, 4])
-    ]
+    readings = [reading(10 * n, 100 * n, jobs=[Job("7", cpu_s=cpu_s)]) for n, cpu_s in enumerate([3, 9, 1, 4])]
     found = check(list(batches("n1", readings)))
     assert [batch["jobs"][0]["cpu_s"] for batch in found] == [[0, 6], [None, 0, 3]]
     assert metered_j(found, "m") == 300
@@ -68,9 +66,7 @@ def test_no_batch_spans_a_restart():
 
 def test_a_crowded_node_stays_within_the_service_s_limits():
     def crowd(n):
-        return [
-            Job(str(k), cpu_s=n * 123456.789, memory_used_gb=123.456) for k in range(n * 100, n * 100 + 2000)
-        ]
+        return [Job(str(k), cpu_s=n * 123456.789, memory_used_gb=123.456) for k in range(n * 100, n * 100 + 2000)]
 
     found = check(list(batches("n1", [reading(10 * n, n, jobs=crowd(n)) for n in range(25)])))
     assert len(found) == 2

@@ -1,6 +1,5 @@
 """The same tests on the stand-in and, where there is one, on a real card."""
 
-import fcntl
 import subprocess
 import time
 from contextlib import contextmanager
@@ -40,8 +39,8 @@ class Real:
     seconds = 30  # the counter moves in steps of up to 0.1 s, which must be well under 1%
     root, env = Path("/"), None
 
-    def __init__(self):
-        self.uuid = real_gpu.first_card()
+    def __init__(self, uuid):
+        self.uuid = uuid
 
     @contextmanager
     def loaded(self):
@@ -60,9 +59,8 @@ def card(request):
     if request.param == "stand-in":
         yield StandIn(request.getfixturevalue("node"))
     else:
-        with open(__file__) as turn:  # parallel tests would share the card
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            yield Real()
+        with real_gpu.card_to_ourselves() as uuid:
+            yield Real(uuid)
 
 
 def test_a_loaded_card_s_job_gets_what_its_own_counter_shows(card, service, tmp_path):

@@ -65,9 +65,7 @@ def test_an_unknown_layout_is_reported(node):
     (node.root / "sys/fs/cgroup/system.slice/slurmstepd.scope/alloc-8").mkdir()
     sample = Rig(node).read(0)
     assert list(sample.usage) == ["7"]
-    assert [p.what for p in sample.problems] == [
-        "unknown cgroup layout: /system.slice/slurmstepd.scope/alloc-8"
-    ]
+    assert [p.what for p in sample.problems] == ["unknown cgroup layout: /system.slice/slurmstepd.scope/alloc-8"]
 
 
 def test_a_job_whose_cgroup_is_never_found_is_reported(node):

@@ -25,15 +25,11 @@ def set_clock(node):
     write(offset, 0)
     with (node.root / "python/sitecustomize.py").open("a") as file:
         file.write("import pathlib, time\n")
-        file.write(
-            f"time.time = lambda true=time.time: true() + float(pathlib.Path({str(offset)!r}).read_text())\n"
-        )
+        file.write(f"time.time = lambda true=time.time: true() + float(pathlib.Path({str(offset)!r}).read_text())\n")
     return lambda seconds: write(offset, seconds)
 
 
-def test_two_short_jobs_that_each_see_gpu_0_are_metered_between_their_hooks(
-    collector, node, service, package
-):
+def test_two_short_jobs_that_each_see_gpu_0_are_metered_between_their_hooks(collector, node, service, package):
     slow, fast = node.add_gpu(), node.add_gpu()
     collector.start()
     slow.add(77), package.add(55)
@@ -158,9 +154,7 @@ def test_a_hanging_gpu_stops_neither_the_cpu_nor_the_hooks_nor_the_exit(collecto
     assert collector.log_file.read_text().count("the nvml sensor does not answer") == 1
 
 
-def test_clock_steps_and_a_restart_in_the_past_keep_the_energy_and_the_order(
-    collector, service, package, set_clock
-):
+def test_clock_steps_and_a_restart_in_the_past_keep_the_energy_and_the_order(collector, service, package, set_clock):
     collector.start()
     for job_id, offset_s in enumerate([-3600, 200, -86400 * 365]):
         set_clock(offset_s)

@@ -164,9 +164,7 @@ def test_tls_is_verified(settings, spool, caplog, host, ca_file, expected):
     assert ("SSLError" in caplog.text) == (not expected)
 
 
-@pytest.mark.parametrize(
-    "host", ["joulebook.invalid", "192.0.2.1:80", "127.0.0.1.invalid", "localhost.invalid"]
-)
+@pytest.mark.parametrize("host", ["joulebook.invalid", "192.0.2.1:80", "127.0.0.1.invalid", "localhost.invalid"])
 def test_plain_http_beyond_loopback_takes_a_flag(settings, host):
     remote = dataclasses.replace(settings, url=f"http://{host}")  # making a client sends nothing
     with pytest.raises(SetupError, match="--allow-plain-http"):
@@ -174,9 +172,7 @@ def test_plain_http_beyond_loopback_takes_a_flag(settings, host):
     Client(dataclasses.replace(remote, allow_plain_http=True))
 
 
-@pytest.mark.parametrize(
-    "url", ["joulebook.invalid", "ftp://a.invalid", "https://", "https://me:pw@a.invalid"]
-)
+@pytest.mark.parametrize("url", ["joulebook.invalid", "ftp://a.invalid", "https://", "https://me:pw@a.invalid"])
 def test_a_bad_url_is_refused(settings, url):
     with pytest.raises(SetupError, match="--url: expected"):
         Client(dataclasses.replace(settings, url=url))

@@ -35,9 +35,7 @@ def _slots(handle: object, uuid: str) -> list[Slot]:
     whole = pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)  # one for each compute slice: 7, or 4 on an A30
     slots = []
     for index in range(whole):
-        mig = _ask(
-            pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index, unless=(pynvml.NVML_ERROR_NOT_FOUND,)
-        )
+        mig = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, index, unless=(pynvml.NVML_ERROR_NOT_FOUND,))
         if mig is not None:
             slices = pynvml.nvmlDeviceGetAttributes(mig).computeInstanceSliceCount
             slots.append(Slot(pynvml.nvmlDeviceGetUUID(mig), uuid, slices / whole))

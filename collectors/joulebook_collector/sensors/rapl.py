@@ -83,9 +83,7 @@ class Rapl:
 
     def _scan(self) -> list[Zone]:
         # The MMIO zones show the same packages a second time.
-        paths = sorted(self._powercap.glob("intel-rapl:*")) or sorted(
-            self._powercap.glob("intel-rapl-mmio:*")
-        )
+        paths = sorted(self._powercap.glob("intel-rapl:*")) or sorted(self._powercap.glob("intel-rapl-mmio:*"))
         names = {path: (path / "name").read_text().strip() for path in paths}
         # Core and uncore lie inside a package, and psys contains the packages. DRAM lies outside.
         return [Zone(path, name) for path, name in names.items() if name.startswith(("package-", "dram"))]

@@ -25,9 +25,7 @@ class Caller:
     def require(self, *roles: Role) -> None:
         """An admin has every role."""
         if self.role not in (*roles, "admin"):
-            raise Forbidden(
-                f"this needs the role {' or '.join([*roles, 'admin'])}, and the token has {self.role}"
-            )
+            raise Forbidden(f"this needs the role {' or '.join([*roles, 'admin'])}, and the token has {self.role}")
 
     def require_sites(self, sites: set[str] | None) -> None:
         """None stands for all sites, present and future."""
@@ -40,9 +38,7 @@ class Caller:
         known = sorted({version.spec.cluster for version in catalog.machines})
         cluster = cluster or self.cluster or (known[0] if len(known) == 1 else None)
         if cluster not in known:
-            raise Invalid(
-                f"cluster: expected one that the site file has ({', '.join(known)}), got {cluster!r}"
-            )
+            raise Invalid(f"cluster: expected one that the site file has ({', '.join(known)}), got {cluster!r}")
         self.require_sites(catalog.sites_of(cluster))
         return cluster
 

@@ -14,9 +14,7 @@ from joulebook.errors import Conflict
 def earlier_reply(conn: Connection, caller: Caller, key: str | None, request: BaseModel) -> Any:
     if key is None:
         return None
-    row = conn.execute(
-        select(replies).where(replies.c.token_id == caller.token_id, replies.c.key == key)
-    ).first()
+    row = conn.execute(select(replies).where(replies.c.token_id == caller.token_id, replies.c.key == key)).first()
     if row and row.request != request.model_dump_json():
         raise Conflict("this Idempotency-Key was used for another request")
     return row and json.loads(row.reply)

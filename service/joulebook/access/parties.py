@@ -32,9 +32,7 @@ def identify(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
         new = new.with_columns(party_id=pl.Series(ids.all()))
         bulk.insert(conn, aliases, new.with_columns(kind=pl.lit(kind)))
         known = pl.concat([known, new])
-    return rows.join(
-        known.rename({"name": kind, "party_id": ID[kind]}), on=["site", kind], maintain_order="left"
-    )
+    return rows.join(known.rename({"name": kind, "party_id": ID[kind]}), on=["site", kind], maintain_order="left")
 
 
 def enrol(conn: Connection, rows: pl.DataFrame) -> None:
@@ -49,13 +47,9 @@ def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] |
     site, _, bare = name.partition("/")
     named = (aliases.c.name == name) | ((aliases.c.name == bare) & (aliases.c.site == site))
     query = select(table.c.id, aliases.c.site).join(aliases, aliases.c.party_id == table.c.id)
-    found = dict(
-        conn.execute(query.where(aliases.c.kind == kind, named, true() if visible is None else visible)).all()
-    )
+    found = dict(conn.execute(query.where(aliases.c.kind == kind, named, true() if visible is None else visible)).all())
     if len(found) > 1:
-        raise Invalid(
-            f"{kind} {name!r} is ambiguous; say {' or '.join(f'{s}/{name}' for s in found.values())}"
-        )
+        raise Invalid(f"{kind} {name!r} is ambiguous; say {' or '.join(f'{s}/{name}' for s in found.values())}")
     if not found:
         raise NotFound(f"there is no {kind} {name!r}")
     return int(next(iter(found)))
@@ -66,9 +60,7 @@ def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str) -> tupl
     try:
         return find(conn, kind, name, caller.at_site(TABLES[kind])), False
     except NotFound:
-        sites = (
-            [caller.site] if caller.site else sorted({version.name for version in load_catalog(conn).sites})
-        )
+        sites = [caller.site] if caller.site else sorted({version.name for version in load_catalog(conn).sites})
     site, slash, bare = name.partition("/")
     if not slash and len(sites) == 1:
         site, bare = sites[0], name

@@ -82,9 +82,7 @@ def create(db: Database, caller: Caller, request: TokenRequest, key: str | None 
             "site": site,
             "person_id": person_id,
         }
-        added = tokens.insert().values(
-            **row, digest=_digest(secret), created_by=caller.name, created_at=clock.now()
-        )
+        added = tokens.insert().values(**row, digest=_digest(secret), created_by=caller.name, created_at=clock.now())
         token_id = conn.execute(added.returning(tokens.c.id)).scalar_one()
         idempotency.remember(conn, caller, key, request, {"id": token_id})
     return NewToken(id=token_id, token=secret)
@@ -116,9 +114,7 @@ def revoke(db: Database, caller: Caller, token_id: int) -> None:
     with db.write() as conn:
         if not conn.scalar(select(tokens.c.id).where(this)):
             raise NotFound(f"there is no token {token_id}")
-        conn.execute(
-            tokens.update().where(this, tokens.c.revoked_at.is_(None)).values(revoked_at=clock.now())
-        )
+        conn.execute(tokens.update().where(this, tokens.c.revoked_at.is_(None)).values(revoked_at=clock.now()))
 
 
 def authenticate(db: Database, secret: str) -> Caller:

@@ -45,9 +45,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise Invalid(f"cannot listen on {host} port {port}: {error.strerror}") from None
 
 
-def serve(
-    db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Path, Path] | None = None
-) -> None:
+def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Path, Path] | None = None) -> None:
     """Until SIGINT or SIGTERM. An interval of 0 leaves settlement to another process."""
     cert, key = tls or (None, None)
     config = uvicorn.Config(

@@ -29,9 +29,7 @@ class Gate:
         credentials = headers.get(b"authorization", b"")
         readings = scope["path"] == "/v1/readings" and scope["method"] == "POST"
         try:
-            scope["caller"] = (readings and self._senders.get(credentials)) or await self._identify(
-                credentials
-            )
+            scope["caller"] = (readings and self._senders.get(credentials)) or await self._identify(credentials)
             if readings:
                 self._senders[credentials] = scope["caller"]
             limit = MAX_FILE if scope["path"].startswith("/v1/imports/") else MAX_BODY
@@ -44,9 +42,7 @@ class Gate:
 
     async def _identify(self, credentials: bytes) -> Caller:
         scheme, _, secret = credentials.decode("latin-1").partition(" ")
-        return await asyncio.to_thread(
-            tokens.authenticate, self._db, secret if scheme.lower() == "bearer" else ""
-        )
+        return await asyncio.to_thread(tokens.authenticate, self._db, secret if scheme.lower() == "bearer" else "")
 
 
 def _require_within(size: int, limit: int) -> None:

@@ -34,9 +34,7 @@ class Problem(BaseModel):
     detail: str
 
 
-def problem(
-    status: int, detail: str, type_: str = "about:blank", headers: Any = None, **more: Any
-) -> JSONResponse:
+def problem(status: int, detail: str, type_: str = "about:blank", headers: Any = None, **more: Any) -> JSONResponse:
     document = Problem(type=type_, title=HTTPStatus(status).phrase, status=status, detail=detail)
     return JSONResponse(document.model_dump() | more, status, headers, MEDIA_TYPE)
 
@@ -47,18 +45,14 @@ def answer(error: Exception) -> JSONResponse:
             return problem(422, str(error), "urn:joulebook:future-readings")
         case errors.JoulebookError():
             status = next(status for kind, status in STATUS.items() if isinstance(error, kind))
-            return problem(
-                status, str(error), headers={"WWW-Authenticate": "Bearer"} if status == 401 else None
-            )
+            return problem(status, str(error), headers={"WWW-Authenticate": "Bearer"} if status == 401 else None)
         case RequestValidationError():
             return problem(422, describe_all({**e, "loc": e["loc"][1:] or e["loc"]} for e in error.errors()))
         case HTTPException():
             return problem(error.status_code, error.detail, headers=error.headers)
         case OperationalError():
             log.error("the database failed: %s", error.orig)
-            return problem(
-                503, "the database is busy or away; nothing was lost", headers={"Retry-After": "30"}
-            )
+            return problem(503, "the database is busy or away; nothing was lost", headers={"Retry-After": "30"})
     return problem(500, "the service failed; its log says why")
 
 

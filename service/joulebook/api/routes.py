@@ -54,9 +54,7 @@ FILE_BODY = {"requestBody": {"required": True, "content": {"text/plain": {"schem
 router = APIRouter(
     prefix="/v1",
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the description; the gate checks tokens
-    responses={
-        "4XX": {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
-    },
+    responses={"4XX": {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}},
 )
 
 
@@ -69,9 +67,7 @@ class Identity(TypedDict):
 
 def _unless_all_refused(outcome: Outcome) -> Any:
     if outcome.refused and not outcome.stored + outcome.unchanged:
-        return problem(
-            422, f"every item was refused; the first: {outcome.refusals[0].reason}", **outcome.model_dump()
-        )
+        return problem(422, f"every item was refused; the first: {outcome.refusals[0].reason}", **outcome.model_dump())
     return outcome
 
 
@@ -99,17 +95,13 @@ def send_intensities(db: Db, caller: Who, body: grid.Values) -> Any:
 
 
 @router.post("/imports/jobs", openapi_extra=FILE_BODY)
-def import_jobs(
-    db: Db, caller: Who, query: Annotated[job_imports.JobsFile, Query()], file: Upload
-) -> Outcome:
+def import_jobs(db: Db, caller: Who, query: Annotated[job_imports.JobsFile, Query()], file: Upload) -> Outcome:
     """A sacct dump or our CSV. Its runs are charged when the answer comes."""
     return job_imports.import_jobs(db, caller, file, query)
 
 
 @router.post("/imports/grid", openapi_extra=FILE_BODY)
-def import_grid(
-    db: Db, caller: Who, query: Annotated[grid_imports.GridFile, Query()], file: Upload
-) -> Outcome:
+def import_grid(db: Db, caller: Who, query: Annotated[grid_imports.GridFile, Query()], file: Upload) -> Outcome:
     """Electricity Maps' CSV or ours."""
     return grid_imports.import_grid(db, caller, file, query)
 
@@ -120,9 +112,7 @@ def list_runs(db: Db, caller: Who, query: Annotated[runs.RunsRequest, Query()]) 
 
 
 @router.get("/runs/{reference}")
-def explain_run(
-    db: Db, caller: Who, reference: Annotated[str, Path(pattern=PRINTABLE)]
-) -> explain.Explanation:
+def explain_run(db: Db, caller: Who, reference: Annotated[str, Path(pattern=PRINTABLE)]) -> explain.Explanation:
     """The charge of a run, by its id or its job's. A job with several runs gives 409 and lists them."""
     return explain.explain(db, caller, reference)
 

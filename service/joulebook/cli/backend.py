@@ -12,9 +12,7 @@ class Backend(Protocol):
 
 
 def call(operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
-    return connect().call(
-        operation, file, **{name: value for name, value in fields.items() if value is not None}
-    )
+    return connect().call(operation, file, **{name: value for name, value in fields.items() if value is not None})
 
 
 def items(operation: str, /, **fields: Any) -> Iterator[list[Any]]:

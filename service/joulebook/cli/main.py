@@ -1,5 +1,6 @@
 """The command's entry point, and the commands that serve."""
 
+import gc
 import logging
 import signal
 import sys
@@ -36,9 +37,7 @@ def _run_as_service() -> None:
 def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    tls: Annotated[
-        tuple[Path, Path] | None, typer.Option(metavar="CERT KEY", exists=True, help="PEM files.")
-    ] = None,
+    tls: Annotated[tuple[Path, Path] | None, typer.Option(metavar="CERT KEY", exists=True, help="PEM files.")] = None,
     settle_every: Annotated[float, typer.Option(min=0, help="Seconds; 0 leaves it to another process.")] = 2,
 ) -> None:
     """Run the API and the background worker."""
@@ -60,9 +59,7 @@ def serve(
 
 @app.command()
 def demo(
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help=f"By default {PORT}, if it is free.")
-    ] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help=f"By default {PORT}, if it is free.")] = None,
 ) -> None:
     """Serve a sample site from a database of its own, with a live collector on this machine."""
     from joulebook.cli.demo import run
@@ -72,6 +69,7 @@ def demo(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # bulk work makes rows by the million, and no cycles
     try:
         app(prog_name="joulebook")
     except (JoulebookError, OSError) as error:

@@ -33,9 +33,7 @@ def amount(value: float | None, unit: str | None, digits: int = 4) -> str:
 
 
 def percent(share: float) -> str:
-    return (
-        f"{number(100 * share, 3)}%" if abs(share) >= 0.001 else f"{100 * share:.1f}%".replace("0.0%", "0%")
-    )
+    return f"{number(100 * share, 3)}%" if abs(share) >= 0.001 else f"{100 * share:.1f}%".replace("0.0%", "0%")
 
 
 def time(iso: str | None) -> str:

@@ -19,9 +19,7 @@ def jobs(
     to: To = None,
     project: Project = None,
     user: User = None,
-    last: Annotated[
-        int | None, typer.Option(min=1, max=10_000, help="Only the latest; 50 in a table.")
-    ] = None,
+    last: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only the latest; 50 in a table.")] = None,
     as_json: Json = False,
 ) -> None:
     """List runs, with their energy, carbon and charge."""
@@ -51,9 +49,7 @@ def report(
 
 
 @app.command()
-def explain(
-    reference: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")], as_json: Json = False
-) -> None:
+def explain(reference: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")], as_json: Json = False) -> None:
     """Show a run's charge, line by line."""
     answer(call("explain", reference=reference), as_json, explanation)
 
@@ -67,9 +63,7 @@ def balance(project: str, as_json: Json = False) -> None:
 @app.command()
 def meters(first: From = None, to: To = None, as_json: Json = False) -> None:
     """Show where each node's metered energy went, and what was set aside."""
-    answer(
-        [node for page in items("meters", **{"from": first, "to": to}) for node in page], as_json, show.meters
-    )
+    answer([node for page in items("meters", **{"from": first, "to": to}) for node in page], as_json, show.meters)
 
 
 @app.command()

@@ -48,9 +48,7 @@ class Remote:
         method, path = ENDPOINTS[operation]
         if "{" in path:
             path, fields = path.format_map({k: quote(str(v), safe="") for k, v in fields.items()}), {}
-        content: dict[str, Any] = (
-            {"params": fields, "data": file} if file or method == "GET" else {"json": fields}
-        )
+        content: dict[str, Any] = {"params": fields, "data": file} if file or method == "GET" else {"json": fields}
         try:
             reply = self._session.request(
                 method, f"{self._url}/v1/{path}", **content, timeout=TIMEOUT_S, allow_redirects=False

@@ -15,9 +15,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: Sequence
     from rich.table import Table
     from rich.text import Text
 
-    shown = Table(
-        box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=bool(total)
-    )
+    shown = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=bool(total))
     for heading, footer in zip(columns, total or [""] * len(columns), strict=True):
         shown.add_column(heading.lstrip(">"), Text(footer), justify="right" if heading[0] == ">" else "left")
     for row in rows:
@@ -91,10 +89,7 @@ def meters(nodes: list[Any]) -> None:
     figures = ["meter", "runs", "site", "unmatched"]
     table(
         ["Cluster", "Node", "Last reading", *(f">{name.capitalize()}" for name in figures)],
-        (
-            [n["cluster"], n["node"], time(n["last_reading"]), *(energy(n[f"{f}_j"]) for f in figures)]
-            for n in nodes
-        ),
+        ([n["cluster"], n["node"], time(n["last_reading"]), *(energy(n[f"{f}_j"]) for f in figures)] for n in nodes),
     )
     for node in nodes:
         for jump in node["set_aside"]:
@@ -137,9 +132,7 @@ def applied(result: Any, backdated: bool) -> None:
         since = f"from {time(change['since'])}" if change["since"] else "for all time"
         typer.echo(f"{change['change'].capitalize()} {name}{keys}, {since}.")
         if change["defaults"]:
-            typer.echo(
-                "  Assumed: " + ", ".join(f"{key} = {value:g}" for key, value in change["defaults"].items())
-            )
+            typer.echo("  Assumed: " + ", ".join(f"{key} = {value:g}" for key, value in change["defaults"].items()))
     if not result["changes"]:
         typer.echo("Nothing has changed.")
     elif not backdated and any(change["since"] for change in result["changes"]):
@@ -147,20 +140,14 @@ def applied(result: Any, backdated: bool) -> None:
     elif backdated and not result["corrections"]:
         typer.echo("No charge changes.")
     if result["corrections"]:
-        rows = (
-            [c["project"], f"{c['runs']:,}", amount(c["amount"], c["unit"], 6)] for c in result["corrections"]
-        )
+        rows = ([c["project"], f"{c['runs']:,}", amount(c["amount"], c["unit"], 6)] for c in result["corrections"])
         table(["Project", ">Runs", ">Correction"], rows)
 
 
 def verdict(result: Any) -> None:
     for problem in result["problems"]:
         typer.echo(problem)
-    checked = (
-        f"{result['node_hours']:,} node-hours, {result['runs']:,} runs and {result['entries']:,} entries"
-    )
+    checked = f"{result['node_hours']:,} node-hours, {result['runs']:,} runs and {result['entries']:,} entries"
     typer.echo(f"Checked {checked}: {'all agree' if result['ok'] else 'the books are wrong'}.")
     if result["pending"]:
-        typer.echo(
-            f"{result['pending']:,} items wait for settlement and were passed over; run: joulebook settle"
-        )
+        typer.echo(f"{result['pending']:,} items wait for settlement and were passed over; run: joulebook settle")

@@ -15,9 +15,7 @@ def explanation(run: Any) -> None:
     typer.echo(f"Run {run['run_id']}: job {run['job_id']} of {run['user']}, project {run['project']}")
     where = ", ".join(filter(None, [run["nodes"], run["partition"], run["qos"], run["state"]]))
     typer.echo(
-        f"{time(run['start'])} to {time(run['end']) or 'now'}, {duration(run['elapsed_s'])}; {where}".rstrip(
-            "; "
-        )
+        f"{time(run['start'])} to {time(run['end']) or 'now'}, {duration(run['elapsed_s'])}; {where}".rstrip("; ")
     )
     if not run["entries"]:
         return typer.echo("It has not been charged yet: a run is charged shortly after it ends.")
@@ -68,9 +66,7 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
 
 def _carbon(part: Any) -> Lines:
     machine = part["machine_definition"]
-    fallback = f" ({percent(part['fallback_share'])} of the energy at the fallback)" * (
-        0 < part["fallback_share"] < 1
-    )
+    fallback = f" ({percent(part['fallback_share'])} of the energy at the fallback)" * (0 < part["fallback_share"] < 1)
     yield "PUE", number(part["pue"]), "cooling and power losses of the site"
     source = f"{part['site_definition']['zone']}, {part['intensity_sources']}{fallback}"
     yield "Intensity", f"{number(part['intensity_g_per_kwh'])} g/kWh", source
@@ -83,11 +79,7 @@ def _carbon(part: Any) -> Lines:
         {"a GPU": "gpu_embodied_kg"} if part["gpu_held"] else {}
     )
     made = ", ".join(f"{number(machine[key])} kg {name}" for name, key in held.items() if machine[key])
-    rule = (
-        f"over {machine['lifetime_years']:g} years"
-        if machine["depreciation"] == "linear"
-        else "by 40% a year"
-    )
+    rule = f"over {machine['lifetime_years']:g} years" if machine["depreciation"] == "linear" else "by 40% a year"
     since = f"from {machine['commissioned']}" if machine["commissioned"] else "as if new"
     yield "Embodied", carbon(part["embodied_g"]), f"{made or '0 kg'}, written off {rule} {since}"
 
@@ -114,9 +106,7 @@ def _charge(part: Any) -> Lines:
         yield "  factor", number(part["factor"]), "for the run's QOS and partition"
     invoiced = tariff["price"] is not None and method != "cost"
     money = (
-        amount(
-            part["charge"] * tariff["price"], tariff["currency"] or part["site_definition"]["currency"] or ""
-        )
+        amount(part["charge"] * tariff["price"], tariff["currency"] or part["site_definition"]["currency"] or "")
         if invoiced
         else ""
     )

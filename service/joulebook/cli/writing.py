@@ -29,9 +29,7 @@ def _about(file: Path, error: JoulebookError) -> JoulebookError:
 def apply(
     file: File,
     since: Annotated[str | None, day_option("--from", "Correct the past from this day on.")] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Correct the past without asking.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -56,7 +54,7 @@ def _import(operation: str, file: Path, noun: str, as_json: bool, **fields: Any)
     except JoulebookError as error:
         raise _about(file, error) from None
     show.outcome(result, str(file))
-    counts = f"{result['stored']:,} {noun} stored, {result['unchanged']:,} already known, {result['refused']:,} refused."
+    counts = "{stored:,} {0} stored, {unchanged:,} already known, {refused:,} refused.".format(noun, **result)
     answer(result, as_json, lambda _: typer.echo(counts))
     raise typer.Exit(1 if result["refused"] else 0)
 
@@ -68,9 +66,7 @@ def import_jobs(
     format_: Annotated[
         Literal["sacct", "csv"] | None, typer.Option("--format", help="By default, told from the file.")
     ] = None,
-    columns: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="For a sacct dump with no header.")
-    ] = None,
+    columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="For a sacct dump with no header.")] = None,
     as_json: Json = False,
 ) -> None:
     """Store and charge the runs in `sacct -P` output or our CSV."""

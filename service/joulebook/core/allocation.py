@@ -1,7 +1,7 @@
 """Which machines a run was on, and what share of them it held."""
 
 from collections import Counter
-from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -27,7 +27,11 @@ def place(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     changes = np.array(catalog.changes)
     runs = runs.with_columns(epoch=changes[np.searchsorted(changes, runs["began"].to_numpy(), "right") - 1])
     distinct = runs.select(PLACE).unique(maintain_order=True)
-    found = [(k, *row) for k, key in enumerate(distinct.iter_rows()) for row in _machines(catalog, *key)]
+    found = [
+        (k, *row)
+        for k, (epoch, *where) in enumerate(distinct.iter_rows())
+        for row in _machines(catalog.at(epoch), *where)
+    ]
     schema = {"k": pl.UInt32, "machine_id": pl.Int64, "listed": pl.Int64, "problem": pl.String}
     places = distinct.with_row_index("k").join(
         pl.DataFrame(found, schema, orient="row"), on="k", maintain_order="right"
@@ -35,26 +39,24 @@ def place(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     return runs.join(places.drop("k"), on=PLACE, maintain_order="left_right")
 
 
+@lru_cache(maxsize=2**16)
 def _machines(
-    catalog: Catalog, epoch: int, cluster: str, nodes: str, partition: str, home: str
-) -> Iterator[tuple[int | None, int, str | None]]:
-    setup = catalog.at(epoch)
+    setup: Setup, cluster: str, nodes: str, partition: str, home: str
+) -> list[tuple[int | None, int, str | None]]:
+    """(machine, how many of the nodes are its, problem)."""
     try:
         names = expand(nodes)
     except ValueError as error:
-        yield None, 0, f"nodes: {error}"
-        return
-    machines = [machine_of(setup, cluster, node, partition, home) for node in names or ("",)]
-    if None in machines:
-        node = f"node {names[machines.index(None)]!r} or " if names else ""
-        yield (
-            None,
-            0,
-            f"no machine of cluster {cluster!r} has {node}partition {partition!r}; add it to the site file",
-        )
-        return
-    for version, count in Counter(machines).most_common():
-        yield version.id if version else None, count if names else 0, None
+        return [(None, 0, f"nodes: {error}")]
+    counts: Counter[int] = Counter()
+    listed, others = setup.listed.get(cluster, {}), machine_of(setup, cluster, "", partition, home)
+    for node in names or ("",):
+        if not (machine := listed.get(node, others)):
+            named = f"node {node!r} or " if node else ""
+            problem = f"no machine of cluster {cluster!r} has {named}partition {partition!r}; add it to the site file"
+            return [(None, 0, problem)]
+        counts[machine.id] += bool(node)
+    return [(machine_id, count, None) for machine_id, count in counts.most_common()]
 
 
 def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
@@ -77,9 +79,7 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
         col("cores") / col("has_cores"), pl.when(col("has_gpus") > 0).then(col("cards") / col("has_gpus")), 1
     )
     rows = rows.with_columns(
-        node_count=pl.when(col("listed") > 0)
-        .then("listed")
-        .otherwise(col("node_count").fill_null(needed.ceil()))
+        node_count=pl.when(col("listed") > 0).then("listed").otherwise(col("node_count").fill_null(needed.ceil()))
     )
     if len(rows) > len(runs):
         by_cores, by_gpus, by_rating = (

@@ -78,9 +78,7 @@ def attribute(
     return Attribution(meter, unmatched, site, profiles, [h for h, _ in strangers], line.set_aside)
 
 
-def _rates(
-    line: Timeline, parts: Components, held: Holdings, holders: list[Holder], machine: Machine
-) -> Floats:
+def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Holder], machine: Machine) -> Floats:
     """A profile's rows for each element of `held`, per ms."""
     when = held.coarse[held.interval]
     final = np.array([h.final for h in holders], bool)[held.holder]

@@ -29,7 +29,7 @@ def in_force(versions: Sequence[Version[S]], t: int) -> dict[str, Version[S]]:
     return {version.name: version for version in versions if version.since <= t}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setup:
     """The definitions in force at one time."""
 
@@ -38,33 +38,28 @@ class Setup:
     tariffs: Version[tuple[Tariff, ...]]
 
     @cached_property
-    def _claims(self) -> dict[tuple[str, str, str], Version[Machine]]:
-        # Where a new machine claims what an older one had then, the older one keeps it.
-        claims: dict[tuple[str, str, str], Version[Machine]] = {}
+    def _in_service(self) -> dict[str, list[Version[Machine]]]:
+        clusters: dict[str, list[Version[Machine]]] = {}
         for version in self.machines.values():
             if not version.retired:
-                spec = version.spec
-                for kind, names in (("node", expand(spec.nodes)), ("partition", spec.partitions)):
-                    for name in names:
-                        claims.setdefault((spec.cluster, kind, name), version)
-        return claims
+                clusters.setdefault(version.spec.cluster, []).append(version)
+        return clusters
 
     @cached_property
-    def _defaults(self) -> dict[str, Version[Machine] | None]:
-        defaults: dict[str, Version[Machine] | None] = {}
-        for version in self.machines.values():
-            if not version.retired:
-                cluster = version.spec.cluster
-                defaults[cluster] = None if cluster in defaults else version
-        return defaults
+    def listed(self) -> dict[str, dict[str, Version[Machine]]]:
+        """By cluster and node. Where a new machine lists what an older one had then, the older keeps it."""
+        return {
+            cluster: {node: version for version in reversed(versions) for node in expand(version.spec.nodes)}
+            for cluster, versions in self._in_service.items()
+        }
 
     def machine_of(self, cluster: str, node: str = "", partition: str = "") -> Version[Machine] | None:
         """By node, else by partition, else the cluster's only machine."""
-        return (
-            self._claims.get((cluster, "node", node))
-            or self._claims.get((cluster, "partition", partition))
-            or self._defaults.get(cluster)
-        )
+        if listed := self.listed.get(cluster, {}).get(node):
+            return listed
+        versions = self._in_service.get(cluster, [])
+        only = versions[0] if len(versions) == 1 else None
+        return next((version for version in versions if partition in version.spec.partitions), only)
 
     def tariffs_at(self, site: str) -> list[tuple[int, int]]:
         """(since, index) of the tariffs that apply at a site. Of those that match a run, the last wins."""
@@ -90,9 +85,7 @@ class Catalog:
     @cached_property
     def changes(self) -> list[int]:
         """The instants at which a new epoch begins; the first is `ALWAYS`."""
-        return sorted(
-            {ALWAYS, *(v.since for kind in (self.sites, self.machines, self.tariffs) for v in kind)}
-        )
+        return sorted({ALWAYS, *(v.since for kind in (self.sites, self.machines, self.tariffs) for v in kind)})
 
     def at(self, t: int) -> Setup:
         since = self.changes[bisect_right(self.changes, t) - 1]

@@ -96,9 +96,7 @@ def footprint(
         in_slots=slots.table[METERED].sum(axis=0) + (slots.table[MODELLED] * scale[:, slots.row]).sum(axis=0),
         spread=(model * scale).sum(axis=0),
     )
-    by_quality = whole(
-        np.array([metered, _fold(unmetered * reported), _fold(unmetered * ~reported)]) / MJ_PER_UWH
-    )
+    by_quality = whole(np.array([metered, _fold(unmetered * reported), _fold(unmetered * ~reported)]) / MJ_PER_UWH)
     gpu = (gpu - per_row(slots.table[SLICED])[0]).clip(0)
     return pl.DataFrame(
         {
@@ -117,9 +115,7 @@ def _fold(parts: Floats) -> Floats:
     return np.array([parts[CPU] + parts[REST], *parts[CPU + 1 : REST]])
 
 
-def _reconcile(
-    figure: Floats, own: Bools, metered: Floats, modelled: Floats, machine: Machine
-) -> tuple[Floats, Bools]:
+def _reconcile(figure: Floats, own: Bools, metered: Floats, modelled: Floats, machine: Machine) -> tuple[Floats, Bools]:
     """What a reported figure does to each modelled part: a factor, and whether it is then `reported`.
 
     A run's own figure replaces the model. One that includes its neighbours only caps it.
@@ -142,9 +138,7 @@ def _electricity(energy: _Energy, site: Site, grid: Intensity, price: Steps) -> 
     }
 
 
-def _hardware(
-    cpu: Floats, memory: Floats, gpu: Floats, m: Machine, written_off: Floats
-) -> dict[str, Ints | Floats]:
+def _hardware(cpu: Floats, memory: Floats, gpu: Floats, m: Machine, written_off: Floats) -> dict[str, Ints | Floats]:
     """What follows from the shares held, given in node-ms and card-ms."""
     embodied_kg = cpu * m.embodied_kg + memory * m.memory_embodied_kg + gpu * m.gpu_embodied_kg
     return {

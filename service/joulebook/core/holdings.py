@@ -68,9 +68,7 @@ def unrecorded(
 
 
 def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: Machine) -> Holdings:
-    times = np.array([(h.start, h.end, *_hook_times(h, seen)) for h, seen in holders], np.int64).reshape(
-        -1, 4
-    )
+    times = np.array([(h.start, h.end, *_hook_times(h, seen)) for h, seen in holders], np.int64).reshape(-1, 4)
     times = times.clip(line.edges[0], line.edges[-1])
     edges = np.union1d(line.edges, times)
     at = np.searchsorted(edges, times)

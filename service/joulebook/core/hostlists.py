@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from functools import lru_cache
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -27,7 +28,7 @@ def expand(hostlist: str) -> tuple[str, ...]:
     return tuple(names)
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=2**15)
 def _expand(pattern: str) -> tuple[str, ...]:
     # The library expands eagerly, so the size is checked first.
     size = math.prod(
@@ -37,6 +38,6 @@ def _expand(pattern: str) -> tuple[str, ...]:
     if size > MAX_NODES:
         raise ValueError(f"a hostlist may name at most {MAX_NODES:,} nodes")
     try:
-        return tuple(NodeSet(pattern, resolver=RESOLVER_NOGROUP))
+        return tuple(map(sys.intern, NodeSet(pattern, resolver=RESOLVER_NOGROUP)))
     except NodeSetException as error:
         raise ValueError(f"expected a hostlist such as n[01-04], got {pattern[:80]!r}: {error}") from None

@@ -10,9 +10,7 @@ PARTS = ("cpu", "memory", "gpu", "rest")
 CPU, MEMORY, GPU, REST = range(4)
 
 
-def estimate(
-    machine: Machine, cpu: Floats, memory: Floats, gpu: Floats, cpu_use: Floats
-) -> tuple[Floats, Floats]:
+def estimate(machine: Machine, cpu: Floats, memory: Floats, gpu: Floats, cpu_use: Floats) -> tuple[Floats, Floats]:
     """Share held x (idle + (TDP - idle) x use) for each of `PARTS`: the idle term and the other.
 
     Shares are in nodes and cards, and `cpu_use` in busy nodes. Shares give W; shares x ms give mJ.

@@ -70,12 +70,8 @@ def mean_intensity(pue: float) -> pl.Expr:
 def _by_machine(
     profiles: list[Profile], allocations: pl.DataFrame, catalog: Catalog
 ) -> dict[tuple[int, int], list[Profile]]:
-    metered = allocations.filter(
-        col("id").is_in(pl.Series([p.segment for p in profiles], dtype=pl.Int64).implode())
-    )
-    places = {
-        row[0]: row[1:] for row in metered.select("id", "epoch", "cluster", "partition", "home").iter_rows()
-    }
+    metered = allocations.filter(col("id").is_in(pl.Series([p.segment for p in profiles], dtype=pl.Int64).implode()))
+    places = {row[0]: row[1:] for row in metered.select("id", "epoch", "cluster", "partition", "home").iter_rows()}
     grouped: dict[tuple[int, int], list[Profile]] = {}
     for profile in profiles:
         epoch, cluster, partition, home = places[profile.segment]
@@ -105,8 +101,7 @@ def _whole_runs(rows: pl.DataFrame, measures: pl.DataFrame) -> pl.DataFrame:
     if (rows["id"] != rows["run"]).any():
         runs = runs.sort("runs").group_by("run").agg(col(alike).last(), pl.exclude("run", *alike).sum())
     return runs.with_columns(
-        (col(f"{part}_held") / col("elapsed")).fill_nan(0).alias(f"{part}_share")
-        for part in ("cpu", "memory", "gpu")
+        (col(f"{part}_held") / col("elapsed")).fill_nan(0).alias(f"{part}_share") for part in ("cpu", "memory", "gpu")
     )
 
 

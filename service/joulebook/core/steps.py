@@ -29,9 +29,7 @@ class Steps:
         """The mean over each span; a span of no length takes the value at its instant."""
         first, last = self.index(start), self.index(np.maximum(start, end - 1))
         second = np.minimum(first + 1, last)
-        area = self.values[first] * (self.edges[second] - start) + self.values[last] * (
-            end - self.edges[last]
-        )
+        area = self.values[first] * (self.edges[second] - start) + self.values[last] * (end - self.edges[last])
         for before in self._areas_before():
             area += before[last] - before[second]
         return np.where(first == last, self.values[first], ratio(area, (end - start).astype(float)))

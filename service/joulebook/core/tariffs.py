@@ -37,9 +37,7 @@ RULES: dict[Method, Rule] = {
         "core-hours + gpu_weight x GPU-hours",
         lambda tariff, site: (pl.col("core_ms") + tariff.gpu_weight * pl.col("gpu_ms")) * (CORE_SCALE / HOUR),
     ),
-    "peak": Rule(
-        "GFLOPS-h", PEAK_SCALE, "duration x peak performance held", lambda tariff, site: pl.col("peak")
-    ),
+    "peak": Rule("GFLOPS-h", PEAK_SCALE, "duration x peak performance held", lambda tariff, site: pl.col("peak")),
     "cost": Rule(
         None,
         MONEY_SCALE,
@@ -76,9 +74,7 @@ def charge(tariff: Tariff, site: Site) -> pl.Expr:
 
 def lacks(tariff: Tariff, site: Site, machine: Machine) -> str | None:
     """The figures that the method needs and the site file does not give."""
-    if tariff.method == "peak" and (
-        machine.cpu_gflops is None or (machine.gpus and machine.gpu_gflops is None)
-    ):
+    if tariff.method == "peak" and (machine.cpu_gflops is None or (machine.gpus and machine.gpu_gflops is None)):
         return "the machine's cpu_gflops, and gpu_gflops if it has GPUs"
     if tariff.method == "cost" and (site.price_per_kwh is None or not unit_of(tariff, site)):
         return "the site's price_per_kwh and currency"

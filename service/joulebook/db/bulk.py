@@ -1,7 +1,8 @@
 """Moving whole columns to and from the database, without an object for each row."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import polars as pl
@@ -18,6 +19,7 @@ from sqlalchemy import (
     literal,
     select,
 )
+from sqlalchemy.exc import DBAPIError
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
 
@@ -44,11 +46,12 @@ def load(conn: Connection, query: Select[*tuple[Any, ...]]) -> pl.DataFrame:
 def insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
     """Insert the frame's columns that the table has."""
     frame = frame.select(name for name in table.columns.keys() if name in frame)  # noqa: SIM118
-    if conn.dialect.name == "sqlite" or frame.is_empty():
-        insert_rows(conn, table, frame.columns, frame.rows())
+    if frame.is_empty():
         return
+    if conn.dialect.name == "sqlite":
+        return insert_rows(conn, table, frame.columns, _rows(frame))
     statement = f"COPY {table.name} ({_names(frame.columns)}) FROM STDIN (FORMAT csv)"
-    with conn.connection.cursor().copy(statement) as copy:
+    with _cursor(conn) as cursor, cursor.copy(statement) as copy:
         copy.write(frame.write_csv(include_header=False))
 
 
@@ -56,14 +59,28 @@ def insert_rows(
     conn: Connection,
     table: Table,
     columns: Sequence[str],
-    rows: Sequence[tuple[Any, ...]],
+    rows: Iterable[tuple[Any, ...]],
     on_conflict: str = "",
 ) -> None:
-    if rows:
-        marks = ", ".join(["?" if conn.dialect.name == "sqlite" else "%s"] * len(columns))
-        conn.exec_driver_sql(
-            f"INSERT INTO {table.name} ({_names(columns)}) VALUES ({marks}) {on_conflict}", rows
-        )
+    marks = ", ".join(["?" if conn.dialect.name == "sqlite" else "%s"] * len(columns))
+    with _cursor(conn) as cursor:
+        cursor.executemany(f"INSERT INTO {table.name} ({_names(columns)}) VALUES ({marks}) {on_conflict}", rows)
+
+
+@contextmanager
+def _cursor(conn: Connection) -> Iterator[Any]:
+    """The driver's own, which can stream; its errors are raised as SQLAlchemy's."""
+    driver_error = conn.dialect.loaded_dbapi.Error
+    try:
+        with closing(conn.connection.cursor()) as cursor:
+            yield cursor
+    except driver_error as error:
+        raise DBAPIError.instance(None, None, error, driver_error, dialect=conn.dialect) from error
+
+
+def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    for part in frame.iter_slices(2000):  # small enough to stay in the CPU's cache
+        yield from zip(*(column.to_list() for column in part), strict=True)
 
 
 IGNORE = "ON CONFLICT DO NOTHING"
@@ -74,7 +91,7 @@ def upsert(conn: Connection, table: Table, frame: pl.DataFrame, assignment: str,
     key = table.primary_key.columns.keys()
     changes = ", ".join(f'"{name}" = {assignment.format(name)}' for name in frame.columns if name not in key)
     on_conflict = f"ON CONFLICT ({_names(key)}) DO UPDATE SET {changes} WHERE {where}"
-    insert_rows(conn, table, frame.columns, frame.rows(), on_conflict)
+    insert_rows(conn, table, frame.columns, _rows(frame), on_conflict)
 
 
 def add_to(conn: Connection, table: Table, frame: pl.DataFrame) -> None:

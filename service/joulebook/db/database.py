@@ -38,17 +38,13 @@ class Database:
         try:
             self.engine = create_engine(self.url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
         except ImportError:
-            raise Invalid(
-                "PostgreSQL needs its driver: install Joulebook with the [postgres] extra"
-            ) from None
+            raise Invalid("PostgreSQL needs its driver: install Joulebook with the [postgres] extra") from None
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent snapshot."""
         with self.engine.connect() as conn:
-            conn.exec_driver_sql(
-                "BEGIN" if self.sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-            )
+            conn.exec_driver_sql("BEGIN" if self.sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield conn
 
     @contextmanager

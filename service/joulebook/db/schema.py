@@ -187,9 +187,7 @@ placements = _keyed(
     *_required(Text, "cluster", "node"),
     *_required(BigInteger, "end", "segment", "since"),
 )
-metered_clusters = _keyed(
-    "metered_clusters", ["cluster"], *_required(Text, "cluster"), *_required(BigInteger, "since")
-)
+metered_clusters = _keyed("metered_clusters", ["cluster"], *_required(Text, "cluster"), *_required(BigInteger, "since"))
 
 intensities = _keyed(
     "intensities",

@@ -44,20 +44,16 @@ def create(db: Database) -> str:
     """Fill the database, and return the id of a job worth explaining."""
     caller, now = operator(), clock.now() // MINUTE * MINUTE
     start = (now - 7 * DAY) // HOUR * HOUR
-    live = f'[machine.{LIVE_NODE}]\nsite = "sample"\ncluster = "{LIVE_CLUSTER}"\ncores = {os.cpu_count()}\ncpu_tdp_w = 200\n'
-    apply(db, caller, ApplyRequest(toml=files(__package__).joinpath("site.toml").read_text() + live))
+    site = files(__package__).joinpath("site.toml").read_text().replace("{cores}", str(os.cpu_count()))
+    apply(db, caller, ApplyRequest(toml=site))
     for project in sorted(set(PEOPLE.values())):
         first = clock.moment(start - DAY).date()
         grant(db, caller, GrantRequest(project=project, amount=1000, unit="EBA-kWh", since=first))
-    grid.receive(
-        db, caller, grid.Values.model_validate({"zone": "GB", "values": list(_intensities(start, now))})
-    )
+    grid.receive(db, caller, grid.Values.model_validate({"zone": "GB", "values": list(_intensities(start, now))}))
     jobs = list(_jobs(start, now))
-    runs.receive(
-        db, caller, Records.model_validate({"cluster": "sample", "runs": [_record(job) for job in jobs]})
-    )
     bodies = (json.dumps(_batch(node, jobs, start, now)).encode() for node in ("gpu1", "gpu2"))
     readings.save(db, [(caller, readings.prepare(caller, "sample", body)) for body in bodies])
+    runs.receive(db, caller, Records.model_validate({"cluster": "sample", "runs": [_record(job) for job in jobs]}))
     settle(db)
     return max((job for job in jobs if job.card is not None), key=lambda job: job.end).id
 
@@ -77,15 +73,11 @@ def _intensities(start: int, end: int) -> Iterator[dict[str, Any]]:
 def _jobs(start: int, end: int) -> Iterator[_Job]:
     """One after another on each GPU, and on each CPU node."""
     rng, number = random.Random(1), 1000
-    lanes = [(f"gpu{n}", card) for n in (1, 2) for card in range(4)] + [
-        (f"cpu{n}", None) for n in range(1, 9)
-    ]
+    lanes = [(f"gpu{n}", card) for n in (1, 2) for card in range(4)] + [(f"cpu{n}", None) for n in range(1, 9)]
     for node, card in lanes:
         t = start
         while (ends := (begins := t + rng.randint(1, 120) * MINUTE) + rng.randint(10, 600) * MINUTE) < end:
-            user = rng.choice(
-                ["ada", "ben", "chloe", "dev"] if card is None else ["eve", "eve", "dev", "ada"]
-            )
+            user = rng.choice(["ada", "ben", "chloe", "dev"] if card is None else ["eve", "eve", "dev", "ada"])
             cores = rng.choice([32, 64, 128, 128] if card is None else [4, 8, 16])
             number, t = number + 1, ends
             yield _Job(str(number), user, node, card, cores, begins, ends, use=rng.uniform(0.3, 1))
@@ -117,18 +109,13 @@ def _batch(node: str, jobs: list[_Job], start: int, end: int) -> dict[str, Any]:
     busy = {job: job.use * (t.clip(job.start, job.end) - job.start) / SECOND for job in jobs}
     seconds = (t - start) / SECOND
     cpu_s = 0.2 * seconds + sum(job.cores * used for job, used in busy.items())
-    cards = [
-        55 * seconds + 330 * sum(used for job, used in busy.items() if job.card == card) for card in range(4)
-    ]
+    cards = [55 * seconds + 330 * sum(used for job, used in busy.items() if job.card == card) for card in range(4)]
     return {
         "node": node,
         "t": (t / SECOND).tolist(),
         "meters": [
             {"id": "bmc", "kind": "node", "energy_j": (160 * seconds + 5 * cpu_s + sum(cards)).tolist()},
-            *(
-                {"id": f"GPU-{node}-{k}", "kind": "gpu", "energy_j": card.tolist()}
-                for k, card in enumerate(cards)
-            ),
+            *({"id": f"GPU-{node}-{k}", "kind": "gpu", "energy_j": card.tolist()} for k, card in enumerate(cards)),
         ],
         "cpus": 64,
         "cpu_s": cpu_s.tolist(),

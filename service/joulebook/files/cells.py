@@ -44,9 +44,7 @@ class Cells(Rows):
             value = text.cast(pl.Float64, strict=False)
             if value.null_count() > text.null_count() or (mark or self._usual_mark) == ",":
                 value, ambiguous = numbers.parse(text, mark, self._usual_mark)
-                self.expect(
-                    field, text.is_null() | ~ambiguous, "a number whose mark cannot be a thousands separator"
-                )
+                self.expect(field, text.is_null() | ~ambiguous, "a number whose mark cannot be a thousands separator")
             self.expect(field, text.is_null() | value.is_finite(), "a number")
             self.set(**{field: value})
 
@@ -81,9 +79,7 @@ class Cells(Rows):
             settled = choice.is_not_null() & pl.all_horizontal(o.is_null() | (o == choice) for o in options)
             # A job still running, or one that never ran, costs nothing in either hour.
             free = (
-                end["early"].is_null()
-                | start["early"].is_null()
-                | (pl.lit(False) if length is None else length == 0)
+                end["early"].is_null() | start["early"].is_null() | (pl.lit(False) if length is None else length == 0)
             )
             self.refuse(
                 doubtful & ~settled & ~free,
@@ -91,7 +87,6 @@ class Cells(Rows):
                 "give times with a UTC offset (for sacct, set SLURM_TIME_FORMAT=%s)",
             )
             first, last = (
-                pl.when(doubtful & settled).then(choice.list.get(k)).otherwise(t)
-                for k, t in enumerate([first, last])
+                pl.when(doubtful & settled).then(choice.list.get(k)).otherwise(t) for k, t in enumerate([first, last])
             )
         self.set(start=first, end=last)

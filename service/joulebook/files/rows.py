@@ -43,16 +43,12 @@ class Rows:
         """Refuse the rows in which `holds` is false or null."""
         value = pl.col(field) if field in self.frame else pl.lit(None)
         got = pl.format("'{}'", value.cast(pl.String).str.head(80).str.replace_all(r"\p{Cc}", "?"))
-        self.refuse(
-            ~holds.fill_null(False), pl.lit(f"{field}: expected {expected}, got ") + got.fill_null("nothing")
-        )
+        self.refuse(~holds.fill_null(False), pl.lit(f"{field}: expected {expected}, got ") + got.fill_null("nothing"))
 
     def require_span(self, open_ended: bool = False) -> None:
         self.refuse(pl.col("start").is_null(), "start: expected a time, got nothing")
         if not open_ended:
             self.refuse(pl.col("end").is_null(), "end: expected a time, got nothing")
         for field in ("start", "end"):
-            self.refuse(
-                ~pl.col(field).is_between(0, LATEST), f"{field}: expected a time between 1970 and 2100"
-            )
+            self.refuse(~pl.col(field).is_between(0, LATEST), f"{field}: expected a time between 1970 and 2100")
         self.refuse(pl.col("end") < pl.col("start"), "end: expected a time that is not before start")

@@ -26,9 +26,7 @@ def lines(file: BinaryIO) -> Iterator[str]:
     while line := text.readline(MAX_LINE + 1):
         number += 1
         if len(line) > MAX_LINE:
-            raise Invalid(
-                f"line {number}: a line may have at most {MAX_LINE:,} characters; those before it were read"
-            )
+            raise Invalid(f"line {number}: a line may have at most {MAX_LINE:,} characters; those before it were read")
         yield line
 
 
@@ -37,9 +35,7 @@ def heading(text: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
-def read_table(
-    source: Iterator[str], forms: Sequence[Sequence[str]], optional: Sequence[str]
-) -> Iterator[Cells]:
+def read_table(source: Iterator[str], forms: Sequence[Sequence[str]], optional: Sequence[str]) -> Iterator[Cells]:
     """Chunks of the table whose header has all the columns of one of the `forms`."""
     known = {heading(name): name for names in (*forms, optional) for name in names}
     header_line, delimiter, header = _find_header(source, forms, known)
@@ -49,9 +45,7 @@ def read_table(
     records = _records(source, delimiter, header_line)
     while chunk := list(islice(records, CHUNK_ROWS)):
         width = len(header)
-        problems = [
-            problem or (None if len(row) == width else _misfit(row, header)) for _, row, problem in chunk
-        ]
+        problems = [problem or (None if len(row) == width else _misfit(row, header)) for _, row, problem in chunk]
         columns = list(
             zip(
                 *(row if len(row) == width else [*row, *[""] * width][:width] for _, row, _ in chunk),
@@ -85,14 +79,10 @@ def _find_header(
             nearest = min(nearest, [name for name in forms[0] if name not in header], key=len)
     if len(nearest) < len(forms[0]):
         raise Invalid(f"the header lacks {', '.join(nearest)}; expected {','.join(forms[0])}")
-    raise Invalid(
-        f"found no header in the first {HEADER_WITHIN} lines; expected {','.join(forms[0])}, as CSV in UTF-8"
-    )
+    raise Invalid(f"found no header in the first {HEADER_WITHIN} lines; expected {','.join(forms[0])}, as CSV in UTF-8")
 
 
-def _records(
-    source: Iterator[str], delimiter: str, before: int
-) -> Iterator[tuple[int, list[str], str | None]]:
+def _records(source: Iterator[str], delimiter: str, before: int) -> Iterator[tuple[int, list[str], str | None]]:
     """(first line, cells, problem) for each record that is not blank."""
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
     while True:

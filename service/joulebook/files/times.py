@@ -45,11 +45,7 @@ def parse(text: pl.Series, timezone: str | None) -> pl.DataFrame:
         else pl.lit(None, pl.Int64)
         for fold in (pl.lit("earliest"), pl.lit("latest"))
     )
-    unplaced = (
-        f"a time that exists in {timezone}, whose clocks skip it"
-        if timezone
-        else "a time with its UTC offset"
-    )
+    unplaced = f"a time that exists in {timezone}, whose clocks skip it" if timezone else "a time with its UTC offset"
     return frame.select(
         early=pl.coalesce(col("local") - col("offset"), early),
         late=pl.coalesce(col("local") - col("offset"), late),
@@ -65,14 +61,10 @@ def _spelled(text: pl.Series) -> pl.DataFrame:
         col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0) for name in ("h", "m", "s", "oh", "om")
     )
     hour = (
-        pl.when(col("half").is_null())
-        .then(hour)
-        .otherwise(hour % 12 + 12 * (col("half").str.to_lowercase() == "pm"))
+        pl.when(col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (col("half").str.to_lowercase() == "pm"))
     )
     clock = ((hour * 3600 + minute * 60 + second) * SECOND).round().cast(pl.Int64)
-    offset = (
-        (offset_hour + offset_minute / 60) * HOUR * pl.when(col("sign") == "-").then(-1).otherwise(1)
-    ).round()
+    offset = ((offset_hour + offset_minute / 60) * HOUR * pl.when(col("sign") == "-").then(-1).otherwise(1)).round()
     epoch = (text.str.extract(r"^(\d{9,10}(?:\.\d+)?)$").cast(pl.Float64) * SECOND).round().cast(pl.Int64)
     zoned = col("utc").is_not_null() | col("sign").is_not_null() | epoch.is_not_null()
     return parts.join(dates, on="date", how="left", maintain_order="left").select(
@@ -89,9 +81,7 @@ def _dates(spellings: pl.Series) -> pl.DataFrame:
     slashed = spellings.str.replace_all("-", "/").str.extract(r"^(\d\d?/\d\d?/\d{4})$")
     day_first, month_first = read(slashed, "%d/%m/%Y"), read(slashed, "%m/%d/%Y")
     shown = [
-        a
-        for a, b in ((day_first, month_first), (month_first, day_first))
-        if (a.is_not_null() & b.is_null()).any()
+        a for a, b in ((day_first, month_first), (month_first, day_first)) if (a.is_not_null() & b.is_null()).any()
     ]
     settled = pl.lit(shown[0]) if len(shown) == 1 else pl.when(day_first == month_first).then(day_first)
     midnight = pl.coalesce(*(read(spellings, form) for form in _DATES), settled)

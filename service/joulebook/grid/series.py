@@ -25,17 +25,13 @@ SCHEMA = {
 
 def load(conn: Connection, zone: str, start: int, end: int) -> pl.DataFrame:
     i = intensities.c
-    return bulk.load(
-        conn, select(*(i[name] for name in SCHEMA)).where(i.zone == zone, i.end > start, i.start <= end)
-    )
+    return bulk.load(conn, select(*(i[name] for name in SCHEMA)).where(i.zone == zone, i.end > start, i.start <= end))
 
 
 def grids(conn: Connection, catalog: Catalog, start: int, end: int) -> dict[int, Intensity]:
     """For each version of a site, its intensity over the span and the slots at its ends."""
     margin = SLOT + HOOK_SLACK
-    values = {
-        zone: load(conn, zone, start - margin, end + margin) for zone in {v.spec.zone for v in catalog.sites}
-    }
+    values = {zone: load(conn, zone, start - margin, end + margin) for zone in {v.spec.zone for v in catalog.sites}}
     return {version.id: intensity(values[version.spec.zone], version.spec) for version in catalog.sites}
 
 

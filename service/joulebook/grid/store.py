@@ -27,9 +27,7 @@ from joulebook.sites.store import load_catalog
 
 Basis = Literal["lifecycle", "direct", "marginal"]
 # A value is replaced by a measured one, or by a revision that is not older.
-BETTER = (
-    "(NOT excluded.estimated, excluded.revised_at) >= (NOT intensities.estimated, intensities.revised_at)"
-)
+BETTER = "(NOT excluded.estimated, excluded.revised_at) >= (NOT intensities.estimated, intensities.revised_at)"
 
 
 class Value(BaseModel, extra="forbid", allow_inf_nan=False):
@@ -88,9 +86,7 @@ def store(db: Database, caller: Caller, zone: str, rows: Rows, outcome: Outcome)
         outcome.count(stored=len(changed), of=len(values))
         if sites:
             clusters = {v.spec.cluster for v in catalog.machines if v.spec.site in sites}
-            _queue_runs(
-                conn, clusters, *(intensity(side, next(iter(sites.values()))) for side in (before, after))
-            )
+            _queue_runs(conn, clusters, *(intensity(side, next(iter(sites.values()))) for side in (before, after)))
             cut = bulk.among(conn, hours.c.hour, np.unique(off_slot(changed) // HOUR * HOUR).tolist())
             queue_hours(conn, hours.c.cluster.in_(clusters) & cut)
 

@@ -70,9 +70,7 @@ def grant(db: Database, caller: Caller, request: GrantRequest, key: str | None =
         if until <= since:
             raise Invalid("until: expected a day that is not before the grant starts")
         if not 0 < amount < MAX_AMOUNT:
-            raise Invalid(
-                f"amount: expected {1 / scale_of(unit):g} to {MAX_AMOUNT // scale_of(unit):,} {unit}"
-            )
+            raise Invalid(f"amount: expected {1 / scale_of(unit):g} to {MAX_AMOUNT // scale_of(unit):,} {unit}")
 
         notes = [f"{request.project} is a new project: no run has named it yet"] if new else []
         if unit not in (due := units_due(catalog, project.site, project.name, now)):
@@ -100,9 +98,7 @@ def grant(db: Database, caller: Caller, request: GrantRequest, key: str | None =
 
 
 def _unit(text: str, catalog: Catalog) -> str:
-    currencies = [v.spec.currency for v in catalog.sites] + [
-        t.currency for v in catalog.tariffs for t in v.spec
-    ]
+    currencies = [v.spec.currency for v in catalog.sites] + [t.currency for v in catalog.tariffs for t in v.spec]
     known = {unit.lower(): unit for unit in (*SCALES, *currencies) if unit}
     if text.lower() not in known:
         raise Invalid(f"unit: expected one of {', '.join(known.values())}, got {text!r}")

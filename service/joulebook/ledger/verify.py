@@ -68,9 +68,7 @@ def _check_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
     settled = select(hours).where(~exists().where(tuple_(*stale_hours.c) == key)).order_by(*hours.primary_key)
     rows = conn.execute(settled.limit(HOURS_AT_ONCE)).all()
     while rows:
-        for row, (at, hour) in zip(
-            rows, work_out(conn, catalog, [(c, n, h) for c, n, h, *_ in rows]), strict=True
-        ):
+        for row, (at, hour) in zip(rows, work_out(conn, catalog, [(c, n, h) for c, n, h, *_ in rows]), strict=True):
             where = f"node {row.node} of {row.cluster}, hour {clock.iso(row.hour)}"
             parts = {segment: codec.unpack(data)[0] for segment, data in stored_profiles(conn, at).items()}
             if row.runs_mj + row.unmatched_mj + row.site_mj != hour.meter or row.site_mj < 0:
@@ -87,9 +85,7 @@ def _check_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
 def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:
     """Each finished run's entries add up to what its facts cost, and follow from the inputs that they keep."""
     waiting = set(conn.scalars(select(runs.c.run).join(stale_runs, stale_runs.c.segment == runs.c.id)))
-    finished = (
-        select(runs.c.id).where(runs.c.final, runs.c.id == runs.c.run).order_by(runs.c.id).limit(RUNS_AT_ONCE)
-    )
+    finished = select(runs.c.id).where(runs.c.final, runs.c.id == runs.c.run).order_by(runs.c.id).limit(RUNS_AT_ONCE)
     ids = conn.scalars(finished).all()
     while ids:
         for rows in in_portions(conn, whole_runs(conn, set(ids) - waiting)):
@@ -103,9 +99,7 @@ def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:
                     "its charge does not follow from its entries' inputs",
                 ),
             ):
-                yield from (
-                    f"run {name}: {problem}" for name in names.join(found, on="run", how="semi")["name"]
-                )
+                yield from (f"run {name}: {problem}" for name in names.join(found, on="run", how="semi")["name"])
         ids = conn.scalars(finished.where(runs.c.id > ids[-1])).all()
     orphans = select(entries.c.id).where(~exists().where(runs.c.id == entries.c.run, runs.c.final))
     yield from (f"entry {entry} belongs to no finished run" for entry in conn.scalars(orphans))
@@ -113,13 +107,9 @@ def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:
 
 def _miscalculated(accounts: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     wrong = [accounts.clear()]
-    for (site, version, index), rows in accounts.partition_by(
-        "site_id", "tariffs_id", "tariff", as_dict=True
-    ).items():
+    for (site, version, index), rows in accounts.partition_by("site_id", "tariffs_id", "tariff", as_dict=True).items():
         wrong.append(
-            rows.filter(
-                col("amount") != tariffs.charge(catalog.tariff(version, index), catalog.site[site].spec)
-            )
+            rows.filter(col("amount") != tariffs.charge(catalog.tariff(version, index), catalog.site[site].spec))
         )
     return pl.concat(wrong)
 
@@ -135,9 +125,7 @@ def _check_sums(conn: Connection) -> Iterator[str]:
     stored = bulk.load(conn, select(spending))
     amounts, last = [stored.clear()], conn.scalar(select(func.max(e.id))) or 0
     for first in range(0, last + 1, 10 * RUNS_AT_ONCE):
-        some = select(e.project_id, e.unit, e.ended, e.amount).where(
-            e.id >= first, e.id < first + 10 * RUNS_AT_ONCE
-        )
+        some = select(e.project_id, e.unit, e.ended, e.amount).where(e.id >= first, e.id < first + 10 * RUNS_AT_ONCE)
         amounts.append(by_period(conn, bulk.load(conn, some)))
     for project, unit in (
         _unequal(pl.concat(amounts), stored, ["amount"]).select("project_id", "unit").unique().iter_rows()

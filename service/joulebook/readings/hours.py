@@ -16,31 +16,22 @@ from joulebook.runs.queue import queue_runs
 
 HOURS_AT_ONCE = 240
 KEY = ["cluster", "node", "hour"]
-_PROFILES = select(profiles.c.segment, profiles.c.data).where(
-    *(profiles.c[name] == bindparam(name) for name in KEY)
-)
+_PROFILES = select(profiles.c.segment, profiles.c.data).where(*(profiles.c[name] == bindparam(name) for name in KEY))
 
 
 def refresh(conn: Connection, catalog: Catalog) -> bool:
     """Attribute some stale hours, and queue the runs whose part changed; true if there may be more."""
-    keys = [
-        (c, n, h)
-        for c, n, h in conn.execute(select(stale_hours).order_by(*stale_hours.c).limit(HOURS_AT_ONCE))
-    ]
+    keys = [(c, n, h) for c, n, h in conn.execute(select(stale_hours).order_by(*stale_hours.c).limit(HOURS_AT_ONCE))]
     if not keys:
         return False
     worked = dict(work_out(conn, catalog, keys))
     old = {(*key, *row) for key in keys for row in stored_profiles(conn, key).items()}
     new = [
-        (*key, segment, codec.pack(table))
-        for key, hour in worked.items()
-        for segment, table in hour.profiles.items()
+        (*key, segment, codec.pack(table)) for key, hour in worked.items() for segment, table in hour.profiles.items()
     ]
     for table in (stale_hours, hours, profiles, awaited):
         _clear(conn, table, keys)
-    bulk.insert_rows(
-        conn, hours, hours.columns.keys(), [(*key, *summary(hour)) for key, hour in worked.items()]
-    )
+    bulk.insert_rows(conn, hours, hours.columns.keys(), [(*key, *summary(hour)) for key, hour in worked.items()])
     bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], new)
     bulk.insert_rows(
         conn, awaited, [*KEY, "job"], [(*key, job) for key, hour in worked.items() for job in hour.awaited]

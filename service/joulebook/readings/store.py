@@ -55,9 +55,7 @@ def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:
 def queue_fresh(conn: Connection) -> bool:
     """Queue the hours of new batches; true if there may be more."""
     b = batches.c
-    rows = conn.execute(
-        select(b.id, b.cluster, b.node, b.start, b.end).where(FRESH).limit(QUEUED_AT_ONCE)
-    ).all()
+    rows = conn.execute(select(b.id, b.cluster, b.node, b.start, b.end).where(FRESH).limit(QUEUED_AT_ONCE)).all()
     touched = {
         (cluster, node, hour * HOUR)
         for _, cluster, node, start, end in rows
@@ -73,9 +71,7 @@ def queue_fresh(conn: Connection) -> bool:
 _OVERLAPPING = (
     select(batches.c.data)
     .where(batches.c.cluster == bindparam("cluster"), batches.c.node == bindparam("node"), ~batches.c.fresh)
-    .where(
-        batches.c.end.between(bindparam("start"), bindparam("latest")), batches.c.start <= bindparam("end")
-    )
+    .where(batches.c.end.between(bindparam("start"), bindparam("latest")), batches.c.start <= bindparam("end"))
     .order_by(batches.c.end, batches.c.start, batches.c.digest)
 )
 
@@ -83,6 +79,4 @@ _OVERLAPPING = (
 def load(conn: Connection, cluster: str, node: str, start: int, end: int) -> list[Batch]:
     """In an order that does not depend on when they arrived."""
     span = {"start": start - MARGIN, "end": end + MARGIN, "latest": end + MARGIN + wire.MAX_SPAN}
-    return [
-        codec.decode(data) for data in conn.scalars(_OVERLAPPING, {"cluster": cluster, "node": node, **span})
-    ]
+    return [codec.decode(data) for data in conn.scalars(_OVERLAPPING, {"cluster": cluster, "node": node, **span})]

@@ -37,14 +37,10 @@ class JobReadings(Wire):
     cpus: float | None = Field(None, ge=0, le=1e6, description="Logical CPUs held")
     memory_gb: float | None = Field(None, ge=0, le=1e7, description="Memory held")
     gpus: list[Text] | None = Field(None, max_length=256, description="Cards held; leave it out if not known")
-    gpu_shares: dict[Text, Annotated[float, Field(gt=0, le=1)]] = Field(
-        {}, max_length=256, description="For MIG"
-    )
+    gpu_shares: dict[Text, Annotated[float, Field(gt=0, le=1)]] = Field({}, max_length=256, description="For MIG")
     cpu_s: Series | None = None
     memory_used_gb: Series | None = None
-    gpu_s: dict[Text, Series] = Field(
-        {}, max_length=256, description="Busy seconds of its processes on each card"
-    )
+    gpu_s: dict[Text, Series] = Field({}, max_length=256, description="Busy seconds of its processes on each card")
 
 
 class Readings(Wire):
@@ -68,8 +64,7 @@ def parse(body: bytes, now: int) -> tuple[str, Batch]:
         raise Invalid(describe_all(error.errors())) from None
     table = _Table(wire.t)
     meters = tuple(
-        Meter(m.id, m.kind, table.add(m.energy_j, "meters", k, "energy_j"), m.source)
-        for k, m in enumerate(wire.meters)
+        Meter(m.id, m.kind, table.add(m.energy_j, "meters", k, "energy_j"), m.source) for k, m in enumerate(wire.meters)
     )
     if len({meter.id for meter in meters}) < len(meters):
         raise Invalid("meters: expected each id once")
@@ -85,9 +80,7 @@ def parse(body: bytes, now: int) -> tuple[str, Batch]:
     if t[-1] - t[0] > MAX_SPAN:
         raise Invalid(f"t: a batch may span at most {MAX_SPAN // DAY} days")
     if t[-1] > now + MAX_AHEAD:
-        raise FutureReadings(
-            f"t: expected Unix seconds up to now; the last is {(t[-1] - now) // SECOND} s ahead"
-        )
+        raise FutureReadings(f"t: expected Unix seconds up to now; the last is {(t[-1] - now) // SECOND} s ahead")
     return wire.node, batch
 
 
@@ -102,9 +95,7 @@ class _Table:
         self.series.append(series)
         self.paths.append(path)
         if len(series) != len(self.series[0]):
-            raise self._wrong(
-                -1, f"expected {len(self.series[0])} values, one for each of t, got {len(series)}"
-            )
+            raise self._wrong(-1, f"expected {len(self.series[0])} values, one for each of t, got {len(series)}")
         return len(self.series) - 1
 
     def optional(self, series: Series | None, *path: str | int) -> int | None:
@@ -118,9 +109,7 @@ class _Table:
         if (falls := values < highest).any():
             for row in np.flatnonzero(falls.any(axis=1)).tolist():
                 if self.paths[row][-1] != "memory_used_gb":
-                    raise self._wrong(
-                        row, f"expected values that never fall, but [{falls[row].argmax()}] does"
-                    )
+                    raise self._wrong(row, f"expected values that never fall, but [{falls[row].argmax()}] does")
         return np.fmax(np.rint(values * 1000), NOT_READ).astype(np.int64)  # type: ignore[no-any-return]
 
     def _wrong(self, row: int, message: str) -> Invalid:

@@ -157,6 +157,4 @@ def _under(account: pl.DataFrame, tariff: Tariff, site: Site, machine: Machine) 
     if tariffs.lacks(tariff, site, machine):
         return None
     unit = tariffs.unit_of(tariff, site)
-    return Amount(
-        amount=account.select(tariffs.charge(tariff, site)).item() / tariffs.scale_of(unit), unit=unit
-    )
+    return Amount(amount=account.select(tariffs.charge(tariff, site)).item() / tariffs.scale_of(unit), unit=unit)

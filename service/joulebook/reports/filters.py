@@ -35,9 +35,7 @@ class Filter(Period):
         """A name that the caller has nothing to do with is as unknown as one that does not exist."""
         where = []
         if self.project:
-            where.append(
-                table.c.project_id == parties.find(conn, "project", self.project, caller.knows(projects))
-            )
+            where.append(table.c.project_id == parties.find(conn, "project", self.project, caller.knows(projects)))
         if self.user:
             where.append(table.c.person_id == parties.find(conn, "user", self.user, caller.knows(people)))
         return where

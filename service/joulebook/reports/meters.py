@@ -52,8 +52,7 @@ def page(db: Database, caller: Caller, request: MetersRequest) -> Page[Node]:
         for cluster in {version.spec.cluster for version in catalog.machines}:
             names = catalog.sites_of(cluster)
             start, end = (
-                sites[min(names)].spec.midnight(day)
-                for day in (request.first, request.last + timedelta(days=1))
+                sites[min(names)].spec.midnight(day) for day in (request.first, request.last + timedelta(days=1))
             )
             if caller.site is None or names == {caller.site}:
                 spans.append(and_(h.cluster == cluster, h.hour >= start, h.hour < end))

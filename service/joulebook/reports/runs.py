@@ -75,8 +75,7 @@ def _ended_in(request: Filter, catalog: Catalog) -> list[ColumnElement[bool]]:
         start, end = (site.spec.midnight(day) for day in (request.first, request.last + timedelta(days=1)))
         spans[name] = start, end, start <= now < end
     at_site = (
-        (runs.c.site == name)
-        & (runs.c.end.between(start, end - 1) | (runs.c.end == FOREVER if open_ else false()))
+        (runs.c.site == name) & (runs.c.end.between(start, end - 1) | (runs.c.end == FOREVER if open_ else false()))
         for name, (start, end, open_) in spans.items()
     )
     # The plain bounds are for the index.
@@ -104,9 +103,7 @@ def describe(conn: Connection, rows: pl.DataFrame) -> list[Run]:
         cluster="cluster",
         machine=pl.coalesce("machine", "home"),
         **{
-            kind: col(key).replace_strict(
-                parties.names(conn, kind, rows[key].unique()), return_dtype=pl.String
-            )
+            kind: col(key).replace_strict(parties.names(conn, kind, rows[key].unique()), return_dtype=pl.String)
             for kind, key in parties.ID.items()
         },
         **{name: name for name in ("partition", "qos", "nodes")},

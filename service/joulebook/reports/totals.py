@@ -49,9 +49,7 @@ def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
     group = daily.c[GROUPS[request.by]]
     query = select(group.label("key"), daily.c.unit, *(bulk.total(daily.c[name]) for name in TOTALS))
     with db.read() as conn:
-        query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(
-            group, daily.c.unit
-        )
+        query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(group, daily.c.unit)
         sums = bulk.load(conn, query).filter(pl.any_horizontal(col(TOTALS) != 0))
         sums = sums.with_columns(key=_label(conn, request.by, sums["key"]))
     nothing = {**dict.fromkeys(FIGURES, 0.0), "runs": 0, "charges": {}}
@@ -63,9 +61,7 @@ def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
 def _label(conn: Connection, by: By, keys: pl.Series) -> pl.Series:
     if by == "project" or by == "user":
         return keys.replace_strict(parties.names(conn, by, keys), return_dtype=pl.String)
-    return (
-        keys if by == "machine" else keys.cast(pl.Date).dt.strftime("%Y-%m" if by == "month" else "%Y-%m-%d")
-    )
+    return keys if by == "machine" else keys.cast(pl.Date).dt.strftime("%Y-%m" if by == "month" else "%Y-%m-%d")
 
 
 def _totals(sums: pl.DataFrame) -> dict[Any, dict[str, Any]]:

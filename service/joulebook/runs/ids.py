@@ -20,8 +20,6 @@ def named(reference: str) -> ColumnElement[bool]:
     if match := re.fullmatch(r"([^:]+):(.+):(\d{1,10})(?:\.(\d{3}))?", reference, re.ASCII):
         cluster, job, seconds, ms = match.groups()
         return (
-            (runs.c.cluster == cluster)
-            & (runs.c.job == job)
-            & (runs.c.began == int(seconds) * SECOND + int(ms or 0))
+            (runs.c.cluster == cluster) & (runs.c.job == job) & (runs.c.began == int(seconds) * SECOND + int(ms or 0))
         )
     return (runs.c.job == reference) | (runs.c.label == reference)

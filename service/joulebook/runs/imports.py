@@ -22,9 +22,7 @@ Format = Literal["sacct", "csv"]
 class JobsFile(BaseModel, extra="forbid"):
     cluster: Text | None = None
     format: Format | None = Field(None, description="By default, told from the first lines")
-    columns: str | None = Field(
-        None, description="The fields of a sacct dump with no header, with commas between"
-    )
+    columns: str | None = Field(None, description="The fields of a sacct dump with no header, with commas between")
 
 
 def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Outcome:

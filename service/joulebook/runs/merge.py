@@ -20,24 +20,16 @@ def merge(stored: pl.DataFrame, new: pl.DataFrame, next_id: int) -> tuple[pl.Dat
     rows = pl.concat([stored.with_columns(line=pl.lit(None, pl.Int64)), new], how="diagonal")
     if rows["label"].null_count() < len(rows):
         # A dump with no JobIDRaw knows an array task only by its label.
-        raw = (
-            rows.filter(col("job") != col("label"))
-            .select("label", "start", raw="job")
-            .unique(["label", "start"])
-        )
+        raw = rows.filter(col("job") != col("label")).select("label", "start", raw="job").unique(["label", "start"])
         rows = rows.join(raw, on=["label", "start"], how="left", maintain_order="left")
-        rows = rows.with_columns(
-            job=pl.when(col("job") == col("label")).then("raw").fill_null(col("job"))
-        ).drop("raw")
+        rows = rows.with_columns(job=pl.when(col("job") == col("label")).then("raw").fill_null(col("job"))).drop("raw")
 
     # Nearly every job has one record, and needs none of the work below.
     several = rows["job"].is_duplicated()
     latest = _without_superseded(_latest(rows.filter(several)))
     clashes = latest.select(_clashes()).to_series()
     rows = pl.concat([rows.filter(~several), latest.filter(~clashes)], how="diagonal")
-    rows = rows.with_columns(
-        id=col("id").fill_null(next_id - 1 + col("id").is_null().cum_sum().cast(pl.Int64))
-    )
+    rows = rows.with_columns(id=col("id").fill_null(next_id - 1 + col("id").is_null().cum_sum().cast(pl.Int64)))
     resized = col("job").is_in(rows.filter(RESIZING)["job"].implode())
     plain = rows.filter(~resized).with_columns(run="id", began="start", since="start", final=~RUNNING)
     return pl.concat([plain, _chain(rows.filter(resized))]), latest.filter(clashes)
@@ -84,9 +76,9 @@ def _chain(rows: pl.DataFrame) -> pl.DataFrame:
     """Join each RESIZING record to the one that follows it, which Slurm may date from the very start."""
     rows = rows.sort("job", "start", ~RESIZING, "end")
     before = col("end").shift()
-    continues = (
-        RESIZING.shift() & (col("job") == col("job").shift()) & (col("start") <= before + SECOND)
-    ).fill_null(False)
+    continues = (RESIZING.shift() & (col("job") == col("job").shift()) & (col("start") <= before + SECOND)).fill_null(
+        False
+    )
     return (
         rows.with_columns(
             chain=(~continues).cum_sum(),

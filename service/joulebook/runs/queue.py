@@ -36,9 +36,7 @@ def meter_from(conn: Connection, cluster: str, hour: int) -> None:
     if since < before:
         found = WHEREABOUTS.where(runs.c.cluster == cluster, runs.c.end >= since, runs.c.end < before)
         bulk.insert(conn, placements, _by_node(bulk.load(conn, found)))
-        bulk.upsert(
-            conn, metered_clusters, pl.DataFrame({"cluster": [cluster], "since": [since]}), "excluded.{0}"
-        )
+        bulk.upsert(conn, metered_clusters, pl.DataFrame({"cluster": [cluster], "since": [since]}), "excluded.{0}")
 
 
 def move(conn: Connection, old: pl.DataFrame, new: pl.DataFrame) -> None:

@@ -80,24 +80,20 @@ def normalise(rows: Rows, now: int) -> None:
         pl.format("end: expected a time for a job that is {}, got nothing", "state"),
     )
     for field in ("job_id", "raw_id"):
-        rows.expect(
-            field, ~col(field).str.contains(r"[/\s]").fill_null(False), "an id with no slash or space"
-        )
+        rows.expect(field, ~col(field).str.contains(r"[/\s]").fill_null(False), "an id with no slash or space")
     rows.expect("cores", (col("cores") > 0) | (col("start") == col("end")), "a number above 0")
     for field, most in LIMITS.items():
         rows.expect(field, col(field).is_between(0, most).fill_null(True), f"0 to {most:,.0f}")
     rows.set(elapsed_s=pl.coalesce("elapsed_s", (col("end") - col("start")) / SECOND, 0))
     rows.refuse(
-        ~col("elapsed_s").is_between(0, MAX_DAYS * DAY / SECOND)
-        | (col("end") - col("start") > MAX_DAYS * DAY),
+        ~col("elapsed_s").is_between(0, MAX_DAYS * DAY / SECOND) | (col("end") - col("start") > MAX_DAYS * DAY),
         f"end: a run may last at most {MAX_DAYS:,} days",
     )
     rows.refuse(col("cores") * col("elapsed_s") > 1e13, "cores: no machine gives a run so much core time")
     possible = MAX_W_A_CORE * col("cores").clip(10, 1000) * (col("elapsed_s") + 1)
     rows.expect(
         "energy_j",
-        col("energy_j").is_null()
-        | ((col("energy_j") >= 0) & (col("node_wide") | (col("energy_j") <= possible))),
+        col("energy_j").is_null() | ((col("energy_j") >= 0) & (col("node_wide") | (col("energy_j") <= possible))),
         "joules that the run could have drawn",
     )
     rows.set(

@@ -32,13 +32,16 @@ MIG_SLICES, A30_SLICES = 7, 4
 
 
 def read(
-    lines: Iterator[str], timezone: str, cluster: str, others: set[str], columns: Sequence[str] | None, outcome: Outcome
+    lines: Iterator[str],
+    timezone: str,
+    cluster: str,
+    others: set[str],
+    columns: Sequence[str] | None,
+    outcome: Outcome,
 ) -> Iterator[Cells]:
     """`others` are the site file's other clusters."""
     header, lines = find_header(lines, columns)
-    if missing := [
-        " or ".join(names) for names in NEEDED if not {n.lower() for n in names} & set(header.columns)
-    ]:
+    if missing := [" or ".join(names) for names in NEEDED if not {n.lower() for n in names} & set(header.columns)]:
         raise Invalid(f"the log lacks {'; '.join(missing)}. Dump it with: {COMMAND}")
     if "alloctres" not in header.columns:
         outcome.note("the log has no AllocTRES, so no job is known to have held a GPU")
@@ -72,9 +75,7 @@ def _scaled(text: pl.Expr, base: int, default: str = "") -> pl.Expr:
     """A number such as `6.03K`."""
     unit = text.str.extract(r"([KMGTP])$").fill_null(default)
     value = text.str.strip_chars_end("KMGTP").cast(pl.Float64, strict=False)
-    return value * unit.replace_strict(
-        {name: float(base) ** power for name, power in POWERS.items()}, default=None
-    )
+    return value * unit.replace_strict({name: float(base) ** power for name, power in POWERS.items()}, default=None)
 
 
 def _seconds(text: pl.Expr) -> pl.Expr:
@@ -97,11 +98,7 @@ def _fold_steps(cells: Cells) -> None:
     # A step whose row is broken costs nothing; any other broken row is listed.
     job = col("step").is_null()
     cells.expect("energy", ~job | col("energy").is_null() | col("energy_j").is_not_null(), "joules")
-    measured = (
-        (col("energy_j") > 0)
-        & (col("energy_j") < 2.0**62)
-        & ~col("energy_j").is_in(list(map(float, NO_VALUE)))
-    )
+    measured = (col("energy_j") > 0) & (col("energy_j") < 2.0**62) & ~col("energy_j").is_in(list(map(float, NO_VALUE)))
     cells.set(
         energy_j=pl.when(measured).then("energy_j"),
         parent=pl.when(job).then("line").forward_fill(),
@@ -179,9 +176,7 @@ def _times(cells: Cells, timezone: str) -> None:
         else _seconds(col("elapsed")),
         cpu_s=pl.when(col("cpu_s") > 0).then("cpu_s"),  # sacct -X prints 0 for every job
     )
-    cells.expect(
-        "elapsed", col("elapsed").is_null() | col("elapsed_s").is_not_null(), "a duration such as 1-02:03:04"
-    )
+    cells.expect("elapsed", col("elapsed").is_null() | col("elapsed_s").is_not_null(), "a duration such as 1-02:03:04")
     timed = "elapsedraw" in cells.frame or cells.frame["elapsed"].is_not_null().any()
     length = (col("elapsed_s") + _seconds(text("suspended")).fill_null(0)) * SECOND
     cells.span(timezone, length if timed else None)

@@ -41,13 +41,9 @@ def find_header(lines: Iterator[str], given: Sequence[str] | None) -> tuple[Head
             names = [name.strip() for name in line.strip().lower().split("|")]
             return Header(number, line.strip(), names), chain(head[number:], lines)
     if not given:
-        raise Invalid(
-            f"found no header with JobID; name the columns with --columns, or dump the log with: {COMMAND}"
-        )
+        raise Invalid(f"found no header with JobID; name the columns with --columns, or dump the log with: {COMMAND}")
     names = [name.strip().lower().partition("%")[0] for name in given]
-    if head and all(
-        line.rstrip().endswith("|") and line.count("|") >= len(names) for line in head if line.strip()
-    ):
+    if head and all(line.rstrip().endswith("|") and line.count("|") >= len(names) for line in head if line.strip()):
         names.append("")  # sacct -p ends each line with a bar
     return Header(0, "", names), chain(head, lines)
 
@@ -64,9 +60,7 @@ def split(lines: Iterator[str], header: Header, wanted: set[str], outcome: Outco
         frame = frame.filter(col("text").str.contains(r"[^\s|]") & (col("text") != header.text))
         frame = _fields(_join_broken(frame, header, outcome), header, wanted)
         frame = pl.concat([kept, frame]) if len(kept) else frame
-        last_job = (
-            frame.select((~col(identity).str.contains(".", literal=True)).arg_true().last()).item() or 0
-        )
+        last_job = frame.select((~col(identity).str.contains(".", literal=True)).arg_true().last()).item() or 0
         if last_job:
             yield frame[:last_job]
         kept = frame[last_job:]
@@ -122,9 +116,7 @@ def _fields(frame: pl.DataFrame, header: Header, wanted: set[str]) -> pl.DataFra
     problem = pl.format(f"expected {width} fields, got {{}}", count)
     if free:
         problem += (
-            pl.when(count > width)
-            .then(pl.lit("; a bar in free text makes the row ambiguous"))
-            .otherwise(pl.lit(""))
+            pl.when(count > width).then(pl.lit("; a bar in free text makes the row ambiguous")).otherwise(pl.lit(""))
         )
     return frame.with_columns(col("text").str.split("|")).select(
         "line",

@@ -15,6 +15,7 @@ from joulebook.files.outcome import Outcome
 from joulebook.files.rows import Rows
 from joulebook.ledger.post import post
 from joulebook.readings.queue import queue_hours
+from joulebook.readings.store import queue_fresh
 from joulebook.runs import queue, records
 from joulebook.runs.merge import merge
 from joulebook.sites.store import load_catalog
@@ -39,7 +40,8 @@ def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
     if rows.frame.select(waiting.any()).item():
         outcome.note("jobs that are still pending were passed over")
         rows.frame = rows.frame.filter(~waiting)
-    records.normalise(rows, clock.now())
+    now = clock.now()
+    records.normalise(rows, now)
     good = outcome.keep(rows).with_columns(cluster=pl.lit(cluster))
     with db.write() as conn:
         catalog = load_catalog(conn)
@@ -48,14 +50,14 @@ def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
             return
         new = parties.identify(conn, "user", parties.identify(conn, "project", new))
         parties.enrol(conn, new)
+        while queue_fresh(conn):  # or a cluster's first runs would be estimated beside their readings
+            pass
         stored = _same_jobs(conn, cluster, new)
         next_id = (conn.scalar(select(func.max(runs.c.id))) or 0) + 1
-        merged, clashes = merge(
-            stored, new.select("line", *(name for name in COLUMNS if name in new)), next_id
-        )
+        merged, clashes = merge(stored, new.select("line", *(name for name in COLUMNS if name in new)), next_id)
         reason = pl.format("job_id: job {} has another run at that time; a job runs once at a time", "job")
         outcome.keep(Rows(clashes.with_columns(problem=reason)))
-        changed = _replace(conn, stored, merged)
+        changed = _replace(conn, stored, merged, now)
         outcome.count(stored=changed["line"].count(), of=len(new) - len(clashes))
         _follow_up(conn, catalog, cluster, stored, merged, changed)
 
@@ -87,16 +89,23 @@ def _same_jobs(conn: Connection, cluster: str, new: pl.DataFrame) -> pl.DataFram
     return bulk.load(conn, select(runs).where(runs.c.cluster == cluster, bulk.among(conn, runs.c.job, jobs)))
 
 
-def _replace(conn: Connection, stored: pl.DataFrame, merged: pl.DataFrame) -> pl.DataFrame:
+def _replace(conn: Connection, stored: pl.DataFrame, merged: pl.DataFrame, now: int) -> pl.DataFrame:
     """Write what differs, and return the rows whose facts do."""
-    if stored.is_empty():
-        bulk.insert(conn, runs, merged)
-        return merged
-    written = merged.join(stored, on=COLUMNS, how="anti", nulls_equal=True, maintain_order="left")
-    gone = stored.join(merged, on=COLUMNS, how="anti", nulls_equal=True)
-    conn.execute(runs.delete().where(bulk.among(conn, runs.c.id, gone["id"])))
+
+    def not_stored(rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+        if stored.is_empty():
+            return rows
+        return rows.join(stored, on=columns, how="anti", nulls_equal=True, maintain_order="left")
+
+    changed = not_stored(merged, FACTS)
+    # The same facts again are worth a write only if the sender gave them a revision of its own.
+    revised = not_stored(merged.filter(col("revised_at") != now), ["id", "revised_at"])
+    written = pl.concat([changed, revised]).unique("id", maintain_order=True)
+    ids = stored["id"]
+    gone = ids.filter(ids.is_in(written["id"].implode()) | ~ids.is_in(merged["id"].implode()))
+    conn.execute(runs.delete().where(bulk.among(conn, runs.c.id, gone)))
     bulk.insert(conn, runs, written)
-    return written.join(stored, on=FACTS, how="anti", nulls_equal=True, maintain_order="left")
+    return changed
 
 
 def _follow_up(
@@ -112,9 +121,7 @@ def _follow_up(
     gone = stored.filter(col("id").is_in(changed["id"].implode()) | ~col("id").is_in(merged["id"].implode()))
     queue.move(conn, gone.filter(metered), changed.filter(metered))
     if conn.scalar(select(awaited.c.job).limit(1)):
-        queue_hours(
-            conn, (awaited.c.cluster == cluster) & bulk.among(conn, awaited.c.job, changed["job"]), of=awaited
-        )
+        queue_hours(conn, (awaited.c.cluster == cluster) & bulk.among(conn, awaited.c.job, changed["job"]), of=awaited)
 
     # Runs that readings may touch wait for their hours. The rest are charged from memory, which
     # saves a large import from reading back all that it wrote.

@@ -82,9 +82,7 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
         for edit in edits:
             row = {"kind": edit.kind, "name": edit.name, "since": edit.since, "retired": edit.retired}
             spec = ADAPTERS[edit.kind].dump_json(edit.spec).decode()
-            conn.execute(
-                definitions.insert().values(**row, spec=spec, applied_by=caller.name, applied_at=now)
-            )
+            conn.execute(definitions.insert().values(**row, spec=spec, applied_by=caller.name, applied_at=now))
         if edits:
             new = load_catalog(conn)
             checks.require_figures(new)
@@ -92,9 +90,7 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
             for edit in edits:
                 _queue(conn, edit, new)
             settle_within(conn)
-        applied = Applied(
-            changes=[_change(edit) for edit in edits], corrections=_corrections(conn, last_entry)
-        )
+        applied = Applied(changes=[_change(edit) for edit in edits], corrections=_corrections(conn, last_entry))
         if request.dry_run:
             conn.rollback()
     return applied
@@ -141,11 +137,7 @@ def _queue_claimed(conn: Connection, edit: _Edit, catalog: Catalog) -> None:
     cluster = edit.spec.cluster
     queue_hours(conn, (hours.c.cluster == cluster) & bulk.among(conn, hours.c.node, expand(edit.spec.nodes)))
     where = [runs.c.cluster, runs.c.nodes, runs.c.partition, runs.c.home]
-    latest = (
-        select(*where, func.max(runs.c.began).label("began"))
-        .where(runs.c.cluster == cluster)
-        .group_by(*where)
-    )
+    latest = select(*where, func.max(runs.c.began).label("began")).where(runs.c.cluster == cluster).group_by(*where)
     places = place(bulk.load(conn, latest), catalog)
     claimed = places.filter(machine_id=catalog.at(ALWAYS).machines[edit.name].id)["nodes"].unique()
     revisit(conn, (runs.c.cluster == cluster) & bulk.among(conn, runs.c.nodes, claimed))
@@ -172,9 +164,7 @@ def _change(edit: _Edit) -> Change:
 
 def _corrections(conn: Connection, after: int) -> list[Correction]:
     e = entries.c
-    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.run.distinct())).where(
-        e.id > after
-    )
+    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.run.distinct())).where(e.id > after)
     rows = conn.execute(query.group_by(e.project_id, e.unit).order_by(e.project_id, e.unit)).all()
     names = parties.names(conn, "project", [row[0] for row in rows])
     return [

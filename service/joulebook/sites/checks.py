@@ -17,17 +17,13 @@ def require_figures(catalog: Catalog) -> None:
             for _, index in setup.tariffs_at(site.name):
                 tariff = setup.tariffs.spec[index]
                 if not machine.retired and (missing := lacks(tariff, site.spec, machine.spec)):
-                    raise Invalid(
-                        f"the {tariff.method} tariff cannot price machine {machine.name}: it needs {missing}"
-                    )
+                    raise Invalid(f"the {tariff.method} tariff cannot price machine {machine.name}: it needs {missing}")
 
 
 def require_grants(conn: Connection, old: Catalog, new: Catalog, now: int) -> None:
     """An enforced project must have a grant in any unit that it will newly be charged in."""
     for project in conn.execute(select(projects).where(projects.c.enforced)).all():
-        held = conn.scalars(
-            select(grants.c.unit).where(grants.c.project_id == project.id, grants.c.until > now)
-        )
+        held = conn.scalars(select(grants.c.unit).where(grants.c.project_id == project.id, grants.c.until > now))
         before, after = (units_due(catalog, project.site, project.name, now) for catalog in (old, new))
         if stranded := after - before - set(held):
             unit = min(stranded)
