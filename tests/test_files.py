@@ -27,6 +27,7 @@ VARIANTS = {
     "thousands": CLEAN.replace("1234567.5", '"1,234,567.5"'),
     "title and empty rows": "Jobs of 2026\n\n" + CLEAN.replace("\n2,", "\n,,,,,,,,,\n\n2,"),
     "headings": CLEAN.replace(HEADER, "Job ID, USER ,Project,Partition,Nodes,Cores,GPUs,Start,End,Energy (J)"),
+    "accent typed apart": CLEAN.replace("ë", "e\u0308"),
     "joined files": CLEAN + CLEAN,
     "site's time": spelled("2026-01-13 15:00", "2026/01/13 16:30:00", "2026-02-03T10:05:00", "2026-02-03 11:05"),
     "offsets": spelled("2026-01-13T09:00-05:00", "2026-01-13 21:00:00+0530", "2026-02-03 09:05 UTC", "1770113100"),
@@ -96,6 +97,11 @@ def test_a_file_that_cannot_be_read_says_why(books, content, message):
     result = books.run("import", "jobs", books.file(content))
     assert (result.status, books.runs()) == (1, {})
     assert message in result.err
+
+
+def test_a_column_that_is_not_known_is_named(books):
+    books.apply()
+    assert "left out: 'energy_kwh'" in books.run("import", "jobs", books.file(CLEAN.replace("_j", "_kwh"))).err
 
 
 def test_bad_intensities_are_listed(books):

@@ -64,7 +64,12 @@ def test_phillips_moved_to_2023_has_the_carbon_of_a_plain_calculation(books):
 
 @pytest.mark.parametrize(
     ("name", "timezone"),
-    [("sacct-P-D", "UTC"), ("sacct-P-D-noconvert", "UTC"), ("sacct-P-X-D-new-york", "America/New_York")],
+    [
+        ("sacct-P-D", "UTC"),
+        ("sacct-P-D-noconvert", "UTC"),
+        ("sacct-P-D-epoch-0x1f", "Asia/Tokyo"),
+        ("sacct-P-X-D-new-york", "America/New_York"),
+    ],
 )
 def test_a_real_slurms_log(books, name, timezone):
     """The printed total has 5 core-seconds of a resize twice, and a job that was still running."""

@@ -125,10 +125,19 @@ def test_free_text_never_shifts_a_column(books, name):
         assert (result.status, charged) == (0, joules({"1": 111, "2": 222}))
 
 
+@pytest.mark.parametrize(("delimiter", "quote"), [("\x1f", ""), ("\t", ""), (";", ""), (",", '"'), ("|", '"')])
+def test_other_delimiters_and_a_dump_saved_from_a_spreadsheet(books, delimiter, quote):
+    books.apply()
+    row = ROW | {"Job Name": "a|b", "ConsumedEnergyRaw": "111"}
+    lines = (delimiter.join(quote + cell + quote for cell in cells) for cells in (row, row.values()))
+    books.ok("import", "jobs", books.file("\r\n".join(lines)))
+    assert books.energies() == joules({"1": 111})
+
+
 def test_a_row_that_free_text_makes_ambiguous_is_refused(books):
     books.apply()
     result = load(books, {"JobName": "a|7", "ConsumedEnergyRaw": 111, "Comment": ""})
-    assert ":2: expected 12 fields, got 13; a bar in free text" in result.err
+    assert ":2: expected 12 fields, got 13; a delimiter in free text" in result.err
     assert books.runs() == {}
 
 

@@ -6,6 +6,15 @@ from typing import Annotated, Any
 from pydantic import Field, StringConstraints
 
 PRINTABLE = r"^[^\p{Cc}\x{FFFD}]*$"
+NAME = r"^\w[\w.-]*$"
+ZONE = r"^[A-Za-z][A-Za-z0-9_-]*$"
+CURRENCY = r"^[A-Za-z]{3}$"
+IN_WORDS = {
+    PRINTABLE: "printable text",
+    NAME: "a name of letters, digits, dots and dashes",
+    ZONE: "a zone such as GB or US-TEX-ERCO",
+    CURRENCY: "a currency such as EUR",
+}
 MAX_NAME = 128
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=PRINTABLE)]
@@ -16,8 +25,8 @@ def describe(error: Any) -> str:
     """One of pydantic's errors as `field: what was expected, got what`."""
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]).lstrip(".")
     message = str(error["msg"]).removeprefix("Value error, ")
-    if error["type"] == "string_pattern_mismatch" and error["ctx"]["pattern"] == PRINTABLE:
-        message = "expected printable text"
+    if words := IN_WORDS.get(error.get("ctx", {}).get("pattern")):
+        message = f"expected {words}"
     if isinstance(error.get("input"), str | int | float) and error["type"] != "extra_forbidden":
         message += f", got {error['input']!r:.80}"
     return f"{field}: {message}" if field else message

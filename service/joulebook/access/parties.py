@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Literal
+from unicodedata import normalize
 
 import polars as pl
 from pydantic import BaseModel
@@ -43,7 +44,7 @@ def enrol(conn: Connection, rows: pl.DataFrame) -> None:
 
 def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] | None = None) -> int:
     """The id for `NAME` or `SITE/NAME`, among the rows of its table that are `visible`."""
-    table = TABLES[kind]
+    table, name = TABLES[kind], normalize("NFC", name)
     site, _, bare = name.partition("/")
     named = (aliases.c.name == name) | ((aliases.c.name == bare) & (aliases.c.site == site))
     query = select(table.c.id, aliases.c.site).join(aliases, aliases.c.party_id == table.c.id)
@@ -61,9 +62,9 @@ def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str) -> tupl
         return find(conn, kind, name, caller.at_site(TABLES[kind])), False
     except NotFound:
         sites = [caller.site] if caller.site else sorted({version.name for version in load_catalog(conn).sites})
-    site, slash, bare = name.partition("/")
+    site, slash, bare = normalize("NFC", name).partition("/")
     if not slash and len(sites) == 1:
-        site, bare = sites[0], name
+        site, bare = sites[0], site
     if site not in sites or not bare:
         raise Invalid(f"{kind} {name!r} is new, so write it as SITE/NAME, with one of: {', '.join(sites)}")
     return identify(conn, kind, pl.DataFrame({"site": [site], kind: [bare]}))[ID[kind]].item(), True

@@ -42,17 +42,11 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
     machine = part["machine_definition"]
     shares = {quality: part[f"{quality}_share"] for quality in ("metered", "reported", "estimated")}
     yield "Energy", energy(part["energy_j"]), "drawn by the run's hardware, before PUE"
-    yield (
-        "  CPU and host",
-        energy(part["cpu_j"]),
-        f"held {number(part['cpu_held'])} x {machine['cores']} cores",
-    )
+    cores = f"held {number(part['cpu_held'] * machine['cores'])} cores; a node has {machine['cores']}"
+    yield "  CPU and host", energy(part["cpu_j"]), cores
     if part["memory_j"]:
-        yield (
-            "  memory",
-            energy(part["memory_j"]),
-            f"held {number(part['memory_held'])} x {machine['memory_gb']:g} GB",
-        )
+        memory = f"held {number(part['memory_held'] * machine['memory_gb'])} GB; a node has {machine['memory_gb']:g}"
+        yield "  memory", energy(part["memory_j"]), memory
     if part["gpu_j"] or part["gpu_held"]:
         yield "  GPUs", energy(part["gpu_j"]), f"held {number(part['gpu_held'])}"
     yield "  idle share", percent(part["idle_share"]), "what the hardware held draws when it does nothing"

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstra
 
 from joulebook.clock import instant
 from joulebook.core.hostlists import expand
+from joulebook.fields import CURRENCY, NAME, ZONE, Day
 
 
 def _known_timezone(name: str) -> str:
@@ -23,9 +24,9 @@ def _valid_hostlist(hostlist: str) -> str:
     return hostlist
 
 
-Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$", max_length=128)]
-Zone = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$", max_length=40, to_upper=True)]
-Currency = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3}$", to_upper=True)]
+Name = Annotated[str, StringConstraints(pattern=NAME, max_length=128)]
+Zone = Annotated[str, StringConstraints(pattern=ZONE, max_length=40, to_upper=True)]
+Currency = Annotated[str, StringConstraints(pattern=CURRENCY, to_upper=True)]
 Figure = Annotated[float, Field(ge=0, le=1e6)]
 Factor = Annotated[float, Field(ge=0, le=1000)]
 Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost"]
@@ -83,7 +84,7 @@ class Machine(Spec):
     gpu_embodied_kg: Figure = 319
     gpu_gflops: float | None = Field(None, ge=0, le=1e8)
 
-    commissioned: date | None = Field(None, ge=date(1970, 1, 1), le=date(2200, 1, 1))
+    commissioned: Day | None = None
     depreciation: Literal["accelerated", "linear"] = "accelerated"
     lifetime_years: float = Field(5, gt=0, le=50)
 
@@ -118,7 +119,7 @@ class Machine(Spec):
 
 
 class Tariff(Spec):
-    since: date | None = Field(None, alias="from", ge=date(1970, 1, 1), le=date(2200, 1, 1))
+    since: Day | None = Field(None, alias="from")
     site: Name | None = None
     project: str | None = None
     method: Method = "eba"

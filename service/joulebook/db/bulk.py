@@ -11,6 +11,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Connection,
+    Insert,
     Select,
     Table,
     any_,
@@ -19,6 +20,7 @@ from sqlalchemy import (
     literal,
     select,
 )
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
@@ -84,6 +86,13 @@ def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
 
 
 IGNORE = "ON CONFLICT DO NOTHING"
+
+
+def insert_missing(conn: Connection, table: Table, found: Select[*tuple[Any, ...]]) -> Insert:
+    """A statement that adds the rows of a query, but for those that the table has."""
+    dialect = sqlite if conn.dialect.name == "sqlite" else postgresql
+    statement: Insert = dialect.insert(table).from_select(table.columns.keys(), found).on_conflict_do_nothing()
+    return statement
 
 
 def upsert(conn: Connection, table: Table, frame: pl.DataFrame, assignment: str, where: str = "TRUE") -> None:

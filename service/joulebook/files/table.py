@@ -12,11 +12,14 @@ import polars as pl
 
 from joulebook.errors import Invalid
 from joulebook.files.cells import Cells
+from joulebook.files.outcome import Outcome
 
 CHUNK_ROWS = 50_000
 MAX_LINE = 1_000_000
 HEADER_WITHIN = 50
-DELIMITERS = ",;\t|"
+DELIMITERS = "|,;\t"
+
+csv.field_size_limit(MAX_LINE)
 
 
 def lines(file: BinaryIO) -> Iterator[str]:
@@ -26,7 +29,7 @@ def lines(file: BinaryIO) -> Iterator[str]:
     while line := text.readline(MAX_LINE + 1):
         number += 1
         if len(line) > MAX_LINE:
-            raise Invalid(f"line {number}: a line may have at most {MAX_LINE:,} characters; those before it were read")
+            raise Invalid(f"line {number}: a line may have at most {MAX_LINE:,} characters; mend it and import again")
         yield line
 
 
@@ -35,48 +38,49 @@ def heading(text: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
-def read_table(source: Iterator[str], forms: Sequence[Sequence[str]], optional: Sequence[str]) -> Iterator[Cells]:
-    """Chunks of the table whose header has all the columns of one of the `forms`."""
+def cells_of(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def read_table(
+    source: Iterator[str], forms: Sequence[Sequence[str]], optional: Sequence[str], outcome: Outcome
+) -> Iterator[Cells]:
+    """Chunks of the table whose header has all the columns of one of the `forms`. The first form is ours."""
     known = {heading(name): name for names in (*forms, optional) for name in names}
-    header_line, delimiter, header = _find_header(source, forms, known)
+    header_line, delimiter, titles = _find_header(source, forms)
+    header, width = [known.get(heading(title)) for title in titles], len(titles)
     used = {name: k for k, name in enumerate(header) if name}
     if repeated := [name for name in used if header.count(name) > 1]:
         raise Invalid(f"line {header_line}: the column {repeated[0]} appears twice")
+    # A misspelt `energy_j` would otherwise be estimated without a word.
+    unknown = [repr(title[:40]) for title, name in zip(titles, header, strict=True) if title and not name]
+    if unknown and forms[0][0] in used:
+        outcome.note(f"these columns are not known, and were left out: {', '.join(unknown[:20])}")
+
     records = _records(source, delimiter, header_line)
     while chunk := list(islice(records, CHUNK_ROWS)):
-        width = len(header)
-        problems = [problem or (None if len(row) == width else _misfit(row, header)) for _, row, problem in chunk]
-        columns = list(
-            zip(
-                *(row if len(row) == width else [*row, *[""] * width][:width] for _, row, _ in chunk),
-                strict=True,
-            )
-        )
+        problems = [problem or (None if len(row) == width else _misfit(row, width)) for _, row, problem in chunk]
+        rows = [row if len(row) >= width else row + [""] * width for _, row, _ in chunk]
         frame = pl.DataFrame(
             {"line": [line for line, _, _ in chunk], "problem": pl.Series(problems, dtype=pl.String)}
-            | {
-                name: pl.Series(columns[k], dtype=pl.String).str.strip_chars().replace("", None)
-                for name, k in used.items()
-            }
-        )
+            | {name: pl.Series([row[k] for row in rows]).str.strip_chars() for name, k in used.items()}
+        ).with_columns(pl.col(*used).replace("", None))
         blank = pl.all_horizontal(pl.col("problem", *used).is_null())
-        first = next(iter(used))
         # Files that were joined end to end repeat their header.
-        again = pl.col(first).str.to_lowercase().str.replace_all(r"[\W_]", "").eq_missing(heading(first))
+        again = pl.all_horizontal(pl.col(name).eq_missing(titles[k].strip()) for name, k in [*used.items()][-2:])
         yield Cells(frame.filter(~blank & ~again), usual_mark="," if delimiter == ";" else ".")
 
 
-def _find_header(
-    source: Iterator[str], forms: Sequence[Sequence[str]], known: dict[str, str]
-) -> tuple[int, str, list[str | None]]:
+def _find_header(source: Iterator[str], forms: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
     nearest = list(forms[0])
     for number, line in enumerate(islice(source, HEADER_WITHIN), 1):
         for delimiter in DELIMITERS:
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [known.get(heading(cell)) for cell in cells if "\0" not in cell]
-            if any(set(form) <= set(header) for form in forms):
-                return number, delimiter, header
-            nearest = min(nearest, [name for name in forms[0] if name not in header], key=len)
+            titles = cells_of(line, delimiter)
+            found = {heading(title) for title in titles if "\0" not in title}
+            lacking = [[name for name in form if heading(name) not in found] for form in forms]
+            if not all(lacking):
+                return number, delimiter, titles
+            nearest = min(nearest, lacking[0], key=len)
     if len(nearest) < len(forms[0]):
         raise Invalid(f"the header lacks {', '.join(nearest)}; expected {','.join(forms[0])}")
     raise Invalid(f"found no header in the first {HEADER_WITHIN} lines; expected {','.join(forms[0])}, as CSV in UTF-8")
@@ -102,9 +106,9 @@ def _records(source: Iterator[str], delimiter: str, before: int) -> Iterator[tup
             yield line, row, None
 
 
-def _misfit(row: list[str], header: list[str | None]) -> str | None:
+def _misfit(row: list[str], width: int) -> str | None:
     """Empty cells at the end of a row do no harm. A short row may have been cut off."""
-    if not "".join(row[len(header) :] if len(row) > len(header) else row).strip():
+    if not "".join(row[width:] if len(row) > width else row).strip():
         return None
-    hint = "; put quotes around a value that has the delimiter in it" if len(row) > len(header) else ""
-    return f"expected {len(header)} fields, got {len(row)}{hint}"
+    hint = "; put quotes around a value that has the delimiter in it" if len(row) > width else ""
+    return f"expected {width} fields, got {len(row)}{hint}"

@@ -25,6 +25,7 @@ THEIR_VALUES = {
     "carbon_intensity_gco2eq_kwh_lca": "lifecycle",
     "carbon_intensity_gco2eq_kwh_direct": "direct",
 }
+OPTIONAL = ["basis", "source", "estimated", "zone_id", "data_estimated", *THEIR_VALUES]
 # Their rows have no end; the step is the longest of these that fits between any two.
 STEPS = {"1y": 365 * DAY, "1mo": 28 * DAY, "1d": DAY, "1h": HOUR, "30m": HOUR // 2, "15m": HOUR // 4, "5m": 0}
 
@@ -38,11 +39,7 @@ def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile)
     with db.read() as conn:
         timezones = {site.timezone for site in sites_in(load_catalog(conn), caller, request.zone).values()}
     outcome = Outcome()
-    for cells in read_table(
-        lines(file),
-        [OURS, THEIRS],
-        ["basis", "source", "estimated", "zone_id", "data_estimated", *THEIR_VALUES],
-    ):
+    for cells in read_table(lines(file), [OURS, THEIRS], OPTIONAL, outcome):
         if "datetime_utc" in cells.frame:
             _electricity_maps(cells, request.zone, outcome)
         else:

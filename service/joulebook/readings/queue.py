@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, select
-from sqlalchemy.dialects import postgresql, sqlite
 
+from joulebook.db import bulk
 from joulebook.db.schema import hours, stale_hours
 
 
@@ -16,10 +16,6 @@ def queue_hours(
     of: Table = hours,
 ) -> None:
     """Queue the hours that match: once, or for each set of `values` of the condition's parameters."""
-    insert = sqlite.insert if conn.dialect.name == "sqlite" else postgresql.insert
     found = select(of.c.cluster, of.c.node, of.c.hour).where(where)
     if values is None or values:
-        conn.execute(
-            insert(stale_hours).from_select(["cluster", "node", "hour"], found).on_conflict_do_nothing(),
-            values,
-        )
+        conn.execute(bulk.insert_missing(conn, stale_hours, found), values)

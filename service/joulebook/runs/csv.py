@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from joulebook.files.cells import Cells
+from joulebook.files.outcome import Outcome
 from joulebook.files.table import read_table
 
 REQUIRED = ["job_id", "user", "project", "cores", "start", "end"]
@@ -22,8 +23,8 @@ OPTIONAL = [
 ]
 
 
-def read(lines: Iterator[str], timezone: str) -> Iterator[Cells]:
-    for cells in read_table(lines, [REQUIRED], OPTIONAL):
+def read(lines: Iterator[str], timezone: str, outcome: Outcome) -> Iterator[Cells]:
+    for cells in read_table(lines, [REQUIRED], OPTIONAL, outcome):
         for field in ("job_id", "user", "project"):
             cells.name(field)
         for field in ("partition", "qos", "state"):

@@ -13,6 +13,7 @@ from joulebook.files import table
 from joulebook.files.outcome import Outcome
 from joulebook.ledger.settle import settle
 from joulebook.runs import csv, sacct
+from joulebook.runs.sacct_lines import header_in
 from joulebook.runs.store import store
 from joulebook.sites.store import load_catalog
 
@@ -40,7 +41,7 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
         others = {version.spec.cluster for version in catalog.machines} - {cluster}
         chunks = sacct.read(chain(head, lines), timezone, cluster, others, columns, outcome)
     else:
-        chunks = csv.read(chain(head, lines), timezone)
+        chunks = csv.read(chain(head, lines), timezone, outcome)
     for rows in chunks:
         store(db, cluster, rows, outcome)
     settle(db)
@@ -48,7 +49,7 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
 
 
 def _guess(head: list[str], request: JobsFile) -> Format:
-    """Only our CSV has a header with `project` and `cores`; only sacct has bars without one."""
-    if any("project" in line.lower() and "cores" in line.lower() and "=" not in line for line in head):
-        return "csv"
+    """Both have a job id in their header, but only our CSV has projects, or cores by that name."""
+    if header := header_in(head):
+        return "csv" if {"project", "cores"} & set(header.columns) else "sacct"
     return "sacct" if request.columns or any(line.count("|") > 2 for line in head) else "csv"

@@ -14,8 +14,7 @@ WHEREABOUTS = select(runs.c.id, runs.c.cluster, runs.c.nodes, runs.c.since, runs
 
 
 def queue_runs(conn: Connection, where: ColumnElement[bool]) -> None:
-    found = select(runs.c.id).where(where, runs.c.final, runs.c.id.not_in(select(stale_runs.c.segment)))
-    conn.execute(stale_runs.insert().from_select(["segment"], found))
+    conn.execute(bulk.insert_missing(conn, stale_runs, select(runs.c.id).where(where, runs.c.final)))
 
 
 def revisit(conn: Connection, where: ColumnElement[bool]) -> None:

@@ -105,6 +105,8 @@ def normalise(rows: Rows, now: int) -> None:
         end=col("end").fill_null(FOREVER),
         elapsed=(col("elapsed_s") * SECOND).round().cast(pl.Int64, strict=False),
         node_count=pl.when(col("node_count") >= 1).then("node_count").cast(pl.Int64, strict=False),
+        # An accent may be typed as part of its letter or after it.
+        **{field: col(field).str.normalize("NFC") for field in ("user", "project")},
         cores=col("cores").fill_null(0),
         cards=pl.coalesce("cards", "gpus"),
         partition=col("partition").fill_null(""),

@@ -1,14 +1,15 @@
 """Cutting `sacct -P` into fields. Nothing in it is quoted, so free text can hold bars and newlines."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 
 import polars as pl
 
 from joulebook.errors import Invalid
 from joulebook.files.outcome import Outcome
-from joulebook.files.table import CHUNK_ROWS, HEADER_WITHIN
+from joulebook.files.table import CHUNK_ROWS, DELIMITERS, HEADER_WITHIN, cells_of, heading
 
 col = pl.col
 
@@ -27,25 +28,38 @@ class Header:
     line: int  # 0 if the file has none
     text: str
     columns: list[str]
+    delimiter: str = "|"
 
 
-def is_header(line: str) -> bool:
-    names = line.strip().lower().split("|")
-    return len(names) > 1 and ("jobid" in names or "jobidraw" in names)
+def header_in(head: list[str]) -> Header | None:
+    for number, line in enumerate(head, 1):
+        for delimiter in DELIMITERS + "\x1f":
+            names = [heading(name) for name in line.split(delimiter)]
+            if len(names) > 1 and {"jobid", "jobidraw"} & set(names) and "\0" not in line:
+                return Header(number, line.rstrip("\n"), names, delimiter)
+    return None
 
 
 def find_header(lines: Iterator[str], given: Sequence[str] | None) -> tuple[Header, Iterator[str]]:
+    """The header, and the lines below it with bars between their fields."""
     head = list(islice(lines, HEADER_WITHIN))
-    for number, line in enumerate(head, 1):
-        if is_header(line):
-            names = [name.strip() for name in line.strip().lower().split("|")]
-            return Header(number, line.strip(), names), chain(head[number:], lines)
+    if header := header_in(head):
+        lines = chain(head[header.line :], lines)
+        if header.delimiter == "|" and '"' not in header.text:
+            return header, lines
+        barred = partial(_with_bars, header.delimiter)
+        return replace(header, text=barred(header.text)), map(barred, lines)
     if not given:
         raise Invalid(f"found no header with JobID; name the columns with --columns, or dump the log with: {COMMAND}")
-    names = [name.strip().lower().partition("%")[0] for name in given]
+    names = [heading(name.partition("%")[0]) for name in given]
     if head and all(line.rstrip().endswith("|") and line.count("|") >= len(names) for line in head if line.strip()):
         names.append("")  # sacct -p ends each line with a bar
     return Header(0, "", names), chain(head, lines)
+
+
+def _with_bars(delimiter: str, line: str) -> str:
+    """A line of a dump with another delimiter, or of one that went through a spreadsheet."""
+    return "|".join(cell.replace("|", "¦") for cell in cells_of(line, delimiter))
 
 
 def split(lines: Iterator[str], header: Header, wanted: set[str], outcome: Outcome) -> Iterator[pl.DataFrame]:
@@ -95,7 +109,7 @@ def _join_broken(frame: pl.DataFrame, header: Header, outcome: Outcome) -> pl.Da
             mended += pending
             pending, so_far = [], 0
         previous = index
-        if not pending and bars in free and "|" not in text and index > 0:
+        if not pending and bars in free and "|" not in text and line > header.line + 1:
             outcome.note(f"line {line} was read as the rest of the free text that ends the line before it")
             continue
         pending.append((line, text))
@@ -111,12 +125,15 @@ def _fields(frame: pl.DataFrame, header: Header, wanted: set[str]) -> pl.DataFra
     width = len(header.columns)
     free = [k for k, name in enumerate(header.columns) if name in FREE_TEXT]
     used = {name: k for k, name in enumerate(header.columns) if name in wanted}
-    certain = bool(free) and not any(free[0] < k < free[-1] for k in used.values())
+    # With commas, an extra field may as well be a piece of AllocTRES.
+    certain = bool(free) and header.delimiter != "," and not any(free[0] < k < free[-1] for k in used.values())
     count = col("text").list.len()
     problem = pl.format(f"expected {width} fields, got {{}}", count)
     if free:
         problem += (
-            pl.when(count > width).then(pl.lit("; a bar in free text makes the row ambiguous")).otherwise(pl.lit(""))
+            pl.when(count > width)
+            .then(pl.lit("; a delimiter in free text makes the row ambiguous"))
+            .otherwise(pl.lit(""))
         )
     return frame.with_columns(col("text").str.split("|")).select(
         "line",
