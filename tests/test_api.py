@@ -2,10 +2,12 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
 
+from joulebook.db import database
 from tests.harness import MACHINE, SITE, T0, batch, iso, meter, record, site_file, toml
 
 H = 3600
@@ -252,3 +254,28 @@ def test_commands_say_the_same_locally_and_remotely(books):
     assert "[bold]ada" in books.ok("jobs")
     assert books.run("explain", 9) == books.run("explain", 9, token=admin)
     assert [books.run(*args).status for args in (["explain", 9], ["report", "--from", "May"], ["nothing"])] == [1, 2, 2]
+
+
+def test_a_batch_that_would_take_too_much_work_is_refused_at_once(books):
+    books.apply()
+    crowd = [{"id": str(n)} for n in range(4096)]
+    cards = [{"id": str(n), "gpus": [f"{n}-{k}" for k in range(64)]} for n in range(5)]
+    for body in batch([0, 31 * 24 * H], jobs=crowd), batch([0, 10], jobs=cards):
+        assert "send it in shorter parts" in books.http("POST", "readings", json=body).json()["detail"]
+
+
+def test_writers_that_wait_for_the_books_hold_up_no_reader(books, monkeypatch):
+    books.apply()
+    books.http("GET", "whoami")
+    monkeypatch.setattr(database, "LOCK_WAIT_S", 1)
+    with books.db.write(), ThreadPoolExecutor(20) as pool:
+        waiting = [pool.submit(books.http, "POST", "runs", json={"runs": [record(n, 0, H)]}) for n in range(20)]
+        assert books.http("GET", "report").status_code == 200
+        assert {(r.result().status_code, r.result().headers["Retry-After"]) for r in waiting} == {(503, "30")}
+
+
+@pytest.mark.parametrize(
+    "options", [{"data": '{"runs": []}'}, {"data": "{", "headers": {"Content-Type": "application/json"}}]
+)
+def test_a_body_that_is_not_json_is_told_so(books, options):
+    assert "expected valid JSON" in books.http("POST", "runs", **options).json()["detail"]

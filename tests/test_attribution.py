@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.harness import GPUS, T0, batch, joules, meter, record
+from joulebook.core import holdings
+from tests.harness import GPUS, T0, batch, iso, joules, meter, record
 
 
 def job(id, cpu_s=None, **fields):
@@ -183,9 +184,32 @@ def test_hooks_make_a_three_second_job_exact(books):
 
 def test_a_hook_far_from_the_logged_time_is_not_believed(books):
     books.apply()
-    books.send(batch([0, 100], meter("node", [0, 30000]), jobs=[job(1, start=T0, end=T0 + 90)]))
+    books.send(batch([0, 1000], meter("node", [0, 300000]), jobs=[job(1, start=T0, end=T0 + 900)]))
     books.record(record(1, 0, 10, cores=64))
     assert books.energies() == joules({"1": 3000})
+
+
+def test_a_node_whose_clock_is_minutes_fast_still_bills_the_right_job(books):
+    books.apply()
+    seen = job(1, start=T0 + 3700, end=T0 + 3706)
+    books.send(batch([3500, 3700, 3706], meter("node", [0, 32000, 34400]), jobs=[seen]))
+    books.record(record(1, 3580, 3586, cores=64))
+    assert (books.energies(), books.node()["unmatched_j"]) == (joules({"1": 2400}), 0)
+
+
+def test_a_hook_serves_only_the_attempt_that_it_is_nearest_to(books):
+    books.apply()
+    books.send(batch([0, 100], meter("node", [0, 30000]), jobs=[job(1, start=T0 + 0.5, end=T0 + 10.5)]))
+    books.record(record(1, 0, 10, cores=64), record(1, 50, 70, cores=64))
+    books.runs()
+    assert [run["energy_j"] for run in books.json("jobs")] == joules([3000, 6000])
+
+
+def test_no_hook_moves_a_resize(books):
+    books.apply()
+    books.send(batch([0, 10], meter("node", [0, 1600]), jobs=[job(1, start=T0, end=T0 + 10)]))
+    books.record(record(1, 0, 5, state="RESIZING", cores=16), record(1, 0, 10))
+    assert books.energies() == joules({"1": 5 * 40 + 5 * 20})
 
 
 def test_a_job_logged_at_no_length_pays_for_what_its_hooks_saw(books):
@@ -262,3 +286,40 @@ def test_machines_known_only_by_partition_are_metered_with_their_own_figures(boo
     books.send(batch([0, 10], meter("node", [0, 4000])))
     books.record(record(1, 0, 10, cores=2, partition="big"))
     assert books.energies() == joules({"1": 1000})
+
+
+@pytest.mark.parametrize("card_j", [4000, None])
+def test_a_gap_in_a_cards_meter_is_not_the_neighbours_to_pay(books, card_j):
+    books.apply(machine=GPUS | {"gpus": 1})
+    jobs = [job(1, [0, 0], gpus=["gpu"]), job(2, [0, 80], gpus=[])]
+    books.send(batch([0, 10], meter("node", [0, 6200]), meter("gpu", [0, card_j]), cpu_s=[0, 80], jobs=jobs))
+    books.record(record(1, 0, 10, gpus=1), record(2, 0, 10))
+    assert books.energies() == joules({"1": 4200, "2": 800})
+
+
+def test_memory_with_no_meter_keeps_its_idle_power(books):
+    books.apply(machine={"memory_gb": 100, "memory_tdp_w": 200, "memory_idle_w": 100})
+    books.send(batch([0, 10], meter("node", [0, 2675])))
+    books.record(record(1, 0, 10, cores=1, memory_gb=1))
+    assert books.energies() == joules({"1": 25 + 75 + 10})
+
+
+def test_an_hour_with_too_much_in_it_is_set_aside_and_stops_nobody_else(books, monkeypatch):
+    monkeypatch.setattr(holdings, "MAX_ELEMENTS", 50)
+    books.apply()
+    crowd = [job(f"x{n}") for n in range(60)]
+    books.send(batch([1800, 1810], meter("node", [0, 3000]), jobs=crowd), batch([5400, 5410], meter("node", [0, 3000])))
+    books.import_jobs(record(1, 1800, 1810, cores=64), record(2, 5400, 5410, cores=64))
+    assert [run["energy_j"] for run in books.json("jobs")] == joules([6400, 3000])
+    assert "hour 2026-01-01T00:00:00+00:00: its readings are set aside" in books.run("verify").out
+
+
+def test_a_new_zone_cuts_the_hours_where_its_values_change(books):
+    books.apply()
+    books.send(batch([0, 100, 300], meter("node", [0, 36000, 72000])))
+    books.record(record(1, 0, 300, cores=64))
+    values = [{"start": iso(a), "end": iso(b), "g_per_kwh": g} for a, b, g in ((0, 100, 100), (100, 300, 400))]
+    books.post("intensities", {"zone": "ES", "values": values})
+    books.runs()
+    books.apply("--from", "2026-01-01", site={"zone": "ES"})
+    assert books.runs()["1"]["operational_g"] == pytest.approx(1 + 4)

@@ -182,3 +182,32 @@ def test_a_run_on_two_machines_pays_each_ones_figures(books):
         ("m", 1, 128),
         ("small", 0, 16),
     ]
+
+
+def test_a_suspended_job_does_not_pay_for_the_one_that_took_its_node(books):
+    books.apply()
+    books.record(record(1, 0, 10 * H, cores=64, elapsed_s=H, energy_j=5 * KWH, node_wide=True))
+    assert books.energies() == joules({"1": 0.5 * KWH})
+
+
+def test_a_few_readings_that_agree_with_the_figure_change_nothing(books):
+    books.apply(machine=GPUS | {"gpus": 4})
+    books.send(batch([0, 10], meter("node", [0, 4000])))
+    books.record(record(1, 0, 10 * H, cores=64, gpus=4, energy_j=4 * KWH))
+    assert books.energies() == joules({"1": 4 * KWH})
+
+
+def test_a_gap_of_a_second_does_not_take_the_whole_disagreement(books):
+    books.apply()
+    books.send(batch([0, H - 1], meter("node", [0, 400 * (H - 1)])))
+    books.record(record(1, 0, H, cores=64, energy_j=440 * H))
+    assert books.energies()["1"] == pytest.approx(400 * H, rel=0.002)
+
+
+def test_a_monthly_mean_does_not_replace_an_hours_value(books):
+    books.apply()
+    books.import_jobs(record(1, 0, 2 * H, energy_j=2 * KWH))
+    header = "Datetime (UTC),Carbon Intensity gCO₂eq/kWh (LCA)\n"
+    for rows in ("2026-01-01 00:00:00,10", "2026-01-01 00:00:00,300\n2026-02-01 00:00:00,400"):
+        books.ok("import", "grid", books.file(header + rows), "--zone", "FR")
+    assert books.runs()["1"]["operational_g"] == 310

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from itertools import permutations
+from math import factorial
 
 import pytest
 from sqlalchemy.exc import DatabaseError
@@ -80,12 +82,62 @@ def test_a_revision_moves_a_run_to_another_project_and_month(books):
 
 
 @pytest.mark.parametrize("start", [-10, 10])
-def test_a_record_that_overlaps_another_of_its_job_is_refused(books, start):
+def test_two_runs_of_a_job_at_one_time_are_never_both_charged(books, start):
     books.apply()
     books.import_jobs(record(1, 0, H))
-    result = books.run("import", "jobs", books.csv(record(1, start, H)))
-    assert (result.status, books.json("report")["total"]["runs"]) == (1, 1)
-    assert ":2: job_id: job 1 has another run at that time" in result.err
+    for rows in [record(1, start, H, user="ben")], [record(2, 0, H), record(2, start, H)]:
+        assert "has another run at that time" in books.run("import", "jobs", books.csv(*rows)).err
+    assert (books.runs()["1"]["user"], books.json("report")["total"]["runs"]) == ("ada", 2)
+
+
+@pytest.mark.parametrize(
+    ("versions", "hours", "energy_j"),
+    [
+        ([(0, H, None), (H / 2, H, None)], 0.5, 40 * H),  # another start
+        ([(0, H / 2, None), (H / 2, H, None), (0, H, None)], 1, 80 * H),  # one run after all
+        ([(0, H, 100), (0, H, 200), (0, H, None)], 1, 200),  # the last lacks what the others had
+    ],
+)
+def test_revisions_end_the_same_in_every_order(books, versions, hours, energy_j):
+    books.apply()
+    revisions = [
+        (start, end, {"energy_j": j, "revised_at": iso(DAY + k)}) for k, (start, end, j) in enumerate(versions)
+    ]
+    for job, order in enumerate(permutations(revisions)):
+        for start, end, fields in order:
+            books.record(record(job, start, end, **fields))
+    count = len(books.runs())
+    assert [(run["core_hours"], run["energy_j"]) for run in books.json("jobs")] == [
+        (8 * hours, joules(energy_j))
+    ] * count
+    assert (books.json("report")["total"]["runs"], count) == (factorial(len(versions)),) * 2
+
+
+def test_a_grant_made_while_a_correction_waits_keeps_the_balance_right(books):
+    books.apply(tariffs=ENERGY)
+    books.ok("grant", "physics", 100, "kWh", "--from", "2025-12-01")
+    books.send(batch([0, H], meter("node", [0, KWH])))
+    books.import_jobs(record(1, 0, H, cores=64))
+    books.record(record(1, 0, H, cores=64, project="biology"))
+    books.ok("grant", "physics", 10, "kWh", "--from", "2025-12-15")
+    assert kwh(books)["available"] == 110
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"elapsed_s": 2 * H}, "elapsed_s: expected no more"),
+        ({"gpus": 1e6, "start": iso(-900 * DAY)}, "gpus: no machine gives"),
+        ({"nodes": "n[1-99999]", "start": iso(-900 * DAY)}, "nodes: no machine gives"),
+        ({"nodes": "n[1-60000],m[1-60000]"}, "at most 100,000 nodes"),
+        ({"nodes": "\ud800"}, "nodes: "),
+        ({"start": "2062-03-01T10:00Z", "end": "2062-03-01T11:00Z"}, "is the year right?"),
+        ({"revised_at": "9999-01-01T00:00Z"}, "revised_at: expected a time that has come"),
+    ],
+)
+def test_a_record_that_cannot_be_true_is_refused(books, fields, message):
+    books.apply()
+    assert message in books.http("POST", "runs", json={"runs": [record(1, 0, H) | fields]}).json()["detail"]
 
 
 def test_a_running_record_gives_way_to_a_later_attempt(books):

@@ -80,7 +80,9 @@ def attributed(batches, records):
         return int(np.datetime64(time[:-6], "ms").astype(np.int64)) if time else 2**53
 
     holders = [
-        Holder(k, r["job_id"], ms(r["start"]), ms(r["end"]), bool(r["end"]), r["cores"] / 64, 0.3, r["gpus"])
+        Holder(
+            k, r["job_id"], ms(r["start"]), ms(r["end"]), bool(r["end"]), r["cores"] / 64, r["cores"] / 64, r["gpus"]
+        )
         for k, r in enumerate(records)
     ]
     parsed = [parse(Readings(**body).model_dump_json().encode(), 2**50)[1] for body in batches]
@@ -128,8 +130,11 @@ def test_cutting_a_batch_in_two_changes_nothing(node, data):
 )
 def test_any_order_or_repetition_of_facts_ends_in_the_same_books(new_books, node, edges, random):
     last = len(node.readings["t"]) - 1
-    values = [{"start": iso(a), "end": iso(b), "g_per_kwh": 50.5 + a % 400} for a, b in pairwise(sorted(edges))]
-    revisions = [values[0] | {"g_per_kwh": 7 * n, "revised_at": f"2099-0{n}-01T00:00Z"} for n in (1, 2)]
+    values = [
+        {"start": iso(a), "end": iso(b), "g_per_kwh": 50.5 + a % 400, "revised_at": iso(0)}
+        for a, b in pairwise(sorted(edges))
+    ]
+    revisions = [values[0] | {"g_per_kwh": 7 * n, "revised_at": iso(n)} for n in (1, 2)]
     at = random.randrange(1, last)
     facts = [("readings", cut(node.readings, *span)) for span in ((0, at), (at, last))]
     facts += [("runs", {"runs": [r | state]}) for r in node.records for state in ({}, {"end": None})]

@@ -166,3 +166,36 @@ def test_a_dump_of_several_clusters_gives_only_the_one_asked_for(books):
     books.apply()
     result = load(books, {"JobID": 2, "Cluster": "deneb"}, {"Cluster": "vega"})
     assert (list(books.runs()), result.status) == (["1"], 1)
+
+
+def test_one_short_srun_is_not_the_energy_of_a_whole_job(books):
+    books.apply()
+    job = {"AllocTRES": "cpu=128,node=2", "NodeList": "n[1-2]", "ConsumedEnergyRaw": 2000}
+    load(books, job, job | {"JobID": "1.batch", "ConsumedEnergyRaw": 1_800_000})
+    load(books, job)  # nor does a later dump with no steps bring it back
+    assert books.energies() == joules({"1": 1280 * H})
+
+
+def test_a_dump_with_fewer_columns_takes_nothing_from_a_run(books):
+    books.apply(machine=GPUS, tariffs=[{"qos_factors": {"fast": 2}}])
+    load(books, {"AllocTRES": "cpu=8,gres/gpu=2,node=1", "QOS": "fast"})
+    before = books.runs()
+    poorer = "JobID|User|Account|Start|End|NCPUS\n1|ada|physics|2026-01-01T00:00:00|2026-01-01T01:00:00|8"
+    books.ok("import", "jobs", books.file(poorer))
+    assert books.runs() == before
+    assert before["1"]["charge"] == 2 * 0.88
+
+
+def test_two_runs_that_turn_out_to_be_one_are_charged_once(books):
+    books.apply()
+    for row in {"JobID": "5_2"}, {"JobID": "7"}, {"JobID": "5_2", "JobIDRaw": "7"}:
+        load(books, row)
+    assert (list(books.runs()), books.json("report")["total"]["charges"]) == (["5_2"], {"EBA-kWh": 0.64})
+
+
+def test_a_log_read_again_in_the_right_time_zone_replaces_the_first_reading(books):
+    assert "timezone = UTC" in books.apply()
+    load(books, {})
+    books.apply(site={"timezone": "Asia/Tokyo"})
+    load(books, {})
+    assert (books.runs()["1"]["start"], books.json("report")["total"]["runs"]) == ("2025-12-31T15:00:00+00:00", 1)

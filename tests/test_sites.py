@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from joulebook.db.schema import REVISION, metadata
-from tests.harness import KWH, T0, batch, joules, meter, record, site_file
+from tests.harness import KWH, MACHINE, SITE, T0, batch, joules, meter, record, site_file, toml
 
 H, DAY = 3600, 86400
 ENERGY = [{"method": "energy"}]
@@ -96,6 +96,7 @@ def test_the_least_file_works_and_says_what_it_assumed(books):
         (site_file(site={"pu": 1.2}), "site.north.pu: no such key; the nearest is pue"),
         (site_file(site={"pue": 0.5}), "site.north.pue: Input should be greater than or equal to 1, got 0.5"),
         (site_file(site={"timezone": "Paris"}), "site.north.timezone: expected a time zone"),
+        (site_file(site={"timezone": "right/UTC"}), "site.north.timezone: expected a time zone"),
         (site_file(site={"zone": "ZZ", "intensity_g_per_kwh": None}), "no built-in intensity for 'ZZ'"),
         (site_file(machine={"cpu_tdp_w": None, "idle_w": None}), "machine.m.cpu_tdp_w: Field required"),
         (site_file(machine={"site": "south"}), "machine.m.site: expected one of north"),
@@ -113,3 +114,38 @@ def test_a_bad_file_is_refused_whole(books, text, message):
     assert "site.toml: " in result.err
     assert message in result.err
     assert "no site is defined yet" in books.run("jobs").err
+
+
+def test_a_machine_known_by_partition_takes_the_runs_that_were_going_when_it_was_split_off(books):
+    books.apply()
+    books.apply(machine={"partitions": ["cpu"]}, more=OTHER)
+    books.import_jobs(record(1, 0, H, partition="cpu"))
+    assert books.runs()["1"]["machine"] == "m"
+
+
+def test_the_old_tariff_goes_on_until_the_new_one_begins(books):
+    books.apply(tariffs=ENERGY)
+    for _ in range(2):
+        shown = books.apply("--from", "2025-01-01", tariffs=[{"method": "cba", "from": "2026-01-02"}])
+    books.import_jobs(record(1, 0, H), record(2, DAY, DAY + H))
+    assert ([run["unit"] for run in books.runs().values()], shown) == (["kWh", "gCO2e"], "Nothing has changed.\n")
+
+
+def south(*tariffs, **site):
+    text = toml("[site.south]", SITE | site) + toml("[machine.s]", MACHINE | {"site": "south", "cluster": "deneb"})
+    return text + "".join(toml("[[tariff]]", tariff) for tariff in tariffs)
+
+
+def test_another_sites_file_leaves_this_one_alone(books):
+    books.apply(tariffs=ENERGY)
+    books.import_jobs(record(1, 0, H))
+    books.ok("apply", books.file(south({"method": "cba"})), "--from", "2025-01-01")
+    assert books.runs()["1"]["unit"] == "kWh"
+
+
+def test_a_backdated_change_starts_at_each_sites_own_midnight(books):
+    parts = {"site": {"timezone": "America/Los_Angeles"}, "more": south(timezone="Pacific/Auckland")}
+    books.apply(**parts)
+    books.import_jobs(record(1, 7 * H, 9 * H), record(2, 8 * H, 9 * H))
+    books.apply("--from", "2026-01-01", tariffs=ENERGY, **parts)
+    assert [run["unit"] for run in books.runs().values()] == ["EBA-kWh", "kWh"]

@@ -97,6 +97,13 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("definitions_key")),
     )
     op.create_table(
+        "disputes",
+        sa.Column("cluster", sa.Text(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("records", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("cluster", "job", name=op.f("disputes_key")),
+    )
+    op.create_table(
         "entries",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
@@ -148,6 +155,7 @@ def _create_tables() -> None:
         sa.Column("unmatched_mj", sa.BigInteger(), nullable=False),
         sa.Column("site_mj", sa.BigInteger(), nullable=False),
         sa.Column("set_aside", sa.Text(), nullable=True),
+        sa.Column("problem", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("cluster", "node", "hour", name=op.f("hours_key")),
         sqlite_with_rowid=False,
     )
@@ -230,12 +238,13 @@ def _create_tables() -> None:
         sa.Column("submit", sa.BigInteger(), nullable=True),
         sa.Column("node_count", sa.BigInteger(), nullable=True),
         sa.Column("cores", sa.Double(), nullable=False),
-        sa.Column("gpus", sa.Double(), nullable=False),
-        sa.Column("cards", sa.Double(), nullable=False),
+        sa.Column("gpus", sa.Double(), nullable=True),
+        sa.Column("cards", sa.Double(), nullable=True),
         sa.Column("memory_gb", sa.Double(), nullable=True),
         sa.Column("cpu_s", sa.Double(), nullable=True),
         sa.Column("energy_j", sa.Double(), nullable=True),
         sa.Column("node_wide", sa.Boolean(), nullable=False),
+        sa.Column("from_steps", sa.Boolean(), nullable=False),
         sa.Column("final", sa.Boolean(), nullable=False),
         sa.Column("exclusive", sa.Boolean(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("runs_key")),

@@ -27,3 +27,7 @@ class NotFound(JoulebookError):
 
 class Conflict(JoulebookError):
     """The request clashes with what is stored."""
+
+
+class Unavailable(JoulebookError):
+    """The database cannot be used now."""

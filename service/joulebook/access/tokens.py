@@ -1,6 +1,7 @@
 """Bearer tokens. Only a hash is stored; 256 random bits need no slow one."""
 
 import hashlib
+import re
 import secrets
 from typing import Any
 
@@ -14,7 +15,7 @@ from joulebook.access.caller import Caller, Role
 from joulebook.db.database import Database
 from joulebook.db.schema import tokens
 from joulebook.errors import Invalid, NotFound, Unauthenticated
-from joulebook.fields import Text
+from joulebook.fields import NAME, Text
 from joulebook.paging import Limit, Page, paged
 from joulebook.sites.store import load_catalog
 
@@ -73,6 +74,8 @@ def create(db: Database, caller: Caller, request: TokenRequest, key: str | None 
             cluster = maker.cluster_to_write(request.cluster, catalog)
         elif request.cluster:
             raise Invalid("cluster: only node and scheduler tokens have one; limit the others with a site")
+        if request.role == "node" and not re.fullmatch(NAME, request.name):
+            raise Invalid(f"name: expected the name of one node, got {request.name!r}")
         if request.role == "user":
             person_id, _ = parties.find_or_add(conn, maker, "user", request.name)
         row = {

@@ -1,5 +1,6 @@
 """The service, put together."""
 
+import asyncio
 import gc
 import socket
 from contextlib import nullcontext
@@ -24,16 +25,17 @@ def create_app(db: Database) -> ASGIApp:
         summary="Energy- and carbon-aware accounting for HPC centres",
         version=version("joulebook"),
         redoc_url=None,
+        redirect_slashes=False,
         exception_handlers=dict.fromkeys([*problems.HANDLED, Exception], problems.handle),
     )
     app.state.db = db
     app.include_router(router)
 
     @app.get("/healthz")
-    def healthz() -> dict[str, str]:
+    async def healthz() -> dict[str, str]:
         """200 if the service can reach its database."""
-        with db.read():
-            return {"status": "ok"}
+        await asyncio.to_thread(db.revision)  # not on the routes' threads, which may all be waiting to write
+        return {"status": "ok"}
 
     return Gate(app, db)
 

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from joulebook import errors
@@ -23,8 +24,10 @@ STATUS = {
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.Invalid: 422,
+    errors.Unavailable: 503,
 }
-HANDLED = (errors.JoulebookError, RequestValidationError, HTTPException, OperationalError)
+HANDLED = (errors.JoulebookError, RequestValidationError, HTTPException, OperationalError, PoolTimeout)
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "30"}}
 
 
 class Problem(BaseModel):
@@ -36,7 +39,7 @@ class Problem(BaseModel):
 
 def problem(status: int, detail: str, type_: str = "about:blank", headers: Any = None, **more: Any) -> JSONResponse:
     document = Problem(type=type_, title=HTTPStatus(status).phrase, status=status, detail=detail)
-    return JSONResponse(document.model_dump() | more, status, headers, MEDIA_TYPE)
+    return JSONResponse(document.model_dump() | more, status, headers or HEADERS.get(status), MEDIA_TYPE)
 
 
 def answer(error: Exception) -> JSONResponse:
@@ -45,14 +48,16 @@ def answer(error: Exception) -> JSONResponse:
             return problem(422, str(error), "urn:joulebook:future-readings")
         case errors.JoulebookError():
             status = next(status for kind, status in STATUS.items() if isinstance(error, kind))
-            return problem(status, str(error), headers={"WWW-Authenticate": "Bearer"} if status == 401 else None)
+            return problem(status, str(error))
+        case RequestValidationError(body=bytes() | str()):
+            return problem(422, "body: expected valid JSON, sent with Content-Type: application/json")
         case RequestValidationError():
             return problem(422, describe_all({**e, "loc": e["loc"][1:] or e["loc"]} for e in error.errors()))
         case HTTPException():
             return problem(error.status_code, error.detail, headers=error.headers)
-        case OperationalError():
-            log.error("the database failed: %s", error.orig)
-            return problem(503, "the database is busy or away; nothing was lost", headers={"Retry-After": "30"})
+        case OperationalError() | PoolTimeout():
+            log.error("the database failed: %s", error.args[0])
+            return problem(503, "the database is busy or away; nothing was lost")
     return problem(500, "the service failed; its log says why")
 
 

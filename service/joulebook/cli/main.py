@@ -41,6 +41,8 @@ def serve(
     settle_every: Annotated[float, typer.Option(min=0, help="Seconds; 0 leaves it to another process.")] = 2,
 ) -> None:
     """Run the API and the background worker."""
+    import ssl
+
     from sqlalchemy.exc import DatabaseError
 
     from joulebook.api import app as api
@@ -52,6 +54,11 @@ def serve(
         db.migrate()
     except DatabaseError as error:
         raise JoulebookError(f"the database {db.url} failed: {error.orig}") from None
+    if tls:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls)
+        except ssl.SSLError:
+            raise JoulebookError(f"--tls: expected a PEM certificate and then its key, got {tls[0]} {tls[1]}") from None
     socket = api.listen(host, port)
     typer.echo(f"Serving {db.url} at {'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}")
     api.serve(db, socket, settle_every, tls)
@@ -72,6 +79,6 @@ def main() -> None:
     gc.set_threshold(100_000)  # bulk work makes rows by the million, and no cycles
     try:
         app(prog_name="joulebook")
-    except (JoulebookError, OSError) as error:
+    except (JoulebookError, OSError, UnicodeError) as error:
         typer.echo(f"joulebook: {error}", err=True)
         sys.exit(1)

@@ -127,12 +127,20 @@ def outcome(result: Any, file: str) -> None:
 
 def applied(result: Any, backdated: bool) -> None:
     for change in result["changes"]:
-        name = "the tariffs" if change["kind"] == "tariffs" else f"{change['kind']} {change['name']}"
+        name = (
+            f"the tariffs of {change['name']}" if change["kind"] == "tariffs" else f"{change['kind']} {change['name']}"
+        )
         keys = f" ({', '.join(change['keys'])})" if change["keys"] else ""
         since = f"from {time(change['since'])}" if change["since"] else "for all time"
         typer.echo(f"{change['change'].capitalize()} {name}{keys}, {since}.")
         if change["defaults"]:
-            typer.echo("  Assumed: " + ", ".join(f"{key} = {value:g}" for key, value in change["defaults"].items()))
+            typer.echo(
+                "  Assumed: "
+                + ", ".join(
+                    f"{key} = {value if isinstance(value, str) else number(value)}"
+                    for key, value in change["defaults"].items()
+                )
+            )
     if not result["changes"]:
         typer.echo("Nothing has changed.")
     elif not backdated and any(change["since"] for change in result["changes"]):

@@ -1,16 +1,18 @@
 """Commands that change the books."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from joulebook.cli import show
-from joulebook.cli.backend import call, items
+from joulebook.cli.backend import call, connect, items
 from joulebook.cli.options import Json, answer, day_option
 from joulebook.cli.quantities import amount, time
-from joulebook.errors import JoulebookError
+from joulebook.errors import Invalid
 
 app = typer.Typer()
 importing = typer.Typer(help="Load a file of jobs or of grid intensities.", no_args_is_help=True)
@@ -21,8 +23,14 @@ app.add_typer(token, name="token")
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False)]
 
 
-def _about(file: Path, error: JoulebookError) -> JoulebookError:
-    return JoulebookError("\n".join(f"{file}: {line}" for line in str(error).splitlines()))
+@contextmanager
+def _about(file: Path) -> Iterator[None]:
+    """Name the file in what is said of its content."""
+    connect()
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid("\n".join(f"{file}: {line}" for line in str(error).splitlines())) from None
 
 
 @app.command()
@@ -36,23 +44,18 @@ def apply(
     """Create or migrate the database, and load a site file."""
     fields = {"toml": file.read_text(encoding="utf-8-sig", errors="replace"), "since": since}
     asks = bool(since) and not (yes or dry_run or as_json) and sys.stdin.isatty()
-    try:
+    with _about(file):
         result = call("apply", **fields, dry_run=dry_run or asks)
         answer(result, as_json, lambda result: show.applied(result, backdated=bool(since)))
         if asks and result["changes"] and typer.confirm("Apply this?", abort=True):
             call("apply", **fields)
-    except JoulebookError as error:
-        raise _about(file, error) from None
     if dry_run:
         typer.echo("This was a dry run: nothing was stored.", err=True)
 
 
 def _import(operation: str, file: Path, noun: str, as_json: bool, **fields: Any) -> None:
-    try:
-        with file.open("rb") as opened:
-            result = call(operation, opened, **fields)
-    except JoulebookError as error:
-        raise _about(file, error) from None
+    with _about(file), file.open("rb") as opened:
+        result = call(operation, opened, **fields)
     show.outcome(result, str(file))
     counts = "{stored:,} {0} stored, {unchanged:,} already known, {refused:,} refused.".format(noun, **result)
     answer(result, as_json, lambda _: typer.echo(counts))

@@ -97,11 +97,15 @@ def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Hold
 
     logged_cards = np.array([h.gpus for h in holders])[held.holder]
     cards = np.where(held.located, sum(held.gpus.values(), np.zeros(len(when))), logged_cards)
-    unseen_cards = cards.copy()
+    unseen_cards, unread_cards = cards.copy(), np.zeros(len(when))
     unknown, unbounded = np.full(len(when), np.nan), np.full(len(line.cpu_use), np.nan)
     for gpu, share in _gpu_shares(line, held, logged_cards):
+        seen = parts.gpus[gpu].seen[when]
         draw(GPU, parts.gpus[gpu], share, held.gpu_use.get(gpu, unknown), unbounded)
-        unseen_cards -= share * parts.gpus[gpu].seen[when]
+        unseen_cards -= share * seen
+        unread_cards += share * (line.meters["gpu"][gpu].listed[when] - seen)
+    if parts.unread_gpus.watts.any():
+        draw(GPU, parts.unread_gpus, ratio(unread_cards, parts.unread_gpus.seen[when]), unknown, unbounded)
 
     # What no meter saw is modelled, with the best measure of CPU use that there is.
     cpu = held.cpu * held.active

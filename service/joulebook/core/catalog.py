@@ -35,7 +35,7 @@ class Setup:
 
     sites: dict[str, Version[Site]]
     machines: dict[str, Version[Machine]]
-    tariffs: Version[tuple[Tariff, ...]]
+    tariffs: dict[str, Version[tuple[Tariff, ...]]]  # by site
 
     @cached_property
     def _in_service(self) -> dict[str, list[Version[Machine]]]:
@@ -61,16 +61,15 @@ class Setup:
         only = versions[0] if len(versions) == 1 else None
         return next((version for version in versions if partition in version.spec.partitions), only)
 
-    def tariffs_at(self, site: str) -> list[tuple[int, int]]:
-        """(since, index) of the tariffs that apply at a site. Of those that match a run, the last wins."""
-        spec = self.sites[site].spec
+    def tariffs_at(self, site: str) -> list[tuple[int, int, Tariff]]:
+        """(since, index, tariff). Of those that match a run, the last wins."""
+        spec, tariffs = self.sites[site].spec, self.tariffs[site].spec
         ranked = sorted(
             (bool(t.project), bool(t.site), spec.midnight(t.since) if t.since else ALWAYS, index)
-            for index, t in enumerate(self.tariffs.spec)
-            if t.site in (None, site)
+            for index, t in enumerate(tariffs)
         )
         # The first one covers all earlier time: no run goes without a tariff.
-        return [(since if rank else ALWAYS, index) for rank, (_, _, since, index) in enumerate(ranked)]
+        return [(since if rank else ALWAYS, index, tariffs[index]) for rank, (_, _, since, index) in enumerate(ranked)]
 
 
 @dataclass(frozen=True)
@@ -90,8 +89,9 @@ class Catalog:
     def at(self, t: int) -> Setup:
         since = self.changes[bisect_right(self.changes, t) - 1]
         if since not in self._setups:
-            (tariffs,) = in_force(self.tariffs, since).values()
-            self._setups[since] = Setup(in_force(self.sites, since), in_force(self.machines, since), tariffs)
+            self._setups[since] = Setup(
+                in_force(self.sites, since), in_force(self.machines, since), in_force(self.tariffs, since)
+            )
         return self._setups[since]
 
     @cached_property
@@ -107,3 +107,7 @@ class Catalog:
 
     def sites_of(self, cluster: str) -> set[str]:
         return {version.spec.site for version in self.machines if version.spec.cluster == cluster}
+
+    def zones_of(self, cluster: str) -> set[str]:
+        sites = self.sites_of(cluster)
+        return {version.spec.zone for version in self.sites if version.name in sites}

@@ -27,8 +27,8 @@ from joulebook.core.units import (
     whole,
 )
 
-# Meters and a scheduler's figure never quite agree. A gap in the readings takes their difference,
-# but only within this factor of the model, or a gap of one second would take the whole disagreement.
+# Meters and a scheduler's figure never quite agree. A gap in the readings takes their difference, but
+# only within this factor of what the model and the figure suggest, or one second would take it all.
 GAP_FACTOR = 4
 
 
@@ -81,6 +81,8 @@ def footprint(
     figure = a["energy_j"].to_numpy() * SECOND
     node_wide = a["node_wide"].to_numpy()
     figure = np.where(node_wide & (figure > machine.limit_w * (node_ms + nodes * SECOND)), np.nan, figure)
+    # A node's counter runs on while the job is suspended, often for the job that took its place.
+    figure = np.where(node_wide & (elapsed < end - start), figure * ratio(elapsed * 1.0, (end - start) * 1.0), figure)
     own = ~np.isnan(figure) & (~node_wide | a["whole_nodes"].to_numpy())
     blank = own & ~attributed & (modelled.sum(axis=0) == 0)  # a figure for a run of no length
     model[CPU, blank] = modelled[CPU, blank] = figure[blank]
@@ -122,8 +124,8 @@ def _reconcile(figure: Floats, own: Bools, metered: Floats, modelled: Floats, ma
     """
     inside = np.array([part not in machine.reported_excludes for part in PARTS])[:, None]
     known, gap = (metered * inside[:REST]).sum(axis=0), (modelled * inside).sum(axis=0)
-    factor = ratio(figure - known, gap)
-    factor = np.where(known > 0, factor.clip(1 / GAP_FACTOR, GAP_FACTOR), factor)
+    overall = ratio(figure, known + gap)
+    factor = ratio(figure - known, gap).clip(np.minimum(overall, 1) / GAP_FACTOR, np.maximum(overall, 1) * GAP_FACTOR)
     factor = np.where(own, factor, np.fmin(factor, 1))
     return np.where(inside & ~np.isnan(figure), factor, 1), inside & own
 

@@ -9,9 +9,14 @@ from joulebook.core.specs import Machine
 from joulebook.core.timeline import Seen, Timeline, paint
 from joulebook.core.units import FOREVER, SECOND, Bools, Floats, Ints
 
-# Slurm logs whole seconds, and its hooks run a moment later. A hook this close to the logged time
-# is that time, told more exactly; one further off is not believed.
-HOOK_SLACK = 5 * SECOND
+# Slurm logs whole seconds on its own clock; a hook tells the same moment on the clock of the readings.
+# MUNGE bears five minutes between the two, so a hook further from the logged time is not believed.
+HOOK_SLACK = 360 * SECOND
+# How far from an hour a fact can bear on it: by its hook, and by a rival for that hook.
+REACH = 3 * HOOK_SLACK
+# The most (holder, interval, card) values that one call works on, which keeps it within a few hundred MB.
+MAX_ELEMENTS = 2_000_000
+MAX_CARD_ELEMENTS = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Holder:
     duty: float = 1  # the part of its time in which it was not suspended
     alone: bool = True  # it has no other node, so its even part is its true part
     exclusive: bool = False
+    first: bool = True  # of its run's segments; no hook runs at a resize
+    last: bool = True
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,11 @@ def unrecorded(
 ) -> list[tuple[Holder, list[Seen]]]:
     """The jobs that the collector saw and the scheduler has not told us of."""
     running = {h.job: h.start for h in holders if h.end == FOREVER}
+    taken = {start for start, _ in _hook_times(line, holders)}
     found = []
     for job, seen in sorted(line.jobs.items()):
         if job in last_end:  # only a new prolog tells another attempt from a cgroup left behind
-            seen = [s for s in seen if (s.sighting.start or 0) > last_end[job] + HOOK_SLACK]
+            seen = [s for s in seen if (s.sighting.start or 0) > last_end[job] and s.sighting.start not in taken]
         if seen:
             start, end = min(s.start for s in seen), min(max(s.end for s in seen), running.get(job, FOREVER))
             if start < end:
@@ -68,12 +76,18 @@ def unrecorded(
 
 
 def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: Machine) -> Holdings:
-    times = np.array([(h.start, h.end, *_hook_times(h, seen)) for h, seen in holders], np.int64).reshape(-1, 4)
+    """Those with a record come first."""
+    recorded = _hook_times(line, [h for h, _ in holders if h.run is not None])
+    hooked = recorded + [(h.start, h.end) for h, _ in holders[len(recorded) :]]
+    times = np.c_[[(h.start, h.end) for h, _ in holders], hooked].astype(np.int64).reshape(-1, 4)
     times = times.clip(line.edges[0], line.edges[-1])
     edges = np.union1d(line.edges, times)
     at = np.searchsorted(edges, times)
     first = at.min(axis=1)
     counts = at.max(axis=1) - first
+    cards = {gpu for _, seen in holders for s in seen for gpu in s.sighting.gpus or ()} | line.meters["gpu"].keys()
+    if counts.sum() > MAX_ELEMENTS or counts.sum() * len(cards) > MAX_CARD_ELEMENTS:
+        raise OverflowError("more jobs, readings and GPUs than a node has")
     offsets = np.cumsum(counts) - counts
     holder = np.repeat(np.arange(len(holders)), counts)
     interval = np.arange(len(holder)) + (first - offsets)[holder]
@@ -105,14 +119,22 @@ def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: 
     return held
 
 
-def _hook_times(holder: Holder, sightings: Sequence[Seen]) -> tuple[int, int]:
-    def nearest(logged: int, marks: list[int | None]) -> int:
-        near = [(abs(m - logged), m) for m in marks if m is not None and abs(m - logged) <= HOOK_SLACK]
-        return min(near)[1] if near else logged
+def _hook_times(line: Timeline, holders: Sequence[Holder]) -> list[tuple[int, int]]:
+    """Each holder's start and end: its hooks' where it has them, else the log's."""
+    attempts: dict[str, list[Holder]] = {}
+    for holder in holders:
+        attempts.setdefault(holder.job, []).append(holder)
 
-    start = nearest(holder.start, [s.sighting.start for s in sightings])
-    end = nearest(holder.end, [s.sighting.end for s in sightings])
-    return start, max(start, end)
+    def nearest(holder: Holder, edge: str) -> int:
+        logged: int = getattr(holder, edge)
+        marks = {getattr(seen.sighting, edge) for seen in line.jobs.get(holder.job, ())} - {None}
+        mark: int = min(marks, key=lambda mark: (abs(mark - logged), mark), default=logged)
+        # Another attempt of the job may be nearer to it still.
+        best = min(abs(mark - getattr(other, edge)) for other in attempts[holder.job])
+        return mark if abs(mark - logged) <= min(best, HOOK_SLACK) else logged
+
+    times = [(nearest(h, "start") if h.first else h.start, nearest(h, "end") if h.last else h.end) for h in holders]
+    return [(start, max(start, end)) for start, end in times]
 
 
 def _sharpen(held: Holdings, span: slice, holder: Holder, seen: Seen, machine: Machine) -> None:

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from functools import lru_cache
+from itertools import chain
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
@@ -12,6 +13,8 @@ MAX_NODES = 100_000
 # Narrower than ClusterShell's syntax, whose groups and set operators a log must not reach.
 _PATTERN = r"(?:[\w.-]|\[\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*\])+"
 _HOSTLIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*", re.ASCII)
+_BRACKETS = re.compile(r"\[(.*?)\]")
+_RANGE = re.compile(r"(\d+)-?(\d*)")
 
 
 def expand(hostlist: str) -> tuple[str, ...]:
@@ -20,24 +23,28 @@ def expand(hostlist: str) -> tuple[str, ...]:
         return ()
     if not _HOSTLIST.fullmatch(hostlist):
         raise ValueError(f"expected a hostlist such as n[01-04], got {hostlist[:80]!r}")
-    names: dict[str, None] = {}
-    for pattern in re.findall(_PATTERN, hostlist):
-        names.update(dict.fromkeys(_expand(pattern) if "[" in pattern else (pattern,)))
-        if len(names) > MAX_NODES:
-            raise ValueError(f"a hostlist may name at most {MAX_NODES:,} nodes")
-    return tuple(names)
-
-
-@lru_cache(maxsize=2**15)
-def _expand(pattern: str) -> tuple[str, ...]:
-    # The library expands eagerly, so the size is checked first.
-    size = math.prod(
-        sum(abs(int(last or first) - int(first)) + 1 for first, last in re.findall(r"(\d+)-?(\d*)", ranges))
-        for ranges in re.findall(r"\[(.*?)\]", pattern)
-    )
-    if size > MAX_NODES:
+    patterns = dict.fromkeys(re.findall(_PATTERN, hostlist))
+    sizes = list(map(_size, patterns))
+    if sum(sizes) > MAX_NODES:  # checked first, as the library expands eagerly
         raise ValueError(f"a hostlist may name at most {MAX_NODES:,} nodes")
+    parts = ((_remembered if size <= 128 else _names)(p) for p, size in zip(patterns, sizes, strict=True))
+    return tuple(dict.fromkeys(chain.from_iterable(parts)))
+
+
+def _size(pattern: str) -> int:
+    return math.prod(
+        sum(abs(int(last or first) - int(first)) + 1 for first, last in _RANGE.findall(ranges))
+        for ranges in _BRACKETS.findall(pattern)
+    )
+
+
+def _names(pattern: str) -> tuple[str, ...]:
+    if "[" not in pattern:
+        return (pattern,)
     try:
         return tuple(map(sys.intern, NodeSet(pattern, resolver=RESOLVER_NOGROUP)))
     except NodeSetException as error:
         raise ValueError(f"expected a hostlist such as n[01-04], got {pattern[:80]!r}: {error}") from None
+
+
+_remembered = lru_cache(maxsize=2**15)(_names)

@@ -49,7 +49,7 @@ def price(
             machine=pl.lit(machine.name),
             site_id=pl.lit(site.id, pl.Int64),
             machine_id=pl.lit(machine.id, pl.Int64),
-            tariffs_id=pl.lit(setup.tariffs.id, pl.Int64),
+            tariffs_id=pl.lit(setup.tariffs[site.name].id, pl.Int64),
             day=_day(col("ended"), site.spec.timezone),
             intensity=mean_intensity(site.spec.pue),
             sources=pl.concat_str(
@@ -113,13 +113,12 @@ def _day(instant: pl.Expr, timezone: str) -> pl.Expr:
 def _charge(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
     """Charge each run under the tariff that was in force for its project when it started."""
     chosen = pl.lit(None, pl.Int64)
-    for since, index in setup.tariffs_at(site):
-        project = setup.tariffs.spec[index].project
-        applies = (col("began") >= since) & (col("project") == project if project else True)
+    for since, index, tariff in setup.tariffs_at(site):
+        applies = (col("began") >= since) & (col("project") == tariff.project if tariff.project else True)
         chosen = pl.when(applies).then(pl.lit(index, pl.Int64)).otherwise(chosen)
     charged, spec = [], setup.sites[site].spec
     for (index,), rows in runs.with_columns(tariff=chosen).partition_by("tariff", as_dict=True).items():
-        tariff = setup.tariffs.spec[index]
+        tariff = setup.tariffs[site].spec[index]
         rows = rows.with_columns(factor=tariffs.factor(tariff), unit=pl.lit(tariffs.unit_of(tariff, spec)))
         charged.append(rows.with_columns(amount=tariffs.charge(tariff, spec)))
     return charged

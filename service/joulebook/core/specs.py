@@ -4,6 +4,7 @@ from datetime import date, datetime, time
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
+import polars as pl
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from joulebook.clock import instant
@@ -14,7 +15,8 @@ from joulebook.fields import CURRENCY, NAME, ZONE, Day
 def _known_timezone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
+        pl.Series([0]).cast(pl.Datetime("ms")).dt.replace_time_zone(name)  # it knows fewer names
+    except (LookupError, ValueError, OSError, pl.exceptions.PolarsError):
         raise ValueError("expected a time zone such as Europe/Paris") from None
     return name
 

@@ -83,11 +83,11 @@ def lacks(tariff: Tariff, site: Site, machine: Machine) -> str | None:
 
 def units_due(catalog: Catalog, site: str, project: str, now: int) -> set[str]:
     """The units in which a project's runs will be charged at a site, from now on."""
-    dates = [t for version in catalog.tariffs for t, _ in catalog.at(version.since).tariffs_at(site)]
+    dates = [t for epoch in catalog.changes for t, _, _ in catalog.at(epoch).tariffs_at(site)]
     units = set()
     for t in {max(t, now) for t in (*catalog.changes, *dates)}:
         setup = catalog.at(t)
-        started = [setup.tariffs.spec[index] for since, index in setup.tariffs_at(site) if since <= t]
+        started = [tariff for since, _, tariff in setup.tariffs_at(site) if since <= t]
         *_, tariff = (tariff for tariff in started if tariff.project in (None, project))
         units.add(unit_of(tariff, setup.sites[site].spec))
     return units

@@ -24,6 +24,8 @@ PEAK_SCALE = 10**4
 
 
 def whole(values: Floats) -> Ints:
+    if not (np.abs(values) < 2.0**63).all():
+        raise OverflowError("an amount is too large for the ledger")
     return np.rint(values).astype(np.int64)
 
 

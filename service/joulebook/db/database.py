@@ -3,34 +3,41 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_data_path
-from sqlalchemy import Connection, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError
 
 from joulebook.db.schema import REVISION
-from joulebook.errors import Invalid
+from joulebook.errors import Invalid, Unavailable
 
 LOCK_WAIT_S = 120
 BOOKS_LOCK = 0x4A6F756C65
 
 
 def configured_url() -> str:
-    return os.environ.get("JOULEBOOK_DB") or f"sqlite:///{user_data_path('joulebook') / 'joulebook.db'}"
+    return os.environ.get("JOULEBOOK_DB") or str(user_data_path("joulebook") / "joulebook.db")
 
 
 class Database:
     def __init__(self, url: str) -> None:
+        """`url` may also be the path of a SQLite file."""
+        wrong = Invalid("JOULEBOOK_DB: expected sqlite:///FILE or postgresql://USER@HOST/NAME")
         try:
-            self.url = make_url(url)
+            self.url = make_url(url) if ":" in url else URL.create("sqlite", database=url)
         except (ArgumentError, ValueError):
-            raise Invalid("JOULEBOOK_DB: expected sqlite:///FILE or postgresql://USER@HOST/NAME") from None
+            raise wrong from None
         self.sqlite = self.url.get_backend_name() == "sqlite"
-        # SQLite's own wait for its one writer polls, and would starve a thread beside a busy one.
-        self._turn = threading.Lock() if self.sqlite else nullcontext()
+        if self.sqlite and self.url.database not in (None, "", ":memory:"):
+            self.url = self.url.set(database=os.path.expanduser(self.url.database or ""))
+        elif self.url.get_backend_name() not in ("postgresql", "postgres"):
+            raise wrong
+        # Threads queue here: on SQLite its own wait polls and would starve one, and on PostgreSQL each
+        # that waited for the lock would keep a connection from the readers.
+        self._turn = threading.Lock()
         if self.sqlite:
             self.engine = create_engine(self.url, connect_args={"timeout": LOCK_WAIT_S}, max_overflow=-1)
             event.listen(self.engine, "connect", _tune_sqlite)
@@ -50,18 +57,22 @@ class Database:
     @contextmanager
     def append(self) -> Iterator[Connection]:
         """For rows that depend on no others. They are on disk when the block ends."""
-        with self._turn, self.engine.begin() as conn:
-            if self.sqlite:
-                conn.exec_driver_sql("BEGIN IMMEDIATE")
+        with self.write() if self.sqlite else self.engine.begin() as conn:
             yield conn
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """For changing the books: one at a time, across all processes."""
-        with self.append() as conn:
-            if not self.sqlite:
-                conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({BOOKS_LOCK})")
-            yield conn
+        if not self._turn.acquire(timeout=LOCK_WAIT_S):
+            raise Unavailable("the database is busy; nothing was changed, so try again")
+        try:
+            with self.engine.begin() as conn:
+                conn.exec_driver_sql(
+                    "BEGIN IMMEDIATE" if self.sqlite else f"SELECT pg_advisory_xact_lock({BOOKS_LOCK})"
+                )
+                yield conn
+        finally:
+            self._turn.release()
 
     def revision(self) -> str | None:
         if self.sqlite and not Path(self.url.database or "").is_file():
@@ -74,7 +85,7 @@ class Database:
     def require_current(self) -> None:
         if (revision := self.revision()) != REVISION:
             state = "has not been set up" if revision is None else "is of another release"
-            raise Invalid(f"the database {self.url} {state}; run: joulebook apply site.toml")
+            raise Unavailable(f"the database {self.url} {state}; run: joulebook apply site.toml")
 
     def migrate(self) -> None:
         if self.revision() == REVISION:
@@ -92,7 +103,7 @@ class Database:
             try:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
-                raise Invalid(f"the database {self.url} is of a newer release: {error}") from None
+                raise Unavailable(f"the database {self.url} is of a newer release: {error}") from None
 
 
 def _tune_sqlite(connection: Any, _: Any) -> None:

@@ -134,7 +134,7 @@ hours = _keyed(
     ["cluster", "node", "hour"],
     *_required(Text, "cluster", "node"),
     *_required(BigInteger, "hour", "meter_mj", "runs_mj", "unmatched_mj", "site_mj"),
-    *_optional(Text, "set_aside"),
+    *_optional(Text, "set_aside", "problem"),
 )
 stale_hours = _keyed(
     "stale_hours",
@@ -171,13 +171,17 @@ runs = Table(
     *_required(BigInteger, "run", "person_id", "project_id", "start", "end", "elapsed", "began", "since"),
     *_required(BigInteger, "revised_at"),
     *_optional(BigInteger, "submit", "node_count"),
-    *_required(Double, "cores", "gpus", "cards"),
-    *_optional(Double, "memory_gb", "cpu_s", "energy_j"),
-    *_required(Boolean, "node_wide", "final"),
+    *_required(Double, "cores"),
+    *_optional(Double, "gpus", "cards", "memory_gb", "cpu_s", "energy_j"),
+    *_required(Boolean, "node_wide", "from_steps", "final"),
     *_optional(Boolean, "exclusive"),
     Index(None, "job"),
     Index(None, "end"),
     _partial("runs_by_label", ["label"], column("label").is_not(None)),
+)
+# All the records of a job, as JSON, if some were overruled. Any other job's rows are its records.
+disputes = Table(
+    "disputes", metadata, *_required(Text, "cluster", "job", "records"), PrimaryKeyConstraint("cluster", "job")
 )
 stale_runs = _keyed("stale_runs", ["segment"], Column("segment", BigInteger, autoincrement=False))
 # Which runs were on a node. Kept only from a cluster's first reading on, so old logs load fast.

@@ -77,6 +77,8 @@ def _electricity_maps(cells: Cells, zone: str, outcome: Outcome) -> None:
     outcome.note(f"each value holds for {step}, on the {THEIR_VALUES[column]} basis")
     end = pl.col("start").cast(pl.Datetime("ms")).dt.offset_by(step).dt.epoch("ms")
     cells.set(end=end, basis=pl.lit(THEIR_VALUES[column]), source=pl.lit("Electricity Maps"))
+    if gap >= DAY:  # a day's mean is only an estimate of each hour's value, and must not replace one
+        cells.set(estimated=pl.lit(True))
     blank = pl.col("g_per_kwh").is_null() & pl.col("problem").is_null()
     if cells.frame.select(blank.any()).item():
         outcome.note("rows with no value were left as gaps")

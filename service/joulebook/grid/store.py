@@ -13,7 +13,7 @@ from joulebook.core.catalog import Catalog
 from joulebook.core.holdings import HOOK_SLACK
 from joulebook.core.intensity import Intensity, intensity
 from joulebook.core.specs import MAX_G_PER_KWH, Site, Zone
-from joulebook.core.units import HOUR
+from joulebook.core.units import DAY, HOUR
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import hours, intensities, runs
@@ -65,6 +65,7 @@ def store(db: Database, caller: Caller, zone: str, rows: Rows, outcome: Outcome)
     rows.require_span()
     rows.refuse(pl.col("end") == pl.col("start"), "end: expected a time after start")
     rows.expect("g_per_kwh", pl.col("g_per_kwh").is_between(0, MAX_G_PER_KWH), f"0 to {MAX_G_PER_KWH}")
+    rows.refuse(pl.col("revised_at") > clock.now() + DAY, "revised_at: expected a time that has come")
     key = ["start", "end", "basis", "source"]
     rows.refuse(
         pl.col("g_per_kwh").n_unique().over(*key, "estimated", "revised_at") > 1,
@@ -87,8 +88,13 @@ def store(db: Database, caller: Caller, zone: str, rows: Rows, outcome: Outcome)
         if sites:
             clusters = {v.spec.cluster for v in catalog.machines if v.spec.site in sites}
             _queue_runs(conn, clusters, *(intensity(side, next(iter(sites.values()))) for side in (before, after)))
-            cut = bulk.among(conn, hours.c.hour, np.unique(off_slot(changed) // HOUR * HOUR).tolist())
-            queue_hours(conn, hours.c.cluster.in_(clusters) & cut)
+            queue_cut_hours(conn, clusters, changed)
+
+
+def queue_cut_hours(conn: Connection, clusters: set[str], values: pl.DataFrame) -> None:
+    """Queue the hours in which a value begins or ends inside a slot."""
+    cut = bulk.among(conn, hours.c.hour, np.unique(off_slot(values) // HOUR * HOUR).tolist())
+    queue_hours(conn, hours.c.cluster.in_(clusters) & cut)
 
 
 def _queue_runs(conn: Connection, clusters: set[str], old: Intensity, new: Intensity) -> None:

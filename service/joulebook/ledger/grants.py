@@ -16,7 +16,7 @@ from joulebook.core.tariffs import SCALES, scale_of, units_due
 from joulebook.core.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import entries, grants, projects, runs, spending
+from joulebook.db.schema import entries, grants, projects, spending
 from joulebook.errors import Invalid
 from joulebook.fields import PRINTABLE, Day, Text
 from joulebook.ledger.post import by_period
@@ -111,11 +111,9 @@ def _recut_spending(conn: Connection, project_id: int, unit: str, since: int) ->
     first = conn.scalar(select(func.max(spending.c.since)).where(theirs, spending.c.since <= since))
     first = since if first is None else first
     e = entries.c
-    later = select(runs.c.id).where(runs.c.end >= first, runs.c.project_id == project_id)
-    charged = select(e.project_id, e.unit, e.ended, e.amount).where(e.run.in_(later), e.ended >= first)
+    charged = select(e.project_id, e.unit, e.ended, e.amount).where(e.project_id == project_id, e.unit == unit)
     conn.execute(spending.delete().where(theirs, spending.c.since >= first))
-    amounts = bulk.load(conn, charged).filter(project_id=project_id, unit=unit)
-    bulk.add_to(conn, spending, by_period(conn, amounts))
+    bulk.add_to(conn, spending, by_period(conn, bulk.load(conn, charged.where(e.ended >= first))))
 
 
 def balance(db: Database, caller: Caller, project: str) -> dict[str, Balance]:

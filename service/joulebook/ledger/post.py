@@ -19,7 +19,16 @@ def post(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[
     """Bring the ledger to what finished runs owe. `rows` has all of their segments."""
     if rows.is_empty():
         return
-    new = differences(owed(conn, catalog, rows, profiles), posted(conn, rows["run"]))
+    _book(conn, differences(owed(conn, catalog, rows, profiles), posted(conn, rows["run"])))
+
+
+def reverse(conn: Connection, runs: pl.Series) -> None:
+    """Take back the charges of runs that turn out to be other runs."""
+    books = posted(conn, runs)
+    _book(conn, differences(books.clear(), books))
+
+
+def _book(conn: Connection, new: pl.DataFrame) -> None:
     bulk.insert(conn, entries, new.with_columns(posted_at=clock.now()))
     bulk.add_to(conn, daily, by_day(new))
     bulk.add_to(conn, spending, by_period(conn, new))

@@ -71,7 +71,9 @@ def _check_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
         for row, (at, hour) in zip(rows, work_out(conn, catalog, [(c, n, h) for c, n, h, *_ in rows]), strict=True):
             where = f"node {row.node} of {row.cluster}, hour {clock.iso(row.hour)}"
             parts = {segment: codec.unpack(data)[0] for segment, data in stored_profiles(conn, at).items()}
-            if row.runs_mj + row.unmatched_mj + row.site_mj != hour.meter or row.site_mj < 0:
+            if hour.problem:
+                yield f"{where}: its readings are set aside, and its runs estimated: {hour.problem}"
+            elif row.runs_mj + row.unmatched_mj + row.site_mj != hour.meter or row.site_mj < 0:
                 yield f"{where}: runs + site + unmatched is not the {hour.meter} mJ that the meters read"
             elif (
                 summary(hour) != row[3:]
@@ -101,8 +103,9 @@ def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:
             ):
                 yield from (f"run {name}: {problem}" for name in names.join(found, on="run", how="semi")["name"])
         ids = conn.scalars(finished.where(runs.c.id > ids[-1])).all()
-    orphans = select(entries.c.id).where(~exists().where(runs.c.id == entries.c.run, runs.c.final))
-    yield from (f"entry {entry} belongs to no finished run" for entry in conn.scalars(orphans))
+    orphans = select(entries).where(~exists().where(runs.c.id == entries.c.run, runs.c.final)).order_by(entries.c.id)
+    for run in standing(bulk.load(conn, orphans))["run"].unique():
+        yield f"a charge belongs to no finished run (number {run})"
 
 
 def _miscalculated(accounts: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:

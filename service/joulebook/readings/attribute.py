@@ -1,7 +1,7 @@
 """Working out node-hours from the stored readings and runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -11,7 +11,7 @@ from joulebook.core import attribution
 from joulebook.core.allocation import allocate, machine_of
 from joulebook.core.attribution import SLOT, START, Attribution
 from joulebook.core.catalog import Catalog, Version
-from joulebook.core.holdings import HOOK_SLACK, Holder
+from joulebook.core.holdings import REACH, Holder
 from joulebook.core.hostlists import expand
 from joulebook.core.readings import Batch
 from joulebook.core.specs import Machine
@@ -40,12 +40,13 @@ _ON_NODE = select(runs.c.id).where(
 class Hour:
     """One node's books for one hour, in mJ."""
 
-    meter: int
-    unmatched: int
-    site: int
-    profiles: dict[int, Ints]
-    awaited: set[str]
-    set_aside: list[SetAside]
+    meter: int = 0
+    unmatched: int = 0
+    site: int = 0
+    profiles: dict[int, Ints] = field(default_factory=dict)
+    awaited: set[str] = field(default_factory=set)
+    set_aside: list[SetAside] = field(default_factory=list)
+    problem: str | None = None  # why all of its readings were set aside
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,27 @@ def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterato
     for cluster, of_cluster in groupby(windows, lambda window: window.cluster):
         batches = {w: store.load(conn, cluster, w.node, w.start, w.end) for w in of_cluster}
         last_end = _last_ends(conn, cluster, [batch for found in batches.values() for batch in found])
-        zones = {site.spec.zone for site in catalog.sites if site.name in catalog.sites_of(cluster)}
-        odd = odd_edges(conn, zones, min(w.start for w in batches), max(w.end for w in batches))
+        odd = odd_edges(conn, catalog.zones_of(cluster), min(w.start for w in batches), max(w.end for w in batches))
         for window, found in batches.items():
-            hours = {hour: Hour(0, 0, 0, {}, set(), []) for hour in range(window.start, window.end, HOUR)}
-            present = [holder for holder, _ in holders[window]]
-            for start, end, machine in _spans(window, holders[window], catalog):
-                cuts = np.unique(np.r_[np.arange(window.start, window.end, SLOT), odd, end].clip(start, end))
-                _enter(hours, cuts, attribution.attribute(found, present, last_end, machine.spec, cuts))
+            hours = _hours(window, found, holders[window], last_end, odd, catalog)
             yield from (((cluster, window.node, hour), books) for hour, books in hours.items())
+
+
+def _hours(
+    window: _Window, batches: list[Batch], placed: Placed, last_end: dict[str, int], odd: Ints, catalog: Catalog
+) -> dict[int, Hour]:
+    hours = {hour: Hour() for hour in range(window.start, window.end, HOUR)}
+    try:
+        for start, end, machine in _spans(window, placed, catalog):
+            cuts = np.unique(np.r_[np.arange(window.start, window.end, SLOT), odd, end].clip(start, end))
+            _enter(hours, cuts, attribution.attribute(batches, [h for h, _ in placed], last_end, machine.spec, cuts))
+    except (OverflowError, MemoryError) as error:
+        # One node's readings must never stop everyone's bills: the hour at fault is estimated instead.
+        if len(hours) == 1:
+            return {window.start: Hour(problem=str(error))}
+        for hour in hours:
+            hours |= _hours(replace(window, start=hour, end=hour + HOUR), batches, placed, last_end, odd, catalog)
+    return hours
 
 
 def _windows(keys: Sequence[Key]) -> Iterator[_Window]:
@@ -88,8 +101,7 @@ def _windows(keys: Sequence[Key]) -> Iterator[_Window]:
 
 def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict[_Window, Placed]:
     on_node = {
-        w: conn.scalars(_ON_NODE, {**vars(w), "start": w.start - HOOK_SLACK, "end": w.end + HOOK_SLACK}).all()
-        for w in windows
+        w: conn.scalars(_ON_NODE, {**vars(w), "start": w.start - REACH, "end": w.end + REACH}).all() for w in windows
     }
     ids = {segment for found in on_node.values() for segment in found}
     rows = allocate(segments(bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids)))), catalog)
@@ -110,6 +122,8 @@ def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict
             duty=min(row["elapsed"] / length, 1) if length and row["end"] < FOREVER else 1,
             alone=row["listed"] == 1 and len(expand(row["nodes"])) == 1,
             exclusive=row["exclusive"],
+            first=row["since"] == row["began"],
+            last=row["state"] != "RESIZING",
         )
     placed: dict[_Window, Placed] = {window: [] for window in windows}
     for window, found in on_node.items():

@@ -40,11 +40,11 @@ def refresh(conn: Connection, catalog: Catalog) -> bool:
     return len(keys) == HOURS_AT_ONCE
 
 
-def summary(hour: Hour) -> tuple[int, int, int, int, str | None]:
+def summary(hour: Hour) -> tuple[int, int, int, int, str | None, str | None]:
     """The columns of `hours` after its key."""
     on_runs = sum(int(table[METERED].sum()) for table in hour.profiles.values())
     set_aside = json.dumps([vars(jump) for jump in hour.set_aside]) if hour.set_aside else None
-    return hour.meter, on_runs, hour.unmatched, hour.site, set_aside
+    return hour.meter, on_runs, hour.unmatched, hour.site, set_aside, hour.problem
 
 
 def stored_profiles(conn: Connection, key: Key) -> dict[int, bytes]:

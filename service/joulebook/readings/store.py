@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from joulebook import clock
 from joulebook.access.caller import Caller
-from joulebook.core.holdings import HOOK_SLACK
+from joulebook.core.holdings import REACH
 from joulebook.core.readings import Batch
 from joulebook.core.units import HOUR
 from joulebook.db import bulk
@@ -18,8 +18,6 @@ from joulebook.errors import Forbidden
 from joulebook.readings import codec, wire
 from joulebook.runs.queue import meter_from
 
-# A hook's instant can move a run's edge into the next hour, so hours look this far beyond their own.
-MARGIN = 2 * HOOK_SLACK
 QUEUED_AT_ONCE = 5000
 
 
@@ -59,7 +57,7 @@ def queue_fresh(conn: Connection) -> bool:
     touched = {
         (cluster, node, hour * HOUR)
         for _, cluster, node, start, end in rows
-        for hour in range((start - MARGIN) // HOUR, (end + MARGIN) // HOUR + 1)
+        for hour in range((start - REACH) // HOUR, (end + REACH) // HOUR + 1)
     }
     for cluster in {cluster for cluster, _, _ in touched}:
         meter_from(conn, cluster, min(hour for of, _, hour in touched if of == cluster))
@@ -78,5 +76,5 @@ _OVERLAPPING = (
 
 def load(conn: Connection, cluster: str, node: str, start: int, end: int) -> list[Batch]:
     """In an order that does not depend on when they arrived."""
-    span = {"start": start - MARGIN, "end": end + MARGIN, "latest": end + MARGIN + wire.MAX_SPAN}
+    span = {"start": start - REACH, "end": end + REACH, "latest": end + REACH + wire.MAX_SPAN}
     return [codec.decode(data) for data in conn.scalars(_OVERLAPPING, {"cluster": cluster, "node": node, **span})]

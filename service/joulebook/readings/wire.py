@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from joulebook.core.attribution import SLOT
 from joulebook.core.readings import NOT_READ, Batch, Layout, Meter, Sighting
 from joulebook.core.units import DAY, SECOND, Ints
 from joulebook.errors import FutureReadings, Invalid
@@ -12,6 +13,8 @@ from joulebook.fields import Text, describe_all
 
 MAX_AHEAD = 300 * SECOND
 MAX_SPAN = 32 * DAY
+MAX_METERS = 256
+MAX_WORK = 1_000_000  # jobs x intervals
 MAX_VALUE = 9e15  # its thousandths still fit 64 bits
 
 Series = Annotated[list[float | None], Field(fail_fast=True)]
@@ -36,11 +39,15 @@ class JobReadings(Wire):
     end: Instant | None = Field(None, description="When the epilog ran")
     cpus: float | None = Field(None, ge=0, le=1e6, description="Logical CPUs held")
     memory_gb: float | None = Field(None, ge=0, le=1e7, description="Memory held")
-    gpus: list[Text] | None = Field(None, max_length=256, description="Cards held; leave it out if not known")
-    gpu_shares: dict[Text, Annotated[float, Field(gt=0, le=1)]] = Field({}, max_length=256, description="For MIG")
+    gpus: list[Text] | None = Field(None, max_length=MAX_METERS, description="Cards held; leave it out if not known")
+    gpu_shares: dict[Text, Annotated[float, Field(gt=0, le=1)]] = Field(
+        {}, max_length=MAX_METERS, description="For MIG"
+    )
     cpu_s: Series | None = None
     memory_used_gb: Series | None = None
-    gpu_s: dict[Text, Series] = Field({}, max_length=256, description="Busy seconds of its processes on each card")
+    gpu_s: dict[Text, Series] = Field(
+        {}, max_length=MAX_METERS, description="Busy seconds of its processes on each card"
+    )
 
 
 class Readings(Wire):
@@ -49,7 +56,7 @@ class Readings(Wire):
     format: Literal[1] = 1
     node: Text
     t: list[float] = Field(min_length=2, max_length=100_000, fail_fast=True)
-    meters: list[MeterReadings] = Field(max_length=256, fail_fast=True)
+    meters: list[MeterReadings] = Field(max_length=MAX_METERS, fail_fast=True)
     cpus: int | None = Field(None, gt=0, le=10**6, description="Logical CPUs")
     cpu_s: Series | None = Field(None, description="Busy CPU time of the whole node")
     memory_used_gb: Series | None = None
@@ -61,7 +68,10 @@ def parse(body: bytes, now: int) -> tuple[str, Batch]:
     try:
         wire = Readings.model_validate_json(body)
     except ValidationError as error:
-        raise Invalid(describe_all(error.errors())) from None
+        many = error.error_count() > 1000  # too dear to spell out
+        raise Invalid(
+            "expected a batch of readings, got other keys" if many else describe_all(error.errors())
+        ) from None
     table = _Table(wire.t)
     meters = tuple(
         Meter(m.id, m.kind, table.add(m.energy_j, "meters", k, "energy_j"), m.source) for k, m in enumerate(wire.meters)
@@ -79,6 +89,11 @@ def parse(body: bytes, now: int) -> tuple[str, Batch]:
         raise Invalid("t: expected times that rise by at least a millisecond")
     if t[-1] - t[0] > MAX_SPAN:
         raise Invalid(f"t: a batch may span at most {MAX_SPAN // DAY} days")
+    if jobs:
+        cards = {gpu for job in jobs for gpu in job.gpus or ()} | {m.id for m in meters if m.kind == "gpu"}
+        work = len(jobs) * (len(t) + (t[-1] - t[0]) // SLOT)
+        if len(cards) > MAX_METERS or work > MAX_WORK or work * len(cards) > 10 * MAX_WORK:
+            raise Invalid("jobs: too many jobs and GPUs for so long a batch; send it in shorter parts")
     if t[-1] > now + MAX_AHEAD:
         raise FutureReadings(f"t: expected Unix seconds up to now; the last is {(t[-1] - now) // SECOND} s ahead")
     return wire.node, batch

@@ -1,75 +1,79 @@
-"""From all the records of some jobs, old and new, to their runs.
+"""From all the records of some jobs, old and new, to their runs."""
 
-A run is known by its job and its start. The outcome depends on the records, not on their order.
-"""
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 import polars as pl
 
 from joulebook.core.units import FOREVER, SECOND
+from joulebook.db.schema import runs
+from joulebook.runs.conflicts import Record, completed, resolve
 
 col = pl.col
 
 RESIZING = col("state") == "RESIZING"
 RUNNING = col("end") == FOREVER
-# A dump with fewer columns does not take these from a run that has them.
-DETAILS = ["label", "submit", "memory_gb", "cpu_s", "energy_j"]
+DERIVED = ["id", "run", "began", "since", "final"]
+SAID = [name for name in runs.columns.keys() if name not in (*DERIVED, "revised_at")]  # noqa: SIM118
 
 
-def merge(stored: pl.DataFrame, new: pl.DataFrame, next_id: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The jobs' rows as they should now be stored, and the new records that clash with another."""
-    rows = pl.concat([stored.with_columns(line=pl.lit(None, pl.Int64)), new], how="diagonal")
-    if rows["label"].null_count() < len(rows):
+@dataclass(frozen=True)
+class Merged:
+    rows: pl.DataFrame  # as `runs` should now have them
+    disputed: dict[str, list[Record]]  # by job, all its records, if any of them was overruled
+    refused: pl.DataFrame
+
+
+def merge(
+    stored: pl.DataFrame, disputed: list[Record], new: pl.DataFrame, next_id: int, timezones: Sequence[str]
+) -> Merged:
+    """A job's stored rows are its earlier records, unless it has `disputed` ones."""
+    new = new.select(*SAID, "revised_at", "line")
+    kept = pl.DataFrame(disputed, new.schema)
+    plain = stored.join(kept, on="job", how="anti").with_columns(line=pl.lit(None, pl.Int64)).select(new.columns)
+    records = pl.concat([plain, kept, new])
+    if records["label"].null_count() < len(records):
         # A dump with no JobIDRaw knows an array task only by its label.
-        raw = rows.filter(col("job") != col("label")).select("label", "start", raw="job").unique(["label", "start"])
-        rows = rows.join(raw, on=["label", "start"], how="left", maintain_order="left")
-        rows = rows.with_columns(job=pl.when(col("job") == col("label")).then("raw").fill_null(col("job"))).drop("raw")
+        raw = records.filter(col("job") != col("label")).select("label", "start", raw="job").unique(["label", "start"])
+        records, stored = (_with_raw_ids(rows, raw) for rows in (records, stored))
 
-    # Nearly every job has one record, and needs none of the work below.
-    several = rows["job"].is_duplicated()
-    latest = _without_superseded(_latest(rows.filter(several)))
-    clashes = latest.select(_clashes()).to_series()
-    rows = pl.concat([rows.filter(~several), latest.filter(~clashes)], how="diagonal")
-    rows = rows.with_columns(id=col("id").fill_null(next_id - 1 + col("id").is_null().cum_sum().cast(pl.Int64)))
+    # Nearly every job has one record, perhaps sent again or seen running before, and needs no more thought.
+    if records["job"].is_duplicated().any():
+        records = records.sort("revised_at", "line").unique(SAID, keep="last", maintain_order=True)
+        ended = records.filter(~RUNNING & ~RESIZING).select("job", "start", end=pl.lit(FOREVER))
+        records = records.join(ended, on=["job", "start", "end"], how="anti", maintain_order="left")
+    several = records["job"].is_duplicated()
+    standing, refused, disputes = [], [], {}
+    for job, theirs in groupby(records.filter(several).sort("job").iter_rows(named=True), itemgetter("job")):
+        result = resolve(list(theirs), timezones)
+        standing += completed(result)
+        refused += result.refused
+        if result.overruled:
+            disputes[job] = [record | {"line": None} for record in result.standing + result.overruled]
+
+    rows = _with_ids(pl.concat([records.filter(~several), pl.DataFrame(standing, new.schema)]), stored, next_id)
     resized = col("job").is_in(rows.filter(RESIZING)["job"].implode())
-    plain = rows.filter(~resized).with_columns(run="id", began="start", since="start", final=~RUNNING)
-    return pl.concat([plain, _chain(rows.filter(resized))]), latest.filter(clashes)
+    single = rows.filter(~resized).with_columns(run="id", began="start", since="start", final=~RUNNING)
+    rows = pl.concat([single, _chain(rows.filter(resized)).select(single.columns)])
+    return Merged(rows, disputes, pl.DataFrame(refused, new.schema))
 
 
-def _latest(rows: pl.DataFrame) -> pl.DataFrame:
-    """Of the records of one segment, final beats running, and then the later revision wins."""
-    rows = rows.with_columns(part=pl.when(RESIZING).then("end")).sort(
-        ~RUNNING, col("elapsed") > 0, "revised_at", "line"
+def _with_raw_ids(rows: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:
+    rows = rows.join(raw, on=["label", "start"], how="left", maintain_order="left")
+    return rows.with_columns(job=pl.when(col("job") == col("label")).then("raw").fill_null(col("job"))).drop("raw")
+
+
+def _with_ids(rows: pl.DataFrame, stored: pl.DataFrame, next_id: int) -> pl.DataFrame:
+    """A row keeps the id, and so the entries, of the stored one that it revises."""
+    key = ["job", "start", "part"]
+    part = pl.when(RESIZING).then("end")
+    ids = stored.with_columns(part=part).group_by(key).agg(col("id").min())
+    rows = rows.with_columns(part=part).join(ids, on=key, how="left", nulls_equal=True, maintain_order="left")
+    return rows.drop("part").with_columns(
+        id=col("id").fill_null(next_id - 1 + col("id").is_null().cum_sum().cast(pl.Int64))
     )
-    same_end = col("end") == col("end").last()
-    return (
-        rows.group_by("job", "start", "part")
-        .agg(
-            pl.exclude("id", "node_wide", *DETAILS).last(),
-            col("id").min(),
-            col(DETAILS).filter(same_end).drop_nulls().last(),
-            node_wide=pl.coalesce(
-                col("node_wide").filter(same_end & col("energy_j").is_not_null()).last(),
-                col("node_wide").last(),
-            ),
-        )
-        .drop("part")
-        .sort("job", "start", ~RESIZING, "end")
-    )
-
-
-def _without_superseded(rows: pl.DataFrame) -> pl.DataFrame:
-    """A job runs once at a time, so a later attempt, or one that ended later, ends a running record."""
-    later = pl.max_horizontal(col("start"), pl.when(~RUNNING & ~RESIZING).then("end")).max().over("job")
-    return rows.filter(~RUNNING | (later <= col("start")))
-
-
-def _clashes() -> pl.Expr:
-    """New final records that overlap another of their job: charging both would charge twice."""
-    whole = ~RUNNING & ~RESIZING & (col("elapsed") > 0)
-    stored = col("id").is_not_null()
-    ended_before = pl.when(whole).then("end").otherwise(0).cum_max().shift().over("job")
-    stored_after = pl.when(whole & stored).then("start").backward_fill().over("job")
-    return (whole & ~stored & ((col("start") < ended_before) | (stored_after < col("end")))).fill_null(False)
 
 
 def _chain(rows: pl.DataFrame) -> pl.DataFrame:
@@ -98,6 +102,7 @@ def segments(rows: pl.DataFrame) -> pl.DataFrame:
     own = (col("elapsed") - (col("since") - col("start"))).clip(0)
     repeats = col("since") > col("start")
     return rows.with_columns(
+        **{name: col(name).fill_null(0) for name in ("gpus", "cards")},
         elapsed=own,
         cpu_s=pl.when(repeats).then((col("cpu_s") * own / col("elapsed")).fill_nan(None)).otherwise("cpu_s"),
         energy_j=pl.when(~repeats).then("energy_j"),

@@ -3,7 +3,7 @@
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
-from joulebook.core.holdings import HOOK_SLACK
+from joulebook.core.holdings import REACH
 from joulebook.core.hostlists import expand
 from joulebook.core.units import FOREVER, HOUR
 from joulebook.db import bulk
@@ -31,7 +31,7 @@ def metered_since(conn: Connection, cluster: str) -> int:
 
 def meter_from(conn: Connection, cluster: str, hour: int) -> None:
     """Place the runs that readings from `hour` on may touch."""
-    since, before = hour - HOOK_SLACK, metered_since(conn, cluster)
+    since, before = hour - REACH, metered_since(conn, cluster)
     if since < before:
         found = WHEREABOUTS.where(runs.c.cluster == cluster, runs.c.end >= since, runs.c.end < before)
         bulk.insert(conn, placements, _by_node(bulk.load(conn, found)))
@@ -65,8 +65,8 @@ def _queue_their_hours(conn: Connection, placed: pl.DataFrame) -> None:
     spans = placed.select(
         of_cluster="cluster",
         of_node="node",
-        first=(pl.col("since") - HOOK_SLACK) // HOUR * HOUR,
-        last=(pl.col("end") + HOOK_SLACK) // HOUR * HOUR,
+        first=(pl.col("since") - REACH) // HOUR * HOUR,
+        last=(pl.col("end") + REACH) // HOUR * HOUR,
     ).unique()
     on_node = (hours.c.cluster == bindparam("of_cluster")) & (hours.c.node == bindparam("of_node"))
     queue_hours(conn, on_node & hours.c.hour.between(bindparam("first"), bindparam("last")), spans.to_dicts())

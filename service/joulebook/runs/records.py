@@ -1,9 +1,9 @@
 """A scheduler's record of one attempt, as every format and the API hand it over."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 import polars as pl
-from pydantic import AwareDatetime, BaseModel, Field, SkipValidation
+from pydantic import AwareDatetime, BaseModel, Field, SkipValidation, model_validator
 
 from joulebook.core.units import DAY, FOREVER, SECOND
 from joulebook.fields import MAX_NAME, PRINTABLE, Text
@@ -17,11 +17,13 @@ SCHEMA = {
     **dict.fromkeys(
         ["elapsed_s", "node_count", "cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j"], pl.Float64
     ),
-    **dict.fromkeys(["node_wide", "exclusive"], pl.Boolean),
+    **dict.fromkeys(["node_wide", "from_steps", "exclusive"], pl.Boolean),
 }
 UNFINISHED = ["RUNNING", "SUSPENDED", "CONFIGURING"]
 LIMITS = {"node_count": 1e5, "cores": 1e8, "gpus": 1e6, "cards": 1e6, "memory_gb": 1e10, "cpu_s": 1e15}
+MAX_SECONDS = {"cores": 1e12, "gpus": 1e11, "cards": 1e11}  # these keep the ledger within 64 bits
 MAX_DAYS = 1000
+MAX_DAYS_AHEAD = 31
 MAX_W_A_CORE = 1e5
 
 Optional = Annotated[str, Field(max_length=MAX_NAME, pattern=PRINTABLE)]
@@ -37,9 +39,9 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
     partition: Optional = ""
     qos: Optional = ""
     state: Optional = ""
-    nodes: str = Field("", description="A hostlist")
+    nodes: str = Field("", max_length=1_000_000, pattern=PRINTABLE, description="A hostlist")
     cores: float
-    gpus: float = 0
+    gpus: float | None = None
     cards: float | None = Field(None, description="The GPUs in whole cards, if they are MIG slices")
     memory_gb: float | None = None
     exclusive: bool = False
@@ -51,6 +53,12 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
     energy_j: float | None = None
     node_wide: bool = Field(False, description="Whether energy_j includes other jobs on the nodes")
     revised_at: AwareDatetime | None = Field(None, description="Orders conflicting records; by default, now")
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.start and self.end and self.elapsed_s and self.elapsed_s > (self.end - self.start).total_seconds() + 1:
+            raise ValueError("elapsed_s: expected no more than end - start")
+        return self
 
 
 class Records(BaseModel, extra="forbid"):
@@ -72,7 +80,6 @@ def normalise(rows: Rows, now: int) -> None:
         start=pl.coalesce("start", "end"),
         end=pl.when(~col("state").is_in(UNFINISHED)).then("end"),
         nodes=pl.when(~never).then("nodes").fill_null(""),
-        gpus=col("gpus").fill_null(0),
     )
     rows.require_span(open_ended=True)
     rows.refuse(
@@ -89,7 +96,12 @@ def normalise(rows: Rows, now: int) -> None:
         ~col("elapsed_s").is_between(0, MAX_DAYS * DAY / SECOND) | (col("end") - col("start") > MAX_DAYS * DAY),
         f"end: a run may last at most {MAX_DAYS:,} days",
     )
-    rows.refuse(col("cores") * col("elapsed_s") > 1e13, "cores: no machine gives a run so much core time")
+    for field, most in MAX_SECONDS.items():
+        rows.refuse(col(field) * col("elapsed_s") > most, f"{field}: no machine gives a run so much time")
+    for field in ("start", "end", "revised_at"):
+        rows.refuse(
+            col(field) > now + MAX_DAYS_AHEAD * DAY, f"{field}: expected a time that has come; is the year right?"
+        )
     possible = MAX_W_A_CORE * col("cores").clip(10, 1000) * (col("elapsed_s") + 1)
     rows.expect(
         "energy_j",
@@ -111,7 +123,7 @@ def normalise(rows: Rows, now: int) -> None:
         cards=pl.coalesce("cards", "gpus"),
         partition=col("partition").fill_null(""),
         qos=col("qos").fill_null(""),
-        node_wide=col("node_wide").fill_null(False),
+        **{flag: col(flag).fill_null(False) for flag in ("node_wide", "from_steps")},
         revised_at=col("revised_at").fill_null(now),
         **{field: pl.when(col(field) > 0).then(field) for field in ("memory_gb", "energy_j")},
     )

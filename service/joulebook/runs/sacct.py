@@ -160,7 +160,12 @@ def _holdings(cells: Cells) -> None:
         node_wide=pl.lit(True),
     )
     # The job's own row adds up its srun steps: it misses the script, and counts parallel steps twice.
-    cells.set(energy_j=pl.coalesce("extern", pl.when(col("node_count") == 1).then("batch"), "energy_j"))
+    # The batch step has all of the job's time on its first node, so it shows a row that is far too low.
+    spans = (col("energy_j") >= col("batch") * col("node_count") / 2).fill_null(True)
+    cells.set(
+        energy_j=pl.coalesce("extern", pl.when(col("node_count") == 1).then("batch"), pl.when(spans).then("energy_j")),
+        from_steps=pl.coalesce("extern", "batch").is_not_null(),
+    )
 
 
 def _times(cells: Cells, timezone: str) -> None:

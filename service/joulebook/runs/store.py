@@ -1,22 +1,24 @@
 """Storing records as runs, and charging those that no reading can touch."""
 
+import json
+
 import polars as pl
 from sqlalchemy import Connection, func, select
 
 from joulebook import clock
 from joulebook.access import parties
 from joulebook.access.caller import Caller
-from joulebook.core.allocation import place
 from joulebook.core.catalog import Catalog
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import awaited, runs
+from joulebook.db.schema import awaited, disputes, entries, runs
 from joulebook.files.outcome import Outcome
 from joulebook.files.rows import Rows
-from joulebook.ledger.post import post
+from joulebook.ledger.post import post, reverse
 from joulebook.readings.queue import queue_hours
 from joulebook.readings.store import queue_fresh
 from joulebook.runs import queue, records
+from joulebook.runs.machines import on_machines
 from joulebook.runs.merge import merge
 from joulebook.sites.store import load_catalog
 
@@ -43,42 +45,43 @@ def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
     now = clock.now()
     records.normalise(rows, now)
     good = outcome.keep(rows).with_columns(cluster=pl.lit(cluster))
-    with db.write() as conn:
+    with db.read() as conn:
         catalog = load_catalog(conn)
-        new = outcome.keep(_on_machines(good, cluster, catalog))
-        if new.is_empty():
-            return
-        new = parties.identify(conn, "user", parties.identify(conn, "project", new))
-        parties.enrol(conn, new)
-        while queue_fresh(conn):  # or a cluster's first runs would be estimated beside their readings
-            pass
-        stored = _same_jobs(conn, cluster, new)
-        next_id = (conn.scalar(select(func.max(runs.c.id))) or 0) + 1
-        merged, clashes = merge(stored, new.select("line", *(name for name in COLUMNS if name in new)), next_id)
-        reason = pl.format("job_id: job {} has another run at that time; a job runs once at a time", "job")
-        outcome.keep(Rows(clashes.with_columns(problem=reason)))
-        changed = _replace(conn, stored, merged, now)
-        outcome.count(stored=changed["line"].count(), of=len(new) - len(clashes))
-        _follow_up(conn, catalog, cluster, stored, merged, changed)
+    placed = on_machines(good, cluster, catalog, now)  # slow for wide jobs, so done before others must wait
+    with db.write() as conn:
+        if (current := load_catalog(conn)) is not catalog:
+            catalog, placed = current, on_machines(good, cluster, current, now)
+        if len(new := outcome.keep(placed)):
+            _merge_in(conn, catalog, cluster, new, now, outcome)
 
 
-def _on_machines(rows: pl.DataFrame, cluster: str, catalog: Catalog) -> Rows:
-    """Add each row's machine and site, or the reason why it has none."""
-    first = next(version.name for version in catalog.machines if version.spec.cluster == cluster)
-    # A job that never had a node costs nothing anywhere, so any machine may take it.
-    nowhere = (col("nodes") == "") & (col("start") == col("end")) & col("energy_j").is_null()
-    rows = rows.drop("problem").with_columns(
-        began="start", home=pl.when(nowhere).then(pl.lit(first)).otherwise(pl.lit(""))
-    )
-    placed = place(rows, catalog).filter(col("line").is_first_distinct())
-    homes = {version.id: version.name for version in catalog.machines}
-    sites = {version.id: version.spec.site for version in catalog.machines}
-    return Rows(
-        placed.with_columns(
-            home=col("machine_id").replace_strict(homes, default=None),
-            site=col("machine_id").replace_strict(sites, default=None),
-        )
-    )
+def _merge_in(conn: Connection, catalog: Catalog, cluster: str, new: pl.DataFrame, now: int, outcome: Outcome) -> None:
+    new = parties.identify(conn, "user", parties.identify(conn, "project", new))
+    parties.enrol(conn, new)
+    while queue_fresh(conn):  # or a cluster's first runs would be estimated beside their readings
+        pass
+    stored = _same_jobs(conn, cluster, new)
+    theirs = (disputes.c.cluster == cluster) & bulk.among(conn, disputes.c.job, stored["job"])
+    disputed = [
+        record for text in conn.scalars(select(disputes.c.records).where(theirs)) for record in json.loads(text)
+    ]
+    last_id = max(conn.scalar(select(func.max(column))) or 0 for column in (runs.c.id, entries.c.run))
+    timezones = sorted({v.spec.timezone for v in catalog.sites if v.name in catalog.sites_of(cluster)})
+    merged = merge(stored, disputed, new, last_id + 1, timezones)
+
+    conn.execute(disputes.delete().where(theirs))
+    kept = [(cluster, job, json.dumps(records)) for job, records in merged.disputed.items()]
+    bulk.insert_rows(conn, disputes, ["cluster", "job", "records"], kept)
+    changed = _replace(conn, stored, merged.rows, now)
+    _follow_up(conn, catalog, cluster, stored, merged.rows, changed)
+    vanished = stored.filter("final", ~col("id").is_in(merged.rows["id"].implode()))
+    if len(vanished):
+        reverse(conn, vanished["id"])
+        outcome.note("some runs were replaced by a later record that gives them another start or id")
+
+    reason = pl.format("job_id: job {} has another run at that time; a job runs once at a time", "job")
+    outcome.keep(Rows(merged.refused.with_columns(problem=reason)))
+    outcome.count(stored=changed["line"].count(), of=len(new) - len(merged.refused))
 
 
 def _same_jobs(conn: Connection, cluster: str, new: pl.DataFrame) -> pl.DataFrame:

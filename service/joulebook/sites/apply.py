@@ -1,8 +1,6 @@
 """Loading a site file: what changed, from when, and what that does to the books."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
@@ -12,20 +10,22 @@ from joulebook import clock
 from joulebook.access import parties
 from joulebook.access.caller import Caller
 from joulebook.core.allocation import place
-from joulebook.core.catalog import Catalog, Version, in_force
+from joulebook.core.catalog import Catalog
 from joulebook.core.hostlists import expand
-from joulebook.core.specs import Machine, Tariff
 from joulebook.core.tariffs import scale_of
-from joulebook.core.units import ALWAYS, HOUR
+from joulebook.core.units import ALWAYS, FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import definitions, entries, hours, runs
 from joulebook.fields import Day
+from joulebook.grid import series
+from joulebook.grid.store import queue_cut_hours
 from joulebook.ledger.settle import settle_within
 from joulebook.readings.queue import queue_hours
 from joulebook.runs.queue import queue_runs, revisit
 from joulebook.sites import checks
-from joulebook.sites.file import SiteFile, parse
+from joulebook.sites.edits import Edit, edits
+from joulebook.sites.file import parse
 from joulebook.sites.store import ADAPTERS, load_catalog
 
 
@@ -43,7 +43,7 @@ class Change(TypedDict):
     change: Literal["added", "changed", "retired"]
     since: str | None
     keys: list[str]
-    defaults: dict[str, float]
+    defaults: dict[str, float | str]
 
 
 class Correction(TypedDict):
@@ -58,68 +58,35 @@ class Applied(TypedDict):
     corrections: list[Correction]
 
 
-@dataclass(frozen=True)
-class _Edit:
-    kind: str
-    name: str
-    since: int
-    spec: Any
-    before: Any = None
-    retired: bool = False
-
-
 def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
     caller.require()
     caller.require_sites(None)
     file = parse(request.toml)
     with db.write() as conn:
         now, old = clock.now(), load_catalog(conn, allow_empty=True)
-        since = min(site.midnight(request.since) for site in file.site.values()) if request.since else now
-        edits = list(_edits(file, old, since))
-        if edits and old.sites:
-            settle_within(conn)  # so that the corrections shown are this change's alone
+        made = list(edits(file, old, request.since, now))
         last_entry = conn.scalar(select(func.max(entries.c.id))) or 0
-        for edit in edits:
+        for edit in made:
             row = {"kind": edit.kind, "name": edit.name, "since": edit.since, "retired": edit.retired}
             spec = ADAPTERS[edit.kind].dump_json(edit.spec).decode()
             conn.execute(definitions.insert().values(**row, spec=spec, applied_by=caller.name, applied_at=now))
-        if edits:
+        if made:
             new = load_catalog(conn)
             checks.require_figures(new)
             checks.require_grants(conn, old, new, now)
-            for edit in edits:
+            for edit in made:
                 _queue(conn, edit, new)
+            for cluster in {version.spec.cluster for version in old.machines}:
+                for zone in new.zones_of(cluster) - old.zones_of(cluster):
+                    queue_cut_hours(conn, {cluster}, series.load(conn, zone, ALWAYS, FOREVER))
             settle_within(conn)
-        applied = Applied(changes=[_change(edit) for edit in edits], corrections=_corrections(conn, last_entry))
+        applied = Applied(changes=[_change(edit) for edit in made], corrections=_corrections(conn, last_entry))
         if request.dry_run:
             conn.rollback()
     return applied
 
 
-def _edits(file: SiteFile, old: Catalog, since: int) -> Iterator[_Edit]:
-    tariffs = file.tariff
-    if not any(t.site is None and t.project is None for t in tariffs):
-        tariffs = (*tariffs, Tariff())
-    kinds: list[tuple[str, dict[str, Any], Any]] = [
-        ("site", file.site, old.sites),
-        ("machine", file.machine, old.machines),
-        ("tariffs", {"all": tariffs} if file.tariff or not old.tariffs else {}, old.tariffs),
-    ]
-    for kind, specs, versions in kinds:
-        epochs = [in_force(versions, t) for t in (since, *(t for t in old.changes if t > since))]
-        for name in dict.fromkeys([*specs, *epochs[0]]):
-            held: list[Version[Any]] = [epoch[name] for epoch in epochs if name in epoch]
-            if not held:
-                yield _Edit(kind, name, ALWAYS, specs[name])
-            elif name in specs:
-                dump = ADAPTERS[kind].dump_python
-                if stale := [v for v in held if v.retired or dump(v.spec) != dump(specs[name])]:
-                    yield _Edit(kind, name, since, specs[name], stale[0].spec)
-            elif kind == "machine" and held[0].spec.site in file.site and not all(v.retired for v in held):
-                yield _Edit(kind, name, since, held[0].spec, held[0].spec, retired=True)
-
-
-def _queue(conn: Connection, edit: _Edit, catalog: Catalog) -> None:
+def _queue(conn: Connection, edit: Edit, catalog: Catalog) -> None:
     """Queue what the edit may reprice."""
     if edit.before is None:
         if edit.kind == "machine":
@@ -129,10 +96,11 @@ def _queue(conn: Connection, edit: _Edit, catalog: Catalog) -> None:
         queue_hours(conn, hours.c.cluster.in_(clusters) & (hours.c.hour > edit.since - HOUR))
         queue_runs(conn, runs.c.cluster.in_(clusters) & (runs.c.end >= edit.since))
     else:
-        queue_runs(conn, (runs.c.end >= edit.since) & (runs.c.began >= edit.since))
+        there = {version.spec.cluster for version in catalog.machines if version.spec.site == edit.name}
+        queue_runs(conn, runs.c.cluster.in_(there) & (runs.c.end >= edit.since) & (runs.c.began >= edit.since))
 
 
-def _queue_claimed(conn: Connection, edit: _Edit, catalog: Catalog) -> None:
+def _queue_claimed(conn: Connection, edit: Edit, catalog: Catalog) -> None:
     """A new machine holds for all time, so it takes over the runs and nodes that name it."""
     cluster = edit.spec.cluster
     queue_hours(conn, (hours.c.cluster == cluster) & bulk.among(conn, hours.c.node, expand(edit.spec.nodes)))
@@ -143,14 +111,14 @@ def _queue_claimed(conn: Connection, edit: _Edit, catalog: Catalog) -> None:
     revisit(conn, (runs.c.cluster == cluster) & bulk.among(conn, runs.c.nodes, claimed))
 
 
-def _change(edit: _Edit) -> Change:
+def _change(edit: Edit) -> Change:
     keys, defaults = [], {}
     if edit.before is not None and edit.kind != "tariffs":
         before = edit.before.model_dump()
         keys = [key for key, value in edit.spec.model_dump().items() if value != before[key]]
-    if isinstance(edit.spec, Machine) and not edit.retired:
-        guessed = ["idle_w", "rest_w", "embodied_kg"]
-        guessed += ["gpu_tdp_w", "gpu_idle_w", "gpu_embodied_kg"] if edit.spec.gpus else []
+    if edit.kind != "tariffs" and not edit.retired:
+        guessed = ["timezone", "pue"] if edit.kind == "site" else ["idle_w", "rest_w", "embodied_kg"]
+        guessed += ["gpu_tdp_w", "gpu_idle_w", "gpu_embodied_kg"] if getattr(edit.spec, "gpus", 0) else []
         defaults = {key: getattr(edit.spec, key) for key in guessed if key not in edit.spec.model_fields_set}
     return Change(
         kind=edit.kind,
@@ -164,7 +132,8 @@ def _change(edit: _Edit) -> Change:
 
 def _corrections(conn: Connection, after: int) -> list[Correction]:
     e = entries.c
-    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.run.distinct())).where(e.id > after)
+    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.run.distinct()))
+    query = query.where(e.id > after, e.kind == "correction")
     rows = conn.execute(query.group_by(e.project_id, e.unit).order_by(e.project_id, e.unit)).all()
     names = parties.names(conn, "project", [row[0] for row in rows])
     return [

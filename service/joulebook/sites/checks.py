@@ -14,8 +14,7 @@ def require_figures(catalog: Catalog) -> None:
         setup = catalog.at(since)
         for machine in setup.machines.values():
             site = setup.sites[machine.spec.site]
-            for _, index in setup.tariffs_at(site.name):
-                tariff = setup.tariffs.spec[index]
+            for _, _, tariff in setup.tariffs_at(site.name):
                 if not machine.retired and (missing := lacks(tariff, site.spec, machine.spec)):
                     raise Invalid(f"the {tariff.method} tariff cannot price machine {machine.name}: it needs {missing}")
 
