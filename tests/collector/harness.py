@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .fake_service import TOKEN
 
-HOOKS = Path(__file__).parents[2] / "deploy/slurm"
+HOOK = Path(__file__).parents[2] / "deploy/slurm/hook.sh"
 
 
 def wait_for(condition, timeout_s: float = 20):
@@ -23,10 +23,11 @@ def wait_for(condition, timeout_s: float = 20):
 def run_hook(name: str, run_dir: Path, job_id: object, gpus: str = "", **variables: str) -> float:
     """Run "prolog" or "epilog" as Slurm does, with no PATH. Return how long it took."""
     env = {"SLURM_JOB_ID": str(job_id), "JOULEBOOK_RUN_DIR": str(run_dir), **variables}
+    env["SLURM_SCRIPT_CONTEXT"] = f"{name}_slurmd"
     if gpus:
         env["SLURM_JOB_GPUS"] = gpus
     start = time.monotonic()
-    done = subprocess.run([HOOKS / f"{name}.sh"], env=env, capture_output=True, timeout=20)
+    done = subprocess.run([HOOK], env=env, capture_output=True, timeout=20)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
     return time.monotonic() - start
 

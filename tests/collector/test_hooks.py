@@ -65,6 +65,11 @@ def test_a_hook_succeeds_silently_whatever_is_wrong(tmp_path, hook):
     assert os.listdir(tmp_path) == ["file"]
 
 
+def test_the_hook_announces_nothing_in_another_of_slurm_s_contexts(run_dir):
+    run_hook("task", run_dir, 7)
+    assert not run_dir.exists()
+
+
 def test_a_run_directory_that_others_can_write_is_refused(run_dir):
     run_dir.mkdir()
     run_dir.chmod(0o1777)

@@ -1,14 +1,19 @@
 #!/bin/sh
-# Slurm Epilog for Joulebook: tells the collector that a job is over, and waits for a reading.
-# Slurm drains a node whose epilog fails, so this prints nothing, ends within 4 s and always exits 0.
+# Slurm's Prolog and Epilog for Joulebook: tells the collector of a job and its GPUs, and waits for a reading.
+# Slurm drains a node whose hook fails, so this prints nothing, ends within 4 s and always exits 0.
 PATH=/usr/bin:/bin
 export PATH
 exec >/dev/null 2>&1
 
 timeout -s KILL 4 sh -s <<'HOOK'
 case $SLURM_JOB_ID in '' | *[!0-9]*) exit ;; esac
+case $SLURM_SCRIPT_CONTEXT in
+prolog_slurmd) edge=start ;;
+epilog_slurmd) edge=end ;;
+*) exit ;;
+esac
 dir=${JOULEBOOK_RUN_DIR:-/run/joulebook}
-event=end.$SLURM_JOB_ID.$$
+event=$edge.$SLURM_JOB_ID.$$
 umask 022
 set -C
 mkdir -p -m 700 "$dir" && cd "$dir" || exit
