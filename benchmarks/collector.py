@@ -20,14 +20,14 @@ GPUS, JOBS, CPUS = 8, 32, 128
 READINGS_PER_PUSH = 30  # as with the defaults
 
 
-def build(root: Path) -> FakeNode:
+def build(root: Path, counters: bool) -> FakeNode:
     node = FakeNode(root, cpus=CPUS, memory_gb=1024)
     for socket in range(2):
         node.add_rapl(f"intel-rapl:{socket}", f"package-{socket}")
         node.add_rapl(f"intel-rapl:{socket}:0", "dram")
     jobs = [node.add_job(n, cpus=f"{4 * n}-{4 * n + 3}", memory_gb=32) for n in range(JOBS)]
     for index in range(GPUS):
-        gpu = node.add_gpu()
+        gpu = node.add_gpu(counter=counters)
         gpu.draw(300)
         gpu.update(processes=[(job.add_process(), 25) for job in jobs[index::GPUS]])
     return node
@@ -38,10 +38,10 @@ def cpu_s(pid: int) -> float:
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def measure(interval_s: float, pushes: int) -> tuple[float, float]:
+def measure(interval_s: float, pushes: int, counters: bool) -> tuple[float, float]:
     """CPU milliseconds for a sample, with its part of the pushes, and peak resident MB."""
     with tempfile.TemporaryDirectory() as name, FakeService() as service:
-        node = build(Path(name, "root"))
+        node = build(Path(name, "root"), counters)
         collector = CollectorProcess(Path(name), service.url, node.root, node.env)
 
         def after_push(count: int) -> tuple[float, int]:
@@ -71,8 +71,10 @@ def main() -> None:
     parser.add_argument("--interval", type=float, default=0.1, help="seconds between readings")
     parser.add_argument("--pushes", type=int, default=4, help="pushes measured in each run")
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--no-counters", action="store_true", help="cards whose power has to be polled")
     options = parser.parse_args()
-    costs, peaks = zip(*(measure(options.interval, options.pushes) for _ in range(options.runs)), strict=True)
+    runs = [measure(options.interval, options.pushes, not options.no_counters) for _ in range(options.runs)]
+    costs, peaks = zip(*runs, strict=True)
     print(f"CPU a sample: median {statistics.median(costs):.2f} ms ({min(costs):.2f} to {max(costs):.2f})")
     print(f"Peak memory:  {max(peaks):.1f} MB")
 

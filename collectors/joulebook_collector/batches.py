@@ -11,7 +11,11 @@ from .reading import Job, Meter, Reading
 MAX_SPAN_S = 31 * 86400
 MAX_JOBS = 4096
 MAX_VALUES = 500_000
-LONG_STEP_S = 3600
+# It also bounds the work of attribution: jobs x (instants + slots), and that x GPUs.
+MAX_WORK = 1_000_000
+MAX_GPU_WORK = 10_000_000
+MAX_GPUS = 256
+SLOT_S = 300
 
 
 def batches(node: str, readings: Sequence[Reading]) -> Iterator[dict[str, Any]]:
@@ -40,12 +44,23 @@ def _runs(reading: Reading) -> dict[str, object]:
     return {job.id: (job.attempt, job.start) for job in reading.jobs}
 
 
+def _cards(reading: Reading) -> set[str]:
+    held = {card for job in reading.jobs for card in (*(job.gpus or ()), *(job.gpu_s or ()))}
+    return held | {meter.id for meter in reading.meters if meter.kind == "gpu"}
+
+
+def _longest_span_s(instants: int, jobs: int, cards: int) -> float:
+    work = min(MAX_WORK, MAX_GPU_WORK // max(cards, 1))
+    return min(MAX_SPAN_S, (work // max(jobs, 1) - instants) * SLOT_S)
+
+
 def _split(readings: Sequence[Reading]) -> Iterator[tuple[list[Reading], set[Hashable]]]:
     """Cut into parts in which no counter falls, each with the counters to blank at its first instant."""
     part: list[Reading] = []
     restarted: set[Hashable] = set()
     latest: dict[Hashable, tuple[float, int]] = {}
     runs: dict[str, object] = {}
+    cards: set[str] = set()
     for reading in readings:
         counters = _counters(reading)
         broken = {
@@ -53,17 +68,19 @@ def _split(readings: Sequence[Reading]) -> Iterator[tuple[list[Reading], set[Has
             for key, (value, epoch) in counters.items()
             if (old := latest.get(key)) and (value < old[0] or epoch != old[1])
         }
-        jobs = _runs(reading)
+        jobs, named = _runs(reading), _cards(reading)
         reused = {job_id for job_id, run in jobs.items() if runs.get(job_id, run) != run}
         if not part or reading.elapsed_s is None:
             yield part, restarted
-            part, restarted, latest, runs = [], set(), {}, {}
-        elif broken or reused or _is_full(part, reading, len(runs.keys() | jobs.keys()), len(latest)):
+            part, restarted, latest, runs, cards = [], set(), {}, {}, set()
+        elif broken or reused or _is_full(part, reading, len(runs | jobs), len(cards | named), len(latest)):
             yield part, restarted
             last = part[-1]
-            if reading.t - last.t > MAX_SPAN_S:
+            cards = _cards(last)
+            longest_s = _longest_span_s(2, len(_runs(last) | jobs), len(cards | named))
+            if reading.t - last.t > longest_s > 0:
                 # No batch can span this clock step, so the interval moves past it.
-                last = last._replace(t=round(reading.t - min(reading.elapsed_s, MAX_SPAN_S) - 0.001, 3))
+                last = last._replace(t=round(reading.t - min(reading.elapsed_s + 0.001, longest_s), 3))
             last = last._replace(jobs=[job for job in last.jobs if job.id not in reused])
             part, restarted = [last], broken
             latest = {key: value for key, value in _counters(last).items() if key not in broken}
@@ -71,14 +88,14 @@ def _split(readings: Sequence[Reading]) -> Iterator[tuple[list[Reading], set[Has
         part.append(reading)
         latest.update(counters)
         runs.update(jobs)
+        cards |= named
     yield part, restarted
 
 
-def _is_full(part: list[Reading], reading: Reading, jobs: int, counters: int) -> bool:
+def _is_full(part: list[Reading], reading: Reading, jobs: int, cards: int, counters: int) -> bool:
     return (
-        reading.t - part[0].t > MAX_SPAN_S
-        # If a clock leaps into the future, the service can still take what came before.
-        or reading.t - part[-1].t > LONG_STEP_S
+        reading.t - part[0].t > _longest_span_s(len(part) + 1, jobs, cards)
+        or cards > MAX_GPUS
         or jobs > MAX_JOBS
         or (len(part) + 1) * (counters + jobs) > MAX_VALUES
     )

@@ -7,12 +7,15 @@ import os
 import random
 import select
 import signal
+import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from .client import Client
-from .clock import Timeline, uptime
+from .clock import State, Timeline, uptime
 from .hooks import Inbox
 from .jobs import Jobs
 from .journal import Journal
@@ -27,8 +30,6 @@ from .spool import Spool
 log = logging.getLogger(__name__)
 
 LAST_PUSH_S = 3
-HOPELESS_LEAD_S = 86400
-SERVICE_SLACK_S = 305  # how far past its own clock the service may hold readings
 
 
 @contextmanager
@@ -49,14 +50,24 @@ def _stop_signal() -> int:
     return readable
 
 
+def _boot_id(root: Path) -> str:
+    try:
+        return (root / "proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return str(uuid.uuid4())  # safe: no earlier process's uptime is then relied on
+
+
 class Collector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         client = Client(settings)
         self._spool = Spool(settings.spool, settings.spool_mb * 2**20)
         self._journal = Journal(settings.spool / "journal", settings.node, self._spool)
-        self._timeline = Timeline(self._journal.last_t)
-        self._sender = Sender(client, self._spool)
+        self._lock = threading.Lock()  # the sender's thread brings the service's time
+        self._clock_file = settings.spool / "clock.json"
+        self._saved_clock = State.load(self._clock_file)
+        self._timeline = self._resume(_boot_id(settings.root))
+        self._sender = Sender(client, self._spool, self._compare_clocks)
         self._sampler = Sampler(all_sensors(settings))
         self._jobs = Jobs(settings.root)
         self._jobs_file = settings.run_dir / "jobs.json"
@@ -73,7 +84,6 @@ class Collector:
         interval, push_interval = self._settings.interval, self._settings.push_interval
         stop = _stop_signal()
         watched = [stop, self._inbox.fileno()] if self._inbox else [stop]
-        self._seal()  # what an earlier process left
         self._sender.start()
         log.info("metering %s for %s", self._settings.node, self._settings.url)
         next_reading = uptime()
@@ -82,13 +92,26 @@ class Collector:
             now = uptime()
             if now >= next_reading:
                 next_reading += (1 + (now - next_reading) // interval) * interval
-            job_ended = self._read()
-            if job_ended or now + interval / 2 >= next_push or self._journal.full:
-                self._seal()
-                next_push = now + push_interval
-        self._read()
-        self._seal()
+            with self._lock:
+                job_ended = self._read()
+                if job_ended or now + interval / 2 >= next_push or self._journal.full:
+                    self._seal()
+                    next_push = now + push_interval
+        with self._lock:
+            self._read()
+            self._seal()
         self._sender.finish(LAST_PUSH_S)
+
+    def _resume(self, boot: str) -> Timeline:
+        """Spool what an earlier process left, under that process's clock."""
+        saved = self._saved_clock
+        timeline = Timeline(boot, time.time(), uptime(), saved, self._journal.last_t)
+        self._spool.doubted_boot = saved.boot if saved and saved.agreed is None else None
+        with _surviving("write to the spool"):
+            self._journal.seal()
+            if timeline.state != saved:
+                self._journal.clear()  # another boot's last stamp must not pass for one of this boot
+        return timeline
 
     def _read(self) -> bool:
         """Take one reading; return whether a job has ended."""
@@ -96,9 +119,9 @@ class Collector:
         if self._inbox:
             with _surviving("read the hooks' announcements"):
                 events = self._inbox.take()
-        self._leave_false_future()
         now = uptime()
         t, elapsed_s = self._timeline.stamp(time.time(), now)
+        self._keep_clock()
         sample = self._sampler.sample(now)
         jobs = self._jobs.update(t, events, sample)
         with _surviving("write the journal"):
@@ -121,18 +144,27 @@ class Collector:
             self._journal.seal()
         self._sender.push()
 
-    def _leave_false_future(self) -> None:
-        """After a clock was set years ahead and mended, waiting for time to catch up would never end.
+    def _keep_clock(self) -> None:
+        state = self._timeline.state
+        self._spool.doubted_boot = state.boot if state.agreed is None else None
+        if state != self._saved_clock:
+            with _surviving("save the clock's state"):
+                state.save(self._clock_file)
+                self._saved_clock = state
 
-        Going back is safe once the service agrees on the time: it has stored nothing from the future.
-        """
-        if self._sender.service_clock is None:
-            return
-        present = max(time.time(), self._sender.service_clock + uptime()) + SERVICE_SLACK_S
-        if self._timeline.last - present > HOPELESS_LEAD_S:
-            log.error("the clock was more than a day ahead; setting aside the readings stamped by it")
-            with _surviving("set readings aside"):
-                self._journal.seal()
-                self._spool.set_aside_after(present)
-                self._jobs.forget_starts_after(present)
-                self._timeline = Timeline(present)
+    def _compare_clocks(self, service_offset: float) -> None:
+        with self._lock:
+            now = uptime()
+            correction = self._timeline.compare(time.time(), now + service_offset, now)
+            self._keep_clock()
+            if correction:
+                self._jobs.move(correction.apply)
+                with _surviving("move the journal's readings"):
+                    self._journal.move(correction.apply)
+                if self._inbox and correction.shift_s:
+                    with _surviving("save the announced jobs"):
+                        self._jobs.save(self._jobs_file)
+            state = self._timeline.state
+        if state.agreed is not None:
+            with _surviving("queue the batches that were held"):  # unlocked, as there may be thousands
+                self._spool.release(state.boot, state.correction)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from .settings import Settings, SetupError
 PATIENCE_S = 10  # NVML can take seconds to start
 SPAN_S = 0.5
 MAX_SKEW_S = 5
+OVERDUE_S = 3600
 
 
 class Finding(NamedTuple):
@@ -113,12 +115,23 @@ def _hooks(settings: Settings) -> Iterator[Finding]:
         yield Finding("note", f"no job has been announced in {run_dir} yet", remedy)
 
 
+def _is_overdue(batch: Path) -> bool:
+    with suppress(FileNotFoundError):  # sent in the meantime
+        return time.time() - batch.stat().st_mtime > OVERDUE_S
+    return False
+
+
 def _spool(settings: Settings) -> Iterator[Finding]:
     spool = settings.spool
     if not _writable(spool):
         yield Finding("FAIL", f"may not write {spool}", "give it to this user, or choose another --spool")
         return
-    yield Finding("ok", f"{spool}: {len(list(spool.glob('queue/*.json')))} batches waiting")
+    waiting = list(spool.glob("queue/*.json"))
+    yield Finding("ok", f"{spool}: {len(waiting)} batches waiting")
+    if overdue := sum(map(_is_overdue, waiting)):
+        yield Finding("FAIL", f"{overdue} batches have waited for over an hour", "the collector's log says why")
+    if held := len(list(spool.glob("held/*.json"))):
+        yield Finding("note", f"{held} batches held back until this clock and the service's agree")
     if refused := len(list(spool.glob("refused/*.json"))):
         remedy = "the collector's log says why; move them to queue/ to send them again, or delete them"
         yield Finding("FAIL", f"{refused} batches set aside in {spool / 'refused'}", remedy)
@@ -142,8 +155,14 @@ def _service(settings: Settings) -> Iterator[Finding]:
     finally:
         client.hang_up()
     yield _identity(settings, reply)
-    if (date := http_date(reply.headers.get("Date", ""))) and abs(time.time() - date) > MAX_SKEW_S:
-        yield Finding("FAIL", f"this clock is {time.time() - date:+.0f} s off the service's", "check NTP")
+    if date := http_date(reply.headers.get("Date", "")):
+        yield _clock(time.time() - date)
+
+
+def _clock(skew_s: float) -> Finding:
+    if abs(skew_s) > MAX_SKEW_S:
+        return Finding("FAIL", f"this clock is {skew_s:+.0f} s off the service's", "check NTP on both")
+    return Finding("ok", "this clock agrees with the service's")
 
 
 def _identity(settings: Settings, reply: requests.Response) -> Finding:

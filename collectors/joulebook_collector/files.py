@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import threading
 from pathlib import Path
 
 from .settings import SetupError
@@ -20,7 +21,7 @@ def read(path: str) -> bytes:
 
 def replace(path: Path, data: bytes) -> None:
     """Write a file so that a crash leaves either the old one or the new one."""
-    draft = path.with_name(".draft")
+    draft = path.with_name(f".{threading.current_thread().name}.draft")
     with draft.open("wb") as file:
         file.write(data)
         file.flush()

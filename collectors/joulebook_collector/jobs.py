@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,10 +68,9 @@ class Jobs:
         self._ended |= ending
         return jobs
 
-    def forget_starts_after(self, t: float) -> None:
+    def move(self, move: Callable[[float], float]) -> None:
         for live in self._live.values():
-            if live.start is not None and live.start > t:
-                live.start = None
+            live.start, live.last_seen = live.start and move(live.start), move(live.last_seen)
 
     def save(self, path: Path) -> None:
         announced = [(live.announced, live.start, live.gpus) for live in self._live.values() if live.announced]

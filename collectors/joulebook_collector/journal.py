@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 from . import files
@@ -49,11 +50,21 @@ class Journal:
         os.fsync(self._fd)  # after a power cut from here on, the same batches are made again
         for batch in batches(self._node, list(self._readings)):
             self._spool.add(batch)
-        last = self._readings[-1]
-        self._readings.clear()
-        os.ftruncate(self._fd, 0)
-        self.append(last)
-        os.fsync(self._fd)
+        self._rewrite([self._readings[-1]])
+
+    def move(self, move: Callable[[float], float]) -> None:
+        moved = [reading.moved(move) for reading in self._readings]
+        if moved != list(self._readings):
+            self._rewrite(moved)
+
+    def clear(self) -> None:
+        self._rewrite([])
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def _rewrite(self, readings: list[Reading]) -> None:
+        self._readings = deque(readings, KEPT_WHILE_DISK_FAILS)
+        os.ftruncate(self._fd, 0)
+        os.write(self._fd, b"".join(b"\n" + reading.encode() for reading in readings))
+        os.fsync(self._fd)

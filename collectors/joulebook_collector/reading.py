@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 
@@ -39,6 +40,10 @@ class Reading(NamedTuple):
     meters: list[Meter]
     host: Host | None
     jobs: list[Job]
+
+    def moved(self, move: Callable[[float], float]) -> Reading:
+        jobs = [job._replace(start=job.start and move(job.start), end=job.end and move(job.end)) for job in self.jobs]
+        return self._replace(t=move(self.t), jobs=jobs)
 
     def encode(self) -> bytes:
         return json.dumps(self, separators=(",", ":"), check_circular=False).encode()

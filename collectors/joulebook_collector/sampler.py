@@ -6,9 +6,11 @@ import math
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from .sensors.base import Problem, Sample, Sensor
+from .clock import uptime
+from .sensors.base import POLL_S, Problem, Sample, Sensor
 
 DEADLINE_S = 1.0  # well inside the time that a hook waits
 
@@ -42,8 +44,17 @@ class _Worker:
     def close(self) -> None:
         self._requests.put(None)
 
+    def _next_request(self) -> float | None:
+        while self._known.polls:
+            with suppress(Empty):
+                return self._requests.get(timeout=POLL_S)
+            for poll in self._known.polls:
+                with suppress(Exception):  # the next reading reports a fault that lasts
+                    poll(uptime())
+        return self._requests.get()
+
     def _serve(self) -> None:
-        while (now := self._requests.get()) is not None:
+        while (now := self._next_request()) is not None:
             try:
                 sample = self._sensor.read(now)
                 if not all(math.isfinite(meter.energy_j or 0) for meter in sample.meters):

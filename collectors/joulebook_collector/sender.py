@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import math
 import random
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import requests
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 FUTURE_READINGS = "urn:joulebook:future-readings"
 MAX_BACKOFF_S = 300
 MAX_RETRY_AFTER_S = 3600
+MAX_FAILURES_IN_A_ROW = 5
 
 
 def backoff_s(failures: int) -> float:
@@ -36,15 +39,22 @@ def _retry_after_s(reply: requests.Response) -> float:
     return min(max(seconds, 0), MAX_RETRY_AFTER_S)
 
 
+def _node_of(body: bytes) -> object:
+    try:
+        return json.loads(body)["node"]
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
 class Sender:
-    def __init__(self, client: Client, spool: Spool) -> None:
-        self._client, self._spool = client, spool
+    def __init__(self, client: Client, spool: Spool, on_time: Callable[[float], None] = lambda _: None) -> None:
+        """`on_time` is given the service's time less uptime, before anything is sent."""
+        self._client, self._spool, self._on_time = client, spool, on_time
         self._failures = 0
         self._strikes: Counter[Path] = Counter()  # failures that may be the batch's own
         self._not_before: dict[Path, float] = {}
         self._wake, self._stop = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
-        self.service_clock: float | None = None  # its time less our uptime, once it has called us early
 
     def start(self) -> None:
         self._thread.start()
@@ -59,15 +69,18 @@ class Sender:
         self._thread.join(timeout_s)
 
     def drain(self) -> float:
-        """Send what is due. Return the pause that a failure calls for, or 0."""
+        """Send what is due. Return the pause that a failure of the service calls for, or 0."""
         try:
-            waiting = self._spool.waiting()
-            self._strikes = Counter({path: self._strikes[path] for path in waiting if path in self._strikes})
-            self._not_before = {path: t for path in waiting if (t := self._not_before.get(path, 0)) > uptime()}
-            # The service takes any order, so a batch that keeps failing goes to the back.
-            for path in sorted(waiting, key=self._strikes.__getitem__):
-                if path not in self._not_before and (pause_s := self._send(path)):
-                    return pause_s
+            reply = self._client.whoami()
+            if reply.status_code != 200:
+                return _retry_after_s(reply) + self._failed(describe(reply))
+            self._on_time((http_date(reply.headers.get("Date", "")) or time.time()) - uptime())
+            who = document(reply)
+            if pause_s := self._send_due(who.get("name") if who.get("role") == "node" else None):
+                return pause_s
+            if self._failures:
+                log.info("the service answers again")
+            self._failures = 0
             return 0
         except (OSError, SetupError) as error:  # requests' errors are OSErrors
             return self._failed(str(error))
@@ -90,7 +103,24 @@ class Sender:
                 self._wake.wait(min(due - uptime(), MAX_BACKOFF_S))
                 self._wake.clear()
 
-    def _send(self, path: Path) -> float:
+    def _send_due(self, node: str | None) -> float:
+        waiting = self._spool.waiting()
+        self._strikes = Counter({path: self._strikes[path] for path in waiting if path in self._strikes})
+        self._not_before = {path: t for path in waiting if (t := self._not_before.get(path, 0)) > uptime()}
+        # The service takes any order, so a batch that keeps failing goes to the back.
+        due = sorted((path for path in waiting if path not in self._not_before), key=self._strikes.__getitem__)
+        in_a_row = 0
+        for index, path in enumerate(due):
+            if pause_s := self._send(path, node):
+                return pause_s
+            in_a_row = in_a_row + 1 if path in self._not_before else 0
+            if in_a_row == MAX_FAILURES_IN_A_ROW:  # spare a service that fails on everything the whole backlog
+                self._not_before.update(dict.fromkeys(due[index:], self._not_before[path]))
+                break
+        return 0
+
+    def _send(self, path: Path, node: str | None) -> float:
+        """The service has just answered, so a failure is the batch's own unless the reply says otherwise."""
         try:
             body = path.read_bytes()
         except FileNotFoundError:  # dropped from a full spool
@@ -99,30 +129,30 @@ class Sender:
             log.error("cannot read %s, so it is set aside: %s", path, error)
             self._spool.set_aside(path)
             return 0
-        reply = self._client.post_readings(body)
-        if 200 <= reply.status_code < 300:
+        try:
+            reply = self._client.post_readings(body)
+        except requests.RequestException as error:
+            self._postpone(path, str(error))
+            return 0
+        status = reply.status_code
+        if 200 <= status < 300:
             path.unlink(missing_ok=True)
-        elif reply.status_code == 422 and document(reply).get("type") == FUTURE_READINGS:
-            self._postpone(path, reply)
-        elif reply.status_code in (413, 422):
+        elif status in (401, 429, 503):
+            return _retry_after_s(reply) + self._failed(describe(reply))
+        elif (status in (413, 422) and document(reply).get("type") != FUTURE_READINGS) or (
+            status == 403 and node and _node_of(body) != node
+        ):
             log.error("the service refused %s, so it is set aside: %s", path.name, describe(reply))
             self._spool.set_aside(path)
         else:
-            if reply.status_code in (400, 403, 500):  # 403: it may bear the node's former name
-                self._strikes[path] += 1
-            return _retry_after_s(reply) + self._failed(describe(reply))
-        if self._failures:
-            log.info("the service answers again")
-        self._failures = 0
+            self._postpone(path, describe(reply), _retry_after_s(reply))
         return 0
 
-    def _postpone(self, path: Path, reply: requests.Response) -> None:
-        if date := http_date(reply.headers.get("Date", "")):
-            self.service_clock = date - uptime()
+    def _postpone(self, path: Path, why: str, least_s: float = 0) -> None:
         self._strikes[path] += 1
-        self._not_before[path] = uptime() + _retry_after_s(reply) + backoff_s(self._strikes[path])
+        self._not_before[path] = uptime() + least_s + backoff_s(self._strikes[path])
         if self._strikes[path] == 1:
-            log.warning("%s is ahead of the service's clock and is kept for later; check NTP", path.name)
+            log.warning("cannot push %s, so it is kept for later: %s", path.name, why)
 
     def _failed(self, why: str) -> float:
         self._failures += 1

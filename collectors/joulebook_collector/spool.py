@@ -1,4 +1,4 @@
-"""Batches on disk: `queue/` waits for the service, `refused/` for an admin."""
+"""Batches on disk: `queue/` waits for the service, `held/` for the true time, `refused/` for an admin."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import files
+from .clock import Correction
 
 log = logging.getLogger(__name__)
 
@@ -19,18 +20,50 @@ def _batch_files(directory: Path) -> list[Path]:
     return [directory / name for name in sorted(os.listdir(directory)) if name.endswith(".json")]
 
 
+def _encode(batch: dict[str, Any]) -> bytes:
+    return json.dumps(batch, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _name(batch: dict[str, Any]) -> str:
+    """By its last instant, so adding it again after a crash changes nothing."""
+    return f"{batch['t'][-1]:016.3f}"
+
+
 class Spool:
     def __init__(self, directory: Path, limit_bytes: float) -> None:
-        self._queue, self._refused = directory / "queue", directory / "refused"
+        self._queue, self._held, self._refused = directory / "queue", directory / "held", directory / "refused"
         self._limit_bytes = limit_bytes
-        for path in (directory, self._queue, self._refused):
+        self.doubted_boot: str | None = None  # while set, new batches are held under this boot's id
+        for path in (directory, self._queue, self._held, self._refused):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def add(self, batch: dict[str, Any]) -> None:
-        body = json.dumps(batch, separators=(",", ":"), allow_nan=False).encode()
+        body = _encode(batch)
         self._make_room(len(body))
-        # Named by its last instant, so adding it again after a crash changes nothing.
-        files.replace(self._queue / self._name(batch["t"][-1]), body)
+        if self.doubted_boot:
+            files.replace(self._held / f"{_name(batch)}.{self.doubted_boot}.json", body)
+        else:
+            files.replace(self._queue / f"{_name(batch)}.json", body)
+
+    def release(self, boot: str, correction: Correction) -> None:
+        """Queue the held batches, those of this boot at their true time."""
+        for path in _batch_files(self._held):
+            try:
+                batch = json.loads(path.read_bytes())
+                if path.name.endswith(f".{boot}.json"):
+                    batch["t"] = [correction.apply(t) for t in batch["t"]]
+                    for job in batch["jobs"]:
+                        job.update({edge: correction.apply(job[edge]) for edge in ("start", "end") if edge in job})
+                elif batch["t"][-1] > correction.since + correction.shift_s:
+                    raise ValueError("an earlier boot stamped it ahead of this one, by an unknown amount")
+            except FileNotFoundError:  # dropped from a full spool
+                continue
+            except (OSError, ValueError, TypeError, LookupError) as error:
+                log.error("%s is set aside: %s", path, error)
+                self.set_aside(path)
+                continue
+            files.replace(self._queue / f"{_name(batch)}.json", _encode(batch))
+            path.unlink(missing_ok=True)
 
     def waiting(self) -> list[Path]:
         return _batch_files(self._queue)
@@ -39,17 +72,9 @@ class Spool:
         with suppress(FileNotFoundError):
             path.replace(self._refused / path.name)
 
-    def set_aside_after(self, t: float) -> None:
-        for path in self.waiting():
-            if path.name > self._name(t):
-                self.set_aside(path)
-
-    def _name(self, t: float) -> str:
-        return f"{t:016.3f}.json"
-
     def _make_room(self, needed: int) -> None:
         sizes = {}
-        for path in _batch_files(self._refused) + self.waiting():
+        for path in _batch_files(self._refused) + self.waiting() + _batch_files(self._held):
             with suppress(FileNotFoundError):  # sent in the meantime
                 status = path.stat()
                 sizes[path] = max(status.st_size, status.st_blocks * 512)

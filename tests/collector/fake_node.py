@@ -16,6 +16,7 @@ import os
 import shutil
 import time
 from pathlib import Path
+from uuid import uuid4
 
 from . import fake_nvml
 
@@ -135,6 +136,7 @@ class FakeNode:
         self.cpu_s = 1000.0
         self.gpus: list[FakeGpu] = []
         self._last_pid = 1000
+        self.reboot()
         self.add_cpu_s(0)
         self.set_memory_used_gb(1)
         write(root / "python/sitecustomize.py", f"import fake_nvml\nfake_nvml.install({str(root)!r})")
@@ -158,6 +160,9 @@ class FakeNode:
             self.root / "proc/meminfo",
             f"MemTotal:   {total} kB\nMemFree:   1 kB\nMemAvailable:   {available} kB",
         )
+
+    def reboot(self) -> None:
+        write(self.root / "proc/sys/kernel/random/boot_id", uuid4())
 
     def add_rapl(
         self, zone: str, name: str, range_uj: int | None = RAPL_RANGE_UJ, energy_uj: int = 1_000_000

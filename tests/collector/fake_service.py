@@ -26,6 +26,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _store(self, batch):
         if refusal := self.server.refuse(batch):
             return refusal
+        if batch["t"][-1] > time.time() + self.server.skew_s + 300:
+            return FUTURE
         self.server.batches.append(batch)
         return 204, None, {}
 
@@ -39,6 +41,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(time.time() + self.server.skew_s)
+
     def log_message(self, *args):
         pass
 
@@ -50,6 +55,7 @@ class FakeService(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
         self.token = TOKEN
+        self.skew_s = 0
         self.identity = {"name": "n1", "role": "node", "cluster": "vega"}
         self.refuse = lambda batch: None  # or (status, document, headers)
         self.batches: list[dict] = []
@@ -74,6 +80,10 @@ def check(batches: list[dict]) -> list[dict]:
         assert all(meter.keys() <= {"id", "kind", "source", "energy_j"} for meter in batch["meters"])
         assert all(job.keys() <= JOB_KEYS for job in jobs)
         assert len({job["id"] for job in jobs}) == len(jobs) <= 4096
+        cards = {meter["id"] for meter in batch["meters"] if meter["kind"] == "gpu"}
+        cards |= {card for job in jobs for card in job.get("gpus", ())}
+        work = len(jobs) * (len(t) + (t[-1] - t[0]) / 300)
+        assert (work <= 10**6, work * len(cards) <= 10**7, len(cards) <= 256) == (True, True, True)
         counters = [meter["energy_j"] for meter in batch["meters"]]
         counters += [part["cpu_s"] for part in (batch, *jobs) if "cpu_s" in part]
         counters += [series for job in jobs for series in job.get("gpu_s", {}).values()]

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from joulebook_collector.batches import batches
-from joulebook_collector.clock import Timeline
 from joulebook_collector.reading import Host, Job, Meter, Reading
 
 from .fake_service import check, gain, metered_j
@@ -74,30 +73,29 @@ def test_a_crowded_node_stays_within_the_service_s_limits():
     assert metered_j(found, "m") == 24
 
 
-def test_after_a_step_back_time_runs_at_half_speed_until_it_is_right():
-    timeline = Timeline()
-    walls = [1000, 1010, 1005, 1015, 1025, 1035]
-    stamps = [timeline.stamp(wall, 10 * n)[0] for n, wall in enumerate(walls)]
-    assert stamps == [1000, 1010, 1015, 1020, 1025, 1035]
+@pytest.mark.parametrize(
+    ("cards", "step_s", "lengths"),
+    [
+        (0, 3000, [91, 10]),  # 1,000 jobs x (91 + 900) = 991,000, and 92 instants would be 1,002,000
+        (200, 10, [48, 48, 6]),  # 1,000 jobs x (48 + 1.6) x 200 = 9,920,000
+    ],
+)
+def test_many_jobs_make_short_batches(cards, step_s, lengths):
+    jobs = [Job(str(k), gpus={f"GPU-{k % cards}": 1} if cards else None) for k in range(1000)]
+    found = check(list(batches("n1", [reading(step_s * n, n, jobs=jobs) for n in range(100)])))
+    assert ([len(batch["t"]) for batch in found], metered_j(found, "m")) == (lengths, 99)
 
 
-def test_a_new_process_starts_after_the_last_stamp_of_the_old():
-    assert Timeline(last=2000).stamp(wall=1000, now=5) == (2000.001, None)
+def test_no_batch_names_more_than_256_gpus():
+    readings = [reading(n, n, jobs=[Job("7", gpu_s={f"GPU-{n}": 1})]) for n in range(300)]
+    assert [len(batch["t"]) for batch in check(list(batches("n1", readings)))] == [256, 45]
 
 
-@seeded
-@given(st.lists(st.tuples(st.floats(0, 30), st.just(0) | st.floats(-1e8, 1e8)), min_size=2, max_size=30))
-def test_clock_steps_neither_make_nor_lose_energy(moves):
-    timeline, wall, now, readings = Timeline(), T0, 0, []
-    for real_s, step_s in moves:
-        now, wall = now + real_s, wall + real_s + step_s
-        t, elapsed_s = timeline.stamp(wall, now)
-        readings.append(reading(t, 200 * now, elapsed_s=elapsed_s))
-    found = check(list(batches("n1", readings)))
-    assert metered_j(found, "m") == pytest.approx(200 * (now - moves[0][0]), abs=0.002)
-    for batch in found:
-        t, energy_j = batch["t"], batch["meters"][0]["energy_j"]
-        assert all(energy_j[n] - energy_j[n - 1] <= 400 * (t[n] - t[n - 1] + 0.002) for n in range(1, len(t)))
+@pytest.mark.parametrize(("jobs", "days"), [(200, 20), (0, 40)])
+def test_an_interval_that_no_batch_can_span_moves_past_its_clock_step(jobs, days):
+    crowd, end = [Job(str(k)) for k in range(jobs)], days * 86400
+    (batch,) = check(list(batches("n1", [reading(0, 0, jobs=crowd), reading(end, 70, jobs=crowd)])))
+    assert (batch["t"], batch["meters"][0]["energy_j"]) == ([end - 10.001, end], [0, 70])
 
 
 @seeded

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 
 import pynvml
 import pytest
@@ -74,7 +75,14 @@ def test_doctor_points_out_two_orders_of_the_cards(examine, node):
     assert "--gpu-order nvml" not in examine(gpu_order="nvml")[1]
 
 
+def leave_old_batch(node, service, settings):
+    write(settings.spool / "queue/1.json", "{}")
+    os.utime(settings.spool / "queue/1.json", (0, 0))
+
+
 FAULTS = {
+    "1 batches have waited for over an hour": leave_old_batch,
+    "s off the service's": lambda node, service, settings: setattr(service, "skew_s", 30),
     "joulebook token create --role node": lambda node, service, settings: setattr(service, "token", "other"),
     "that of node n2, not of node n1": lambda node, service, settings: service.identity.update(name="n2"),
     "that of admin n1": lambda node, service, settings: service.identity.update(role="admin"),

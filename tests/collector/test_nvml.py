@@ -50,6 +50,24 @@ def test_a_card_without_a_counter_integrates_its_power(node):
     assert rig.batches[0]["meters"][0]["source"] == "nvml-power"
 
 
+def test_only_cards_without_a_working_counter_are_polled(node):
+    sound, stuck, bare = node.add_gpu(), node.add_gpu(), node.add_gpu(counter=False)
+    rig = Rig(node)
+    assert len(rig.read(0).polls) == 1
+    sound.add(50)
+    polls = rig.read(10).polls
+    for tenth in range(101, 140):  # 300 W at the 30 polls from 10.5 s to 13.4 s
+        for gpu in (sound, stuck, bare):
+            gpu.update(power_w=300 if 105 <= tenth < 135 else 0)
+        for poll in polls:
+            poll(tenth / 10)
+    sound.add(900)
+    assert len(rig.read(14).polls) == 2
+    sound.add(50), stuck.add(950)  # it comes back with the 900 J that are already counted
+    assert len(rig.read(24).polls) == 1
+    assert [rig.energy(n) for n in range(3)] == [[[0, 50, 950, 1000]], [[0, 0, 900, 950]], [[0, 0, 900, 900]]]
+
+
 def test_power_is_not_integrated_over_a_long_silence(node):
     rig = play(node, node.add_gpu(counter=False), [(0, 0, 100), (10, 0, 100), (610, 0, 100), (620, 0, 100)])
     assert rig.energy() == [[0, 1000], [None, 0, 1000]]

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from .fake_node import write
-from .fake_service import FUTURE, check, gain, listings, metered_j
+from .fake_service import check, gain, listings, metered_j
 from .harness import wait_for
 
 PACKAGE = "intel-rapl:0/package-0"
+YEAR_S = 365 * 86400
 
 
 @pytest.fixture
@@ -154,35 +155,95 @@ def test_a_hanging_gpu_stops_neither_the_cpu_nor_the_hooks_nor_the_exit(collecto
     assert collector.log_file.read_text().count("the nvml sensor does not answer") == 1
 
 
-def test_clock_steps_and_a_restart_in_the_past_keep_the_energy_and_the_order(collector, service, package, set_clock):
+def work(collector, package, job_id, joules):
+    """Run a job; return the true times between which it lay."""
+    before = time.time()
+    collector.prolog(job_id)
+    package.add(joules)
+    collector.epilog(job_id)
+    return before, time.time()
+
+
+def assert_timed(service, job_id, joules, before, after):
+    job = listings(service.batches, str(job_id))[-1]
+    assert before - 1 < job["start"] < job["end"] < after + 1
+    assert metered_j(service.batches, PACKAGE, job["start"], job["end"]) == joules
+
+
+def test_a_clock_that_goes_wrong_changes_no_stamp_even_across_a_restart(collector, service, package, set_clock):
     collector.start()
-    for job_id, offset_s in enumerate([-3600, 200, -86400 * 365]):
+    spans = [work(collector, package, 0, 100)]
+    wait_for(lambda: service.batches)
+    for job_id, offset_s in enumerate([-3600, 3600, -YEAR_S], 1):
         set_clock(offset_s)
-        package.add(100)
-        collector.prolog(job_id)
+        spans.append(work(collector, package, job_id, 100))
     collector.stop()
     collector.start()
-    package.add(100)
+    spans.append(work(collector, package, 4, 100))
     collector.stop()
-    assert metered_j(service.batches, PACKAGE) == 400
+    for job_id, span in enumerate(spans):
+        assert_timed(service, job_id, 100, *span)
+    assert "the clock has stepped by +7200 s" in collector.log_file.read_text()
 
 
-def test_a_clock_that_was_years_ahead_does_not_silence_the_node(collector, service, package, set_clock):
-    service.refuse = lambda batch: FUTURE if batch["t"][-1] > time.time() + 310 else None
+@pytest.mark.parametrize(("wrong_s", "restart"), [(3600, False), (YEAR_S, True), (-YEAR_S, False)])
+def test_a_clock_that_was_wrong_from_boot_has_its_readings_moved(
+    collector, service, package, set_clock, wrong_s, restart
+):
+    set_clock(wrong_s)
     collector.start()
-    package.add(100)
-    collector.prolog(1)
-    set_clock(86400 * 3650)
-    package.add(7)
-    collector.epilog(1)
-    wait_for(lambda: "ahead of the service" in collector.log_file.read_text())
-    set_clock(0)
+    first = work(collector, package, 1, 100)
+    before = time.time()
     collector.prolog(2)
-    package.add(50)
+    if restart:
+        collector.stop()
+        collector.start()
+    package.add(20)
+    collector.prolog(3)
+    wait_for(lambda: "holding readings back" in collector.log_file.read_text())
+    assert service.attempts == []
+    set_clock(0)
+    package.add(3)
+    collector.epilog(3)
+    wait_for(lambda: service.batches)
     collector.epilog(2)
     collector.stop()
-    assert metered_j(service.batches, PACKAGE) == 150
-    assert len(list(collector.spool.glob("refused/*"))) == 1
+    assert_timed(service, 1, 100, *first)
+    assert_timed(service, 2, 23, before, time.time())
+    assert len({job["start"] for job in listings(service.batches, "2")}) == 1
+    assert (metered_j(service.batches, PACKAGE), list(collector.spool.glob("*/*.json"))) == (123, [])
+
+
+@pytest.mark.parametrize(("wrong_s", "sent_j", "set_aside"), [(0, 150, 0), (3600, 50, 1)])
+def test_an_earlier_boot_s_unchecked_readings_are_sent_unless_they_lie_ahead(
+    collector, node, service, package, set_clock, wrong_s, sent_j, set_aside
+):
+    token, service.token = service.token, "not yet"
+    set_clock(wrong_s)
+    collector.start()
+    package.add(100)
+    collector.stop()
+    service.token = token
+    node.reboot(), set_clock(0)
+    collector.start()
+    span = work(collector, package, 1, 50)
+    collector.stop()
+    assert_timed(service, 1, 50, *span)
+    assert (metered_j(service.batches, PACKAGE), len(list(collector.spool.glob("refused/*")))) == (sent_j, set_aside)
+
+
+def test_a_short_job_on_a_card_without_a_counter_is_metered(collector, node, service):
+    gpu = node.add_gpu(counter=False)
+    collector.start()
+    collector.prolog(1, "0")
+    gpu.draw(300)
+    start = time.monotonic()
+    time.sleep(2)
+    drawn_j = 300 * (time.monotonic() - start)
+    gpu.draw(0)
+    collector.epilog(1, "0")
+    collector.stop()
+    assert metered_j(service.batches, gpu.uuid) == pytest.approx(drawn_j, rel=0.2)  # room for a loaded machine
 
 
 def test_it_meters_without_a_usable_run_directory(collector, node, service):

@@ -22,7 +22,7 @@ CERTIFICATE = Path(__file__).with_name("loopback.pem")
 def spool(settings):
     spool = Spool(settings.spool, 2**30)
     for t in (1, 2, 3):
-        spool.add({"t": [t - 1, t]})
+        spool.add({"node": "n1", "t": [t - 1, t]})
     return spool
 
 
@@ -44,13 +44,9 @@ def test_batches_go_oldest_first_and_leave_the_spool(sender, service, spool):
     assert (stored(service), spool.waiting()) == ([1, 2, 3], [])
 
 
-@pytest.mark.parametrize("status", [307, 400, 401, 403, 404, 405, 408, 429, 500, 502, 503])
-def test_other_failures_keep_the_data_for_a_retry(sender, service, spool, status):
-    service.refuse = lambda batch: (
-        status,
-        "not a problem document",
-        {"Location": service.url + "/v1/readings"},
-    )
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_the_service_s_own_failures_keep_the_data_for_a_retry(sender, service, spool, status):
+    service.refuse = lambda batch: (status, "not a problem document", {})
     assert 0.5 <= sender.drain() <= 1
     assert 1 <= sender.drain() <= 2
     assert (len(service.attempts), len(spool.waiting())) == (2, 3)
@@ -64,15 +60,35 @@ def test_a_refused_batch_is_set_aside_with_its_reason_logged(sender, service, se
     refuse_first(service, (status, {"detail": "t: must rise"}, {}))
     assert sender.drain() == 0
     assert stored(service) == [2, 3]
-    assert [path.read_text() for path in (settings.spool / "refused").iterdir()] == ['{"t":[0,1]}']
+    assert [path.read_text() for path in (settings.spool / "refused").iterdir()] == ['{"node":"n1","t":[0,1]}']
     assert "t: must rise" in caplog.text
 
 
-@pytest.mark.parametrize("status", [403, 500])
-def test_a_batch_that_always_fails_does_not_block_the_rest(sender, service, spool, status):
-    refuse_first(service, (status, {}, {}))
-    sender.drain(), sender.drain()
-    assert (stored(service), len(spool.waiting())) == ([2, 3], 1)
+@pytest.mark.parametrize("status", [307, 400, 403, 404, 405, 408, 500, 502, 504, "hangs up"])
+def test_a_batch_that_fails_delays_only_itself(sender, service, spool, caplog, status):
+    # With a status that is no number, the server drops the connection.
+    refuse_first(service, (status, "not a problem document", {"Location": service.url + "/v1/readings"}))
+    assert (sender.drain(), stored(service)) == (0, [2, 3])
+    spool.add({"t": [3, 4]})
+    assert (sender.drain(), stored(service), len(spool.waiting())) == (0, [2, 3, 4], 1)
+    assert len(caplog.records) == 1
+
+
+def test_a_batch_for_another_node_than_the_token_s_is_set_aside(sender, service, spool, settings):
+    spool.add({"node": "old-name", "t": [0, 1]})
+    refuse_first(service, (403, {}, {}))
+    assert (sender.drain(), stored(service), spool.waiting()) == (0, [2, 3], [])
+    assert len(list(settings.spool.glob("refused/*"))) == 1
+
+
+def test_a_service_that_fails_on_everything_is_spared_the_backlog(sender, service, spool):
+    for t in range(4, 20):
+        spool.add({"t": [t - 1, t]})
+    service.refuse = lambda batch: (500, {}, {"Retry-After": 600}) if batch["t"][-1] < 20 else None
+    sender.drain()
+    spool.add({"t": [19, 20]})
+    sender.drain()
+    assert (len(service.attempts), stored(service)) == (5 + 1, [20])
 
 
 def test_a_batch_from_the_future_waits_without_blocking_and_is_sent_later(sender, service):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -9,6 +10,7 @@ from ..reading import Host, Meter
 
 GIB = 2**30
 RESCAN_S = 60  # how often a sensor looks again for what there is to read
+POLL_S = 0.1
 
 
 class Problem(NamedTuple):
@@ -44,6 +46,7 @@ class Sample:
     slots: list[Slot] = field(default_factory=list)  # in the scheduler's order
     gpu_busy_s: dict[str, dict[int, float]] = field(default_factory=dict)  # since last read, by card and pid
     problems: list[Problem] = field(default_factory=list)
+    polls: list[Callable[[float], None]] = field(default_factory=list)  # to call with uptime until the next read
 
     def add(self, other: Sample) -> None:
         self.meters += other.meters
@@ -53,6 +56,7 @@ class Sample:
         self.slots += other.slots
         self.gpu_busy_s.update(other.gpu_busy_s)
         self.problems += other.problems
+        self.polls += other.polls
 
 
 class Sensor(Protocol):

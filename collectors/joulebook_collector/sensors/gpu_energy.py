@@ -23,6 +23,7 @@ class GpuEnergy:
         if self._then is None:
             self.from_power = counter_mj is None
         else:
+            now = max(now, self._then)  # a poll can slip in between a reading's instant and its turn
             span_s = now - self._then
             drawn_j = self._integrate(span_s, power_mw)
             if counter_mj is not None and self._counter_mj is not None and counter_mj != self._counter_mj:

@@ -64,8 +64,14 @@ class Card:
         sample.meters.append(Meter(self.uuid, "gpu", source, energy_j, self.energy.epoch))
         if energy_j is None:
             sample.problems.append(Problem(f"cannot read {self.uuid}: {fault}", _CHECK_DRIVER))
+        elif self.energy.from_power:
+            sample.polls.append(self._poll)
         with suppress(pynvml.NVMLError):  # MIG and old cards do not tell; they are split by share held
             sample.gpu_busy_s[self.uuid] = self._busy_s(now)
+
+    def _poll(self, now: float) -> None:
+        """Power at the readings alone would miss a job that runs between two of them."""
+        self.energy.update(now, None, pynvml.nvmlDeviceGetPowerUsage(self.handle))
 
     def _busy_s(self, now: float) -> dict[int, float]:
         # An idle card answers "not found", or a success with no samples, which pynvml raises as well.
