@@ -104,11 +104,7 @@ def test_runs_and_site_and_unmatched_are_the_meter(node):
 @given(nodes())
 def test_a_run_that_holds_the_whole_node_leaves_the_site_only_roundings(node):
     whole = record(0, 0, 15000, cores=64, gpus=2)
-    readings = node.readings | {
-        "jobs": [],
-        "meters": [m for m in node.readings["meters"] if m["kind"] != "memory"],
-    }
-    assert attributed([readings], [whole]).site.max() <= 2
+    assert attributed([node.readings | {"jobs": []}], [whole]).site.max() <= 2
 
 
 @settings(max_examples=150)

@@ -63,7 +63,7 @@ def create(db: Database, caller: Caller, request: TokenRequest, key: str | None 
     with db.write() as conn:
         if earlier := idempotency.earlier_reply(conn, caller, key, request):
             return NewToken(id=earlier["id"], token=None)
-        catalog = load_catalog(conn)
+        catalog = load_catalog(conn, allow_empty=request.role == "admin")  # who can then apply a site file
         site, cluster, person_id = request.site or caller.site, None, None
         caller.require_sites({site} if site else None)
         if site and site not in catalog.at(clock.now()).sites:
