@@ -54,6 +54,7 @@ def test_each_role_on_each_route(books):
         ("GET", "tokens"): ("", {}),
         ("DELETE", "tokens/{token_id}"): ("", {}),
         ("PUT", "site-file"): ("", {"json": {"toml": site_file()}}),
+        ("POST", "fits"): ("", {"json": {}}),
         ("POST", "settle"): ("", {}),
         ("GET", "verify"): ("", {}),
     }

@@ -23,7 +23,7 @@ from joulebook.reports import explain, meters, runs, totals
 from joulebook.runs import imports as job_imports
 from joulebook.runs import records
 from joulebook.runs import store as jobs
-from joulebook.sites import apply
+from joulebook.sites import apply, fit
 
 
 async def _db(request: Request) -> Database:
@@ -160,6 +160,11 @@ def revoke_token(db: Db, caller: Who, token_id: Annotated[int, Path(ge=0, le=tok
 @router.put("/site-file")
 def apply_site_file(db: Db, caller: Who, body: apply.ApplyRequest) -> apply.Applied:
     return apply.apply(db, caller, body)
+
+
+@router.post("/fits")
+def fit_models(db: Db, caller: Who, body: fit.FitRequest) -> fit.Fits:
+    return fit.fit(db, caller, body)
 
 
 @router.post("/settle")

@@ -15,11 +15,12 @@ from joulebook.grid.imports import GridFile, import_grid
 from joulebook.ledger import grants, settle, verify
 from joulebook.reports import explain, meters, runs, totals
 from joulebook.runs.imports import JobsFile, import_jobs
-from joulebook.sites import apply
+from joulebook.sites import apply, fit
 
 # Each use case, and the model of its request if it has one.
 OPERATIONS: dict[str, tuple[Callable[..., Any], type[BaseModel] | None]] = {
     "apply": (apply.apply, apply.ApplyRequest),
+    "fit": (fit.fit, fit.FitRequest),
     "import_jobs": (import_jobs, JobsFile),
     "import_grid": (import_grid, GridFile),
     "runs": (runs.page, runs.RunsRequest),

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from joulebook.cli import reading, writing
+from joulebook.cli import import_grid, import_jobs, reading, sites, writing
 from joulebook.errors import JoulebookError
 
 app = typer.Typer(
@@ -20,6 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+importing = typer.Typer(help="Load a file of jobs or of grid data.", no_args_is_help=True)
+importing.add_typer(import_jobs.app)
+importing.add_typer(import_grid.app)
+app.add_typer(sites.app)
+app.add_typer(importing, name="import")
 app.add_typer(writing.app)
 app.add_typer(reading.app)
 

@@ -10,6 +10,7 @@ from joulebook.errors import Invalid, JoulebookError
 
 ENDPOINTS = {
     "apply": ("PUT", "site-file"),
+    "fit": ("POST", "fits"),
     "import_jobs": ("POST", "imports/jobs"),
     "import_grid": ("POST", "imports/grid"),
     "runs": ("GET", "runs"),

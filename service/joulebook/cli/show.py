@@ -147,9 +147,29 @@ def applied(result: Any, backdated: bool) -> None:
         typer.echo("The past is left alone; apply --from DATE corrects it.")
     elif backdated and not result["corrections"]:
         typer.echo("No charge changes.")
-    if result["corrections"]:
-        rows = ([c["project"], f"{c['runs']:,}", amount(c["amount"], c["unit"], 6)] for c in result["corrections"])
+    _corrections(result["corrections"])
+
+
+def _corrections(found: list[Any]) -> None:
+    if found:
+        rows = ([c["project"], f"{c['runs']:,}", amount(c["amount"], c["unit"], 6)] for c in found)
         table(["Project", ">Runs", ">Correction"], rows)
+
+
+def fits(result: Any, backdated: bool) -> None:
+    def cells(fit: Any) -> list[str]:
+        watts = (amount(fit[name], "W") for name in ("idle_w", "full_w", "gpu_w"))
+        shares = (percent(fit[name]) for name in ("use", "error_before", "error_after"))
+        return [fit["machine"], f"{fit['runs']:,}", *watts, *shares]
+
+    if result["fitted"]:
+        columns = ["Machine", ">Runs", ">Idle", ">Busy", ">A GPU", ">Mean use", ">Median error before", ">After"]
+        table(columns, map(cells, result["fitted"]))
+        if not backdated:
+            typer.echo("Runs that have been charged are left alone; fit --from DATE corrects their estimates.")
+    for machine in result["too_few_runs"]:
+        typer.echo(f"Machine {machine} has too few metered or reported runs to be fitted.")
+    _corrections(result["corrections"])
 
 
 def verdict(result: Any) -> None:

@@ -56,6 +56,10 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
         ", ".join(f"{percent(share)} {quality}" for quality, share in shares.items() if share)
         + (f"; the log says {energy(logged_j)}" if logged_j else ""),
     )
+    if part["estimated_share"]:
+        fit = part["fit"]
+        basis = f"fitted to {fit['runs']:,} measured runs on {fit['date'][:10]}" if fit else "the site file's ratings"
+        yield "  estimated by", "the machine's model", basis
 
 
 def _carbon(part: Any) -> Lines:

@@ -7,7 +7,7 @@ import numpy as np
 
 from joulebook.core.components import Component, Components, components
 from joulebook.core.holdings import Holder, Holdings, hold, unrecorded
-from joulebook.core.model import CPU, GPU, MEMORY, estimate
+from joulebook.core.model import CPU, GPU, MEMORY, Model, estimate
 from joulebook.core.readings import Batch
 from joulebook.core.specs import Machine
 from joulebook.core.split import Claims, split
@@ -109,10 +109,13 @@ def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Hold
 
     # What no meter saw is modelled, with the best measure of CPU use that there is.
     cpu = held.cpu * held.active
-    mean_use = np.array([machine.assumed_use if h.cpu_use is None else h.cpu_use for h in holders])
-    use = np.where(np.isnan(line.cpu_use[when]), cpu * mean_use[held.holder], of_busy * line.cpu_use[when])
+    rated = Model.of(machine)
+    models = Model(*np.array([h.model or rated for h in holders]).reshape(-1, len(rated)).T[:, held.holder])
+    logged_use = np.array([h.cpu_use for h in holders], float)[held.holder]
+    mean_use = np.where(np.isnan(logged_use), models.use, logged_use)
+    use = np.where(np.isnan(line.cpu_use[when]), cpu * mean_use, of_busy * line.cpu_use[when])
     use = np.minimum(np.where(np.isnan(held.cpu_use), use, held.cpu_use), held.cpu) * (held.active > 0)
-    idle, above = estimate(machine, cpu, held.memory * held.active, unseen_cards.clip(0) * held.active, use)
+    idle, above = estimate(models, cpu, held.memory * held.active, unseen_cards.clip(0) * held.active, use)
     unseen = 1 - np.array([parts.cpu.seen, parts.memory.seen, parts.gpus_seen, parts.rest_seen])[:, when]
     rates[MODELLED] = (idle + above) * unseen
     rates[IDLE] += (idle * unseen).sum(axis=0)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from joulebook.core.hostlists import expand
+from joulebook.core.model import Fit, Model
 from joulebook.core.specs import Machine, Site, Tariff
 from joulebook.core.units import ALWAYS
 
@@ -79,6 +80,7 @@ class Catalog:
     sites: Sequence[Version[Site]]
     machines: Sequence[Version[Machine]]
     tariffs: Sequence[Version[tuple[Tariff, ...]]]
+    fits: Sequence[Version[Fit]]
     _setups: dict[int, Setup] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -104,6 +106,18 @@ class Catalog:
 
     def tariff(self, version: int, index: int) -> Tariff:
         return next(v.spec[index] for v in self.tariffs if v.id == version)
+
+    @property
+    def latest_fit(self) -> int:
+        """A run keeps the id that this had when it was first charged, so a refit reprices nothing."""
+        return self.fits[-1].id if self.fits else 0
+
+    def fit(self, machine: Version[Machine], as_of: int) -> Fit | None:
+        theirs = (v.spec for v in reversed(self.fits) if v.name == machine.name and v.id <= as_of)
+        return next((fit for fit in theirs if (fit.cores, fit.gpus) == (machine.spec.cores, machine.spec.gpus)), None)
+
+    def model(self, machine: Version[Machine], as_of: int) -> Model:
+        return Model.of(machine.spec, self.fit(machine, as_of))
 
     def sites_of(self, cluster: str) -> set[str]:
         return {version.spec.site for version in self.machines if version.spec.cluster == cluster}

@@ -8,7 +8,7 @@ import polars as pl
 from joulebook.core.attribution import COVERED, IDLE, METERED, MODELLED, SLICED, START
 from joulebook.core.embodied import YEAR, depreciation
 from joulebook.core.intensity import FALLBACK, Intensity
-from joulebook.core.model import CPU, PARTS, REST, estimate
+from joulebook.core.model import CPU, PARTS, REST, Model, estimate
 from joulebook.core.specs import Machine, Site
 from joulebook.core.steps import Steps
 from joulebook.core.units import (
@@ -59,13 +59,13 @@ class _Energy:
 
 
 def footprint(
-    allocations: pl.DataFrame, slots: Slots, machine: Machine, site: Site, grid: Intensity, price: Steps
+    allocations: pl.DataFrame, slots: Slots, machine: Machine, power: Model, site: Site, grid: Intensity, price: Steps
 ) -> pl.DataFrame:
     """The ledger's measures for allocations on one machine."""
     a, size = allocations, len(allocations)
     start, end, elapsed, nodes = (a[name].to_numpy() for name in ("since", "end", "elapsed", "node_count"))
     cpu, memory, gpu = (a[name].to_numpy() * elapsed for name in ("cpu", "memory", "gpu"))
-    busy = np.where(a["busy_ms"].is_null(), cpu * machine.assumed_use, a["busy_ms"].to_numpy())
+    busy = np.where(a["busy_ms"].is_null(), cpu * power.use, a["busy_ms"].to_numpy())
 
     def per_row(values: Ints) -> Floats:
         return np.array([sum_by(slots.row, row.astype(float), size) for row in np.atleast_2d(values)])
@@ -74,7 +74,7 @@ def footprint(
     node_ms = (end - start) * nodes.astype(float)
     attributed = np.bincount(slots.row, minlength=size) > 0
     unread = np.where(attributed, ratio(node_ms - per_row(slots.table[COVERED])[0], node_ms), 1)
-    idle, above = estimate(machine, cpu, memory, gpu, busy)
+    idle, above = estimate(power, cpu, memory, gpu, busy)
     model = (idle + above) * (unread > 0)
     metered, modelled = per_row(slots.table[METERED]), per_row(slots.table[MODELLED]) + model * unread
 

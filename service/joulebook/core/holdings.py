@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from joulebook.core.model import Model
 from joulebook.core.specs import Machine
 from joulebook.core.timeline import Seen, Timeline, paint
 from joulebook.core.units import FOREVER, SECOND, Bools, Floats, Ints
@@ -31,6 +32,7 @@ class Holder:
     cpu: float
     memory: float
     gpus: float = 0  # in cards
+    model: Model | None = None  # by default, the machine's ratings
     cpu_use: float | None = None  # of the share held, over the whole run
     duty: float = 1  # the part of its time in which it was not suspended
     alone: bool = True  # it has no other node, so its even part is its true part

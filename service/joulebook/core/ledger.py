@@ -17,7 +17,7 @@ TOTALS = [
 MEASURES = [*TOTALS, "idle_uwh", "fallback_uwh", "tdp_uwh", "peak", "electricity"]
 # The inputs as they stood when the entry was posted.
 TERMS = [
-    *("site_id", "machine_id", "tariffs_id", "tariff", "factor"),
+    *("site_id", "machine_id", "fit_id", "tariffs_id", "tariff", "factor"),
     *("cpu_share", "memory_share", "gpu_share", "intensity", "sources"),
 ]
 

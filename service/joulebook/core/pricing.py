@@ -38,18 +38,20 @@ def price(
     allocations = allocations.with_columns(runs=counted.cast(pl.Int64))
     by_machine = _by_machine(profiles, allocations, catalog)
     owed = []
-    for (epoch, machine_id), rows in allocations.partition_by("epoch", "machine_id", as_dict=True).items():
+    for key, rows in allocations.partition_by("epoch", "machine_id", "fit_id", as_dict=True).items():
+        epoch, machine_id, fit_id = key
         setup, machine = catalog.at(epoch), catalog.machine[machine_id]
         site = setup.sites[machine.spec.site]
-        slots = _slots(by_machine.get((epoch, machine_id), []), rows["id"])
+        slots = _slots(by_machine.get(key, []), rows["id"])
         grid, price_per_kwh = grids[site.id], Steps.constant(site.spec.price_per_kwh or 0)
-        measures = footprint(rows, slots, machine.spec, site.spec, grid, price_per_kwh)
+        measures = footprint(rows, slots, machine.spec, catalog.model(machine, fit_id), site.spec, grid, price_per_kwh)
         runs = _whole_runs(rows, measures).with_columns(
             site=pl.lit(site.name),
             machine=pl.lit(machine.name),
             site_id=pl.lit(site.id, pl.Int64),
             machine_id=pl.lit(machine.id, pl.Int64),
             tariffs_id=pl.lit(setup.tariffs[site.name].id, pl.Int64),
+            fit_id=pl.lit(fit_id, pl.Int64),
             day=_day(col("ended"), site.spec.timezone),
             intensity=mean_intensity(site.spec.pue),
             sources=pl.concat_str(
@@ -69,14 +71,16 @@ def mean_intensity(pue: float) -> pl.Expr:
 
 def _by_machine(
     profiles: list[Profile], allocations: pl.DataFrame, catalog: Catalog
-) -> dict[tuple[int, int], list[Profile]]:
+) -> dict[tuple[int, int, int], list[Profile]]:
     metered = allocations.filter(col("id").is_in(pl.Series([p.segment for p in profiles], dtype=pl.Int64).implode()))
-    places = {row[0]: row[1:] for row in metered.select("id", "epoch", "cluster", "partition", "home").iter_rows()}
-    grouped: dict[tuple[int, int], list[Profile]] = {}
+    places = {
+        row[0]: row[1:] for row in metered.select("id", "epoch", "cluster", "partition", "home", "fit_id").iter_rows()
+    }
+    grouped: dict[tuple[int, int, int], list[Profile]] = {}
     for profile in profiles:
-        epoch, cluster, partition, home = places[profile.segment]
+        epoch, cluster, partition, home, fit_id = places[profile.segment]
         if machine := machine_of(catalog.at(epoch), cluster, profile.node, partition, home):
-            grouped.setdefault((epoch, machine.id), []).append(profile)
+            grouped.setdefault((epoch, machine.id, fit_id), []).append(profile)
     return grouped
 
 

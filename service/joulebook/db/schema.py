@@ -64,7 +64,7 @@ def _partial(name: str, on: list[str], where: Any) -> Index:
     return Index(name, *on, sqlite_where=where, postgresql_where=where)
 
 
-# Versions of sites, machines and the list of tariffs; `spec` is JSON.
+# Versions of sites, machines, each site's tariffs and each machine's fit; `spec` is JSON.
 definitions = Table(
     "definitions",
     metadata,
@@ -169,7 +169,7 @@ runs = Table(
     *_required(Text, "cluster", "job", "site", "home", "state", "partition", "qos", "nodes"),
     *_optional(Text, "label"),
     *_required(BigInteger, "run", "person_id", "project_id", "start", "end", "elapsed", "began", "since"),
-    *_required(BigInteger, "revised_at"),
+    *_required(BigInteger, "revised_at", "fit_id"),
     *_optional(BigInteger, "submit", "node_count"),
     *_required(Double, "cores"),
     *_optional(Double, "gpus", "cards", "memory_gb", "cpu_s", "energy_j"),
@@ -209,7 +209,7 @@ entries = Table(
     _id(),
     *_required(Text, "kind", "site", "machine", "unit", "sources"),
     *_required(BigInteger, "posted_at", "run", "project_id", "person_id", "ended", "day", *MEASURES),
-    *_required(BigInteger, "site_id", "machine_id", "tariffs_id", "tariff"),
+    *_required(BigInteger, "site_id", "machine_id", "fit_id", "tariffs_id", "tariff"),
     *_required(Double, "factor", "cpu_share", "memory_share", "gpu_share", "intensity"),
     Index(None, "run"),
 )

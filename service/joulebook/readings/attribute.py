@@ -118,6 +118,7 @@ def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict
             cpu=row["cpu"] / nodes,
             memory=row["memory"] / nodes,
             gpus=row["gpu"] / nodes,
+            model=catalog.model(catalog.machine[row["machine_id"]], row["fit_id"]),
             cpu_use=row["busy_ms"] / held if held and row["busy_ms"] is not None else None,
             duty=min(row["elapsed"] / length, 1) if length and row["end"] < FOREVER else 1,
             alone=row["listed"] == 1 and len(expand(row["nodes"])) == 1,

@@ -58,6 +58,7 @@ class Part(Figures):
     unit: str
     methods: dict[Method, Amount | None]
     tariff: dict[str, Any]
+    fit: dict[str, Any] | None
     machine_definition: dict[str, Any]
     site_definition: dict[str, Any]
 
@@ -138,7 +139,9 @@ def _part(account: pl.DataFrame, catalog: Catalog) -> Part:
         fallback_share=share(col("fallback_uwh")).clip(0, 1).round(6),
         charge=CHARGE,
     ).row(0, named=True)
+    fit = catalog.fit(catalog.machine[machine_id], account["fit_id"].item())
     part.update(
+        fit=fit and fit.model_dump(),
         pue=site.pue,
         method=tariff.method,
         formula=tariffs.RULES[tariff.method].formula,

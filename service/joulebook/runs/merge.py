@@ -15,7 +15,7 @@ col = pl.col
 
 RESIZING = col("state") == "RESIZING"
 RUNNING = col("end") == FOREVER
-DERIVED = ["id", "run", "began", "since", "final"]
+DERIVED = ["id", "run", "began", "since", "final", "fit_id"]
 SAID = [name for name in runs.columns.keys() if name not in (*DERIVED, "revised_at")]  # noqa: SIM118
 
 
@@ -27,7 +27,7 @@ class Merged:
 
 
 def merge(
-    stored: pl.DataFrame, disputed: list[Record], new: pl.DataFrame, next_id: int, timezones: Sequence[str]
+    stored: pl.DataFrame, disputed: list[Record], new: pl.DataFrame, next_id: int, fit_id: int, timezones: Sequence[str]
 ) -> Merged:
     """A job's stored rows are its earlier records, unless it has `disputed` ones."""
     new = new.select(*SAID, "revised_at", "line")
@@ -57,6 +57,8 @@ def merge(
     resized = col("job").is_in(rows.filter(RESIZING)["job"].implode())
     single = rows.filter(~resized).with_columns(run="id", began="start", since="start", final=~RUNNING)
     rows = pl.concat([single, _chain(rows.filter(resized)).select(single.columns)])
+    charged = stored.filter("final").select(run="id", fit_id="fit_id")
+    rows = rows.join(charged, on="run", how="left", maintain_order="left").with_columns(col("fit_id").fill_null(fit_id))
     return Merged(rows, disputes, pl.DataFrame(refused, new.schema))
 
 

@@ -67,7 +67,7 @@ def _merge_in(conn: Connection, catalog: Catalog, cluster: str, new: pl.DataFram
     ]
     last_id = max(conn.scalar(select(func.max(column))) or 0 for column in (runs.c.id, entries.c.run))
     timezones = sorted({v.spec.timezone for v in catalog.sites if v.name in catalog.sites_of(cluster)})
-    merged = merge(stored, disputed, new, last_id + 1, timezones)
+    merged = merge(stored, disputed, new, last_id + 1, catalog.latest_fit, timezones)
 
     conn.execute(disputes.delete().where(theirs))
     kept = [(cluster, job, json.dumps(records)) for job, records in merged.disputed.items()]

@@ -80,7 +80,7 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
                 for zone in new.zones_of(cluster) - old.zones_of(cluster):
                     queue_cut_hours(conn, {cluster}, series.load(conn, zone, ALWAYS, FOREVER))
             settle_within(conn)
-        applied = Applied(changes=[_change(edit) for edit in made], corrections=_corrections(conn, last_entry))
+        applied = Applied(changes=[_change(edit) for edit in made], corrections=corrections_after(conn, last_entry))
         if request.dry_run:
             conn.rollback()
     return applied
@@ -130,7 +130,7 @@ def _change(edit: Edit) -> Change:
     )
 
 
-def _corrections(conn: Connection, after: int) -> list[Correction]:
+def corrections_after(conn: Connection, after: int) -> list[Correction]:
     e = entries.c
     query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.run.distinct()))
     query = query.where(e.id > after, e.kind == "correction")

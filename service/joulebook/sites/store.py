@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
 
 from joulebook.core.catalog import Catalog, Version
+from joulebook.core.model import Fit
 from joulebook.core.specs import Machine, Site, Tariff
 from joulebook.db.schema import definitions
 from joulebook.errors import Invalid
@@ -14,6 +15,7 @@ from joulebook.errors import Invalid
 ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "site": TypeAdapter(Site),
     "machine": TypeAdapter(Machine),
+    "fit": TypeAdapter(Fit),
     "tariffs": TypeAdapter(tuple[Tariff, ...]),
 }
 
@@ -33,4 +35,4 @@ def _parse(rows: tuple[tuple[Any, ...], ...]) -> Catalog:
     versions: dict[str, list[Version[Any]]] = {kind: [] for kind in ADAPTERS}
     for id_, kind, name, since, spec, retired in rows:
         versions[kind].append(Version(id_, name, since, ADAPTERS[kind].validate_json(spec), retired))
-    return Catalog(versions["site"], versions["machine"], versions["tariffs"])
+    return Catalog(versions["site"], versions["machine"], versions["tariffs"], versions["fit"])
