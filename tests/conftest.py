@@ -1,7 +1,9 @@
+import fcntl
 import os
 import shutil
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -73,6 +75,15 @@ def new_books(new_database, tmp_path):
 def books(new_books):
     with new_books() as books:
         yield books
+
+
+@pytest.fixture
+def slurm():
+    if not (directory := os.environ.get("JOULEBOOK_TEST_SLURM")):
+        pytest.skip("needs Slurm: run tests/slurm/start DIR, and set JOULEBOOK_TEST_SLURM=DIR")
+    with open(f"{directory}/test.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # it has one node
+        yield Path(directory)
 
 
 def pytest_terminal_summary(terminalreporter):

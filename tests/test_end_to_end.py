@@ -1,12 +1,10 @@
 """The real collector and the real service as processes, with a real Slurm or a real GPU."""
 
-import fcntl
 import os
 import shlex
 import subprocess
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -43,15 +41,6 @@ def metering(books, directory, root, env, run_dir=None):
             collector.kill()
             service.terminate()
     assert service.returncode == 0
-
-
-@pytest.fixture
-def slurm():
-    if not (directory := os.environ.get("JOULEBOOK_TEST_SLURM")):
-        pytest.skip("needs Slurm: run tests/slurm/start DIR, and set JOULEBOOK_TEST_SLURM=DIR")
-    with open(f"{directory}/test.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # it has one node
-        yield Path(directory)
 
 
 def slurm_says(slurm, *command):

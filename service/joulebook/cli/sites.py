@@ -1,6 +1,7 @@
 """Commands that define the site and its machines."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +12,32 @@ from joulebook.cli.files import File, about
 from joulebook.cli.options import Json, answer, day_option
 
 app = typer.Typer()
+
+
+@app.command()
+def init(
+    from_slurm: Annotated[bool, typer.Option("--from-slurm", help="Ask scontrol about the nodes.")] = False,
+    nodes: Annotated[Path | None, typer.Option(exists=True, help="Or read a saved `scontrol show node`.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="By default, Slurm's name for it.")] = None,
+    zone: Annotated[str | None, typer.Option(help="The grid zone, such as GB.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="By default, this machine's.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="It must not exist yet.")] = Path("site.toml"),
+) -> None:
+    """Draft a site file from Slurm's nodes, with each guess marked."""
+    from joulebook.sites import draft, file, slurm_nodes
+
+    if nodes:
+        described = nodes.read_text(encoding="utf-8-sig", errors="replace")
+    elif from_slurm:
+        described, cluster = slurm_nodes.scontrol("node"), cluster or slurm_nodes.cluster_name()
+    else:
+        raise typer.BadParameter("give --from-slurm, or --nodes FILE")
+    text = draft.draft(slurm_nodes.parse(described), cluster, zone, timezone)
+    machines = file.parse(text).machine
+    with output.open("x") as written:
+        written.write(text)
+    typer.echo(f"Wrote {output} with the machines {', '.join(machines)}.")
+    typer.echo(f"Check the {text.count(draft.GUESS)} lines marked {draft.GUESS}, then run: joulebook apply {output}")
 
 
 @app.command()
