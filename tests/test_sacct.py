@@ -2,7 +2,7 @@
 
 import pytest
 
-from joulebook.runs import sacct_lines
+from joulebook.files import table
 from tests.harness import GPUS, KWH, T0, joules
 
 H = 3600
@@ -45,7 +45,7 @@ def test_steps_are_never_added_to_their_job(books):
 
 @pytest.mark.parametrize("chunk", [1, 2, 1000])
 def test_the_step_that_spans_the_job_gives_its_energy(books, chunk, monkeypatch):
-    monkeypatch.setattr(sacct_lines, "CHUNK_ROWS", chunk)
+    monkeypatch.setattr(table, "CHUNK_ROWS", chunk)
     books.apply()
     two = {"AllocTRES": "cpu=128,node=2", "NodeList": "n[1-2]"}
     figures = [("1", 0, {}), ("1.0", 7, {}), ("1.batch", 900, {}), ("2", "", two), ("2.batch", 800, {})]

@@ -1,11 +1,12 @@
 """`joulebook import jobs`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from joulebook.cli.files import File, send
 from joulebook.cli.options import Json
+from joulebook.runs import formats
 
 app = typer.Typer()
 
@@ -14,11 +15,14 @@ app = typer.Typer()
 def import_jobs(
     file: File,
     cluster: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
-    format_: Annotated[
-        Literal["sacct", "csv"] | None, typer.Option("--format", help="By default, told from the file.")
-    ] = None,
+    format_: Annotated[formats.Name | None, typer.Option("--format", help="By default, told from the file.")] = None,
     columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="For a sacct dump with no header.")] = None,
+    delimiter: Annotated[str | None, typer.Option(help="Of a sacct dump; by default, told from the file.")] = None,
+    energy_field: Annotated[
+        str | None, typer.Option(metavar="KEY", help="A PBS log's energy in joules; or KEY:kWh, KEY:Wh, KEY:kJ.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Store and charge the runs in `sacct -P` output or our CSV."""
-    send("import_jobs", file, "records", as_json, cluster=cluster, format=format_, columns=columns)
+    """Store and charge the runs in a scheduler's log or our CSV. FILE may be gzipped, and - is standard input."""
+    options = {"format": format_, "columns": columns, "delimiter": delimiter, "energy_field": energy_field}
+    send("import_jobs", file, "records", as_json, cluster=cluster, **options)

@@ -1,20 +1,23 @@
 """The one reader of CSV, and the lines of text under every reader."""
 
 import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import polars as pl
 
 from joulebook.errors import Invalid
+from joulebook.files import streams
 from joulebook.files.cells import Cells
 from joulebook.files.outcome import Outcome
 
+T = TypeVar("T")
+
 CHUNK_ROWS = 50_000
+CHUNK_CHARS = 2**25
 MAX_LINE = 1_000_000
 HEADER_WITHIN = 50
 DELIMITERS = "|,;\t"
@@ -23,14 +26,32 @@ csv.field_size_limit(MAX_LINE)
 
 
 def lines(file: BinaryIO) -> Iterator[str]:
-    """Bytes that are not UTF-8 become U+FFFD, which costs nothing in a column that we do not use."""
-    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace")
+    text = streams.text(file)
     number = 0
     while line := text.readline(MAX_LINE + 1):
         number += 1
         if len(line) > MAX_LINE:
             raise Invalid(f"line {number}: a line may have at most {MAX_LINE:,} characters; mend it and import again")
         yield line
+
+
+def take(items: Iterator[T], size: Callable[[T], int]) -> list[T]:
+    """The next chunk: CHUNK_ROWS items, or fewer if they are long."""
+    chunk, room = [], CHUNK_CHARS
+    for item in islice(items, CHUNK_ROWS):
+        chunk.append(item)
+        if (room := room - size(item)) < 0:
+            break
+    return chunk
+
+
+def numbered(source: Iterator[str]) -> Iterator[pl.DataFrame]:
+    """Chunks with the `line` and `text` of each line that is not blank."""
+    first = 1
+    while chunk := take(source, len):
+        frame = pl.DataFrame({"line": pl.int_range(first, first + len(chunk), eager=True), "text": chunk})
+        first += len(chunk)
+        yield frame.with_columns(pl.col("text").str.strip_chars()).filter(pl.col("text") != "")
 
 
 def heading(text: str) -> str:
@@ -58,7 +79,7 @@ def read_table(
         outcome.note(f"these columns are not known, and were left out: {', '.join(unknown[:20])}")
 
     records = _records(source, delimiter, header_line)
-    while chunk := list(islice(records, CHUNK_ROWS)):
+    while chunk := take(records, lambda record: len(record[1]) + sum(map(len, record[1]))):
         problems = [problem or (None if len(row) == width else _misfit(row, width)) for _, row, problem in chunk]
         rows = [row if len(row) >= width else row + [""] * width for _, row, _ in chunk]
         frame = pl.DataFrame(

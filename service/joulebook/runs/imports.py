@@ -1,29 +1,27 @@
 """Importing a log of jobs."""
 
-from itertools import chain, islice
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from joulebook import clock
 from joulebook.access.caller import Caller
 from joulebook.db.database import Database
+from joulebook.errors import Invalid
 from joulebook.fields import Text
-from joulebook.files import table
+from joulebook.files import streams
 from joulebook.files.outcome import Outcome
+from joulebook.files.table import HEADER_WITHIN
 from joulebook.ledger.settle import settle
-from joulebook.runs import csv, sacct
-from joulebook.runs.sacct_lines import header_in
+from joulebook.runs import formats
+from joulebook.runs.log import Log, Options
 from joulebook.runs.store import store
 from joulebook.sites.store import load_catalog
 
-Format = Literal["sacct", "csv"]
 
-
-class JobsFile(BaseModel, extra="forbid"):
+class JobsFile(Options):
     cluster: Text | None = None
-    format: Format | None = Field(None, description="By default, told from the first lines")
-    columns: str | None = Field(None, description="The fields of a sacct dump with no header, with commas between")
+    format: formats.Name | None = Field(None, description="By default, told from the first lines")
 
 
 def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Outcome:
@@ -33,23 +31,31 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
         catalog = load_catalog(conn)
     cluster = caller.cluster_to_write(request.cluster, catalog)
     timezone = catalog.at(clock.now()).sites[min(catalog.sites_of(cluster))].spec.timezone
-    lines = table.lines(file)
-    head = list(islice(lines, table.HEADER_WITHIN))
-    outcome = Outcome()
-    if (request.format or _guess(head, request)) == "sacct":
-        columns = request.columns.split(",") if request.columns else None
-        others = {version.spec.cluster for version in catalog.machines} - {cluster}
-        chunks = sacct.read(chain(head, lines), timezone, cluster, others, columns, outcome)
-    else:
-        chunks = csv.read(chain(head, lines), timezone, outcome)
-    for rows in chunks:
-        store(db, cluster, rows, outcome)
+    others = {version.spec.cluster for version in catalog.machines} - {cluster}
+    content, outcome = streams.unpacked(file), Outcome()
+    name = request.format or _guess(content, request)
+    reader = formats.named(name)
+    for option in Options.model_fields:
+        if getattr(request, option) and option not in getattr(reader, "OPTIONS", []):
+            raise Invalid(f"--{option.replace('_', '-')} does not apply to a log of the format {name}")
+    try:
+        for rows in reader.read(Log(content, request, cluster, others, timezone, outcome)):
+            store(db, cluster, rows, outcome)
+    except Invalid as error:
+        if not outcome.stored:
+            raise
+        settle(db)
+        raise Invalid(
+            f"{error}\n{outcome.stored:,} records before that were stored; a new import adds the rest"
+        ) from None
     settle(db)
     return outcome
 
 
-def _guess(head: list[str], request: JobsFile) -> Format:
-    """Both have a job id in their header, but only our CSV has projects, or cores by that name."""
-    if header := header_in(head):
-        return "csv" if {"project", "cores"} & set(header.columns) else "sacct"
-    return "sacct" if request.columns or any(line.count("|") > 2 for line in head) else "csv"
+def _guess(content: streams.Content, options: Options) -> str:
+    if options.columns or options.delimiter:
+        return "sacct"
+    head = content.peek().decode("utf-8-sig", "replace").splitlines()[:HEADER_WITHIN]
+    found = (name for name in formats.NAMES if formats.named(name).recognises(head))
+    # Where none does, these two say best what they miss.
+    return next(found, "sacct" if any(line.count("|") > 2 for line in head) else "csv")

@@ -19,6 +19,7 @@ SCHEMA = {
     ),
     **dict.fromkeys(["node_wide", "from_steps", "exclusive"], pl.Boolean),
 }
+NO_PROJECT = "unassigned"
 UNFINISHED = ["RUNNING", "SUSPENDED", "CONFIGURING"]
 LIMITS = {"node_count": 1e5, "cores": 1e8, "gpus": 1e6, "cards": 1e6, "memory_gb": 1e10, "cpu_s": 1e15}
 MAX_SECONDS = {"cores": 1e12, "gpus": 1e11, "cards": 1e11}  # these keep the ledger within 64 bits

@@ -1,17 +1,15 @@
-"""Cutting `sacct -P` into fields. Nothing in it is quoted, so free text can hold bars and newlines."""
+"""The lines of a sacct dump: its columns, its delimiter, and each line with bars in its place."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, islice
 
-import polars as pl
-
 from joulebook.errors import Invalid
-from joulebook.files.outcome import Outcome
-from joulebook.files.table import CHUNK_ROWS, DELIMITERS, HEADER_WITHIN, cells_of, heading
-
-col = pl.col
+from joulebook.files.table import DELIMITERS, HEADER_WITHIN, cells_of, heading
+from joulebook.runs.log import Options
+from joulebook.runs.slurm import FIELDS
 
 COMMAND = (
     "SLURM_TIME_FORMAT=%s sacct -a -D -P --noconvert -S FROM -E TO -o JobID,JobIDRaw,User,Account,Partition,"
@@ -21,6 +19,8 @@ FREE_TEXT = {
     *("jobname", "comment", "admincomment", "systemcomment", "submitline", "workdir", "constraints"),
     *("container", "extra", "stdin", "stdout", "stderr", "wckey"),
 }
+# A list of TRES, or a value whose commas are all in brackets.
+COMMA_FIELD = re.compile(r"(?:^|,)((?:[\w/:.-]+=[^,]*,)*[\w/:.-]+=[^,]*|(?:\[[\d,%-]*\]|[^,])*)")
 
 
 @dataclass(frozen=True)
@@ -28,121 +28,74 @@ class Header:
     line: int  # 0 if the file has none
     text: str
     columns: list[str]
-    delimiter: str = "|"
+    delimiter: str
+
+    def with_bars(self, line: str) -> str:
+        """A line of a dump with another delimiter, or of one that went through a spreadsheet."""
+        line = line.rstrip("\n")
+        if '"' in line and len(self.delimiter) == 1:  # sacct itself prints no quotes
+            cells = cells_of(line, self.delimiter)
+        elif self.delimiter == "," and self._commas_show():
+            cells = COMMA_FIELD.findall(line)
+        elif "|" not in line:
+            return line.replace(self.delimiter, "|")
+        else:
+            cells = line.split(self.delimiter)
+        return "|".join(cell.replace("|", "¦") for cell in cells)
+
+    def _commas_show(self) -> bool:
+        """Whether nothing but one column of TRES can look like a list of them."""
+        return sum("tres" in name or name in FREE_TEXT for name in self.columns) == 1 and "alloctres" in self.columns
 
 
-def header_in(head: list[str]) -> Header | None:
+def _delimiters(lines: list[str]) -> list[str]:
+    """Those worth trying, longest first: `|#` splits a line wherever `|` does."""
+    marks = Counter(mark for line in lines for mark in re.findall(r'[^\w" \n]{1,16}', line[:10_000]))
+    common = sorted((mark for mark, _ in marks.most_common(8)), key=len, reverse=True)
+    return list(dict.fromkeys([*(mark for mark in common if len(set(mark)) > 1), *common[::-1], *DELIMITERS, " "]))
+
+
+def header_in(head: list[str], delimiter: str | None = None) -> Header | None:
     for number, line in enumerate(head, 1):
-        for delimiter in DELIMITERS + "\x1f":
-            names = [heading(name) for name in line.split(delimiter)]
-            if len(names) > 1 and {"jobid", "jobidraw"} & set(names) and "\0" not in line:
-                return Header(number, line.rstrip("\n"), names, delimiter)
+        line = line.rstrip("\n")
+        marks = [delimiter] if delimiter else _delimiters([line])
+        options = [Header(number, line, [heading(name) for name in line.split(mark)], mark) for mark in marks]
+        best = max(options, key=lambda header: (len(FIELDS & set(header.columns)), -header.columns.count("")))
+        known = FIELDS & set(best.columns)
+        # Words between spaces are a title, unless they are many and have a job id among them.
+        named = bool(known & {"jobid", "jobidraw"})
+        if "\0" not in line and (named and len(known) > 2 if best.delimiter == " " else len(known) + named > 2):
+            return best
     return None
 
 
-def find_header(lines: Iterator[str], given: Sequence[str] | None) -> tuple[Header, Iterator[str]]:
+def find_header(lines: Iterator[str], options: Options) -> tuple[Header, Iterator[str]]:
     """The header, and the lines below it with bars between their fields."""
     head = list(islice(lines, HEADER_WITHIN))
-    if header := header_in(head):
-        lines = chain(head[header.line :], lines)
-        if header.delimiter == "|" and '"' not in header.text:
-            return header, lines
-        barred = partial(_with_bars, header.delimiter)
-        return replace(header, text=barred(header.text)), map(barred, lines)
-    if not given:
+    header = header_in(head, options.delimiter) or _given(head, options)
+    if header.delimiter == " " and "  " in header.text:
+        raise Invalid(f"line {header.line}: sacct cuts values short in columns of fixed width. Dump it with: {COMMAND}")
+    lines = chain(head[header.line :], lines)
+    if header.delimiter == "|" and '"' not in header.text:
+        return header, lines
+    return replace(header, text=header.with_bars(header.text)), map(header.with_bars, lines)
+
+
+def _given(head: list[str], options: Options) -> Header:
+    if not options.columns:
         raise Invalid(f"found no header with JobID; name the columns with --columns, or dump the log with: {COMMAND}")
-    names = [heading(name.partition("%")[0]) for name in given]
-    if head and all(line.rstrip().endswith("|") and line.count("|") >= len(names) for line in head if line.strip()):
-        names.append("")  # sacct -p ends each line with a bar
-    return Header(0, "", names), chain(head, lines)
+    names = [heading(name.partition("%")[0]) for name in options.columns.split(",")]
+    head = [line.rstrip("\n") for line in head if line.strip()]
 
+    def fit(mark: str) -> tuple[int, bool]:
+        header = Header(0, "", names, mark)
+        widths = (header.with_bars(line.removesuffix(mark)).count("|") + 1 for line in head)
+        return sum(len(names) - width in (0, 1) for width in widths), mark not in ":-"
 
-def _with_bars(delimiter: str, line: str) -> str:
-    """A line of a dump with another delimiter, or of one that went through a spreadsheet."""
-    return "|".join(cell.replace("|", "¦") for cell in cells_of(line, delimiter))
-
-
-def split(lines: Iterator[str], header: Header, wanted: set[str], outcome: Outcome) -> Iterator[pl.DataFrame]:
-    """Chunks with `line`, `problem` and the wanted columns. A job and its steps are in one chunk."""
-    identity = "jobid" if "jobid" in header.columns else "jobidraw"
-    number, kept = header.line, pl.DataFrame()
-    while chunk := _whole_records(lines, header):
-        frame = pl.DataFrame({"text": chunk}).select(
-            line=pl.int_range(number + 1, number + 1 + pl.len()), text=col("text").str.strip_chars_end("\n")
-        )
-        number += len(chunk)
-        frame = frame.filter(col("text").str.contains(r"[^\s|]") & (col("text") != header.text))
-        frame = _fields(_join_broken(frame, header, outcome), header, wanted)
-        frame = pl.concat([kept, frame]) if len(kept) else frame
-        last_job = frame.select((~col(identity).str.contains(".", literal=True)).arg_true().last()).item() or 0
-        if last_job:
-            yield frame[:last_job]
-        kept = frame[last_job:]
-    if len(kept):
-        yield kept
-
-
-def _whole_records(lines: Iterator[str], header: Header) -> list[str]:
-    """A chunk of lines that does not end inside a record."""
-    chunk = list(islice(lines, CHUNK_ROWS))
-    for _ in range(CHUNK_ROWS):
-        if not chunk or chunk[-1].count("|") >= len(header.columns) - 1 or not (more := next(lines, "")):
-            break
-        chunk.append(more)
-    return chunk
-
-
-def _join_broken(frame: pl.DataFrame, header: Header, outcome: Outcome) -> pl.DataFrame:
-    """Mend the records that a newline in free text broke into short lines."""
-    bars = len(header.columns) - 1
-    free = {k for k, name in enumerate(header.columns) if name in FREE_TEXT}
-    counts = frame["text"].str.count_matches("|", literal=True)
-    if not free or not (counts < bars).any():
-        return frame
-    mended: list[tuple[int, str]] = []
-    short = frame.with_row_index().filter(counts < bars)
-    pending: list[tuple[int, str]] = []
-    previous = -2
-    for index, line, text in short.iter_rows():
-        so_far = sum(part.count("|") for _, part in pending)
-        if index != previous + 1 or so_far not in free:
-            mended += pending
-            pending, so_far = [], 0
-        previous = index
-        if not pending and bars in free and "|" not in text and line > header.line + 1:
-            outcome.note(f"line {line} was read as the rest of the free text that ends the line before it")
-            continue
-        pending.append((line, text))
-        if so_far + text.count("|") >= bars:
-            mended.append((pending[0][0], " ".join(part for _, part in pending)))
-            pending = []
-    rest = pl.DataFrame(mended + pending, frame.schema, orient="row")
-    return pl.concat([frame.filter(counts >= bars), rest]).sort("line")
-
-
-def _fields(frame: pl.DataFrame, header: Header, wanted: set[str]) -> pl.DataFrame:
-    """Columns before the free text are counted from the left, and those after it from the right."""
-    width = len(header.columns)
-    free = [k for k, name in enumerate(header.columns) if name in FREE_TEXT]
-    used = {name: k for k, name in enumerate(header.columns) if name in wanted}
-    # With commas, an extra field may as well be a piece of AllocTRES.
-    certain = bool(free) and header.delimiter != "," and not any(free[0] < k < free[-1] for k in used.values())
-    count = col("text").list.len()
-    problem = pl.format(f"expected {width} fields, got {{}}", count)
-    if free:
-        problem += (
-            pl.when(count > width)
-            .then(pl.lit("; a delimiter in free text makes the row ambiguous"))
-            .otherwise(pl.lit(""))
-        )
-    return frame.with_columns(col("text").str.split("|")).select(
-        "line",
-        problem=pl.when((count < width) | ((count > width) & (not certain))).then(problem),
-        **{
-            name: col("text")
-            .list.get(k - width if free and k > free[-1] else k, null_on_oob=True)
-            .str.strip_chars()
-            .replace("", None)
-            for name, k in used.items()
-        },
-    )
+    delimiter = options.delimiter or max(_delimiters(head), key=fit)
+    if head and not (options.delimiter or fit(delimiter)[0]):
+        delimiter = "|"
+    whole = [line for line in head if line.count(delimiter) >= len(names) - 1]
+    if whole and all(line.endswith(delimiter) and line.count(delimiter) >= len(names) for line in whole):
+        names.append("")  # sacct -p ends each line with the delimiter
+    return Header(0, "", names, delimiter)

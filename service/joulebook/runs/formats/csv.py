@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from joulebook.files.cells import Cells
-from joulebook.files.outcome import Outcome
-from joulebook.files.table import read_table
+from joulebook.files.table import DELIMITERS, heading, read_table
+from joulebook.runs.log import Log
 
 REQUIRED = ["job_id", "user", "project", "cores", "start", "end"]
 OPTIONAL = [
@@ -23,16 +23,26 @@ OPTIONAL = [
 ]
 
 
-def read(lines: Iterator[str], timezone: str, outcome: Outcome) -> Iterator[Cells]:
-    for cells in read_table(lines, [REQUIRED], OPTIONAL, outcome):
+def recognises(head: list[str]) -> bool:
+    """A sacct dump has a job id too, but no projects, nor cores by that name."""
+    for line in head:
+        for delimiter in DELIMITERS:
+            names = {heading(title) for title in line.split(delimiter)}
+            if "jobid" in names and names & {"project", "cores"}:
+                return True
+    return False
+
+
+def read(log: Log) -> Iterator[Cells]:
+    for cells in read_table(log.lines(), [REQUIRED], OPTIONAL, log.outcome):
         for field in ("job_id", "user", "project"):
             cells.name(field)
         for field in ("partition", "qos", "state"):
             cells.name(field, default="")
         cells.number("cores", "gpus", "energy_j", "memory_gb", "cpu_s")
         cells.flag("exclusive")
-        cells.span(timezone)
-        cells.time("submit", timezone)
+        cells.span(log.timezone)
+        cells.time("submit", log.timezone)
         cells.set(nodes=cells.text("nodes").str.replace_all(r",\s+", ","), node_wide=pl.lit(False))
         cells.expect(
             "nodes",

@@ -1,0 +1,104 @@
+"""Cutting `sacct -P` into fields. Nothing in it is quoted, so free text can hold bars and newlines."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import polars as pl
+
+from joulebook.files.outcome import Outcome
+from joulebook.files.table import take
+from joulebook.runs.sacct_lines import FREE_TEXT, Header
+from joulebook.runs.slurm import FIELDS, SPANNING_STEPS, STEP
+
+col = pl.col
+
+MAX_RECORD_LINES = 100
+IN_VALUES = set(",:-=/. ")  # with one of these as the delimiter, an extra field may be a piece of any other
+
+
+def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl.DataFrame]:
+    """Chunks with `line`, `problem` and the columns that we use. A job and its steps are in one chunk."""
+    step = col("jobid" if "jobid" in header.columns else "jobidraw").str.extract(STEP)
+    number, kept = header.line, pl.DataFrame()
+    while chunk := _whole_records(lines, header):
+        frame = pl.DataFrame({"text": chunk}).select(
+            line=pl.int_range(number + 1, number + 1 + pl.len()), text=col("text").str.strip_chars_end("\n")
+        )
+        number += len(chunk)
+        frame = frame.filter(col("text").str.contains(r"[^\s|]") & (col("text") != header.text))
+        frame = _fields(_join_broken(frame, header, outcome), header)
+        frame = pl.concat([kept, frame]) if len(kept) else frame
+        last_job = frame.select(step.is_null().arg_true().last()).item() or 0
+        if last_job:
+            yield frame[:last_job]
+        kept = frame[last_job:].filter(step.is_null() | (step.is_in(SPANNING_STEPS) & step.is_first_distinct()))
+    if len(kept):
+        yield kept
+
+
+def _whole_records(lines: Iterator[str], header: Header) -> list[str]:
+    """A chunk of lines that does not end inside a record."""
+    chunk, bars = take(lines, len), len(header.columns) - 1
+    if chunk and chunk[-1].count("|") < bars:
+        for line in islice(lines, MAX_RECORD_LINES):
+            chunk.append(line)
+            if line.count("|") >= bars:
+                break
+    return chunk
+
+
+def _join_broken(frame: pl.DataFrame, header: Header, outcome: Outcome) -> pl.DataFrame:
+    """Mend the records that a newline in free text broke into short lines."""
+    bars = len(header.columns) - 1
+    free = {k for k, name in enumerate(header.columns) if name in FREE_TEXT}
+    counts = frame["text"].str.count_matches("|", literal=True)
+    if not free or not (counts < bars).any():
+        return frame
+    mended: list[tuple[int, str]] = []
+    short = frame.with_row_index().filter(counts < bars)
+    pending: list[tuple[int, str]] = []
+    previous = -2
+    for index, line, text in short.iter_rows():
+        so_far = sum(part.count("|") for _, part in pending)
+        if index != previous + 1 or so_far not in free or len(pending) >= MAX_RECORD_LINES:
+            mended += pending
+            pending, so_far = [], 0
+        previous = index
+        if not pending and bars in free and "|" not in text and line > header.line + 1:
+            outcome.note(f"line {line} was read as the rest of the free text that ends the line before it")
+            continue
+        pending.append((line, text))
+        if so_far + text.count("|") >= bars:
+            mended.append((pending[0][0], " ".join(part for _, part in pending)))
+            pending = []
+    rest = pl.DataFrame(mended + pending, frame.schema, orient="row")
+    return pl.concat([frame.filter(counts >= bars), rest]).sort("line")
+
+
+def _fields(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
+    """Columns before the free text are counted from the left, and those after it from the right."""
+    width = len(header.columns)
+    free = [k for k, name in enumerate(header.columns) if name in FREE_TEXT]
+    used = {name: k for k, name in enumerate(header.columns) if name in FIELDS}
+    certain = (
+        bool(free) and header.delimiter not in IN_VALUES and not any(free[0] < k < free[-1] for k in used.values())
+    )
+    count = col("text").list.len()
+    problem = pl.format(f"expected {width} fields, got {{}}", count)
+    if free:
+        problem += (
+            pl.when(count > width)
+            .then(pl.lit("; a delimiter in free text makes the row ambiguous"))
+            .otherwise(pl.lit(""))
+        )
+    return frame.with_columns(col("text").str.split("|")).select(
+        "line",
+        problem=pl.when((count < width) | ((count > width) & (not certain))).then(problem),
+        **{
+            name: col("text")
+            .list.get(k - width if free and k > free[-1] else k, null_on_oob=True)
+            .str.strip_chars()
+            .replace("", None)
+            for name, k in used.items()
+        },
+    )
