@@ -89,10 +89,13 @@ def normalise(rows: Rows, now: int) -> None:
     )
     for field in ("job_id", "raw_id"):
         rows.expect(field, ~col(field).str.contains(r"[/\s]").fill_null(False), "an id with no slash or space")
-    rows.expect("cores", (col("cores") > 0) | (col("start") == col("end")), "a number above 0")
+    free = (col("start") == col("end")) | (col("end").is_null() & (col("cores") == 0))
+    rows.expect("cores", (col("cores") > 0) | free, "a number above 0")
     for field, most in LIMITS.items():
         rows.expect(field, col(field).is_between(0, most).fill_null(True), f"0 to {most:,.0f}")
-    rows.set(elapsed_s=pl.coalesce("elapsed_s", (col("end") - col("start")) / SECOND, 0))
+    # A scheduler may have lost a job, and shown it as running for years.
+    so_far = pl.when(col("end").is_null()).then(col("elapsed_s").clip(upper_bound=MAX_DAYS * DAY / SECOND))
+    rows.set(elapsed_s=pl.coalesce(so_far, "elapsed_s", (col("end") - col("start")) / SECOND, 0))
     rows.refuse(
         ~col("elapsed_s").is_between(0, MAX_DAYS * DAY / SECOND) | (col("end") - col("start") > MAX_DAYS * DAY),
         f"end: a run may last at most {MAX_DAYS:,} days",

@@ -8,6 +8,7 @@ import polars as pl
 from joulebook.files.outcome import Outcome
 from joulebook.files.table import take
 from joulebook.runs.sacct_lines import FREE_TEXT, Header
+from joulebook.runs.sacct_shifts import realigned
 from joulebook.runs.slurm import FIELDS, SPANNING_STEPS, STEP
 
 col = pl.col
@@ -76,29 +77,24 @@ def _join_broken(frame: pl.DataFrame, header: Header, outcome: Outcome) -> pl.Da
 
 
 def _fields(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
-    """Columns before the free text are counted from the left, and those after it from the right."""
     width = len(header.columns)
-    free = [k for k, name in enumerate(header.columns) if name in FREE_TEXT]
-    used = {name: k for k, name in enumerate(header.columns) if name in FIELDS}
-    certain = (
-        bool(free) and header.delimiter not in IN_VALUES and not any(free[0] < k < free[-1] for k in used.values())
-    )
+    free = header.delimiter not in IN_VALUES and not FREE_TEXT.isdisjoint(header.columns)
+    frame = frame.with_columns(col("text").str.split("|"))
     count = col("text").list.len()
     problem = pl.format(f"expected {width} fields, got {{}}", count)
-    if free:
-        problem += (
-            pl.when(count > width)
-            .then(pl.lit("; a delimiter in free text makes the row ambiguous"))
-            .otherwise(pl.lit(""))
-        )
-    return frame.with_columns(col("text").str.split("|")).select(
+    if len(long := (frame["text"].list.len() > width).arg_true()):
+        cause = "a delimiter in free text" if free else "a delimiter in a value"
+        problem += pl.when(count > width).then(pl.lit(f"; {cause} makes the row ambiguous")).otherwise(pl.lit(""))
+        if free:
+            mended = [realigned(cells, header.columns) or cells for cells in frame["text"][long].to_list()]
+            rows = frame[long].with_columns(text=pl.Series(mended))
+            frame = pl.concat([frame.filter(count <= width), rows]).sort("line")
+    used = {name: k for k, name in enumerate(header.columns) if name in FIELDS}
+    return frame.select(
         "line",
-        problem=pl.when((count < width) | ((count > width) & (not certain))).then(problem),
+        problem=pl.when(count != width).then(problem),
         **{
-            name: col("text")
-            .list.get(k - width if free and k > free[-1] else k, null_on_oob=True)
-            .str.strip_chars()
-            .replace("", None)
+            name: col("text").list.get(k, null_on_oob=True).str.strip_chars().replace("", None)
             for name, k in used.items()
         },
     )

@@ -1,0 +1,60 @@
+"""Finding the fields of a row with too many delimiters, where they lie between columns of free text.
+
+Each run of columns between two of free text has moved right by some number of places. The true reading always has
+the right shapes, so text that imitates fields can only make a second reading, and get the row refused.
+"""
+
+import re
+from itertools import groupby
+
+from joulebook.runs.sacct_lines import FREE_TEXT
+from joulebook.runs.slurm import FIELDS
+
+MAX_EXTRA = 100
+SHAPES = {
+    name: re.compile(shape)
+    for shape, names in {
+        r"\d.*": ["jobid", "jobidraw"],
+        r"[A-Z_]+(?: by \d+)?": ["state"],
+        r"Unknown|None|N/A|0|.*\d[:\d]\d.*": ["submit", "start", "end"],
+        r"INVALID|[\d-]+:[\d:.]+": ["elapsed", "suspended", "totalcpu"],
+        r"-?[\d.]+[KMGTP]?": ["elapsedraw", "alloccpus", "ncpus", "nnodes"],
+        r"(?:-?[\d.]+[KMGTP]?)?": ["uid", "consumedenergy", "consumedenergyraw"],
+        r"(?:\S+=\S+)?": ["alloctres"],
+    }.items()
+    for name in names
+}
+
+
+def realigned(cells: list[str], columns: list[str]) -> list[str] | None:
+    """A cell for each column, or None unless all the readings that fit agree on the fields that we use."""
+    if (extra := len(cells) - len(columns)) > MAX_EXTRA:
+        return None
+    runs = [list(run) for free, run in groupby(range(len(columns)), lambda k: columns[k] in FREE_TEXT) if not free]
+    shifts = [_fitting(run, cells, columns) for run in runs]
+    if not all(shifts):
+        return None
+    # A run has moved no less than those before it, and no more than those after it.
+    least, most = 0, extra
+    for options in shifts:
+        options[:] = [shift for shift in options if shift >= least]
+        least = min(options, default=extra)
+    for options in reversed(shifts):
+        options[:] = [shift for shift in options if shift <= most]
+        most = max(options, default=0)
+    row = [""] * len(columns)
+    for run, options in zip(runs, shifts, strict=True):
+        for k in (k for k in run if columns[k] in FIELDS):
+            if len(values := {cells[k + shift] for shift in options}) != 1:
+                return None
+            row[k] = values.pop()
+    return row
+
+
+def _fitting(run: list[int], cells: list[str], columns: list[str]) -> list[int]:
+    extra = len(cells) - len(columns)
+    possible = [0] if run[0] == 0 else [extra] if run[-1] == len(columns) - 1 else range(extra + 1)
+    if len(possible) == 1:
+        return list(possible)
+    shaped = [(k, SHAPES[columns[k]]) for k in run if columns[k] in SHAPES]
+    return [shift for shift in possible if all(shape.fullmatch(cells[k + shift].strip()) for k, shape in shaped)]
