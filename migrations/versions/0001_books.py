@@ -111,6 +111,7 @@ def _create_tables() -> None:
         sa.Column("machine", sa.Text(), nullable=False),
         sa.Column("unit", sa.Text(), nullable=False),
         sa.Column("sources", sa.Text(), nullable=False),
+        sa.Column("price_sources", sa.Text(), nullable=False),
         sa.Column("posted_at", sa.BigInteger(), nullable=False),
         sa.Column("run", sa.BigInteger(), nullable=False),
         sa.Column("project_id", sa.BigInteger(), nullable=False),
@@ -130,6 +131,7 @@ def _create_tables() -> None:
         sa.Column("embodied_ug", sa.BigInteger(), nullable=False),
         sa.Column("idle_uwh", sa.BigInteger(), nullable=False),
         sa.Column("fallback_uwh", sa.BigInteger(), nullable=False),
+        sa.Column("flat_price_uwh", sa.BigInteger(), nullable=False),
         sa.Column("tdp_uwh", sa.BigInteger(), nullable=False),
         sa.Column("peak", sa.BigInteger(), nullable=False),
         sa.Column("electricity", sa.BigInteger(), nullable=False),
@@ -143,9 +145,40 @@ def _create_tables() -> None:
         sa.Column("memory_share", sa.Double(), nullable=False),
         sa.Column("gpu_share", sa.Double(), nullable=False),
         sa.Column("intensity", sa.Double(), nullable=False),
+        sa.Column("price", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("entries_key")),
     )
     op.create_index(op.f("entries_by_run"), "entries", ["run"], unique=False)
+    op.create_table(
+        "feeds",
+        sa.Column("zone", sa.Text(), nullable=False),
+        sa.Column("signal", sa.Text(), nullable=False),
+        sa.Column("spec", sa.Text(), nullable=False),
+        sa.Column("asked", sa.Text(), nullable=False),
+        sa.Column("due", sa.BigInteger(), nullable=False),
+        sa.Column("not_before", sa.BigInteger(), nullable=False),
+        sa.Column("failures", sa.BigInteger(), nullable=False),
+        sa.Column("asked_since", sa.BigInteger(), nullable=False),
+        sa.Column("fetched_at", sa.BigInteger(), nullable=True),
+        sa.Column("error_at", sa.BigInteger(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("zone", "signal", name=op.f("feeds_key")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "grid_values",
+        sa.Column("zone", sa.Text(), nullable=False),
+        sa.Column("signal", sa.Text(), nullable=False),
+        sa.Column("basis", sa.Text(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("end", sa.BigInteger(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("revised_at", sa.BigInteger(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.Column("estimated", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("zone", "signal", "end", "start", "basis", "source", name=op.f("grid_values_key")),
+        sqlite_with_rowid=False,
+    )
     op.create_table(
         "hours",
         sa.Column("cluster", sa.Text(), nullable=False),
@@ -158,19 +191,6 @@ def _create_tables() -> None:
         sa.Column("set_aside", sa.Text(), nullable=True),
         sa.Column("problem", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("cluster", "node", "hour", name=op.f("hours_key")),
-        sqlite_with_rowid=False,
-    )
-    op.create_table(
-        "intensities",
-        sa.Column("zone", sa.Text(), nullable=False),
-        sa.Column("basis", sa.Text(), nullable=False),
-        sa.Column("source", sa.Text(), nullable=False),
-        sa.Column("end", sa.BigInteger(), nullable=False),
-        sa.Column("start", sa.BigInteger(), nullable=False),
-        sa.Column("revised_at", sa.BigInteger(), nullable=False),
-        sa.Column("g_per_kwh", sa.Double(), nullable=False),
-        sa.Column("estimated", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("zone", "end", "start", "basis", "source", name=op.f("intensities_key")),
         sqlite_with_rowid=False,
     )
     op.create_table(

@@ -62,11 +62,14 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
         yield "  estimated by", "the machine's model", basis
 
 
+def _at_fallback(share: float) -> str:
+    return f" ({percent(share)} of the energy at the fallback)" if 0 < share < 1 else ""
+
+
 def _carbon(part: Any) -> Lines:
     machine = part["machine_definition"]
-    fallback = f" ({percent(part['fallback_share'])} of the energy at the fallback)" * (0 < part["fallback_share"] < 1)
     yield "PUE", number(part["pue"]), "cooling and power losses of the site"
-    source = f"{part['site_definition']['zone']}, {part['intensity_sources']}{fallback}"
+    source = f"{part['site_definition']['zone']}, {part['intensity_sources']}{_at_fallback(part['fallback_share'])}"
     yield "Intensity", f"{number(part['intensity_g_per_kwh'])} g/kWh", source
     yield (
         "Operational",
@@ -98,7 +101,10 @@ def _charge(part: Any) -> Lines:
             f"a host; {number(machine['gpu_gflops'] or 0)} a GPU",
         )
     elif method == "cost":
-        yield "  price", f"{part['site_definition']['price_per_kwh']:g} {part['unit']}/kWh", ""
+        source = part["price_sources"] + _at_fallback(part["flat_price_share"])
+        yield "  mean price", f"{number(part['price_per_kwh'])} {part['unit']}/kWh", source
+        if surcharge := part["site_definition"]["day_ahead_surcharge_per_kwh"]:
+            yield "    surcharge", f"{surcharge:g} {part['unit']}/kWh", "included in each day-ahead price"
         yield "  carbon price", f"{tariff['carbon_price_per_t']:g} {part['unit']}/t", ""
     if part["factor"] != 1:
         yield "  factor", number(part["factor"]), "for the run's QOS and partition"

@@ -7,8 +7,8 @@ import polars as pl
 
 from joulebook.core.attribution import COVERED, IDLE, METERED, MODELLED, SLICED, START
 from joulebook.core.embodied import YEAR, depreciation
-from joulebook.core.intensity import FALLBACK, Intensity
 from joulebook.core.model import CPU, PARTS, REST, Model, estimate
+from joulebook.core.sourced import FALLBACK, Supply
 from joulebook.core.specs import Machine, Site
 from joulebook.core.steps import Steps
 from joulebook.core.units import (
@@ -59,7 +59,7 @@ class _Energy:
 
 
 def footprint(
-    allocations: pl.DataFrame, slots: Slots, machine: Machine, power: Model, site: Site, grid: Intensity, price: Steps
+    allocations: pl.DataFrame, slots: Slots, machine: Machine, power: Model, site: Site, supply: Supply
 ) -> pl.DataFrame:
     """The ledger's measures for allocations on one machine."""
     a, size = allocations, len(allocations)
@@ -106,7 +106,7 @@ def footprint(
             "idle_uwh": np.minimum(whole(idle_mj / MJ_PER_UWH), by_quality.sum(axis=(0, 1))),
             "metered_uwh": by_quality[0].sum(axis=0),
             "reported_uwh": by_quality[1].sum(axis=0),
-            **_electricity(energy, site, grid, price),
+            **_electricity(energy, site, supply),
             **_hardware(cpu, memory, gpu, machine, depreciation(machine).mean(start, end)),
         }
     )
@@ -130,13 +130,21 @@ def _reconcile(figure: Floats, own: Bools, metered: Floats, modelled: Floats, ma
     return np.where(inside & ~np.isnan(figure), factor, 1), inside & own
 
 
-def _electricity(energy: _Energy, site: Site, grid: Intensity, price: Steps) -> dict[str, Ints]:
-    drawn = [energy.weighted(grid.taken_from(source)) for source in range(len(grid.sources))]
+def _electricity(energy: _Energy, site: Site, supply: Supply) -> dict[str, Ints | Floats]:
+    """Carbon and cost, and the energy that took its intensity and its price from each source."""
+    drawn = {
+        f"{name} from {source}": whole(energy.weighted(signal.taken_from(source)))
+        for name, signal in (("intensity", supply.intensity), ("price", supply.price))
+        for source in range(len(signal.sources))
+    }
+    priced = energy.weighted(supply.price.steps)
     return {
-        "operational_ug": whole(energy.weighted(grid.g_per_kwh) * (site.pue * UG_PER_G / UWH_PER_KWH)),
-        "electricity": whole(energy.weighted(price) * (site.pue * MONEY_SCALE / UWH_PER_KWH)),
-        "fallback_uwh": whole(drawn[FALLBACK]),
-        **{f"from {name}": whole(uwh) for name, uwh in zip(grid.sources, drawn, strict=True)},
+        "operational_ug": whole(energy.weighted(supply.intensity.steps) * (site.pue * UG_PER_G / UWH_PER_KWH)),
+        "electricity": whole(priced * (site.pue * MONEY_SCALE / UWH_PER_KWH)),
+        "priced": priced,  # not rounded, so that a short run's mean price is right too
+        "fallback_uwh": drawn[f"intensity from {FALLBACK}"],
+        "flat_price_uwh": drawn[f"price from {FALLBACK}"],
+        **drawn,
     }
 
 

@@ -14,11 +14,11 @@ TOTALS = [
     *("amount", "runs", "core_ms", "gpu_ms", "cpu_uwh", "memory_uwh", "gpu_uwh"),
     *("metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"),
 ]
-MEASURES = [*TOTALS, "idle_uwh", "fallback_uwh", "tdp_uwh", "peak", "electricity"]
+MEASURES = [*TOTALS, "idle_uwh", "fallback_uwh", "flat_price_uwh", "tdp_uwh", "peak", "electricity"]
 # The inputs as they stood when the entry was posted.
 TERMS = [
     *("site_id", "machine_id", "fit_id", "tariffs_id", "tariff", "factor"),
-    *("cpu_share", "memory_share", "gpu_share", "intensity", "sources"),
+    *("cpu_share", "memory_share", "gpu_share", "intensity", "sources", "price", "price_sources"),
 ]
 
 

@@ -11,9 +11,8 @@ from joulebook.core.allocation import allocate, machine_of
 from joulebook.core.attribution import PROFILE_ROWS
 from joulebook.core.catalog import Catalog, Setup
 from joulebook.core.footprint import Slots, footprint
-from joulebook.core.intensity import Intensity
 from joulebook.core.ledger import ACCOUNT, MEASURES, TERMS
-from joulebook.core.steps import Steps
+from joulebook.core.sourced import Sourced, Supply
 from joulebook.core.units import UG_PER_G, UWH_PER_KWH, Ints
 
 col = pl.col
@@ -29,9 +28,9 @@ class Profile:
 
 
 def price(
-    segments: pl.DataFrame, profiles: list[Profile], catalog: Catalog, grids: Mapping[int, Intensity]
+    segments: pl.DataFrame, profiles: list[Profile], catalog: Catalog, supplies: Mapping[int, Supply]
 ) -> pl.DataFrame:
-    """A ledger row for each run and machine. `grids` is by version of the site."""
+    """A ledger row for each run and machine. `supplies` is by version of the site."""
     allocations = allocate(segments, catalog)
     # A run is counted once, on its last segment's largest machine.
     counted = (col("id") == col("run")) & col("id").is_first_distinct() & col("ran")
@@ -43,8 +42,8 @@ def price(
         setup, machine = catalog.at(epoch), catalog.machine[machine_id]
         site = setup.sites[machine.spec.site]
         slots = _slots(by_machine.get(key, []), rows["id"])
-        grid, price_per_kwh = grids[site.id], Steps.constant(site.spec.price_per_kwh or 0)
-        measures = footprint(rows, slots, machine.spec, catalog.model(machine, fit_id), site.spec, grid, price_per_kwh)
+        supply = supplies[site.id]
+        measures = footprint(rows, slots, machine.spec, catalog.model(machine, fit_id), site.spec, supply)
         runs = _whole_runs(rows, measures).with_columns(
             site=pl.lit(site.name),
             machine=pl.lit(machine.name),
@@ -54,11 +53,9 @@ def price(
             fit_id=pl.lit(fit_id, pl.Int64),
             day=_day(col("ended"), site.spec.timezone),
             intensity=mean_intensity(site.spec.pue),
-            sources=pl.concat_str(
-                [pl.when(col(f"from {name}") > 0).then(pl.lit(name)) for name in grid.sources],
-                separator="; ",
-                ignore_nulls=True,
-            ),
+            sources=_sources("intensity", supply.intensity),
+            price=pl.when(tariffs.ENERGY > 0).then(col("priced") / tariffs.ENERGY).otherwise(0.0),
+            price_sources=_sources("price", supply.price),
         )
         owed += [part.select(*ACCOUNT, *MEASURES, *TERMS) for part in _charge(runs, setup, site.name)]
     return pl.concat(owed).sort("run", "machine")
@@ -67,6 +64,11 @@ def price(
 def mean_intensity(pue: float) -> pl.Expr:
     g_per_kwh = col("operational_ug") * (UWH_PER_KWH / UG_PER_G / pue) / tariffs.ENERGY
     return pl.when(tariffs.ENERGY > 0).then(g_per_kwh).otherwise(0.0)
+
+
+def _sources(name: str, signal: Sourced) -> pl.Expr:
+    used = [pl.when(col(f"{name} from {k}") > 0).then(pl.lit(source)) for k, source in enumerate(signal.sources)]
+    return pl.concat_str(used, separator="; ", ignore_nulls=True)
 
 
 def _by_machine(

@@ -1,11 +1,11 @@
 """What a site file defines: sites, machines and tariffs, with their defaults."""
 
 from datetime import date, datetime, time
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from joulebook.clock import instant
 from joulebook.core.hostlists import expand
@@ -26,19 +26,44 @@ def _valid_hostlist(hostlist: str) -> str:
     return hostlist
 
 
+def _on_a_slot(clock: time) -> time:
+    if clock.minute % 5 or clock.second or clock.microsecond or clock.tzinfo:  # metered energy is kept in such slots
+        raise ValueError('expected a local time in whole steps of 5 minutes, such as "07:30"')
+    return clock
+
+
+def _as_typed(clock: object) -> object:
+    """Midnight as 24:00, and hours of one digit."""
+    return clock.replace("24:00", "00:00").zfill(5) if isinstance(clock, str) else clock
+
+
 Name = Annotated[str, StringConstraints(pattern=NAME, max_length=128)]
 Zone = Annotated[str, StringConstraints(pattern=ZONE, max_length=40, to_upper=True)]
 Currency = Annotated[str, StringConstraints(pattern=CURRENCY, to_upper=True)]
 Figure = Annotated[float, Field(ge=0, le=1e6)]
 Factor = Annotated[float, Field(ge=0, le=1000)]
 Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost"]
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+WallClock = Annotated[time, BeforeValidator(_as_typed), AfterValidator(_on_a_slot)]
 
 MAX_G_PER_KWH = 5000
+MAX_PRICE_PER_KWH = 10_000
+Price = Annotated[float, Field(ge=-MAX_PRICE_PER_KWH, le=MAX_PRICE_PER_KWH)]
 GramsPerKwh = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH)]
 
 
 class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+
+
+class Period(Spec):
+    """A row of a time-of-use table, on the site's wall clock."""
+
+    price_per_kwh: Price
+    start: WallClock = Field(time(), alias="from")
+    end: WallClock = Field(time(), alias="to")
+    days: tuple[Weekday, ...] = get_args(Weekday)
+    months: tuple[Annotated[int, Field(ge=1, le=12)], ...] = tuple(range(1, 13))
 
 
 class Site(Spec):
@@ -50,6 +75,20 @@ class Site(Spec):
     yearly_g_per_kwh: dict[Annotated[int, Field(ge=1970, le=2200)], GramsPerKwh] = {}
     price_per_kwh: Figure | None = None
     currency: Currency | None = None
+    time_of_use: tuple[Period, ...] = Field((), max_length=100)
+    day_ahead: bool = True
+    day_ahead_surcharge_per_kwh: Price = 0
+
+    @model_validator(mode="after")
+    def _has_a_fallback(self) -> Self:
+        if self.time_of_use and self.price_per_kwh is None:
+            raise ValueError("price_per_kwh is needed beside time_of_use, for the hours that it leaves out")
+        return self
+
+    @property
+    def day_ahead_currency(self) -> str | None:
+        """The currency of the day-ahead prices that the site pays, if it pays any."""
+        return self.currency if self.day_ahead and self.price_per_kwh is not None else None
 
     def midnight(self, day: date) -> int:
         return instant(datetime.combine(day, time(), ZoneInfo(self.timezone)))

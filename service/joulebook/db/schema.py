@@ -193,13 +193,23 @@ placements = _keyed(
 )
 metered_clusters = _keyed("metered_clusters", ["cluster"], *_required(Text, "cluster"), *_required(BigInteger, "since"))
 
-intensities = _keyed(
-    "intensities",
-    ["zone", "end", "start", "basis", "source"],
-    *_required(Text, "zone", "basis", "source"),
+# Intensities and their forecasts, in g/kWh; and day-ahead prices of a kWh, whose `basis` is their currency.
+grid_values = _keyed(
+    "grid_values",
+    ["zone", "signal", "end", "start", "basis", "source"],
+    *_required(Text, "zone", "signal", "basis", "source"),
     *_required(BigInteger, "end", "start", "revised_at"),
-    *_required(Double, "g_per_kwh"),
+    *_required(Double, "value"),
     *_required(Boolean, "estimated"),
+)
+# Where a zone's values are fetched, and how that has gone. `spec` and `asked` are JSON.
+feeds = _keyed(
+    "feeds",
+    ["zone", "signal"],
+    *_required(Text, "zone", "signal", "spec", "asked"),
+    *_required(BigInteger, "due", "not_before", "failures", "asked_since"),
+    *_optional(BigInteger, "fetched_at", "error_at"),
+    *_optional(Text, "error"),
 )
 
 # The ledger. Triggers refuse to change or delete a row.
@@ -207,10 +217,10 @@ entries = Table(
     "entries",
     metadata,
     _id(),
-    *_required(Text, "kind", "site", "machine", "unit", "sources"),
+    *_required(Text, "kind", "site", "machine", "unit", "sources", "price_sources"),
     *_required(BigInteger, "posted_at", "run", "project_id", "person_id", "ended", "day", *MEASURES),
     *_required(BigInteger, "site_id", "machine_id", "fit_id", "tariffs_id", "tariff"),
-    *_required(Double, "factor", "cpu_share", "memory_share", "gpu_share", "intensity"),
+    *_required(Double, "factor", "cpu_share", "memory_share", "gpu_share", "intensity", "price"),
     Index(None, "run"),
 )
 # Sums of the ledger, for reports.

@@ -44,8 +44,8 @@ def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile)
             _electricity_maps(cells, request.zone, outcome)
         else:
             _ours(cells, request.name, min(timezones) if len(timezones) == 1 else None)
-        cells.set(revised_at=pl.lit(None, pl.Int64))
-        store(db, caller, request.zone, cells, outcome)
+        cells.set(revised_at=pl.lit(None, pl.Int64), value=pl.col("g_per_kwh"))
+        store(db, caller, request.zone, "intensity", cells, outcome)
     settle(db)
     return outcome
 

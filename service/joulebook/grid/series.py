@@ -1,4 +1,6 @@
-"""Reading stored intensities."""
+"""Reading stored intensities, forecasts and prices."""
+
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -6,16 +8,21 @@ from sqlalchemy import Connection, select
 
 from joulebook.core.attribution import SLOT
 from joulebook.core.catalog import Catalog
+from joulebook.core.electricity_price import electricity_price
 from joulebook.core.holdings import HOOK_SLACK
-from joulebook.core.intensity import Intensity, intensity
+from joulebook.core.intensity import intensity
+from joulebook.core.sourced import Supply
+from joulebook.core.specs import Site
 from joulebook.core.units import Ints
 from joulebook.db import bulk
-from joulebook.db.schema import intensities
+from joulebook.db.schema import grid_values
 
+Signal = Literal["intensity", "forecast", "price"]
+BILLED: tuple[Signal, ...] = ("intensity", "price")
 SCHEMA = {
     "start": pl.Int64,
     "end": pl.Int64,
-    "g_per_kwh": pl.Float64,
+    "value": pl.Float64,
     "basis": pl.String,
     "source": pl.String,
     "estimated": pl.Boolean,
@@ -23,22 +30,33 @@ SCHEMA = {
 }
 
 
-def load(conn: Connection, zone: str, start: int, end: int) -> pl.DataFrame:
-    i = intensities.c
-    return bulk.load(conn, select(*(i[name] for name in SCHEMA)).where(i.zone == zone, i.end > start, i.start <= end))
+def load(conn: Connection, zone: str, signal: Signal, start: int, end: int) -> pl.DataFrame:
+    v = grid_values.c
+    query = select(*(v[name] for name in SCHEMA)).where(v.zone == zone, v.signal == signal)
+    return bulk.load(conn, query.where(v.end > start, v.start <= end))
 
 
-def grids(conn: Connection, catalog: Catalog, start: int, end: int) -> dict[int, Intensity]:
-    """For each version of a site, its intensity over the span and the slots at its ends."""
-    margin = SLOT + HOOK_SLACK
-    values = {zone: load(conn, zone, start - margin, end + margin) for zone in {v.spec.zone for v in catalog.sites}}
-    return {version.id: intensity(values[version.spec.zone], version.spec) for version in catalog.sites}
+def billed(conn: Connection, zone: str, start: int, end: int) -> pl.DataFrame:
+    return pl.concat(load(conn, zone, signal, start, end) for signal in BILLED)
+
+
+def supplies(conn: Connection, catalog: Catalog, start: int, end: int) -> dict[int, Supply]:
+    """For each version of a site, over the span and the slots at its ends."""
+    span = start - SLOT - HOOK_SLACK, end + SLOT + HOOK_SLACK
+    zones = {version.spec.zone for version in catalog.sites}
+    values = {(zone, signal): load(conn, zone, signal, *span) for zone in zones for signal in BILLED}
+
+    def supply(site: Site) -> Supply:
+        return Supply(
+            intensity(values[site.zone, "intensity"], site), electricity_price(values[site.zone, "price"], site, *span)
+        )
+
+    return {version.id: supply(version.spec) for version in catalog.sites}
 
 
 def odd_edges(conn: Connection, zones: set[str], start: int, end: int) -> Ints:
     """Where a value begins or ends inside a slot, which attribution must then cut."""
-    edges = np.concatenate([off_slot(load(conn, zone, start, end)) for zone in zones])
-    return np.unique(edges)
+    return np.unique(np.concatenate([off_slot(billed(conn, zone, start, end)) for zone in zones]))
 
 
 def off_slot(values: pl.DataFrame) -> Ints:

@@ -9,7 +9,7 @@ from joulebook.core.ledger import TOTALS, differences
 from joulebook.core.pricing import Profile, price
 from joulebook.db import bulk
 from joulebook.db.schema import daily, entries, grants, projects, spending
-from joulebook.grid.series import grids
+from joulebook.grid.series import supplies
 from joulebook.runs.merge import segments
 
 col = pl.col
@@ -41,7 +41,7 @@ def owed(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[
     named = select(projects.c.id.label("project_id"), projects.c.name.label("project"))
     names = bulk.load(conn, named.where(bulk.among(conn, projects.c.id, last["project_id"].unique())))
     rows = segments(rows).drop(own).join(last.join(names, on="project_id"), on="run", maintain_order="left")
-    return price(rows, profiles, catalog, grids(conn, catalog, *rows.select(pl.min("began"), pl.max("end")).row(0)))
+    return price(rows, profiles, catalog, supplies(conn, catalog, *rows.select(pl.min("began"), pl.max("end")).row(0)))
 
 
 def posted(conn: Connection, runs: pl.Series) -> pl.DataFrame:

@@ -51,6 +51,9 @@ class Part(Figures):
     intensity_g_per_kwh: float
     intensity_sources: str
     fallback_share: float
+    price_per_kwh: float | None
+    price_sources: str
+    flat_price_share: float
     method: Method
     formula: str
     factor: float
@@ -137,6 +140,9 @@ def _part(account: pl.DataFrame, catalog: Catalog) -> Part:
         intensity_g_per_kwh="intensity",
         intensity_sources="sources",
         fallback_share=share(col("fallback_uwh")).clip(0, 1).round(6),
+        price_per_kwh=pl.lit(None) if site.price_per_kwh is None else col("price").round(9),
+        price_sources="price_sources",
+        flat_price_share=share(col("flat_price_uwh")).clip(0, 1).round(6),
         charge=CHARGE,
     ).row(0, named=True)
     fit = catalog.fit(catalog.machine[machine_id], account["fit_id"].item())

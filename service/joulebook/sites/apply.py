@@ -78,7 +78,7 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
                 _queue(conn, edit, new)
             for cluster in {version.spec.cluster for version in old.machines}:
                 for zone in new.zones_of(cluster) - old.zones_of(cluster):
-                    queue_cut_hours(conn, {cluster}, series.load(conn, zone, ALWAYS, FOREVER))
+                    queue_cut_hours(conn, {cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
             settle_within(conn)
         applied = Applied(changes=[_change(edit) for edit in made], corrections=corrections_after(conn, last_entry))
         if request.dry_run:
