@@ -76,13 +76,19 @@ class Timeline:
         self.state, self._last = saved, last
         self._wall_offset = saved.offset
         self._then: float | None = None
-        self._disputed = False
+        self._disputed = self._stepped = False
+
+    @property
+    def needs_check(self) -> bool:
+        """Whether the service's time should be known before anything more is sent."""
+        return self._stepped or self.state.agreed is None
 
     def stamp(self, wall: float, now: float) -> tuple[float, float | None]:
         """Return the timestamp for uptime `now`, and the real time since the one before."""
         offset = wall - now
         if abs(offset - self._wall_offset) > STEP_S:
             log.warning("the clock has stepped by %+.0f s", offset - self._wall_offset)
+            self._stepped = True
         self._wall_offset = offset
         if self.state.agreed is None or abs(offset - self.state.agreed) > AGREE_S:
             offset = self.state.offset
@@ -97,6 +103,7 @@ class Timeline:
 
     def compare(self, wall: float, service: float, now: float) -> Correction | None:
         """Take note of the service's time. If that ends a doubt, return what to do to the stamps so far."""
+        self._stepped = False
         stamp = max(self._last, now + self.state.offset)
         if self.state.agreed is not None and stamp - service > MAX_LEAD_S:
             self.state = self.state._replace(agreed=None, correction=Correction(self._last, self._last))

@@ -67,7 +67,7 @@ class Collector:
         self._clock_file = settings.spool / "clock.json"
         self._saved_clock = State.load(self._clock_file)
         self._timeline = self._resume(_boot_id(settings.root))
-        self._sender = Sender(client, self._spool, self._compare_clocks)
+        self._sender = Sender(client, self._spool, self._compare_clocks, lambda: self._timeline.needs_check)
         self._sampler = Sampler(all_sensors(settings))
         self._jobs = Jobs(settings.root)
         self._jobs_file = settings.run_dir / "jobs.json"

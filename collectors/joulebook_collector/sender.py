@@ -11,8 +11,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import requests
+from urllib3.exceptions import MaxRetryError
 
 from .client import Client, describe, document, http_date
 from .clock import uptime
@@ -46,10 +48,26 @@ def _node_of(body: bytes) -> object:
         return None
 
 
+class _Unavailable(Exception):
+    """A reply that every batch would get."""
+
+    def __init__(self, reply: requests.Response) -> None:
+        super().__init__(describe(reply))
+        self.retry_after_s = _retry_after_s(reply)
+
+
 class Sender:
-    def __init__(self, client: Client, spool: Spool, on_time: Callable[[float], None] = lambda _: None) -> None:
-        """`on_time` is given the service's time less uptime, before anything is sent."""
-        self._client, self._spool, self._on_time = client, spool, on_time
+    def __init__(
+        self,
+        client: Client,
+        spool: Spool,
+        on_time: Callable[[float], None] = lambda _: None,
+        needs_time: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`on_time` is given the service's time less uptime; while `needs_time`, before anything is sent."""
+        self._client, self._spool, self._on_time, self._needs_time = client, spool, on_time, needs_time
+        self._greeted = False
+        self._identity: dict[str, Any] | None = None  # kept for one push, since the token may change
         self._failures = 0
         self._strikes: Counter[Path] = Counter()  # failures that may be the batch's own
         self._not_before: dict[Path, float] = {}
@@ -70,18 +88,17 @@ class Sender:
 
     def drain(self) -> float:
         """Send what is due. Return the pause that a failure of the service calls for, or 0."""
+        self._identity = None
         try:
-            reply = self._client.whoami()
-            if reply.status_code != 200:
-                return _retry_after_s(reply) + self._failed(describe(reply))
-            self._on_time((http_date(reply.headers.get("Date", "")) or time.time()) - uptime())
-            who = document(reply)
-            if pause_s := self._send_due(who.get("name") if who.get("role") == "node" else None):
-                return pause_s
+            if not self._greeted or self._needs_time():
+                self._whoami()
+            self._send_due()
             if self._failures:
                 log.info("the service answers again")
             self._failures = 0
             return 0
+        except _Unavailable as error:
+            return error.retry_after_s + self._failed(str(error))
         except (OSError, SetupError) as error:  # requests' errors are OSErrors
             return self._failed(str(error))
         finally:
@@ -103,7 +120,24 @@ class Sender:
                 self._wake.wait(min(due - uptime(), MAX_BACKOFF_S))
                 self._wake.clear()
 
-    def _send_due(self, node: str | None) -> float:
+    def _whoami(self) -> dict[str, Any]:
+        """It costs the service ten times what a batch does, so a steady node never asks."""
+        if self._identity is None:
+            reply = self._client.whoami()
+            if reply.status_code != 200:
+                raise _Unavailable(reply)
+            self._note_time(reply)
+            self._identity, self._greeted = document(reply), True
+        return self._identity
+
+    def _note_time(self, reply: requests.Response) -> None:
+        self._on_time((http_date(reply.headers.get("Date", "")) or time.time()) - uptime())
+
+    def _is_another_node_s(self, body: bytes) -> bool:
+        who = self._whoami()
+        return who.get("role") == "node" and who.get("name") != _node_of(body)
+
+    def _send_due(self) -> None:
         waiting = self._spool.waiting()
         self._strikes = Counter({path: self._strikes[path] for path in waiting if path in self._strikes})
         self._not_before = {path: t for path in waiting if (t := self._not_before.get(path, 0)) > uptime()}
@@ -111,42 +145,42 @@ class Sender:
         due = sorted((path for path in waiting if path not in self._not_before), key=self._strikes.__getitem__)
         in_a_row = 0
         for index, path in enumerate(due):
-            if pause_s := self._send(path, node):
-                return pause_s
+            self._send(path)
             in_a_row = in_a_row + 1 if path in self._not_before else 0
             if in_a_row == MAX_FAILURES_IN_A_ROW:  # spare a service that fails on everything the whole backlog
                 self._not_before.update(dict.fromkeys(due[index:], self._not_before[path]))
                 break
-        return 0
 
-    def _send(self, path: Path, node: str | None) -> float:
-        """The service has just answered, so a failure is the batch's own unless the reply says otherwise."""
+    def _send(self, path: Path) -> None:
+        """Raise on a failure that is the service's. Any other may be the batch's own, and delays only it."""
         try:
             body = path.read_bytes()
         except FileNotFoundError:  # dropped from a full spool
-            return 0
+            return
         except OSError as error:
             log.error("cannot read %s, so it is set aside: %s", path, error)
             self._spool.set_aside(path)
-            return 0
+            return
         try:
             reply = self._client.post_readings(body)
         except requests.RequestException as error:
+            if error.args and isinstance(error.args[0], MaxRetryError):  # no connection was made
+                raise
             self._postpone(path, str(error))
-            return 0
+            return
         status = reply.status_code
+        too_early = status == 422 and document(reply).get("type") == FUTURE_READINGS
+        if 200 <= status < 300 or too_early:  # other replies may be a proxy's, with a clock of its own
+            self._note_time(reply)
         if 200 <= status < 300:
             path.unlink(missing_ok=True)
         elif status in (401, 429, 503):
-            return _retry_after_s(reply) + self._failed(describe(reply))
-        elif (status in (413, 422) and document(reply).get("type") != FUTURE_READINGS) or (
-            status == 403 and node and _node_of(body) != node
-        ):
+            raise _Unavailable(reply)
+        elif (status in (413, 422) and not too_early) or (status == 403 and self._is_another_node_s(body)):
             log.error("the service refused %s, so it is set aside: %s", path.name, describe(reply))
             self._spool.set_aside(path)
         else:
             self._postpone(path, describe(reply), _retry_after_s(reply))
-        return 0
 
     def _postpone(self, path: Path, why: str, least_s: float = 0) -> None:
         self._strikes[path] += 1

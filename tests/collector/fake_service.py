@@ -32,6 +32,7 @@ class _Handler(BaseHTTPRequestHandler):
         return 204, None, {}
 
     def _reply(self, answer):
+        self.server.requests.append(self.command)
         known = self.headers["Authorization"] == f"Bearer {self.server.token}"
         status, document, headers = answer() if known else (401, {"detail": "unknown token"}, {})
         body = b"" if document is None else json.dumps(document).encode()
@@ -58,6 +59,7 @@ class FakeService(ThreadingHTTPServer):
         self.skew_s = 0
         self.identity = {"name": "n1", "role": "node", "cluster": "vega"}
         self.refuse = lambda batch: None  # or (status, document, headers)
+        self.requests: list[str] = []  # the method of each
         self.batches: list[dict] = []
         self.attempts: list[tuple[float, dict]] = []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -170,6 +170,15 @@ def assert_timed(service, job_id, joules, before, after):
     assert metered_j(service.batches, PACKAGE, job["start"], job["end"]) == joules
 
 
+def test_whoami_is_asked_after_a_start_and_after_a_clock_step_only(collector, service, package, set_clock):
+    collector.start()
+    for job_id, offset_s in enumerate([0, 0, 60, 60], 1):
+        set_clock(offset_s)
+        work(collector, package, job_id, 100)
+        wait_for(lambda count=job_id: len(service.batches) == count and not list(collector.spool.glob("queue/*.json")))
+    assert service.requests == ["GET", "POST", "POST", "GET", "POST", "POST"]
+
+
 def test_a_clock_that_goes_wrong_changes_no_stamp_even_across_a_restart(collector, service, package, set_clock):
     collector.start()
     spans = [work(collector, package, 0, 100)]

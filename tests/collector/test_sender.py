@@ -8,6 +8,7 @@ from time import time
 import pytest
 
 from joulebook_collector.client import Client
+from joulebook_collector.clock import uptime
 from joulebook_collector.sender import Sender, backoff_s
 from joulebook_collector.settings import SetupError
 from joulebook_collector.spool import Spool
@@ -42,6 +43,48 @@ def refuse_first(service, refusal):
 def test_batches_go_oldest_first_and_leave_the_spool(sender, service, spool):
     assert sender.drain() == 0
     assert (stored(service), spool.waiting()) == ([1, 2, 3], [])
+
+
+def test_a_steady_push_is_one_request_that_also_brings_the_time(settings, service, spool):
+    offsets = []
+    sender = Sender(Client(settings), spool, offsets.append)
+    sender.drain()
+    assert service.requests == ["GET", "POST", "POST", "POST"]
+    service.skew_s = 1000
+    spool.add({"t": [3, 4]})
+    sender.drain()
+    sender.drain()  # with nothing to send
+    assert service.requests[4:] == ["POST"]
+    assert offsets[-1] + uptime() - time() == pytest.approx(1000, abs=10)
+
+
+@pytest.mark.parametrize(("refusal", "believed"), [(FUTURE, 3), ((502, {}, {}), 0)])
+def test_only_the_service_s_own_refusals_tell_the_time(settings, service, spool, refusal, believed):
+    offsets = []
+    service.refuse = lambda batch: refusal
+    Sender(Client(settings), spool, offsets.append).drain()
+    assert len(offsets) == 1 + believed
+
+
+def test_after_a_403_it_asks_once_whose_the_token_is_now(sender, service, spool, settings):
+    sender.drain()
+    service.requests.clear()
+    service.identity["name"], service.refuse = "n2", lambda batch: (403, {}, {})
+    for t in (4, 5):
+        spool.add({"node": "n1", "t": [t - 1, t]})
+    sender.drain()
+    assert (service.requests, len(list(settings.spool.glob("refused/*")))) == (["POST", "GET", "POST"], 2)
+
+
+def test_a_service_that_goes_down_between_pushes_makes_all_batches_wait(settings, spool):
+    with FakeService() as service:
+        sender = Sender(Client(dataclasses.replace(settings, url=service.url)), spool)
+        sender.drain()
+    with socket.socket() as closed:
+        closed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        closed.bind(service.server_address)  # the port stays ours
+        spool.add({"t": [3, 4]})
+        assert (sender.drain() > 0, len(spool.waiting())) == (True, 1)
 
 
 @pytest.mark.parametrize("status", [401, 429, 503])
