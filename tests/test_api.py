@@ -43,6 +43,8 @@ def test_each_role_on_each_route(books):
         ("POST", "imports/jobs"): ("scheduler", {"data": "job_id,user,project,cores,start,end"}),
         ("POST", "intensities"): ("", {"json": {"zone": "FR", "values": [value]}}),
         ("POST", "imports/grid"): ("", {"data": "start,end,g_per_kwh", "params": {"zone": "FR"}}),
+        ("GET", "grid"): ("", {}),
+        ("POST", "grid/fetch"): ("", {"json": {}}),
         ("GET", "runs"): ("user", {}),
         ("GET", "runs/{reference}"): ("user", {}),
         ("GET", "report"): ("user billing", {}),

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import socket
-from contextlib import nullcontext
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from joulebook.api import problems
 from joulebook.api.gate import Gate
+from joulebook.api.poller import polling
 from joulebook.api.routes import router
 from joulebook.api.worker import working
 from joulebook.db.database import Database
@@ -48,7 +49,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Path, Path] | None = None) -> None:
-    """Until SIGINT or SIGTERM. An interval of 0 leaves settlement to another process."""
+    """Until SIGINT or SIGTERM. An interval of 0 leaves settlement and polling to another process."""
     cert, key = tls or (None, None)
     config = uvicorn.Config(
         create_app(db),
@@ -62,5 +63,8 @@ def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Pat
         ssl_keyfile=key,
     )
     gc.freeze()  # what the imports made lives for good, and need not be scanned again
-    with working(db, settle_every_s) if settle_every_s else nullcontext():
+    with ExitStack() as background:
+        if settle_every_s:
+            background.enter_context(working(db, settle_every_s))
+            background.enter_context(polling(db, settle_every_s))
         uvicorn.Server(config).run([on])

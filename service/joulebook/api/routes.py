@@ -14,6 +14,7 @@ from joulebook.api.problems import MEDIA_TYPE, Problem, problem
 from joulebook.db.database import Database
 from joulebook.fields import PRINTABLE, Text
 from joulebook.files.outcome import Outcome
+from joulebook.grid import coverage, poll
 from joulebook.grid import imports as grid_imports
 from joulebook.grid import store as grid
 from joulebook.ledger import grants, settle, verify
@@ -96,14 +97,26 @@ def send_intensities(db: Db, caller: Who, body: grid.Values) -> Any:
 
 @router.post("/imports/jobs", openapi_extra=FILE_BODY)
 def import_jobs(db: Db, caller: Who, query: Annotated[job_imports.JobsFile, Query()], file: Upload) -> Outcome:
-    """A sacct dump or our CSV. Its runs are charged when the answer comes."""
+    """A scheduler's log or our CSV. Its runs are charged when the answer comes."""
     return job_imports.import_jobs(db, caller, file, query)
 
 
 @router.post("/imports/grid", openapi_extra=FILE_BODY)
 def import_grid(db: Db, caller: Who, query: Annotated[grid_imports.GridFile, Query()], file: Upload) -> Outcome:
-    """Electricity Maps' CSV or ours."""
+    """Intensities or prices: a provider's download or saved reply, or our CSV."""
     return grid_imports.import_grid(db, caller, file, query)
+
+
+@router.get("/grid")
+def grid_status(db: Db, caller: Who) -> list[coverage.Coverage]:
+    """What each zone has, its gaps, and how its feeds are doing."""
+    return coverage.status(db, caller)
+
+
+@router.post("/grid/fetch")
+def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.Fetched]:
+    """Poll the providers now. One that fails has an `error` in the list."""
+    return poll.fetch_now(db, caller, body)
 
 
 @router.get("/runs")

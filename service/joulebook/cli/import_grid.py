@@ -12,7 +12,10 @@ app = typer.Typer()
 
 @app.command("grid")
 def import_grid(
-    file: File, zone: Annotated[str, typer.Option(help="As in the site file.")], as_json: Json = False
+    file: File,
+    zone: Annotated[str, typer.Option(help="As in the site file.")],
+    region: Annotated[str | None, typer.Option(help="The provider's name for the place, if not the zone.")] = None,
+    as_json: Json = False,
 ) -> None:
-    """Store intensities from Electricity Maps' CSV or ours, and correct the runs that they price."""
-    send("import_grid", file, "values", as_json, zone=zone, name=file.name[-100:])
+    """Store intensities or prices from a provider's file or our CSV, and correct the runs that they price."""
+    send("import_grid", file, "values", as_json, zone=zone, region=region, name=file.name[-100:])

@@ -11,6 +11,7 @@ from joulebook.access.caller import operator
 from joulebook.db.database import Database
 from joulebook.errors import Invalid, JoulebookError
 from joulebook.fields import describe_all
+from joulebook.grid import coverage, poll
 from joulebook.grid.imports import GridFile, import_grid
 from joulebook.ledger import grants, settle, verify
 from joulebook.reports import explain, meters, runs, totals
@@ -23,6 +24,8 @@ OPERATIONS: dict[str, tuple[Callable[..., Any], type[BaseModel] | None]] = {
     "fit": (fit.fit, fit.FitRequest),
     "import_jobs": (import_jobs, JobsFile),
     "import_grid": (import_grid, GridFile),
+    "grid_status": (coverage.status, None),
+    "grid_fetch": (poll.fetch_now, poll.FetchRequest),
     "runs": (runs.page, runs.RunsRequest),
     "explain": (explain.explain, None),
     "report": (totals.report, totals.ReportRequest),

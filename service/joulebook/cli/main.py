@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from joulebook.cli import import_grid, import_jobs, reading, sites, writing
+from joulebook.cli import grid, import_grid, import_jobs, reading, sites, writing
 from joulebook.errors import JoulebookError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ importing.add_typer(import_jobs.app)
 importing.add_typer(import_grid.app)
 app.add_typer(sites.app)
 app.add_typer(importing, name="import")
+app.add_typer(grid.app, name="grid")
 app.add_typer(writing.app)
 app.add_typer(reading.app)
 
@@ -43,7 +44,9 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     tls: Annotated[tuple[Path, Path] | None, typer.Option(metavar="CERT KEY", exists=True, help="PEM files.")] = None,
-    settle_every: Annotated[float, typer.Option(min=0, help="Seconds; 0 leaves it to another process.")] = 2,
+    settle_every: Annotated[
+        float, typer.Option(min=0, help="Seconds; 0 leaves it, and polling, to another process.")
+    ] = 2,
 ) -> None:
     """Run the API and the background worker."""
     import ssl

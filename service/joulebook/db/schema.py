@@ -202,11 +202,12 @@ grid_values = _keyed(
     *_required(Double, "value"),
     *_required(Boolean, "estimated"),
 )
-# Where a zone's values are fetched, and how that has gone. `spec` and `asked` are JSON.
+# Where a zone's values are fetched, and how that has gone. `spec` is JSON, as are the lists of
+# periods that have been `asked` for and that an admin wants fetched again (`redo`).
 feeds = _keyed(
     "feeds",
     ["zone", "signal"],
-    *_required(Text, "zone", "signal", "spec", "asked"),
+    *_required(Text, "zone", "signal", "spec", "asked", "redo"),
     *_required(BigInteger, "due", "not_before", "failures", "asked_since"),
     *_optional(BigInteger, "fetched_at", "error_at"),
     *_optional(Text, "error"),

@@ -1,85 +1,125 @@
-"""Intensity files: Electricity Maps' downloads, and our own CSV."""
+"""Files of intensities and prices: the providers' downloads and saved replies, and our own CSV."""
 
+import codecs
+import json
+from collections.abc import Iterator
+from copy import copy
 from typing import BinaryIO, get_args
 
 import polars as pl
 from pydantic import BaseModel
 
 from joulebook.access.caller import Caller
-from joulebook.core.specs import Zone
-from joulebook.core.units import DAY, HOUR
+from joulebook.core.specs import Site, Zone
 from joulebook.db.database import Database
 from joulebook.errors import Invalid
-from joulebook.fields import Text
+from joulebook.fields import CURRENCY, IN_WORDS, Text
+from joulebook.files import streams
 from joulebook.files.cells import Cells
 from joulebook.files.outcome import Outcome
+from joulebook.files.rows import Rows
 from joulebook.files.table import lines, read_table
+from joulebook.grid.http import MAX_REPLY
+from joulebook.grid.providers import PROVIDERS
+from joulebook.grid.providers.base import Provider
+from joulebook.grid.series import Signal
 from joulebook.grid.store import Basis, sites_in, store
 from joulebook.ledger.settle import settle
 from joulebook.sites.store import load_catalog
 
-OURS = ["start", "end", "g_per_kwh"]
-THEIRS = ["datetime_utc"]
-THEIR_VALUES = {
-    "carbon_intensity_gco2eq_kwh_life_cycle": "lifecycle",
-    "carbon_intensity_gco2eq_kwh_lca": "lifecycle",
-    "carbon_intensity_gco2eq_kwh_direct": "direct",
-}
-OPTIONAL = ["basis", "source", "estimated", "zone_id", "data_estimated", *THEIR_VALUES]
-# Their rows have no end; the step is the longest of these that fits between any two.
-STEPS = {"1y": 365 * DAY, "1mo": 28 * DAY, "1d": DAY, "1h": HOUR, "30m": HOUR // 2, "15m": HOUR // 4, "5m": 0}
+col = pl.col
+KWH_IN = {"price_per_kwh": 1, "price_per_mwh": 1000}
+OURS = [["start", "end", value] for value in ("g_per_kwh", *KWH_IN)]
+FORMS = [*OURS, *(form for provider in PROVIDERS.values() for form in provider.forms)]
+OPTIONAL = ["basis", "source", "estimated", "currency", *(name for p in PROVIDERS.values() for name in p.optional)]
+Found = Iterator[tuple[Signal, Rows]]
 
 
 class GridFile(BaseModel, extra="forbid"):
+    """`region` is the provider's name for the place, where that is not the zone."""
+
     zone: Zone
+    region: Text | None = None
     name: Text = "upload"
 
 
 def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile) -> Outcome:
     with db.read() as conn:
-        timezones = {site.timezone for site in sites_in(load_catalog(conn), caller, request.zone).values()}
-    outcome = Outcome()
-    for cells in read_table(lines(file), [OURS, THEIRS], OPTIONAL, outcome):
-        if "datetime_utc" in cells.frame:
-            _electricity_maps(cells, request.zone, outcome)
-        else:
-            _ours(cells, request.name, min(timezones) if len(timezones) == 1 else None)
-        cells.set(revised_at=pl.lit(None, pl.Int64), value=pl.col("g_per_kwh"))
-        store(db, caller, request.zone, "intensity", cells, outcome)
+        sites = list(sites_in(load_catalog(conn), caller, request.zone).values())
+    outcome, content = Outcome(), streams.unpacked(file)
+    is_json = content.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    for signal, rows in _reply(content, request) if is_json else _table(content, request, sites, outcome):
+        rows.set(revised_at=pl.lit(None, pl.Int64))
+        if signal == "forecast":
+            outcome.note("forecasts were stored apart, and price no bill")
+        elif (rows.frame["basis"] == "marginal").any():
+            outcome.note("marginal values were stored, and price no bill")
+        store(db, caller, request.zone, signal, rows, outcome)
     settle(db)
     return outcome
 
 
-def _ours(cells: Cells, name: str, timezone: str | None) -> None:
-    cells.span(timezone)
-    cells.number("g_per_kwh")
-    cells.flag("estimated")
-    cells.name("source", default=name)
-    cells.set(basis=cells.text("basis").str.to_lowercase().str.replace_all("[ -]", "").fill_null("lifecycle"))
-    cells.expect("basis", pl.col("basis").is_in(get_args(Basis)), "lifecycle, direct or marginal")
+def _reply(file: BinaryIO, request: GridFile) -> Found:
+    text = streams.text(file).read(MAX_REPLY + 1)
+    if len(text) > MAX_REPLY:
+        raise Invalid(f"a JSON file may have at most {MAX_REPLY // 2**20} MiB")
+    try:
+        reply = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"expected JSON: {error}") from None
+    kind = next((provider for provider in PROVIDERS.values() if provider.recognises(reply)), None)
+    if kind is None:
+        names = ", ".join(provider.source for provider in PROVIDERS.values())
+        raise Invalid(f"expected a reply with values from one of {names}, got the keys {list(reply)!r:.100}")
+    provider = kind(request.zone, request.region)
+    points = list(provider.parse(reply))
+    for signal in get_args(Signal):
+        if len((rows := provider.rows(points, signal)).frame):
+            yield signal, rows
 
 
-def _electricity_maps(cells: Cells, zone: str, outcome: Outcome) -> None:
-    zones = cells.frame.select(cells.text("zone_id").str.to_uppercase().drop_nulls().unique()).to_series()
-    if len(zones) and zone not in zones:
-        raise Invalid(f"the file is for zone {zones[0]}, not {zone}")
-    cells.expect("zone_id", cells.text("zone_id").str.to_uppercase().fill_null(zone) == zone, zone)
-    column = next((name for name in THEIR_VALUES if name in cells.frame), None)
-    if column is None:
-        raise Invalid("expected a column 'Carbon intensity gCO₂eq/kWh (Life cycle)', '(LCA)' or '(direct)'")
-    cells.set(start=pl.col("datetime_utc"), g_per_kwh=pl.col(column), estimated=cells.text("data_estimated"))
-    cells.time("start", "UTC")
-    cells.number("g_per_kwh")
-    cells.flag("estimated")
+def _table(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:
+    for cells in read_table(lines(file), FORMS, OPTIONAL, outcome):
+        if _has(cells, OURS):
+            yield from _ours(cells, request.name, sites)
+        else:
+            kind = next(provider for provider in PROVIDERS.values() if _has(cells, provider.forms))
+            yield "intensity", _theirs(cells, kind(request.zone, request.region), outcome)
 
-    gap = cells.frame.select(pl.col("start").unique().sort().diff().min()).item() or HOUR
-    step = next(step for step, length in STEPS.items() if length <= gap)
-    outcome.note(f"each value holds for {step}, on the {THEIR_VALUES[column]} basis")
-    end = pl.col("start").cast(pl.Datetime("ms")).dt.offset_by(step).dt.epoch("ms")
-    cells.set(end=end, basis=pl.lit(THEIR_VALUES[column]), source=pl.lit("Electricity Maps"))
-    if gap >= DAY:  # a day's mean is only an estimate of each hour's value, and must not replace one
-        cells.set(estimated=pl.lit(True))
-    blank = pl.col("g_per_kwh").is_null() & pl.col("problem").is_null()
+
+def _has(cells: Cells, forms: list[list[str]]) -> bool:
+    return any(set(form) <= set(cells.frame.columns) for form in forms)
+
+
+def _theirs(cells: Cells, provider: Provider, outcome: Outcome) -> Cells:
+    cells.set(source=pl.lit(provider.source), basis=pl.lit(provider.basis))
+    provider.read(cells, outcome)
+    blank = col("value").is_null() & col("problem").is_null()
     if cells.frame.select(blank.any()).item():
         outcome.note("rows with no value were left as gaps")
         cells.frame = cells.frame.filter(~blank)
+    return cells
+
+
+def _ours(cells: Cells, name: str, sites: list[Site]) -> Found:
+    cells.span(_only({site.timezone for site in sites}))
+    cells.number(*(form[-1] for form in OURS if form[-1] in cells.frame))
+    cells.flag("estimated")
+    cells.name("source", default=name)
+    if "g_per_kwh" in cells.frame:
+        rows = copy(cells)
+        basis = rows.text("basis").str.to_lowercase().str.replace_all("[ -]", "").fill_null("lifecycle")
+        rows.set(value=col("g_per_kwh"), basis=basis)
+        rows.expect("basis", col("basis").is_in(get_args(Basis)), "lifecycle, direct, unstated or marginal")
+        yield "intensity", rows
+    if price := next((name for name in KWH_IN if name in cells.frame), None):
+        usual = pl.lit(_only({site.currency for site in sites}), pl.String)
+        cells.set(value=col(price) / KWH_IN[price], currency=cells.text("currency").str.to_uppercase().fill_null(usual))
+        cells.expect("currency", col("currency").str.contains(CURRENCY), IN_WORDS[CURRENCY])
+        cells.set(basis=col("currency"))
+        yield "price", cells
+
+
+def _only(found: set[str | None]) -> str | None:
+    """What all the zone's sites agree on."""
+    return found.pop() if len(found) == 1 else None

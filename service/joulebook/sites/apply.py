@@ -19,13 +19,14 @@ from joulebook.db.database import Database
 from joulebook.db.schema import definitions, entries, hours, runs
 from joulebook.fields import Day
 from joulebook.grid import series
+from joulebook.grid.feeds import replace_feeds
 from joulebook.grid.store import queue_cut_hours
 from joulebook.ledger.settle import settle_within
 from joulebook.readings.queue import queue_hours
 from joulebook.runs.queue import queue_runs, revisit
 from joulebook.sites import checks
 from joulebook.sites.edits import Edit, edits
-from joulebook.sites.file import parse
+from joulebook.sites.file import SiteFile, parse
 from joulebook.sites.store import ADAPTERS, load_catalog
 
 
@@ -80,10 +81,19 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
                 for zone in new.zones_of(cluster) - old.zones_of(cluster):
                     queue_cut_hours(conn, {cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
             settle_within(conn)
-        applied = Applied(changes=[_change(edit) for edit in made], corrections=corrections_after(conn, last_entry))
+        changes = [*map(_change, made), *_set_feeds(conn, file, old, now)]
+        applied = Applied(changes=changes, corrections=corrections_after(conn, last_entry))
         if request.dry_run:
             conn.rollback()
     return applied
+
+
+def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list[Change]:
+    others = {site.spec.zone for name, site in old.at(now).sites.items() if name not in file.site}
+    return [
+        Change(kind="feed", name=" ".join(key), change=change, since=None, keys=[], defaults={})
+        for key, change in replace_feeds(conn, file.feed, others)
+    ]
 
 
 def _queue(conn: Connection, edit: Edit, catalog: Catalog) -> None:

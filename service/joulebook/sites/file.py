@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from joulebook.core.hostlists import expand
-from joulebook.core.specs import Machine, Name, Site, Spec, Tariff
+from joulebook.core.specs import Machine, Name, Period, Site, Spec, Tariff
 from joulebook.errors import Invalid
 from joulebook.fields import describe
+from joulebook.grid.feeds import Feed
 from joulebook.grid.yearly import yearly_means
 
 MAX_CHARS = 4_000_000
@@ -20,6 +21,7 @@ class SiteFile(Spec):
     site: dict[Name, Site] = Field(min_length=1)
     machine: dict[Name, Machine] = Field(default_factory=dict)
     tariff: tuple[Tariff, ...] = ()
+    feed: tuple[Feed, ...] = ()
 
 
 def parse(text: str) -> SiteFile:
@@ -34,7 +36,7 @@ def parse(text: str) -> SiteFile:
         errors = (e for e in error.errors() if e["type"] != "default_factory_not_called")
         raise Invalid("\n".join(map(_explain, errors))) from None
     file = file.model_copy(update={"site": {name: _with_fallback(site) for name, site in file.site.items()}})
-    if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(file)]:
+    if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(file), *_feed_problems(file)]:
         raise Invalid("\n".join(problems))
     return file
 
@@ -42,8 +44,9 @@ def parse(text: str) -> SiteFile:
 def _explain(error: Any) -> str:
     if error["type"] != "extra_forbidden":
         return describe(error)
-    tables: dict[str, type[Spec]] = {"site": Site, "machine": Machine, "tariff": Tariff}
+    tables: dict[str, type[Spec]] = {"site": Site, "machine": Machine, "tariff": Tariff, "feed": Feed}
     table = tables[error["loc"][0]] if len(error["loc"]) > 1 else SiteFile
+    table = Period if "time_of_use" in error["loc"][2:-1] else table
     keys = [field.alias or name for name, field in table.model_fields.items()]
     (nearest,) = difflib.get_close_matches(error["loc"][-1].lower(), keys, n=1, cutoff=0)
     return describe({**error, "msg": f"no such key; the nearest is {nearest}"})
@@ -88,3 +91,18 @@ def _tariff_problems(file: SiteFile) -> Iterator[str]:
         if (key := (tariff.site, tariff.project, tariff.since)) in seen:
             yield f"tariff[{index}].from: an earlier tariff has the same scope and date, so this one needs its own"
         seen.add(key)
+
+
+def _feed_problems(file: SiteFile) -> Iterator[str]:
+    seen = set()
+    for index, feed in enumerate(file.feed):
+        sites = [site for site in file.site.values() if site.zone == feed.zone]
+        if not sites:
+            zones = ", ".join(sorted({site.zone for site in file.site.values()}))
+            yield f"feed[{index}].zone: expected one of {zones}, got {feed.zone!r}"
+        elif "price" in feed.signals and not any(site.day_ahead_currency for site in sites):
+            yield f"feed[{index}].signals: prices need a site with price_per_kwh, currency and day_ahead = true"
+        for zone, signal in feed.keys:
+            if (zone, signal) in seen:
+                yield f"feed[{index}].signals: an earlier feed gives the {signal} of {zone}; list each feed's signals"
+            seen.add((zone, signal))

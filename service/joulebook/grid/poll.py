@@ -1,0 +1,195 @@
+"""Polling the feeds. No transaction is open while a provider is being asked."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel
+from sqlalchemy import select
+from typing_extensions import TypedDict
+
+from joulebook import clock
+from joulebook.access.caller import Caller
+from joulebook.core.specs import Zone
+from joulebook.core.units import DAY, FOREVER, HOUR, SECOND
+from joulebook.db.database import Database
+from joulebook.db.schema import feeds, grid_values
+from joulebook.errors import Invalid, NotFound
+from joulebook.fields import Day
+from joulebook.files.outcome import Outcome
+from joulebook.grid import plan, spans
+from joulebook.grid.feeds import Feed, Key, load_feeds, row_of
+from joulebook.grid.http import Http, ProviderError
+from joulebook.grid.series import Signal, load
+from joulebook.grid.spans import Span
+from joulebook.grid.store import news, store
+from joulebook.ledger.settle import settle
+from joulebook.sites.store import load_catalog
+
+MINUTE = 60 * SECOND
+LEASE = 10 * MINUTE  # after which a poll is taken to have died with its process
+LONGEST_BACK_OFF = HOUR
+ASK_AGAIN = 7 * DAY  # for gaps that the provider could not fill
+SERVICE = Caller("service", "admin")
+
+
+class FetchRequest(BaseModel, extra="forbid"):
+    """`since` fetches everything from that day again, not only the gaps."""
+
+    zone: Zone | None = None
+    since: Day | None = None
+
+
+class Fetched(TypedDict):
+    """`left_before` is set if the provider's rate limit left older periods for another poll."""
+
+    zone: str
+    signal: Signal
+    provider: str
+    stored: int
+    left_before: str | None
+    error: str | None
+    notes: list[str]
+
+
+def fetch_now(db: Database, caller: Caller, request: FetchRequest) -> list[Fetched]:
+    """Poll the feeds whether or not they are due, and post the corrections."""
+    caller.require()
+    with db.read() as conn:
+        zones = {version.spec.zone for version in load_catalog(conn).sites if caller.site in (None, version.name)}
+        keys = [key for key in load_feeds(conn) if key[0] in zones and request.zone in (None, key[0])]
+    if request.zone and not keys:
+        raise NotFound(f"the site file has no [[feed]] for {request.zone}")
+    again = plan.midnight(request.since) if request.since else FOREVER
+    fetched = [poll.run(again) for key in keys if (poll := claim(db, key, even_if_early=True))]
+    settle(db)
+    return fetched
+
+
+def due(db: Database) -> list[Key]:
+    with db.read() as conn:
+        return list(conn.execute(select(feeds.c.zone, feeds.c.signal).where(feeds.c.due <= clock.now())).tuples())
+
+
+def claim(db: Database, key: Key, even_if_early: bool = False) -> "Poll | None":
+    """Of all the processes that find a feed due, one gets it."""
+    now = clock.now()
+    taken = feeds.update().where(row_of(key), feeds.c.due <= (FOREVER if even_if_early else now))
+    with db.append() as conn:
+        row = conn.execute(taken.values(due=now + LEASE).returning(feeds)).first()
+    return Poll(db, row) if row else None
+
+
+class Poll:
+    def __init__(self, db: Database, row: Any) -> None:
+        self._db, self._row, self._now = db, row, clock.now()
+        self._feed, self._signal = Feed.model_validate_json(row.spec), row.signal
+        self._provider = self._feed.open()
+        self._http = Http(self._feed.url or self._provider.url, row.zone)
+        self._outcome = Outcome()
+        self._recent = plan.recent(self._feed, row.signal, self._now)
+        expired = row.asked_since + ASK_AGAIN <= self._now
+        self._asked: list[Span] = [] if expired else list(map(tuple, json.loads(row.asked)))
+        self._redo: list[Span] = list(map(tuple, json.loads(row.redo)))
+        self._asked_since = self._now if expired else row.asked_since
+
+    def run(self, again: int = FOREVER, go_on: Callable[[], bool] = lambda: True) -> Fetched:
+        """Fetch the recent past, then the gaps and all from `again` on, newest first."""
+        left, error = None, None
+        if self._signal != "forecast":
+            self._redo.append((again, self._recent[0]))
+        if self._row.not_before > self._now:
+            error = f"{self._provider.source} has asked us to wait until {clock.iso(self._row.not_before)}"
+            self._save(due=self._row.not_before)
+        else:
+            try:
+                left = self._fetch_all(go_on)
+            except (ProviderError, Invalid) as failure:
+                error = self._failed(failure)
+            else:
+                self._succeeded(more=left is not None)
+        return Fetched(
+            zone=self._feed.zone,
+            signal=self._signal,
+            provider=self._feed.provider,
+            stored=self._outcome.stored,
+            left_before=None if left is None else clock.iso(left),
+            error=error,
+            notes=self._notes(),
+        )
+
+    def _fetch_all(self, go_on: Callable[[], bool]) -> int | None:
+        """Gives the end of the first window that it did not get to."""
+        old = self._recent[0]
+        with self._db.read() as conn:
+            gaps = plan.missing(conn, self._feed, self._signal, old, self._asked)
+        wanted = spans.merge([self._recent, *gaps, *self._redo])
+        for count, (start, end) in enumerate(spans.windows(wanted, self._provider.longest)):
+            if count == self._provider.fetches_a_poll or not go_on():
+                return end
+            try:
+                found = self._fetch(start, end, wanted)
+            except ProviderError as error:
+                if count == 0 or error.status not in (401, 403):
+                    raise
+                # The account has the present but not this much history, which is no reason to back off.
+                self._outcome.note(f"values before {clock.iso(end)} were refused: {error}")
+                self._asked, self._redo = [*self._asked, *gaps], []
+                return None
+            if count == 0 and not found:
+                self._outcome.note(f"there are no values from {clock.iso(start)} on; are the zone and region right?")
+            self._asked.append((start, min(end, old)))
+            self._redo = [(first, min(last, start)) for first, last in self._redo]
+            self._save(due=clock.now() + LEASE)
+        return None
+
+    def _fetch(self, start: int, end: int, wanted: list[Span]) -> int:
+        rows = self._provider.rows(self._provider.fetch(self._http, self._signal, start, end), self._signal)
+        # A window may span values that a file gave; only its gaps are filled.
+        starts, ends = np.array(wanted).T
+        inside = pl.Series(starts.searchsorted(rows.frame["end"]) > ends.searchsorted(rows.frame["start"], "right"))
+        begun = pl.col("start") < (clock.now() if self._signal == "intensity" else FOREVER)
+        found = rows.frame.filter(inside, begun, pl.col("start") < end, pl.col("end") > start)
+        # A value that is only repeated is no revision, and must not overrule one that the admin gave since.
+        with self._db.read() as conn:
+            rows.frame = news(found, load(conn, self._feed.zone, self._signal, start, end))
+        if len(rows.frame):
+            store(self._db, SERVICE, self._feed.zone, self._signal, rows, self._outcome)
+        return len(found)
+
+    def _notes(self) -> list[str]:
+        refused = [f"{self._outcome.refused:,} values were refused: {r.reason}" for r in self._outcome.refusals[:1]]
+        return [self._http.scrub(note) for note in (*self._outcome.notes, *refused)]
+
+    def _succeeded(self, more: bool) -> None:
+        now, notes = clock.now(), self._notes()
+        wait = MINUTE * (1 if more else self._feed.every_minutes)
+        self._save(due=now + wait, fetched_at=now, failures=0, **self._error("; ".join(notes)) if notes else {})
+        if self._signal == "forecast":
+            v = grid_values.c
+            with self._db.write() as conn:
+                conn.execute(
+                    grid_values.delete().where(v.zone == self._feed.zone, v.signal == "forecast", v.end <= now)
+                )
+
+    def _failed(self, failure: ProviderError | Invalid) -> str:
+        unreadable = isinstance(failure, Invalid)
+        message = self._http.scrub(f"{self._provider.source}'s reply cannot be used: " * unreadable + str(failure))
+        retry_at = failure.retry_at if isinstance(failure, ProviderError) else 0
+        due = max(clock.now() + min(MINUTE * 2**self._row.failures, LONGEST_BACK_OFF), retry_at)
+        self._save(due=due, not_before=retry_at, failures=self._row.failures + 1, **self._error(message))
+        return message
+
+    def _error(self, message: str) -> dict[str, Any]:
+        return {"error": message, "error_at": clock.now()}
+
+    def _save(self, **state: Any) -> None:
+        """Unless the feed has been changed meanwhile."""
+        same = row_of((self._feed.zone, self._signal)) & (feeds.c.spec == self._row.spec)
+        asked, redo = (json.dumps(spans.merge(periods)) for periods in (self._asked, self._redo))
+        with self._db.append() as conn:
+            conn.execute(
+                feeds.update().where(same).values(**state, asked=asked, redo=redo, asked_since=self._asked_since)
+            )

@@ -1,0 +1,72 @@
+"""Fraunhofer ISE's Energy-Charts: intensities by country and day-ahead prices by bidding zone, in Europe."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from joulebook.core.units import DAY, HOUR, SECOND
+from joulebook.errors import Invalid
+from joulebook.grid.http import Http, ProviderError
+from joulebook.grid.providers.base import Point, Provider, checked, price_point, stamp
+from joulebook.grid.series import Signal
+
+# Where the bidding zone is not the last part of the zone's name, as DK1 is of DK-DK1.
+BIDDING_ZONES = {"DE": "DE-LU", "LU": "DE-LU", "IT-NO": "IT-North", "DK-BHM": "DK2"}
+
+
+class Reply(BaseModel):
+    unix_seconds: list[Annotated[int, Field(ge=0, le=2**32)]]
+    co2eq: list[float | None] | None = None
+    co2eq_forecast: list[float | None] | None = None
+    price: list[float | None] | None = None
+    unit: str = ""
+
+
+class EnergyCharts(Provider):
+    source = "Energy-Charts"
+    url = "https://api.energy-charts.info"
+    signals = ("intensity", "forecast", "price")
+    bases = ("unstated",)
+    longest = 365 * DAY
+    fetches_a_poll = 2  # it allows about two a minute
+
+    def fetch(self, http: Http, signal: Signal, start: int, end: int) -> Iterator[Point]:
+        if signal == "price":
+            path, place = "/price", {"bzn": self.region or BIDDING_ZONES.get(self.zone, self.zone.split("-")[-1])}
+        else:
+            country = (self.region or self.zone.partition("-")[0]).lower()
+            path, place = "/co2eq", {"country": "uk" if country == "gb" else country}
+        try:
+            yield from self.parse(http.get(path, place | {"start": stamp(start), "end": stamp(end)}))
+        except ProviderError as error:
+            if error.status != 404:  # no data
+                raise
+
+    @staticmethod
+    def recognises(reply: dict[str, Any]) -> bool:
+        return "unix_seconds" in reply
+
+    def parse(self, reply: Any) -> Iterator[Point]:
+        found = checked(Reply, reply)
+        if found.co2eq is None and found.price is None:
+            raise Invalid("expected co2eq or price beside unix_seconds")
+        periods = list(_periods([seconds * SECOND for seconds in found.unix_seconds]))
+
+        def along(field: str) -> Iterator[tuple[int, int, float | None]]:
+            values = getattr(found, field) or []
+            if values and len(values) != len(periods):
+                raise Invalid(f"{field}: expected {len(periods)} values, one for each time, got {len(values)}")
+            return ((start, end, value) for (start, end), value in zip(periods, values, strict=False))
+
+        yield from (Point("intensity", *slot, "unstated") for slot in along("co2eq"))
+        yield from (Point("forecast", *slot, "unstated") for slot in along("co2eq_forecast"))
+        yield from (price_point(*slot, found.unit) for slot in along("price"))
+
+
+def _periods(starts: list[int]) -> Iterator[tuple[int, int]]:
+    """The step may change within a reply, as the auction's did in October 2025, and stamps may be missing."""
+    gaps = [HOUR, *(abs(b - a) or HOUR for a, b in pairwise(starts)), HOUR]
+    for start, around in zip(starts, pairwise(gaps), strict=False):
+        yield start, start + min(HOUR, *around)
