@@ -70,7 +70,7 @@ def fetch_now(db: Database, caller: Caller, request: FetchRequest) -> list[Fetch
 
 def due(db: Database) -> list[Key]:
     with db.read() as conn:
-        return list(conn.execute(select(feeds.c.zone, feeds.c.signal).where(feeds.c.due <= clock.now())).tuples())
+        return [(row.zone, row.signal) for row in conn.execute(select(feeds).where(feeds.c.due <= clock.now()))]
 
 
 def claim(db: Database, key: Key, even_if_early: bool = False) -> "Poll | None":
