@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from email.utils import mktime_tz, parsedate_tz
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -56,6 +57,13 @@ def describe(reply: requests.Response) -> str:
     return f"{reply.status_code} {problem.get('detail') or problem.get('title') or reply.reason}"[:500]
 
 
+def session(ca_file: Path | None) -> requests.Session:
+    made = requests.Session()
+    made.verify = str(ca_file) if ca_file else True
+    made.trust_env = False  # a stray proxy or .netrc must neither see nor replace the secret
+    return made
+
+
 class Client:
     def __init__(self, settings: Settings) -> None:
         if not settings.url or not settings.token_file:
@@ -66,9 +74,7 @@ class Client:
         self._url = settings.url.rstrip("/")
         self._token_file = settings.token_file
         self._token()
-        self._session = requests.Session()
-        self._session.verify = str(settings.ca_file) if settings.ca_file else True
-        self._session.trust_env = False  # a stray proxy or .netrc must neither see nor replace the token
+        self._session = session(settings.ca_file)
 
     def post_readings(self, body: bytes) -> requests.Response:
         return self._request("POST", "/v1/readings", body)

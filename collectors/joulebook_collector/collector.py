@@ -136,7 +136,10 @@ class Collector:
                 log.warning("%s; %s", *problem)
         self._problems = set(sample.problems)
         known = self._listed | {job.id for job in jobs}
-        self._listed = {job.id for job in jobs if job.end is None}
+        before, self._listed = self._listed, {job.id for job in jobs if job.end is None}
+        if events or before != self._listed:
+            for asker in sample.askers:
+                asker.hurry()
         return known != self._listed
 
     def _seal(self) -> None:

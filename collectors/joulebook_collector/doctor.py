@@ -19,7 +19,7 @@ from .clock import uptime
 from .hooks import check_run_dir
 from .sampler import Sampler
 from .sensors import all_sensors
-from .sensors.base import Sample
+from .sensors.base import POLL_S, Sample
 from .settings import Settings, SetupError
 
 PATIENCE_S = 10  # NVML can take seconds to start
@@ -51,7 +51,10 @@ def doctor(settings: Settings) -> int:
 
 def _sensors(settings: Settings) -> Iterator[Finding]:
     sampler = Sampler(all_sensors(settings), PATIENCE_S)
-    sampler.sample(uptime())  # opens the sensors, which would distort the powers below
+    # Opening the sensors would distort the powers below, and the slow ones have yet to answer.
+    give_up = uptime() + 2 * PATIENCE_S
+    while sampler.sample(uptime()).pending and uptime() < give_up:
+        time.sleep(POLL_S)
     start = uptime()
     before = {meter.id: meter.energy_j for meter in sampler.sample(start).meters}
     time.sleep(SPAN_S)
@@ -66,7 +69,15 @@ def _sensors(settings: Settings) -> Iterator[Finding]:
             what = f"{meter.kind} meter {meter.id} ({meter.source}): {power_w:.0f} W"
             yield Finding("ok", what) if power_w else Finding("note", f"{what}; its counter did not move")
     yield from (Finding("FAIL", *problem) for problem in sample.problems)
+    yield from (Finding("note", *note) for note in sample.notes)
+    if settings.redfish_password_file and settings.redfish_password_file.exists():
+        yield from _secret(settings.redfish_password_file, "password")
     yield from _coverage(settings, sample)
+
+
+def _secret(file: Path, what: str) -> Iterator[Finding]:
+    if file.stat().st_mode & 0o007:
+        yield Finding("FAIL", f"every user can open the {what} file", f"chmod 600 {file}")
 
 
 def _coverage(settings: Settings, sample: Sample) -> Iterator[Finding]:
@@ -74,23 +85,29 @@ def _coverage(settings: Settings, sample: Sample) -> Iterator[Finding]:
     if not kinds & {"cpu", "node"}:
         remedy = "on Intel or AMD hardware: modprobe intel_rapl_msr"
         yield Finding("note", "no CPU energy meter; the service estimates from CPU time", remedy)
+    if "node" not in kinds and settings.node_meters:
+        remedy = "with a BMC: modprobe ipmi_devintf or acpi_power_meter, or give --redfish-url"
+        yield Finding("note", "no node meter; the service estimates fans, supplies and network", remedy)
     if "gpu" not in kinds:
         yield Finding("note", "no GPU meter")
     for number, slot in enumerate(sample.slots):
         part = "" if slot.share == 1 else f"{slot.share:.0%} of "
         yield Finding("ok", f"Slurm's GPU {number} is {part}{slot.card}")
     cards = list(dict.fromkeys(slot.card for slot in sample.slots))
-    if settings.gpu_order == "minor" and cards != [meter.id for meter in sample.meters if meter.id in cards]:
+    if any(meter.kind == "gpu" and meter.source == "cray" for meter in sample.meters):
+        remedy = "load one GPU and see which counter moves; give another order with --cray-accels"
+        yield Finding("note", "no driver confirms which card each of Cray's counters is", remedy)
+    elif settings.gpu_order == "minor" and cards != [meter.id for meter in sample.meters if meter.id in cards]:
         remedy = "compare the list above with `slurmd -G`; with AutoDetect=nvml, use --gpu-order nvml"
-        yield Finding("note", "/dev/nvidiaN and NVML number the cards differently", remedy)
+        yield Finding("note", "the device files and the bus number the cards differently", remedy)
     for job_id, usage in (sample.usage or {}).items():
         if usage.cpu_s is None:
-            remedy = "set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf"
+            remedy = "set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf, or enable cpuacct in PBS's hook"
             yield Finding("FAIL", f"job {job_id} has no CPU time in {usage.cgroup}", remedy)
         else:
             yield Finding("ok", f"job {job_id} in {usage.cgroup}")
     if not sample.usage:
-        remedy = "if jobs are running here, set ProctrackType=proctrack/cgroup in slurm.conf"
+        remedy = "if jobs are running here, set ProctrackType=proctrack/cgroup in slurm.conf, or enable pbs_cgroups"
         yield Finding("note", "no job cgroups", remedy)
 
 
@@ -142,8 +159,8 @@ def _service(settings: Settings) -> Iterator[Finding]:
         yield Finding("note", "not checked", "give --url and --token-file")
         return
     client = Client(settings)
-    if settings.token_file and settings.token_file.stat().st_mode & 0o007:
-        yield Finding("FAIL", "every user can open the token file", f"chmod 600 {settings.token_file}")
+    if settings.token_file:
+        yield from _secret(settings.token_file, "token")
     try:
         reply = client.whoami()
     except requests.exceptions.SSLError as error:

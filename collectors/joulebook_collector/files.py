@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import threading
 from pathlib import Path
@@ -17,6 +18,22 @@ def read(path: str) -> bytes:
         return os.read(fd, 65536)
     finally:
         os.close(fd)
+
+
+def text(path: Path) -> str:
+    """A name or label; empty if there is none."""
+    try:
+        return read(str(path)).decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def number(path: str) -> float:
+    """The first word of a file, which a unit or a time may follow."""
+    value = float(b"".join(read(path).split()[:1]))
+    if not 0 <= value < math.inf:
+        raise ValueError(f"it says {value}")
+    return value
 
 
 def replace(path: Path, data: bytes) -> None:

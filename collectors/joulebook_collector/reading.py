@@ -6,10 +6,12 @@ import json
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+Kind = Literal["gpu", "cpu", "memory", "other", "node"]
+
 
 class Meter(NamedTuple):
     id: str
-    kind: Literal["gpu", "cpu", "memory", "other", "node"]
+    kind: Kind
     source: str
     energy_j: float | None  # cumulative, from any base
     epoch: int = 0  # changes when the energy since the last value is unknown

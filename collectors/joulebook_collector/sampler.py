@@ -11,6 +11,7 @@ from queue import Empty, SimpleQueue
 
 from .clock import uptime
 from .sensors.base import POLL_S, Problem, Sample, Sensor
+from .sensors.overlap import drop_overlaps
 
 DEADLINE_S = 1.0  # well inside the time that a hook waits
 
@@ -23,7 +24,7 @@ class _Worker:
         self._requests: SimpleQueue[float | None] = SimpleQueue()
         self._answers: SimpleQueue[Sample] = SimpleQueue()
         self._hung = False
-        self._known = Sample()
+        self._known = Sample(pending=True)
         threading.Thread(target=self._serve, name=sensor.name, daemon=True).start()
 
     def ask(self, now: float) -> None:
@@ -62,13 +63,17 @@ class _Worker:
                 self._known = sample
             except Exception as error:
                 sample = self._blank(f"failed: {type(error).__name__}: {error}")
+                self._known.pending = sample.pending = False
             self._answers.put(sample)
+        for asker in self._known.askers:
+            asker.rest()
 
     def _blank(self, why: str) -> Sample:
         remedy = "check its driver and permissions (dmesg); until then its part is estimated"
         return Sample(
             meters=[meter._replace(energy_j=None) for meter in self._known.meters],
             slots=self._known.slots,
+            pending=self._known.pending,
             problems=[Problem(f"the {self._sensor.name} sensor {why}", remedy)],
         )
 
@@ -85,6 +90,7 @@ class Sampler:
         sample = Sample()
         for worker in self._workers:
             sample.add(worker.answer(deadline))
+        drop_overlaps(sample)
         return sample
 
     def close(self) -> None:

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import os
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
+
+NODE_METERS = ("cray", "redfish", "ipmi", "acpi")  # the best first
 
 
 class SetupError(Exception):
     """Something that an admin has to mend; the message says how."""
+
+
+class FileMeter(NamedTuple):
+    name: str
+    scale: float
+    unit: str  # "W" or "J"
+    path: str
 
 
 def _default_spool() -> Path:
@@ -33,3 +44,10 @@ class Settings:
     interval: float = 10
     push_interval: float = 300
     gpu_order: str = "minor"
+    cray_accels: Sequence[int] = ()
+    node_meters: Sequence[str] = NODE_METERS
+    file_meters: Sequence[FileMeter] = field(default_factory=list)
+    redfish_url: str | None = None
+    redfish_user: str | None = None
+    redfish_password_file: Path | None = None
+    redfish_ca_file: Path | None = None

@@ -19,7 +19,8 @@ set -C
 mkdir -p -m 700 "$dir" && cd "$dir" || exit
 
 # "?" is a job that was given a GPU in some way that does not name it.
-echo "${SLURM_JOB_RESTART_COUNT:-0} ${SLURM_JOB_GPUS:-${CUDA_VISIBLE_DEVICES:+?}}" >".$event" &&
+visible=$CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES
+echo "${SLURM_JOB_RESTART_COUNT:-0} ${SLURM_JOB_GPUS:-${visible:+?}}" >".$event" &&
     mv -T ".$event" "$event" || exit
 
 # The write fails at once if no collector is running. One that is removes the file once it has read.

@@ -1,5 +1,8 @@
+import dataclasses
+
 import pytest
 
+from joulebook_collector import doctor
 from joulebook_collector.settings import Settings
 
 from . import fake_nvml
@@ -32,6 +35,13 @@ def settings(tmp_path, node, service):
     token_file.write_text(TOKEN)
     paths = {"spool": tmp_path / "spool", "run_dir": tmp_path / "run", "token_file": token_file}
     return Settings(url=service.url, node="n1", root=node.root, **paths)
+
+
+@pytest.fixture
+def examine(settings, capsys, monkeypatch):
+    """Runs `doctor` with some settings changed, and gives its status and report."""
+    monkeypatch.setattr(doctor, "SPAN_S", 0.01)
+    return lambda **changes: (doctor.doctor(dataclasses.replace(settings, **changes)), capsys.readouterr().out)
 
 
 @pytest.fixture

@@ -56,6 +56,15 @@ class FakeRapl:
         self.set(total_uj % self.range_uj if self.range_uj else total_uj)
 
 
+class FakePower:
+    def __init__(self, path: Path, watts: float) -> None:
+        self.path = path
+        self.draw(watts)
+
+    def draw(self, watts: float) -> None:
+        write(self.path, round(watts * 1e6))
+
+
 class FakeGpu:
     def __init__(self, path: Path, **state: object) -> None:
         self._path, self._state = path, {}
@@ -191,6 +200,29 @@ class FakeNode:
         )
         self.gpus.append(gpu)
         return gpu
+
+    def add_power_meter(self, label: str, watts: float, nested: bool = True) -> FakePower:
+        """One of ACPI's, as Grace has too. `nested` is the layout with the files one level down."""
+        hwmon = self._new_hwmon("power_meter")
+        place = hwmon / "device" if nested else hwmon
+        write(place / "power1_oem_info", label)
+        return FakePower(place / "power1_average", watts)
+
+    def add_amd_die(self, bus: str, minor: int, watts: float, model: str = "0x740f") -> FakePower:
+        hwmon, device = self._new_hwmon("amdgpu"), self.root / f"sys/devices/0000:{bus}:00.0"
+        write(device / "device", model)
+        (device / f"drm/renderD{minor}").mkdir(parents=True)
+        (hwmon / "device").symlink_to(device)
+        return FakePower(hwmon / "power1_average", watts)
+
+    def set_cray(self, **joules: int) -> None:
+        for name, value in joules.items():
+            write(self.root / "sys/cray/pm_counters" / name, f"{value} J 1571230862955436 us")
+
+    def _new_hwmon(self, name: str) -> Path:
+        hwmon = self.root / f"sys/class/hwmon/hwmon{self.new_pid()}"
+        write(hwmon / "name", name)
+        return hwmon
 
     def add_job(
         self, job_id: object, cpus: str | None = None, memory_gb: float | None = None, layout: str = "v2"

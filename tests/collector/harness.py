@@ -7,6 +7,10 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
+from joulebook_collector.clock import uptime
+
 from .fake_service import TOKEN
 
 HOOK = Path(__file__).parents[2] / "deploy/slurm/hook.sh"
@@ -18,6 +22,24 @@ def wait_for(condition, timeout_s: float = 20):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return result
+
+
+def recording(name: str) -> str:
+    path = Path(__file__).parents[3] / "shared/data/outside/sensors" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/outside/sensors/{name}")
+    return path.read_text()
+
+
+def ask(sensor):
+    """A slow sensor's power and problems at its first answer. It is left at rest."""
+    wait_for(lambda: not sensor.read(uptime()).pending)
+    ahead = uptime() + 2  # of any answer that is still to come, so that exactly a second is counted
+    first, second = sensor.read(ahead), sensor.read(ahead + 1)
+    for asker in second.askers:
+        asker.rest()
+    energies = [meter.energy_j for meter in first.meters + second.meters if meter.energy_j is not None]
+    return round(energies[1] - energies[0], 3) if energies else None, second.problems
 
 
 def run_hook(name: str, run_dir: Path, job_id: object, gpus: str = "", **variables: str) -> float:

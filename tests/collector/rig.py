@@ -7,9 +7,10 @@ from joulebook_collector.jobs import Jobs
 from joulebook_collector.reading import Reading
 from joulebook_collector.sensors import all_sensors
 from joulebook_collector.sensors.base import Sample
+from joulebook_collector.sensors.overlap import drop_overlaps
 from joulebook_collector.settings import Settings
 
-from .fake_service import check
+from .fake_service import check, metered_j
 
 T0 = 1_767_225_600
 
@@ -24,6 +25,7 @@ class Rig:
         sample = Sample()
         for sensor in self.sensors:
             sample.add(sensor.read(second))
+        drop_overlaps(sample)
         t = T0 + second
         jobs = self.jobs.update(t, list(events), sample)
         elapsed_s = t - self.readings[-1].t if self.readings else None
@@ -37,6 +39,12 @@ class Rig:
     def energy(self, meter: int = 0) -> list[list]:
         """One meter's counter in each batch."""
         return [batch["meters"][meter]["energy_j"] for batch in self.batches]
+
+    @property
+    def gains(self) -> dict[str, tuple[str, float]]:
+        """The kind and energy of every meter."""
+        kinds = {meter["id"]: meter["kind"] for batch in self.batches for meter in batch["meters"]}
+        return {meter_id: (kind, metered_j(self.batches, meter_id)) for meter_id, kind in kinds.items()}
 
     def job(self, job_id: str) -> dict:
         (job,) = [job for batch in self.batches for job in batch["jobs"] if job["id"] == job_id]

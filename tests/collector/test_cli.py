@@ -1,20 +1,11 @@
-import dataclasses
 import os
 
 import pynvml
 import pytest
 
-from joulebook_collector import doctor as doctor_module
 from joulebook_collector.cli import main
-from joulebook_collector.doctor import doctor
 
 from .fake_node import write
-
-
-@pytest.fixture
-def examine(settings, capsys, monkeypatch):
-    monkeypatch.setattr(doctor_module, "SPAN_S", 0.01)
-    return lambda **changes: (doctor(dataclasses.replace(settings, **changes)), capsys.readouterr().out)
 
 
 @pytest.mark.parametrize(
@@ -25,6 +16,14 @@ def examine(settings, capsys, monkeypatch):
         (["doctor", "--interval", "0"], "--interval: expected a number above 0"),
         (["doctor", "--push-interval", "nan"], "--push-interval: expected a number above 0"),
         (["doctor", "--node", "n" * 129], "--node: expected a name"),
+        (["doctor", "--node-meters", "ipmi,pdu"], "--node-meters: expected none, or some of cray,"),
+        (["doctor", "--cray-accels", "0-3"], "--cray-accels: expected numbers"),
+        (["doctor", "--file-meter", "dpu:1kW:/a"], "--file-meter: expected a number above 0"),
+        (["doctor", "--file-meter", "/a"], "--file-meter: expected NAME:SCALE:PATH"),
+        (["doctor", "--file-meter", "a:1W:/a", "--file-meter", "b:1W:/./a"], "each name and each file once"),
+        (["doctor", "--redfish-url", "http://bmc.invalid/redfish/v1/Chassis/1"], "expected https://BMC"),
+        (["doctor", "--redfish-url", "https://me:pw@bmc.invalid/redfish/v1/Chassis/1"], "no password in it"),
+        (["doctor", "--redfish-user", "me"], "go together"),
     ],
 )
 def test_wrong_usage_exits_with_2(capsys, arguments, message):

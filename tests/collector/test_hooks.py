@@ -56,6 +56,13 @@ def test_without_a_collector_hooks_return_at_once_and_their_word_is_kept(run_dir
     inbox.close()
 
 
+def test_an_amd_gpu_that_slurm_does_not_name_is_unknown_and_not_none(run_dir):
+    run_hook("prolog", run_dir, 8, ROCR_VISIBLE_DEVICES="0")
+    inbox = Inbox(run_dir)
+    assert inbox.take() == [Event("start", "8", 0, None, False)]
+    inbox.close()
+
+
 @pytest.mark.parametrize("hook", ["prolog", "epilog"])
 def test_a_hook_succeeds_silently_whatever_is_wrong(tmp_path, hook):
     (tmp_path / "file").touch()

@@ -13,9 +13,33 @@ RESCAN_S = 60  # how often a sensor looks again for what there is to read
 POLL_S = 0.1
 
 
+class Fault(Exception):
+    """Why a meter gives no value, in words for an admin."""
+
+    def __init__(self, what: str, remedy: str = "", wait_s: float = 0) -> None:
+        super().__init__(what)
+        self.remedy, self.wait_s = remedy, wait_s
+
+
 class Problem(NamedTuple):
     what: str
     remedy: str
+
+    @classmethod
+    def of(cls, meter: str, error: Exception, remedy: str) -> Problem:
+        if isinstance(error, PermissionError):
+            return cls(f"may not read {meter}: {error}", "run as root or with CAP_DAC_READ_SEARCH")
+        return cls(f"cannot read {meter}: {error}", (isinstance(error, Fault) and error.remedy) or remedy)
+
+
+class Asker(Protocol):
+    """The thread behind a slow meter."""
+
+    def hurry(self) -> None:
+        """A job has started or ended."""
+
+    def rest(self) -> None:
+        """Stop until the sensor is read again."""
 
 
 class Usage(NamedTuple):
@@ -47,6 +71,9 @@ class Sample:
     gpu_busy_s: dict[str, dict[int, float]] = field(default_factory=dict)  # since last read, by card and pid
     problems: list[Problem] = field(default_factory=list)
     polls: list[Callable[[float], None]] = field(default_factory=list)  # to call with uptime until the next read
+    askers: list[Asker] = field(default_factory=list)
+    notes: list[Problem] = field(default_factory=list)  # for `doctor`: found and left out, by no fault
+    pending: bool = False  # a sensor has yet to give its first answer
 
     def add(self, other: Sample) -> None:
         self.meters += other.meters
@@ -57,6 +84,9 @@ class Sample:
         self.gpu_busy_s.update(other.gpu_busy_s)
         self.problems += other.problems
         self.polls += other.polls
+        self.askers += other.askers
+        self.notes += other.notes
+        self.pending |= other.pending
 
 
 class Sensor(Protocol):

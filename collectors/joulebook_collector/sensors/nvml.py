@@ -13,7 +13,7 @@ import pynvml
 from ..reading import Meter
 from ..settings import Settings
 from .base import RESCAN_S, Problem, Sample, Slot
-from .gpu_energy import GpuEnergy
+from .energy import Energy
 
 _CHECK_DRIVER = "check the card and the driver with nvidia-smi; until then its energy is estimated"
 
@@ -46,16 +46,16 @@ class Card:
     def __init__(self, uuid: str) -> None:
         self.uuid = uuid
         self.handle: object = None
-        self.energy = GpuEnergy()
+        self.energy = Energy()
         self._seen_us = 0
         self._polled: float | None = None
 
     def read(self, now: float, sample: Sample) -> None:
-        values: list[int | None] = []
+        values: list[float | None] = []
         fault = "its counter is stuck"
         for query in (pynvml.nvmlDeviceGetTotalEnergyConsumption, pynvml.nvmlDeviceGetPowerUsage):
             try:
-                values.append(query(self.handle))
+                values.append(query(self.handle) / 1000)  # from mJ and mW
             except pynvml.NVMLError as error:
                 values.append(None)
                 fault = str(error)
@@ -71,7 +71,7 @@ class Card:
 
     def _poll(self, now: float) -> None:
         """Power at the readings alone would miss a job that runs between two of them."""
-        self.energy.update(now, None, pynvml.nvmlDeviceGetPowerUsage(self.handle))
+        self.energy.update(now, None, pynvml.nvmlDeviceGetPowerUsage(self.handle) / 1000)
 
     def _busy_s(self, now: float) -> dict[int, float]:
         # An idle card answers "not found", or a success with no samples, which pynvml raises as well.

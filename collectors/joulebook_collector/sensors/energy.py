@@ -1,4 +1,4 @@
-"""A card's energy from its counter, or from its power while the counter is missing or stuck."""
+"""A meter's energy from its counter, or from its power while the counter is missing or stuck."""
 
 from __future__ import annotations
 
@@ -6,57 +6,58 @@ STUCK_AFTER_S = 1  # a sound counter moves at least ten times a second
 MAX_SPAN_S = 120  # two power readings further apart say too little about the time between
 
 
-class GpuEnergy:
-    def __init__(self) -> None:
+class Energy:
+    def __init__(self, stuck_after_s: float = STUCK_AFTER_S) -> None:
+        self._stuck_after_s = stuck_after_s
         self.total_j = 0.0
         self.epoch = 0
         self.from_power = False
         self._then: float | None = None
-        self._counter_mj: int | None = None
-        self._power_mw: int | None = None
+        self._counter_j: float | None = None
+        self._power_w: float | None = None
         self._advance_j = 0.0  # taken from power since the counter last moved
 
-    def update(self, now: float, counter_mj: int | None, power_mw: int | None) -> float | None:
+    def update(self, now: float, counter_j: float | None, power_w: float | None) -> float | None:
         """Return the cumulative energy, or None if these values do not tell it."""
-        if counter_mj is None and power_mw is None:
+        if counter_j is None and power_w is None:
             return None
         if self._then is None:
-            self.from_power = counter_mj is None
+            self.from_power = counter_j is None
         else:
             now = max(now, self._then)  # a poll can slip in between a reading's instant and its turn
             span_s = now - self._then
-            drawn_j = self._integrate(span_s, power_mw)
-            if counter_mj is not None and self._counter_mj is not None and counter_mj != self._counter_mj:
-                self._count((counter_mj - self._counter_mj) / 1000, drawn_j)
-            elif counter_mj == self._counter_mj and not self.from_power and span_s < STUCK_AFTER_S:
+            drawn_j = self._integrate(span_s, power_w)
+            if counter_j is not None and self._counter_j is not None and counter_j != self._counter_j:
+                self._count(counter_j - self._counter_j, drawn_j)
+            elif counter_j == self._counter_j and not self.from_power and span_s < self._stuck_after_s:
                 return self.total_j
             elif drawn_j is not None:
                 self.total_j += drawn_j
-                self._advance_j = 0 if self._counter_mj is None else self._advance_j + drawn_j
+                self._advance_j = 0 if self._counter_j is None else self._advance_j + drawn_j
                 self.from_power = True
-            elif power_mw is None and self._counter_mj is not None:
+            elif power_w is None and self._counter_j is not None:
                 return None  # stuck, with no power to go by; it may yet catch up
             else:
                 self.restart()
-        self._then, self._power_mw = now, power_mw
-        if counter_mj is not None:
-            self._counter_mj = counter_mj
+        self._then, self._power_w = now, power_w
+        if counter_j is not None:
+            self._counter_j = counter_j
         return self.total_j
 
     def restart(self) -> None:
         """Mark the energy since the last value as unknown."""
         self.epoch += 1
-        self._then = self._counter_mj = None
+        self._then = self._counter_j = None
         self._advance_j = 0
 
-    def _integrate(self, span_s: float, power_mw: int | None) -> float | None:
-        if power_mw is None or self._power_mw is None or span_s > MAX_SPAN_S:
+    def _integrate(self, span_s: float, power_w: float | None) -> float | None:
+        if power_w is None or self._power_w is None or span_s > MAX_SPAN_S:
             return None
-        return (self._power_mw + power_mw) / 2000 * span_s
+        return (self._power_w + power_w) / 2 * span_s
 
     def _count(self, gain_j: float, drawn_j: float | None) -> None:
         if gain_j < 0:
-            self.restart()  # the driver was reloaded; this counter never wraps
+            self.restart()  # a reset, or a wrap at a range that nobody told us
         else:
             # A counter that comes back may include the time it was out, which is already counted.
             self.total_j += gain_j - min(self._advance_j, max(0, gain_j - (drawn_j or 0)))

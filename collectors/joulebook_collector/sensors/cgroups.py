@@ -1,0 +1,63 @@
+"""What a job's cgroup holds and uses, whichever scheduler made it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import lru_cache
+
+from .. import files
+from .base import GIB, Usage
+
+_V1_CPU = ("cpuacct", "cpu,cpuacct")
+V1_CONTROLLERS = ("freezer", "memory", "cpuset", *_V1_CPU)
+_UNLIMITED = 2**60  # v1 spells "no limit" as a huge number
+
+
+def content(path: str) -> bytes:
+    """Empty if the controller is off or the job has just ended."""
+    try:
+        return files.read(path).strip()
+    except OSError:
+        return b""
+
+
+def _gib(text: bytes) -> float | None:
+    return round(int(text) / GIB, 3) if text.isdigit() and int(text) < _UNLIMITED else None
+
+
+@lru_cache(maxsize=1024)
+def _count_cpus(cpuset: bytes) -> int:
+    spans = (span.split(b"-") for span in cpuset.split(b",") if span)
+    return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+
+
+def children(path: str) -> list[str]:
+    try:
+        with os.scandir(path) as entries:
+            return [entry.name for entry in entries if entry.is_dir()]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def read_v2(mount: str, cgroup: str) -> Usage:
+    path = mount + cgroup
+    cpu_s = None
+    with suppress(IndexError):
+        cpu_s = int(content(f"{path}/cpu.stat").partition(b"usage_usec")[2].split(None, 1)[0]) / 1e6
+    # The job's own cpuset is empty unless the scheduler constrains cores; the effective one never is.
+    cpus = _count_cpus(content(f"{path}/cpuset.cpus")) or None
+    memory_gb = _gib(content(f"{path}/memory.max"))
+    return Usage(cgroup, cpus, memory_gb, cpu_s, _gib(content(f"{path}/memory.current")))
+
+
+def read_v1(mount: str, cgroup: str, tree: str) -> Usage:
+    """`tree` is the cgroup above all of the scheduler's jobs."""
+    times = (content(f"{mount}/{controller}{cgroup}/cpuacct.usage") for controller in _V1_CPU)
+    cpu_s = next((int(ns) / 1e9 for ns in times if ns), None)
+    # Here an unconstrained job inherits every CPU, so only a smaller set says anything.
+    cpus = _count_cpus(content(f"{mount}/cpuset{cgroup}/cpuset.cpus"))
+    constrained = 0 < cpus < _count_cpus(content(f"{mount}/cpuset{tree}/cpuset.cpus"))
+    memory = f"{mount}/memory{cgroup}/memory"
+    memory_gb, used_gb = _gib(content(f"{memory}.limit_in_bytes")), _gib(content(f"{memory}.usage_in_bytes"))
+    return Usage(cgroup, cpus if constrained else None, memory_gb, cpu_s, used_gb)

@@ -1,0 +1,65 @@
+"""What the meters under /sys/class/hwmon have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import files
+from ..reading import Kind, Meter
+from .base import Fault, Problem, Sample
+from .energy import Energy
+
+
+def devices(root: Path, driver: str) -> Iterator[Path]:
+    """By the driver's name, since their numbers change between boots."""
+    for hwmon in sorted(root.glob("sys/class/hwmon/hwmon*")):
+        if driver in (files.text(hwmon / "name"), files.text(hwmon / "device/name")):
+            yield hwmon
+
+
+def power_files(hwmon: Path) -> list[str]:
+    """The present power before the average. Older ACPI drivers keep theirs one level down."""
+    paths = (place / name for name in ("power1_input", "power1_average") for place in (hwmon, hwmon / "device"))
+    return [str(path) for path in paths if path.exists()]
+
+
+def power_meters(root: Path) -> Iterator[tuple[str, list[str]]]:
+    """The label and files of each of ACPI's meters."""
+    for hwmon in devices(root, "power_meter"):
+        yield files.text(hwmon / "power1_oem_info") or files.text(hwmon / "device/power1_oem_info"), power_files(hwmon)
+
+
+def power_w(paths: list[str]) -> float:
+    """From the first of these files that tells it."""
+    fault: Exception = Fault("it gives no power above 0 W")
+    for path in paths:
+        try:
+            if (microwatts := int(files.read(path))) > 0:
+                return microwatts / 1e6
+        except (OSError, ValueError) as error:
+            fault = error
+    raise fault
+
+
+class Polled:
+    """A component whose power is quick to read, and so is integrated between the readings too."""
+
+    def __init__(self, meter_id: str, kind: Kind, source: str) -> None:
+        self._meter = Meter(meter_id, kind, source, None)
+        self._energy = Energy()
+        self.paths: list[str] = []
+
+    def read(self, now: float, sample: Sample) -> None:
+        energy_j = None
+        try:
+            energy_j = self._energy.update(now, None, power_w(self.paths))
+            sample.polls.append(self._poll)
+        except (OSError, ValueError, Fault) as error:
+            self._energy.restart()
+            remedy = "check its driver (dmesg); until then its energy is estimated"
+            sample.problems.append(Problem.of(self._meter.id, error, remedy))
+        sample.meters.append(self._meter._replace(energy_j=energy_j, epoch=self._energy.epoch))
+
+    def _poll(self, now: float) -> None:
+        self._energy.update(now, None, power_w(self.paths))
