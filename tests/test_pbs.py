@@ -58,6 +58,14 @@ def test_the_nodes_energy_counts_only_for_an_exclusive_run(books, field, value):
     assert books.energies() == joules({"1": KWH, "2": 50 * H, "3": 50 * H})
 
 
+def test_a_prologue_is_the_runs_but_a_suspension_or_an_impossible_figure_is_not(books):
+    books.apply()
+    alone = {"resources_used.joules": KWH, "Resource_List.place": "excl"}
+    changes = {"resources_used.walltime": "00:58:00"}, {"end": T0 + 4 * H}, {"resources_used.joules": 100 * KWH}
+    load(books, *(line(id, "E", alone | c) for id, c in enumerate(changes)), options=["--energy-field", "joules"])
+    assert books.energies() == joules({"0": KWH, "1": KWH / 4, "2": 640 * H})
+
+
 def test_an_energy_field_that_is_not_named_or_not_there_is_pointed_out(books):
     books.apply()
     log = line(fields={"resources_used.x-energy": 5})

@@ -1,5 +1,7 @@
 """The traps of `sacct -P`, each in a few lines of our own."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from joulebook.files import table
@@ -119,7 +121,8 @@ def test_free_text_never_shifts_a_column(books, name):
     result = books.run("import", "jobs", books.file(text.encode(errors="surrogateescape")))
     charged = books.energies()
     if name == "x|\ny":  # this could as well be a whole row, and a stray line
-        assert result.status == 1
+        assert (result.status, charged) == (1, joules({"2": 222}))
+        assert ":2: the next line may be the rest" in result.err
         assert ":3: expected 11 fields" in result.err
     else:
         assert (result.status, charged) == (0, joules({"1": 111, "2": 222}))
@@ -132,6 +135,90 @@ def test_other_delimiters_and_a_dump_saved_from_a_spreadsheet(books, delimiter, 
     lines = (delimiter.join(quote + cell + quote for cell in cells) for cells in (row, row.values()))
     books.ok("import", "jobs", books.file("\r\n".join(lines)))
     assert books.energies() == joules({"1": 111})
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("trailing", [True, False])
+@pytest.mark.parametrize("delimiter", ["|", "|#", "||", "<>", "^", "\x1f", "\t", ";", "§", "@@@", "XYZ"])
+def test_any_delimiter_with_or_without_a_header(books, delimiter, trailing, header):
+    books.apply()
+    row = ROW | {"JobName": "a|b", "ConsumedEnergyRaw": "111"}
+    lines = [delimiter.join(cells) + delimiter * trailing + "\n" for cells in (row, (row | {"JobName": "a"}).values())]
+    lines.append(delimiter.join((row | {"JobID": "2"}).values()) + delimiter * trailing + "\n")
+    options = ["--columns", ",".join(row)] * (not header) + ["--delimiter", delimiter] * delimiter.isalpha()
+    books.ok("import", "jobs", books.file("".join(lines[not header :])), *options)
+    assert books.energies() == joules({"1": 111, "2": 111})
+
+
+def test_commas_between_fields_are_told_from_those_of_tres_and_ranges(books):
+    books.apply()
+    rows = {"AllocTRES": "cpu=128,node=2", "NodeList": "n[1,3]"}, {"JobID": 2, "NodeList": "a1,b1"}
+    result = books.run("import", "jobs", books.file(dump(*rows).replace("|", ",")))
+    assert ":3: expected 9 fields, got 10; a delimiter in a value" in result.err
+    assert {job: run["core_hours"] for job, run in books.runs().items()} == {"1": 128}
+
+
+@pytest.mark.parametrize(
+    ("form", "named"),
+    [
+        *((form, False) for form in ("%c", "%F %T", "%FT%T%z", "%Y%m%dT%H%M%S", "%F-%T", "%F_%R", "%d/%m/%Y %T")),
+        *((form, False) for form in ("%a %b %d %T UTC %Y", "%a, %d %b %Y %T %z")),
+        *((form, True) for form in ("%D %T", "%Hh%M %d.%m.%y", "%Y-%j %T %z")),
+    ],
+)
+def test_any_time_format(books, form, named):
+    """Only Start and End show that Submit has its day first."""
+    books.apply()
+    days = {"Submit": 2, "Start": 13, "End": 14}
+    times = {field: datetime(2026, 1, day, 14, 30, tzinfo=UTC).strftime(form) for field, day in days.items()}
+    books.ok("import", "jobs", books.file(dump(times)), *["--time-format", form] * named)
+    run = books.runs()["1"]
+    assert (run["start"], run["end"]) == ("2026-01-13T14:30:00+00:00", "2026-01-14T14:30:00+00:00")
+
+
+@pytest.mark.parametrize(("form", "message"), [("%D %T", ":2: start: expected a time of the form"), ("%H", "got '%H'")])
+def test_a_time_format_that_does_not_fit(books, form, message):
+    books.apply()
+    assert message in books.run("import", "jobs", books.file(dump({})), "--time-format", form).err
+
+
+def test_start_and_elapsed_give_the_end(books):
+    books.apply(site={"timezone": "Europe/Paris"})
+    log = """JobID|User|Account|State|Start|Elapsed|Suspended|NCPUS
+1|ada|physics|COMPLETED|2026-03-29T01:30:00|01:00:00|00:30:00|8
+2|ada|physics|RUNNING|2026-03-29T01:30:00|01:00:00|00:00:00|8
+3|ada|physics|CANCELLED|None|00:00:00|00:00:00|8
+4|ada|physics|COMPLETED|2025-10-26T02:30:00|01:00:00|00:00:00|8
+5|ada|physics|COMPLETED|2026-03-29T01:30:00||00:00:00|8
+"""
+    result = books.run("import", "jobs", books.file(log))
+    assert {job: run["end"] for job, run in books.runs().items()} == {"1": "2026-03-29T02:00:00+00:00", "2": None}
+    assert books.json("report")["total"]["core_hours"] == 8
+    assert ":5: start, end: clocks in Europe/Paris went back" in result.err
+    assert ":6: elapsed: expected a duration" in result.err
+
+
+def test_no_value_is_missing_and_not_a_number(books):
+    books.apply(machine=GPUS)
+    tres = f"cpu={2**32 - 2},mem={2**64 - 2}M,node=65534,gres/gpu=-2,energy={2**64 - 1}"
+    row = {"AllocTRES": tres, "NCPUS": 8, "ElapsedRaw": 2**32 - 2, "TotalCPU": "213503982334-14:25:51"}
+    assert load(books, row | {"Submit": 2**32 - 2}).status == 0
+    assert books.energies() == joules({"1": 80 * H})
+
+
+def test_bars_in_two_columns_of_free_text_leave_one_reading_that_fits(books):
+    books.apply()
+    row = {"JobName": "a|b", "NNodes": 1, "ConsumedEnergyRaw": 111, "SubmitLine": "x || y", "QOS": "fast"}
+    assert load(books, row).status == 0
+    assert books.energies() == joules({"1": 111})
+
+
+@pytest.mark.parametrize(("last", "kept"), [("deneb", ["1", "2", "3", "4"]), ("vega", ["4"]), ("altair", [])])
+def test_only_the_last_row_shows_whether_a_log_is_of_one_cluster(books, monkeypatch, last, kept):
+    monkeypatch.setattr(table, "CHUNK_ROWS", 1)
+    books.apply()
+    result = load(books, *({"JobID": id, "Cluster": "deneb"} for id in (1, 2, 3)), {"JobID": 4, "Cluster": last})
+    assert (sorted(books.runs()), result.err.count("cluster: expected vega")) == (kept, 4 - len(kept))
 
 
 def test_a_row_that_free_text_makes_ambiguous_is_refused(books):

@@ -1,5 +1,6 @@
 """Rows of text from a file, turned into values one column at a time."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import polars as pl
@@ -48,6 +49,14 @@ class Cells(Rows):
             self.expect(field, text.is_null() | value.is_finite(), "a number")
             self.set(**{field: value})
 
+    def respell(self, fields: Sequence[str], form: str | None) -> None:
+        """Turn times in a strftime `form`, if the user gave one, into ISO 8601."""
+        for field in fields if form else ():
+            text = self._column(field)
+            spelt = times.respelled(text, str(form))
+            self.expect(field, text.is_null() | spelt.is_not_null(), f"a time of the form {form}")
+            self.set(**{field: spelt})
+
     def _times(self, fields: list[str], timezone: str | None) -> list[pl.DataFrame]:
         size = len(self.frame)
         columns = [self._column(field) for field in fields]
@@ -64,9 +73,13 @@ class Cells(Rows):
         (parsed,) = self._times([field], timezone)
         self.set(**{field: parsed["early"]})
 
-    def span(self, timezone: str | None, length: pl.Expr | None = None) -> None:
-        """Read `start` and `end`. Their order, or the `length` in ms, may settle a repeated autumn hour."""
-        start, end = self._times(["start", "end"], timezone)
+    def span(self, timezone: str | None, length: pl.Expr | None = None, others: Sequence[str] = ()) -> None:
+        """Read `start` and `end`. Their order, or the `length` in ms, may settle a repeated autumn hour.
+
+        `others` are read as by `time`, but together with these: one may show where another has its month.
+        """
+        start, end, *rest = self._times(["start", "end", *others], timezone)
+        self.set(**{field: parsed["early"] for field, parsed in zip(others, rest, strict=True)})
         doubtful = ((start["early"] != start["late"]) | (end["early"] != end["late"])).fill_null(False)
         first, last = pl.lit(start["early"]), pl.lit(end["early"])
         if doubtful.any():

@@ -11,7 +11,8 @@ from joulebook.files import streams
 
 MAX_DEPTH = 32
 MAX_ITEM = 2**27
-NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+MAX_DIGITS = 100  # ijson's C parser crashes the process on an integer that Python will not convert
+SHAPE = bytes.maketrans(b"123456789E", b"000000000e")
 DEEPER = np.zeros(256, np.int8)
 DEEPER[list(b"[{")], DEEPER[list(b"]}")] = 1, -1
 
@@ -33,7 +34,7 @@ class _Guarded:
 
     def __init__(self, file: BinaryIO) -> None:
         self._text = streams.text(file)
-        self._depth, self._in_string, self._escape = 0, False, b""
+        self._depth, self._in_string, self._escape, self._tail = 0, False, b"", b""
         self.since_item = 0
 
     def read(self, size: int) -> bytes:
@@ -41,14 +42,21 @@ class _Guarded:
         self.since_item += len(block)
         if self.since_item > MAX_ITEM:
             raise Invalid(f"an item of a JSON list may have at most {MAX_ITEM // 2**20} MiB")
-        plain = self._escape + block
-        if b"\\" in plain:
-            plain = plain.replace(b"\\\\", b"").replace(b'\\"', b"")
-        self._escape = b"\\" if plain.endswith(b"\\") else b""
-        if len(marks := np.frombuffer(plain.translate(None, NOT_STRUCTURE), np.uint8)):
-            in_string = np.logical_xor.accumulate(marks == ord('"')) ^ self._in_string
-            depths = self._depth + np.cumsum(DEEPER[marks] * ~in_string)
-            if depths.max() > MAX_DEPTH:
-                raise Invalid(f"JSON may be nested at most {MAX_DEPTH} deep")
-            self._depth, self._in_string = int(depths[-1]), bool(in_string[-1])
+        syntax = self._outside_strings(block).translate(None, b" \t\r\n")
+        depths = self._depth + np.cumsum(DEEPER[np.frombuffer(syntax, np.uint8)])
+        if depths.max(initial=0) > MAX_DEPTH:
+            raise Invalid(f"JSON may be nested at most {MAX_DEPTH} deep")
+        self._depth = int(depths[-1]) if syntax else self._depth
+        shape = self._tail + syntax.translate(SHAPE, b"+-")
+        if b"0" * (MAX_DIGITS + 1) in shape or b"e0000" in shape:
+            raise Invalid(f"a number in JSON may have at most {MAX_DIGITS} digits, and 3 in its exponent")
+        self._tail = shape[-MAX_DIGITS:]
         return block
+
+    def _outside_strings(self, block: bytes) -> bytes:
+        plain = (self._escape + block).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._escape = b"\\" if plain.endswith(b"\\") else b""
+        parts = plain.split(b'"')
+        outside = b"".join(parts[self._in_string :: 2])
+        self._in_string ^= len(parts) % 2 == 0
+        return outside

@@ -3,14 +3,20 @@
 import polars as pl
 
 from joulebook.core.units import HOUR, SECOND
+from joulebook.errors import Invalid
 
 col = pl.col
 
 _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?<date>.+?)"
-    r"(?:(?:T|,? +)(?<h>[01]?\d|2[0-4]):(?<m>[0-5]\d)(?::(?<s>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
+    r"(?:(?:[T_]|,? +)(?<h>[01]?\d|2[0-4]):(?<m>[0-5]\d)(?::(?<s>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
     r"\s*(?<utc>Z|UTC|GMT)?(?:(?<sign>[+-])(?<oh>[01]\d)(?::?(?<om>[0-5]\d))?)?)?$"
 )
+_REWRITES = {
+    r"^(.*\w{3}) +(\d\d?) ([\d:]+(?: UTC| GMT)?) (\d{4})$": "$1 $2 $4 $3",  # Thu Jan  1 14:30:00 2026
+    r"^(\d{8})T?(\d\d)(\d\d)(\d\d)(Z|[+-]\d{4})?$": "$1 $2:$3:$4$5",  # 20260101T143000
+    r"^([\d/.-]{8,10})-(\d\d:\d\d)": "$1 $2",  # 2026-01-01-14:30:00
+}
 _DATES = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -53,8 +59,23 @@ def parse(text: pl.Series, timezone: str | None) -> pl.DataFrame:
     )
 
 
+def respelled(text: pl.Series, form: str) -> pl.Series:
+    """In ISO 8601, or null where a time does not have the strftime `form`."""
+    try:
+        read = text.str.to_datetime(form, time_unit="ms", strict=False)
+    except pl.exceptions.PolarsError as error:
+        raise Invalid(f"expected a time format such as %d/%m/%y %H:%M, got {form!r}") from error
+    absolute = "%s" in form or read.dtype != pl.Datetime("ms", None)
+    return read.dt.to_string("%Y-%m-%dT%H:%M:%S%.3f" + "Z" * absolute)
+
+
 def _spelled(text: pl.Series) -> pl.DataFrame:
     parts = text.str.extract_groups(_PARTS).struct.unnest()
+    if (parts["h"].is_null() & text.str.contains(r"\d:\d|^\d{8}T?\d{4}")).any():
+        usual = text
+        for pattern, replacement in _REWRITES.items():
+            usual = usual.str.replace(pattern, replacement)
+        parts = usual.str.extract_groups(_PARTS).struct.unnest()
     spellings = parts["date"].unique().drop_nulls()
     dates = _dates(spellings)
     hour, minute, second, offset_hour, offset_minute = (

@@ -15,6 +15,7 @@ class Options(BaseModel, extra="forbid"):
     delimiter: str | None = Field(
         None, min_length=1, max_length=16, description="Of a sacct dump; by default, told from the first lines"
     )
+    time_format: str | None = Field(None, max_length=64, description="As for strftime, if times are spelt unusually")
     energy_field: str | None = Field(
         None, max_length=128, description="The key under which a PBS log has energy: KEY in joules, or KEY:kWh"
     )

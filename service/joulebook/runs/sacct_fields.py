@@ -8,7 +8,7 @@ import polars as pl
 from joulebook.files.outcome import Outcome
 from joulebook.files.table import take
 from joulebook.runs.sacct_lines import FREE_TEXT, Header
-from joulebook.runs.sacct_shifts import realigned
+from joulebook.runs.sacct_shifts import could_end_a_row, realigned
 from joulebook.runs.slurm import FIELDS, SPANNING_STEPS, STEP
 
 col = pl.col
@@ -89,10 +89,15 @@ def _fields(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
             mended = [realigned(cells, header.columns) or cells for cells in frame["text"][long].to_list()]
             rows = frame[long].with_columns(text=pl.Series(mended))
             frame = pl.concat([frame.filter(count <= width), rows]).sort("line")
+    short = frame.filter(count < width, free).select("line", "text")
+    ends = pl.Series(
+        [line for line, cells in short.iter_rows() if could_end_a_row(cells, header.columns)], dtype=pl.Int64
+    )
+    cut = pl.lit("the next line may be the rest of this one's free text, which makes the row ambiguous")
     used = {name: k for k, name in enumerate(header.columns) if name in FIELDS}
     return frame.select(
         "line",
-        problem=pl.when(count != width).then(problem),
+        problem=pl.when(count != width).then(problem).when(col("line").shift(-1).is_in(ends.implode())).then(cut),
         **{
             name: col("text").list.get(k, null_on_oob=True).str.strip_chars().replace("", None)
             for name, k in used.items()

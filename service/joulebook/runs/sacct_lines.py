@@ -56,17 +56,21 @@ def _delimiters(lines: list[str]) -> list[str]:
 
 
 def header_in(head: list[str], delimiter: str | None = None) -> Header | None:
+    """The first line with a job id among its fields; failing that, one with other fields, to say what it lacks."""
+    others = []
     for number, line in enumerate(head, 1):
+        if "\0" in line or '":' in line:  # UTF-16 or JSON
+            continue
         line = line.rstrip("\n")
         marks = [delimiter] if delimiter else _delimiters([line])
         options = [Header(number, line, [heading(name) for name in line.split(mark)], mark) for mark in marks]
         best = max(options, key=lambda header: (len(FIELDS & set(header.columns)), -header.columns.count("")))
-        known = FIELDS & set(best.columns)
-        # Words between spaces are a title, unless they are many and have a job id among them.
-        named = bool(known & {"jobid", "jobidraw"})
-        if "\0" not in line and (named and len(known) > 2 if best.delimiter == " " else len(known) + named > 2):
+        known, spaced = FIELDS & set(best.columns), best.delimiter == " "  # as the words of a title are
+        if known & {"jobid", "jobidraw"} and len(known) > 1 + spaced:
             return best
-    return None
+        if len(known) > 2 and not spaced:
+            others.append(best)
+    return next(iter(others), None)
 
 
 def find_header(lines: Iterator[str], options: Options) -> tuple[Header, Iterator[str]]:

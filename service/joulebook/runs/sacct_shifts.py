@@ -5,7 +5,7 @@ the right shapes, so text that imitates fields can only make a second reading, a
 """
 
 import re
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from joulebook.runs.sacct_lines import FREE_TEXT
 from joulebook.runs.slurm import FIELDS
@@ -53,8 +53,16 @@ def realigned(cells: list[str], columns: list[str]) -> list[str] | None:
 
 def _fitting(run: list[int], cells: list[str], columns: list[str]) -> list[int]:
     extra = len(cells) - len(columns)
-    possible = [0] if run[0] == 0 else [extra] if run[-1] == len(columns) - 1 else range(extra + 1)
-    if len(possible) == 1:
-        return list(possible)
-    shaped = [(k, SHAPES[columns[k]]) for k in run if columns[k] in SHAPES]
-    return [shift for shift in possible if all(shape.fullmatch(cells[k + shift].strip()) for k, shape in shaped)]
+    if run[0] == 0 or run[-1] == len(columns) - 1:
+        return [extra if run[0] else 0]
+    return [shift for shift in range(extra + 1) if _fits(cells[run[0] + shift :], columns[run[0] : run[-1] + 1])]
+
+
+def could_end_a_row(cells: list[str], columns: list[str]) -> bool:
+    """Whether a short line may be the rest of free text with a newline in it, and the true fields after that."""
+    after = list(takewhile(lambda name: name not in FREE_TEXT, reversed(columns)))
+    return len(cells) > len(after) and not FIELDS.isdisjoint(after) and _fits(cells[::-1], after)
+
+
+def _fits(cells: list[str], names: list[str]) -> bool:
+    return all(SHAPES[name].fullmatch(cell.strip()) for name, cell in zip(names, cells, strict=False) if name in SHAPES)

@@ -177,19 +177,19 @@ def _times(cells: Cells, log: Log) -> None:
         # sacct -X prints 0 for every job, and "no value" comes out as millions of years.
         cpu_s=pl.when(col("cpu_s").is_between(0, LIMITS["cpu_s"], closed="none")).then("cpu_s"),
     )
+    cells.respell(["submit", "start", "end"], log.options.time_format)
     optional = col("elapsed").is_null() & has_end
     cells.expect(
         "elapsed", optional | col("elapsed_s").is_finite(), "seconds" if raw else "a duration such as 1-02:03:04"
     )
     length = (col("elapsed_s") + _seconds(text("suspended")).fill_null(0)) * SECOND
     if has_end:
-        cells.span(log.timezone, length if cells.frame["elapsed"].is_not_null().any() else None)
+        cells.span(log.timezone, length if cells.frame["elapsed"].is_not_null().any() else None, ["submit"])
     else:
         timeless = col("problem").is_null() & col("start").is_null() & (col("elapsed_s") == 0)
         if cells.frame.select(timeless.any()).item():
             log.outcome.note("jobs that have not started were passed over")
         cells.frame = cells.frame.filter(~timeless).with_columns(end="start")
-        cells.span(log.timezone)
+        cells.span(log.timezone, others=["submit"])
         cells.set(end=col("start") + length.clip(0, 2**50).cast(pl.Int64, strict=False))
-    cells.time("submit", log.timezone)
     cells.frame = cells.frame.drop("elapsed", "cluster")

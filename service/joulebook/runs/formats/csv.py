@@ -8,6 +8,7 @@ from joulebook.files.cells import Cells
 from joulebook.files.table import DELIMITERS, heading, read_table
 from joulebook.runs.log import Log
 
+OPTIONS = ["time_format"]
 REQUIRED = ["job_id", "user", "project", "cores", "start", "end"]
 OPTIONAL = [
     "partition",
@@ -28,7 +29,7 @@ def recognises(head: list[str]) -> bool:
     for line in head:
         for delimiter in DELIMITERS:
             names = {heading(title) for title in line.split(delimiter)}
-            if "jobid" in names and names & {"project", "cores"}:
+            if names & {"jobid", "start"} and names & {"project", "cores"}:
                 return True
     return False
 
@@ -41,8 +42,8 @@ def read(log: Log) -> Iterator[Cells]:
             cells.name(field, default="")
         cells.number("cores", "gpus", "energy_j", "memory_gb", "cpu_s")
         cells.flag("exclusive")
-        cells.span(log.timezone)
-        cells.time("submit", log.timezone)
+        cells.respell(["submit", "start", "end"], log.options.time_format)
+        cells.span(log.timezone, others=["submit"])
         cells.set(nodes=cells.text("nodes").str.replace_all(r",\s+", ","), node_wide=pl.lit(False))
         cells.expect(
             "nodes",

@@ -24,6 +24,7 @@ KEYS = [
 ]
 QUOTED = r"""(?:"[^"]*"|'[^']*')"""
 JOULES = {"j": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6}
+MAX_SETUP_S, MAX_NODE_W = 300, 20_000
 POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4, "p": 5}
 
 
@@ -44,8 +45,7 @@ def read(log: Log) -> Iterator[Cells]:
         _times(cells)
         if key:
             measured |= cells.frame[key].is_not_null().any()
-            cells.number(key)
-            cells.set(energy_j=col(key) * joules, node_wide=pl.lit(True))
+            _energy(cells, key, joules)
         yield cells
     if key and ended and not measured:
         log.outcome.note(f"no record has {key}, so energy was estimated; importing with the right key corrects that")
@@ -171,3 +171,16 @@ def _times(cells: Cells) -> None:
         elapsed_s=pl.when(carried).then(span).otherwise("elapsed_s"),
         cpu_s=pl.when(col("cpu_s") > 0).then("cpu_s"),  # 0 where PBS did not start the job's processes
     )
+
+
+def _energy(cells: Cells, key: str, joules: float) -> None:
+    """The figure is the nodes', from start to end. It is the run's own if nothing else can have run on them.
+
+    Walltime leaves out the prologue and the epilogue; a longer gap is taken for suspension. A figure that no node
+    could draw stays the nodes', which lets the machine's rating rule it out.
+    """
+    cells.number(key)
+    energy, span = col(key) * joules, (col("end") - col("start")) / SECOND
+    nodes = col("nodes").str.count_matches(",") + 1
+    alone = col("exclusive") & ((span - col("elapsed_s")).fill_null(0) <= MAX_SETUP_S)
+    cells.set(energy_j=energy, node_wide=~(alone & (energy <= MAX_NODE_W * nodes * span)).fill_null(False))

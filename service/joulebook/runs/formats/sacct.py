@@ -9,7 +9,7 @@ from joulebook.runs.log import Log
 from joulebook.runs.sacct_fields import split
 from joulebook.runs.sacct_lines import COMMAND, find_header, header_in
 
-OPTIONS = ["columns", "delimiter"]
+OPTIONS = ["columns", "delimiter", "time_format"]
 NEEDED = [
     ["JobID", "JobIDRaw"],
     ["User", "UID"],

@@ -54,7 +54,6 @@ def _fields(jobs: pl.DataFrame) -> Cells:
     cells.number(*AMOUNTS)
     for name in AMOUNTS:
         cells.expect(name, (col(name) >= 0) | (col(name) == -1), "0 or more, or -1 for unknown")
-    cells.expect("submit", col("submit") >= 0, "seconds after UnixStartTime")
     cells.set(**{name: col(name).replace(-1, None) for name in AMOUNTS})
     cells.set(**{name: col(name).replace("-1", None) for name in NAMES})
     return cells
@@ -71,6 +70,7 @@ def _records(cells: Cells, log: Log) -> Cells:
     if any_good(partial):
         log.outcome.note("the parts of jobs that were swapped out (status 2 to 4) were passed over for their summaries")
         cells.frame = cells.frame.filter(~partial)
+    cells.expect("submit", col("submit").is_not_null(), "seconds after UnixStartTime")
     cores = pl.coalesce(col("processors", "requested_processors").replace(0, None))
     if any_good(cores.is_null() & (col("run_time") > 0)):
         log.outcome.note("jobs with no number of processors were kept as never started, at no charge")
