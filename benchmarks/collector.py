@@ -20,12 +20,17 @@ GPUS, JOBS, CPUS = 8, 32, 128
 READINGS_PER_PUSH = 30  # as with the defaults
 
 
-def build(root: Path, counters: bool) -> FakeNode:
+def build(root: Path, counters: bool, amd: bool) -> FakeNode:
     node = FakeNode(root, cpus=CPUS, memory_gb=1024)
     for socket in range(2):
         node.add_rapl(f"intel-rapl:{socket}", f"package-{socket}")
         node.add_rapl(f"intel-rapl:{socket}:0", "dram")
     jobs = [node.add_job(n, cpus=f"{4 * n}-{4 * n + 3}", memory_gb=32) for n in range(JOBS)]
+    if amd:
+        node.add_power_meter("", 3000)
+        for index in range(GPUS):
+            node.add_amd_die(f"c{index}", 128 + index, 300)
+        return node
     for index in range(GPUS):
         gpu = node.add_gpu(counter=counters)
         gpu.draw(300)
@@ -38,10 +43,10 @@ def cpu_s(pid: int) -> float:
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
-def measure(interval_s: float, pushes: int, counters: bool) -> tuple[float, float]:
+def measure(interval_s: float, pushes: int, counters: bool, amd: bool) -> tuple[float, float]:
     """CPU milliseconds for a sample, with its part of the pushes, and peak resident MB."""
     with tempfile.TemporaryDirectory() as name, FakeService() as service:
-        node = build(Path(name, "root"), counters)
+        node = build(Path(name, "root"), counters, amd)
         collector = CollectorProcess(Path(name), service.url, node.root, node.env)
 
         def after_push(count: int) -> tuple[float, int]:
@@ -61,8 +66,8 @@ def measure(interval_s: float, pushes: int, counters: bool) -> tuple[float, floa
         finally:
             collector.kill()
         last = service.batches[-1]
-        assert len(last["meters"]) == GPUS + 4
-        assert sum("gpu_s" in job and "cpu_s" in job for job in last["jobs"]) == JOBS
+        assert len(last["meters"]) == GPUS + 4 + amd
+        assert sum((amd or "gpu_s" in job) and "cpu_s" in job for job in last["jobs"]) == JOBS
         return 1000 * (cpu_after - cpu_before) / (after - before), peak_kb * 1024 / 1e6
 
 
@@ -72,8 +77,11 @@ def main() -> None:
     parser.add_argument("--pushes", type=int, default=4, help="pushes measured in each run")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--no-counters", action="store_true", help="cards whose power has to be polled")
+    parser.add_argument("--amd", action="store_true", help="AMD cards, which are polled, and an ACPI node meter")
     options = parser.parse_args()
-    runs = [measure(options.interval, options.pushes, not options.no_counters) for _ in range(options.runs)]
+    runs = [
+        measure(options.interval, options.pushes, not options.no_counters, options.amd) for _ in range(options.runs)
+    ]
     costs, peaks = zip(*runs, strict=True)
     print(f"CPU a sample: median {statistics.median(costs):.2f} ms ({min(costs):.2f} to {max(costs):.2f})")
     print(f"Peak memory:  {max(peaks):.1f} MB")

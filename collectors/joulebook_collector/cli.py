@@ -109,7 +109,7 @@ def _add_options(parser: argparse.ArgumentParser, needs_service: bool) -> None:
     add("--spool", type=Path, metavar="DIR", help="where readings wait for the service (%(default)s)")
     add("--spool-mb", type=_positive, metavar="N", help="the most that the spool holds (%(default)s)")
     add("--run-dir", type=Path, metavar="DIR", help="where the hooks announce jobs (%(default)s)")
-    add("--root", type=Path, metavar="DIR", help="the prefix of /sys and /proc (%(default)s)")
+    add("--root", type=Path, metavar="DIR", help="the prefix of /sys, /proc and /dev (%(default)s)")
     add("--interval", type=_positive, metavar="S", help="seconds between readings (%(default)s)")
     add("--push-interval", type=_positive, metavar="S", help="seconds between pushes (%(default)s)")
     _add_meter_options(parser)
