@@ -26,6 +26,11 @@ def reply(body, status=200, headers=None):
     return Response(body if isinstance(body, str) else json.dumps(body), status, headers)
 
 
+class Server(HTTPServer):
+    def thread_target(self):
+        self.server.serve_forever(poll_interval=0.01)  # or each test would take half a second to stop it
+
+
 class Providers:
     """A test fills in the values. `instead` answers for everyone while it is set."""
 
@@ -36,7 +41,7 @@ class Providers:
         self.logins, self.uses_a_token, self.watttime = 0, 1000, []
         self.odre = {"eco2mix-national-tr": [], "eco2mix-national-cons-def": []}
         self.charts_calls_left, self.charts = 4, {}
-        self.server = HTTPServer("127.0.0.1", threaded=True)
+        self.server = Server("127.0.0.1", threaded=True)
         self.server.expect_request(re.compile(".*")).respond_with_handler(self._answer)
 
     def feed(self, provider, **settings):

@@ -75,6 +75,17 @@ def test_gzipped_prices_whose_step_changes(books):
     assert books.part(1)["charge"] == 100 - 40 / 4 + 250 / 4
 
 
+def test_files_that_went_through_a_spreadsheet(books):
+    set_up(books, "FR", site=EUROS | {"timezone": "Europe/Paris"}, tariffs=COST)
+    run(books, "2026-01-13T00:00Z", "2026-01-13T01:00Z", kwh=10)
+    for text in (
+        "Start;End;Price per kWh\r\n13.01.2026 01:00;13.01.2026 02:00;\N{MINUS SIGN}0,055\r\n",
+        "Datetime (UTC);Carbon Intensity gCO?eq/kWh (LCA)\r\n13.01.2026 00:00;29,5\r\n",
+    ):
+        books.ok("import", "grid", books.file(text), "--zone", "FR")
+    assert (books.part(1)["charge"], books.part(1)["operational_g"]) == (-0.55, 295)
+
+
 def test_files_that_are_refused(books):
     set_up(books, "FR")
     for file, message in [

@@ -103,7 +103,9 @@ def _theirs(cells: Cells, provider: Provider, outcome: Outcome) -> Cells:
 
 def _ours(cells: Cells, name: str, sites: list[Site]) -> Found:
     cells.span(_only({site.timezone for site in sites}))
-    cells.number(*(form[-1] for form in OURS if form[-1] in cells.frame))
+    figures = [form[-1] for form in OURS if form[-1] in cells.frame]
+    cells.set(**{name: col(name).str.replace("\N{MINUS SIGN}", "-") for name in figures})  # as web pages show it
+    cells.number(*figures)
     cells.flag("estimated")
     cells.name("source", default=name)
     if "g_per_kwh" in cells.frame:

@@ -18,9 +18,9 @@ from joulebook.grid.series import Signal
 TOKEN = "JOULEBOOK_ELECTRICITY_MAPS_TOKEN"
 GRANULARITY = {"hourly": HOUR, "15_minutes": HOUR // 4, "5_minutes": HOUR // 12}
 COLUMNS = {
-    "carbon_intensity_gco2eq_kwh_life_cycle": "lifecycle",
-    "carbon_intensity_gco2eq_kwh_lca": "lifecycle",
-    "carbon_intensity_gco2eq_kwh_direct": "direct",
+    f"carbon_intensity_{unit}_kwh_{title}": basis
+    for title, basis in (("life_cycle", "lifecycle"), ("lca", "lifecycle"), ("direct", "direct"))
+    for unit in ("gco2eq", "gcoeq")  # Excel saves the subscript as a question mark
 }
 # A download's rows have no end; the step is the longest of these that fits between any two.
 STEPS = {"1y": 365 * DAY, "1mo": 28 * DAY, "1d": DAY, "1h": HOUR, "30m": HOUR // 2, "15m": HOUR // 4, "5m": 0}
