@@ -1,15 +1,19 @@
 """The threads that poll the grid's providers."""
 
+import asyncio
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import TypeVar
 
 from joulebook.db.database import Database
 from joulebook.grid import poll
 from joulebook.grid.feeds import Key
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 @contextmanager
@@ -42,3 +46,18 @@ def polling(db: Database, look_every_s: float) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+
+
+async def detached(work: Callable[[], T]) -> T:
+    """For a request that waits on a provider. The process would not exit before a pool's thread had ended."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="fetch", daemon=True).start()
+    return await asyncio.wrap_future(future)

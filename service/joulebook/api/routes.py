@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from joulebook.access import parties, tokens
 from joulebook.access.caller import Caller, Role
+from joulebook.api.poller import detached
 from joulebook.api.problems import MEDIA_TYPE, Problem, problem
 from joulebook.db.database import Database
 from joulebook.fields import PRINTABLE, Text
@@ -114,9 +115,9 @@ def grid_status(db: Db, caller: Who) -> list[coverage.Coverage]:
 
 
 @router.post("/grid/fetch")
-def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.Fetched]:
+async def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.Fetched]:
     """Poll the providers now. One that fails has an `error` in the list."""
-    return poll.fetch_now(db, caller, body)
+    return await detached(lambda: poll.fetch_now(db, caller, body))
 
 
 @router.get("/runs")
