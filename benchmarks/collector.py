@@ -48,9 +48,10 @@ def measure(interval_s: float, pushes: int, counters: bool, amd: bool) -> tuple[
     with tempfile.TemporaryDirectory() as name, FakeService() as service:
         node = build(Path(name, "root"), counters, amd)
         collector = CollectorProcess(Path(name), service.url, node.root, node.env)
+        patience_s = (pushes + 2) * READINGS_PER_PUSH * interval_s + 20
 
         def after_push(count: int) -> tuple[float, int]:
-            wait_for(lambda: len(service.batches) >= count, (pushes + 2) * READINGS_PER_PUSH * interval_s + 20)
+            wait_for(lambda: len(service.batches) >= count, patience_s)
             time.sleep(interval_s / 2)
             return cpu_s(pid), sum(len(batch["t"]) - 1 for batch in service.batches)
 
@@ -59,8 +60,9 @@ def measure(interval_s: float, pushes: int, counters: bool, amd: bool) -> tuple[
             pid = collector.process.pid
             for job in range(JOBS):
                 collector.prolog(job, str(job % GPUS))
-            after_push(len(service.batches) + 1)  # what the prologs left
-            cpu_before, before = after_push(len(service.batches) + 1)
+            announced = time.time()  # the prologs leave a backlog of short batches, which must not be counted
+            wait_for(lambda: service.batches and service.batches[-1]["t"][0] > announced, patience_s)
+            cpu_before, before = after_push(len(service.batches))
             cpu_after, after = after_push(len(service.batches) + pushes)
             peak_kb = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
         finally:
