@@ -28,6 +28,7 @@ VARIANTS = {
     "title and empty rows": "Jobs of 2026\n\n" + CLEAN.replace("\n2,", "\n,,,,,,,,,\n\n2,"),
     "headings": CLEAN.replace(HEADER, "Job ID, USER ,Project,Partition,Nodes,Cores,GPUs,Start,End,Energy (J)"),
     "accent typed apart": CLEAN.replace("ë", "e\u0308"),
+    "ids saved as fractions, in a joined file": CLEAN + CLEAN.replace("\n1,", "\n1.0,"),
     "joined files": CLEAN + CLEAN,
     "site's time": spelled("2026-01-13 15:00", "2026/01/13 16:30:00", "2026-02-03T10:05:00", "2026-02-03 11:05"),
     "offsets": spelled("2026-01-13T09:00-05:00", "2026-01-13 21:00:00+0530", "2026-02-03 09:05 UTC", "1770113100"),
@@ -83,7 +84,7 @@ def test_a_bad_row_is_listed_and_the_good_one_kept(books, old, new, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "found no header"),
+        ("", "the file is empty"),
         (CLEAN.encode("utf-16"), "as CSV in UTF-8"),
         (CLEAN.replace("cores", "cpus"), "the header lacks cores"),
         (CLEAN.replace("gpus", "cores"), "line 1: the column cores appears twice"),
@@ -97,6 +98,13 @@ def test_a_file_that_cannot_be_read_says_why(books, content, message):
     result = books.run("import", "jobs", books.file(content))
     assert (result.status, books.runs()) == (1, {})
     assert message in result.err
+
+
+def test_a_time_format_settles_the_order_of_day_and_month(books):
+    books.apply()
+    text = spelled("03/04/26 14:00", "03/04/26 15:30", "05/04/26 09:05", "05/04/26 10:05")
+    books.ok("import", "jobs", books.file(text), "--time-format", "%d/%m/%y %H:%M")
+    assert [run["start"][:16] for run in books.json("jobs")] == ["2026-04-03T14:00", "2026-04-05T09:05"]
 
 
 def test_a_column_that_is_not_known_is_named(books):

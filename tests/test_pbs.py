@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import GPUS, KWH, T0, joules
+from tests.harness import GPUS, KWH, T0, batch, joules, meter
 
 H = 3600
 PRO = {
@@ -87,6 +87,16 @@ def test_torques_cores_come_from_its_hosts(books, fields, cores, gpus):
     load(books, line(fields={"exec_vnode": None, "Resource_List.ncpus": 1, "account": None} | fields))
     run = books.runs()["1"]
     assert (run["core_hours"], run["gpu_hours"], run["project"]) == (cores, gpus, "staff")
+
+
+def test_a_run_finds_its_readings_under_the_id_with_the_server(books):
+    books.apply()
+    job = {"id": "1.server", "cpus": 8, "cpu_s": [0, 8 * H]}
+    books.send(batch([0, H], meter("node", [0, 400 * H]), cpus=64, cpu_s=[0, 32 * H], jobs=[job]))
+    load(books, line(), line().replace("1.server", "1"))
+    # An eighth of 160 W idle, and a quarter of the 240 W above it.
+    assert (books.energies(), len(books.json("jobs"))) == (joules({"1": 80 * H}), 1)
+    assert books.json("explain", "1") == books.json("explain", "1.server")
 
 
 def test_a_quoted_value_hides_what_is_in_it(books):

@@ -115,7 +115,9 @@ def test_gpus_are_counted_once(books, tres, gpus, cards):
 
 
 @pytest.mark.parametrize("name", ["a|b", "two\nlines", "x|\ny", "caf\udce9"])
-def test_free_text_never_shifts_a_column(books, name):
+@pytest.mark.parametrize("chunk", [1, 1000])
+def test_free_text_never_shifts_a_column(books, name, chunk, monkeypatch):
+    monkeypatch.setattr(table, "CHUNK_ROWS", chunk)
     books.apply()
     text = dump({"JobName": name, "ConsumedEnergyRaw": 111}, {"JobID": 2, "ConsumedEnergyRaw": 222})
     result = books.run("import", "jobs", books.file(text.encode(errors="surrogateescape")))
@@ -148,6 +150,14 @@ def test_any_delimiter_with_or_without_a_header(books, delimiter, trailing, head
     options = ["--columns", ",".join(row)] * (not header) + ["--delimiter", delimiter] * delimiter.isalpha()
     books.ok("import", "jobs", books.file("".join(lines[not header :])), *options)
     assert books.energies() == joules({"1": 111, "2": 111})
+
+
+@pytest.mark.parametrize("mark", ".,\u00a0")
+def test_whole_numbers_that_a_spreadsheet_grouped(books, mark):
+    books.apply()
+    text = dump({"ElapsedRaw": f"3{mark}600", "ConsumedEnergyRaw": f"1{mark}234{mark}567"}).replace("|", ";")
+    books.ok("import", "jobs", books.file(text))
+    assert (books.runs()["1"]["core_hours"], books.energies()["1"]) == (64, joules(1234567))
 
 
 def test_commas_between_fields_are_told_from_those_of_tres_and_ranges(books):

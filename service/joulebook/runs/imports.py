@@ -55,6 +55,8 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
 def _guess(content: streams.Content, options: Options) -> str:
     if options.columns or options.delimiter:
         return "sacct"
+    if not content.peek():
+        raise Invalid("expected a log of jobs, but the file is empty")
     head = content.peek().decode("utf-8-sig", "replace").splitlines()[:HEADER_WITHIN]
     found = (name for name in formats.NAMES if formats.named(name).recognises(head))
     # Where none does, these two say best what they miss.

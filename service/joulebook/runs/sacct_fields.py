@@ -14,6 +14,7 @@ from joulebook.runs.slurm import FIELDS, SPANNING_STEPS, STEP
 col = pl.col
 
 MAX_RECORD_LINES = 100
+CUT = "the next line may be the rest of this one's free text, which makes the row ambiguous"
 IN_VALUES = set(",:-=/. ")  # with one of these as the delimiter, an extra field may be a piece of any other
 
 
@@ -29,6 +30,7 @@ def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl
         frame = frame.filter(col("text").str.contains(r"[^\s|]") & (col("text") != header.text))
         frame = _fields(_join_broken(frame, header, outcome), header)
         frame = pl.concat([kept, frame]) if len(kept) else frame
+        frame = frame.with_columns(problem=pl.coalesce("problem", pl.when(col("tail").shift(-1)).then(pl.lit(CUT))))
         last_job = frame.select(step.is_null().arg_true().last()).item() or 0
         if last_job:
             yield frame[:last_job]
@@ -93,11 +95,11 @@ def _fields(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
     ends = pl.Series(
         [line for line, cells in short.iter_rows() if could_end_a_row(cells, header.columns)], dtype=pl.Int64
     )
-    cut = pl.lit("the next line may be the rest of this one's free text, which makes the row ambiguous")
     used = {name: k for k, name in enumerate(header.columns) if name in FIELDS}
     return frame.select(
         "line",
-        problem=pl.when(count != width).then(problem).when(col("line").shift(-1).is_in(ends.implode())).then(cut),
+        problem=pl.when(count != width).then(problem),
+        tail=col("line").is_in(ends.implode()),
         **{
             name: col("text").list.get(k, null_on_oob=True).str.strip_chars().replace("", None)
             for name, k in used.items()

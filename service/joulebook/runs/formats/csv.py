@@ -36,6 +36,8 @@ def recognises(head: list[str]) -> bool:
 
 def read(log: Log) -> Iterator[Cells]:
     for cells in read_table(log.lines(), [REQUIRED], OPTIONAL, log.outcome):
+        # A data frame saves whole numbers as 7.0, which must not become a second job 7.
+        cells.set(job_id=pl.col("job_id").str.replace(r"^(\d+)[.,]0$", "$1"))
         for field in ("job_id", "user", "project"):
             cells.name(field)
         for field in ("partition", "qos", "state"):

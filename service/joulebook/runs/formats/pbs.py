@@ -65,10 +65,10 @@ def _energy_field(log: Log) -> tuple[str, float]:
 
 def _ends(chunk: pl.DataFrame) -> Cells:
     """The records that end a run: E, and R for one that was cut short to be run again."""
-    parts = col("text").str.splitn(";", 4).struct.rename_fields(["stamp", "type", "id", "text"]).struct.unnest()
+    parts = col("text").str.splitn(";", 4).struct.rename_fields(["stamp", "type", "raw_id", "text"]).struct.unnest()
     cells = Cells(chunk)
     cells.expect("text", col("text").str.contains(RECORD), "a record such as 01/31/2026 12:00:00;E;ID;key=value")
-    cells.frame = cells.frame.with_columns(parts).with_columns(id=col("id").str.extract(r"^([^.]+)"))
+    cells.frame = cells.frame.with_columns(parts).with_columns(id=col("raw_id").str.extract(r"^([^.]+)"))
     # An array's parent only sums up its subjobs, and an R with nothing in it is an old Torque's mere event.
     counts = (col("type") == "E") | ((col("type") == "R") & col("text").str.contains("start=", literal=True))
     parent = col("id").str.ends_with("[]").fill_null(False)
@@ -103,6 +103,8 @@ def _names(cells: Cells) -> None:
     cells.expect("id", col("id").str.contains(r"^\d+(?:\[\d+\]|-\d+)?$"), "a job id")
     cells.set(
         job_id=col("id"),
+        # The nodes know a job as 12.server, which Torque may log beside a bare 12.
+        raw_id=col("raw_id").max().over("id", "start"),
         project=pl.coalesce("account", col("project").replace("_pbs_project_default", None), "group"),
         partition=col("queue"),
         state=pl.when(col("type") == "R")
@@ -112,7 +114,13 @@ def _names(cells: Cells) -> None:
         .when(col("Exit_status").is_not_null())
         .then(pl.lit("FAILED")),
     )
-    for field, default in {"job_id": None, "user": None, "project": NO_PROJECT, "partition": ""}.items():
+    for field, default in {
+        "job_id": None,
+        "raw_id": None,
+        "user": None,
+        "project": NO_PROJECT,
+        "partition": "",
+    }.items():
         cells.name(field, default)
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import polars as pl
+
 from joulebook.errors import Invalid
 from joulebook.files.cells import Cells
 from joulebook.runs import slurm
@@ -18,6 +20,7 @@ NEEDED = [
     ["End"],
     ["AllocTRES", "AllocCPUS", "NCPUS"],
 ]
+WHOLE = ["consumedenergyraw", "elapsedraw", "alloccpus", "ncpus", "nnodes"]
 
 
 def recognises(head: list[str]) -> bool:
@@ -33,4 +36,11 @@ def read(log: Log) -> Iterator[Cells]:
         raise Invalid(f"the log lacks {'; '.join(map(' or '.join, missing))}. Dump it with: {COMMAND}")
     if "alloctres" not in header.columns:
         log.outcome.note("the log has no AllocTRES, so no job is known to have held a GPU")
-    return slurm.records(split(lines, header, log.outcome), log)
+    return slurm.records(map(_ungrouped, split(lines, header, log.outcome)), log)
+
+
+def _ungrouped(chunk: pl.DataFrame) -> pl.DataFrame:
+    """sacct prints these as whole numbers, so 3.600 is a spreadsheet's way to write 3600."""
+    whole = pl.col([name for name in WHOLE if name in chunk])
+    grouped = whole.str.contains(r"^\d{1,3}(?:[.,'\s]\d{3})+$")
+    return chunk.with_columns(pl.when(grouped).then(whole.str.replace_all(r"\D", "")).otherwise(whole))
