@@ -250,7 +250,7 @@ def test_commands_say_the_same_locally_and_remotely(books):
         token=admin,
     )
     commands = "jobs; report --by month; report --from 2027-01-01; explain 5_1; balance physics; meters; settle"
-    commands += "; verify; token list"
+    commands += "; verify; token list; grid status; grid fetch; fit --dry-run"
     for command in map(str.split, commands.split(";")):
         assert books.json(*command) == books.json(*command, token=admin)
         assert books.ok(*command) == books.ok(*command, token=admin)

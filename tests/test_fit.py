@@ -1,8 +1,11 @@
 """Estimates that learn. The runs here draw what a known model says, which the fit must find."""
 
+import re
+import statistics
+
 import pytest
 
-from tests.harness import GPUS, batch, meter, record
+from tests.harness import GPUS, batch, meter, record, shared
 
 H = 3600
 
@@ -72,3 +75,43 @@ def test_a_machine_with_few_measured_runs_keeps_its_ratings(books):
     assert "too few" in books.ok("fit")
     books.import_jobs(*HISTORY[:9])
     assert books.json("fit") == {"fitted": [], "too_few_runs": ["m"], "corrections": []}
+
+
+# Two EPYC 7763 of 280 W each. With the idle power at TDP too, the model is TDP x time until it is fitted.
+DERECHO = {"cores": 128, "cpu_tdp_w": 560}
+
+
+def derecho(books, day, *options):
+    """Import the queue `cpu`, and give each job's energy as the log has it."""
+    lines = [
+        line for line in shared(f"jobs/pbs/derecho-2026010{day}").read_text().splitlines() if " queue=cpu " in line
+    ]
+    books.ok("import", "jobs", books.file("\n".join(lines)), *options)
+    found = (re.match(r"[^;]*;E;([^.]*).* resources_used.x-ncar-energy=([1-9]\d*)", line) for line in lines)
+    return {match[1]: int(match[2]) for match in found if match}
+
+
+def errors(books, measured):
+    """Of the total, and the median of the runs'."""
+    runs = books.runs()
+    assert {runs[job]["quality"] for job in measured} == {"estimated"}
+    total = sum(runs[job]["energy_j"] for job in measured) / sum(measured.values()) - 1
+    return total, statistics.median(abs(runs[job]["energy_j"] / j - 1) for job, j in measured.items())
+
+
+@pytest.mark.parametrize(("fitted_on", "tried_on"), [(1, 2), (2, 1)])
+def test_a_fit_on_one_day_of_derecho_estimates_the_other(new_books, fitted_on, tried_on):
+    with new_books() as books:
+        books.apply(machine=DERECHO | {"idle_w": None})
+        derecho(books, fitted_on, "--energy-field", "resources_used.x-ncar-energy")
+        books.ok("fit")
+        measured = derecho(books, tried_on)
+        total, median = errors(books, measured)
+    with new_books() as books:
+        books.apply(machine=DERECHO | {"idle_w": 560})
+        by_tdp = errors(books, derecho(books, tried_on))
+    print(
+        f"\nday {tried_on}, {len(measured)} runs: fit {total:+.1%}, {median:.1%}; TDP {by_tdp[0]:+.1%}, {by_tdp[1]:.1%}"
+    )
+    assert abs(total) <= 0.03
+    assert median <= 0.05 < by_tdp[1]

@@ -18,4 +18,5 @@ def import_grid(
     as_json: Json = False,
 ) -> None:
     """Store intensities or prices from a provider's file or our CSV, and correct the runs that they price."""
-    send("import_grid", file, "values", as_json, zone=zone, region=region, name=file.name[-100:])
+    name = "standard input" if file.name == "-" else file.name[-100:]
+    send("import_grid", file, "values", as_json, zone=zone, region=region, name=name)

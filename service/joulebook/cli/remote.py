@@ -13,6 +13,8 @@ ENDPOINTS = {
     "fit": ("POST", "fits"),
     "import_jobs": ("POST", "imports/jobs"),
     "import_grid": ("POST", "imports/grid"),
+    "grid_status": ("GET", "grid"),
+    "grid_fetch": ("POST", "grid/fetch"),
     "runs": ("GET", "runs"),
     "explain": ("GET", "runs/{reference}"),
     "report": ("GET", "report"),

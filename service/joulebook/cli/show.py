@@ -131,8 +131,8 @@ def applied(result: Any, backdated: bool) -> None:
             f"the tariffs of {change['name']}" if change["kind"] == "tariffs" else f"{change['kind']} {change['name']}"
         )
         keys = f" ({', '.join(change['keys'])})" if change["keys"] else ""
-        since = f"from {time(change['since'])}" if change["since"] else "for all time"
-        typer.echo(f"{change['change'].capitalize()} {name}{keys}, {since}.")
+        since = f", from {time(change['since'])}" if change["since"] else ", for all time" * (change["kind"] != "feed")
+        typer.echo(f"{change['change'].capitalize()} {name}{keys}{since}.")
         if change["defaults"]:
             typer.echo(
                 "  Assumed: "

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from joulebook.core.mig import card_share
 from joulebook.core.units import SECOND
 from joulebook.files.cells import Cells
 from joulebook.runs.log import Log
@@ -25,7 +26,6 @@ SPANNING_STEPS = ["extern", "batch"]
 NO_VALUE, NO_SMALL_VALUE = [-2.0, -1.0, 2.0**32 - 2, 2.0**32 - 1], [65534.0, 65535.0]
 NO_TIME = ["Unknown", "None", "N/A", "0", str(2**32 - 2), str(2**32 - 1)]
 POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}
-MIG_SLICES, A30_SLICES = 7, 4
 
 
 def records(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
@@ -134,19 +134,17 @@ def _holdings(cells: Cells) -> None:
     cells.set(alloctres=col("alloctres").str.replace(r"(?:^|,)energy=[^,]*", ""))
     typed = col("alloctres").str.extract_all(r"gres/gpu:[^,=]+=\d+")
     count = _small(pl.element().str.extract(r"=(\d+)$"))
-    slices = pl.element().str.extract(r"[:_](\d)g\.\d+gb").cast(pl.Float64)
-    of = (
-        pl.when(pl.element().str.contains(r"(?i)a30|[:_](?:1g\.6|2g\.12|4g\.24)gb"))
-        .then(A30_SLICES)
-        .otherwise(MIG_SLICES)
-    )
+    kind = pl.element().str.extract(r":([^=]+)=")
+    kinds = cells.frame.select(col("alloctres").unique()).select(typed.list.eval(kind).explode().unique().drop_nulls())
+    shares = {name: card_share(name) for name in kinds.to_series()}
+    share = kind.replace_strict(shares, default=1.0, return_dtype=pl.Float64)
     gpus = pl.coalesce(_small(_tres("gres/gpu")), typed.list.eval(count).list.sum())
     held = cells.frame.select(col("alloctres").unique()).with_columns(
         tres_cores=_scaled(_tres("cpu"), 1024),
         tres_nodes=_small(_tres("node")),
         memory_gb=_scaled(_tres("mem"), 1024, "M") / 2**30,
         gpus=gpus,
-        cards=gpus - typed.list.eval(count * (1 - slices / of)).list.sum(),
+        cards=gpus - typed.list.eval(count * (1 - share)).list.sum(),
     )
     cells.frame = cells.frame.join(held, on="alloctres", how="left", maintain_order="left")
     text = cells.text
