@@ -11,7 +11,7 @@ import requests
 
 from joulebook.db.database import Database
 from joulebook.grid import http, poll
-from tests.grid.providers import KEY, reply
+from tests.grid.providers import KEY, reply, when
 from tests.grid.steps import fetch, one_database, run, set_up, status
 from tests.harness import BIN, KWH, iso, record, site_file, toml
 
@@ -97,8 +97,51 @@ def test_fetching_again_goes_on_where_the_rate_limit_stopped_it(books, providers
     set_clock(iso(405 * DAY))
     providers.maps = hours({0: 10})
     set_up(books, "FR", feed)
-    assert fetch(books, "--from", "2026-01-01")["intensity"]["left_before"] == iso(5 * DAY + H)
+    assert fetch(books, "--from", "2026-01-01")["intensity"]["left_before"] == iso(12 * DAY)
     assert fetch(books)["intensity"]["stored"] == 1
+
+
+def answer_for_day_15(providers, answer):
+    def instead(path, request):
+        inside = when(request.args["start"]) <= when(iso(15 * DAY)) < when(request.args["end"])
+        return answer if inside else providers._electricity_maps(path, request)
+
+    providers.instead = instead
+
+
+@one_database
+@pytest.mark.parametrize(("code", "failed_polls"), [(400, 0), (403, 0), (200, 0), (500, 3)])
+def test_an_old_period_that_keeps_failing_blocks_nothing(books, providers, feed, set_clock, code, failed_polls):
+    set_clock(iso(33 * DAY))
+    providers.maps = hours({0: 10, 32 * 24: 20})
+    answer_for_day_15(providers, reply([], code))
+    set_up(books, "FR", feed)
+    run(books, iso(0), iso(H))
+    assert [books.run("grid", "fetch").status for _ in range(failed_polls + 1)] == [1] * failed_polls + [0]
+    state = status(books)["feed"]
+    assert (books.part(1)["operational_g"], state["failures"]) == (10, 0)
+    assert f"values from {iso(10 * DAY)} to {iso(20 * DAY)} could not be had" in state["error"]
+    providers.calls.clear()
+    assert (fetch(books)["intensity"]["notes"], len(providers.calls)) == ([], 1)
+    assert books.run("grid", "fetch", "--from", "2026-01-01").status == 1
+
+
+@one_database
+def test_a_rate_limit_never_skips_a_period(books, providers, feed, set_clock):
+    set_clock(iso(33 * DAY))
+    answer_for_day_15(providers, reply("", 429))
+    set_up(books, "FR", feed | {"from": "2026-01-01"})
+    assert [books.run("grid", "fetch").status for _ in range(5)] == [1] * 5
+
+
+@one_database
+def test_a_refusal_of_the_past_leaves_the_present(books, providers, feed, set_clock):
+    set_clock(iso(20 * DAY))
+    providers.maps = hours({19 * 24: 20})
+    answer_for_day_15(providers, reply("", 403))
+    set_up(books, "FR", feed | {"from": "2026-01-01"})
+    assert fetch(books)["intensity"]["stored"] == 1
+    assert providers.calls[0][1]["start"] == "2026-01-18T00:00:00Z"
 
 
 @one_database

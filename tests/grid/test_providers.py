@@ -22,7 +22,7 @@ def test_electricity_maps_gives_a_year_ten_days_at_a_time(books, providers, set_
     assert fetch(books)["intensity"]["stored"] == 8760
     part = books.part(1)
     assert (round(part["operational_g"], 1), part["intensity_sources"]) == (187.5, "Electricity Maps (lifecycle)")
-    assert len(providers.calls) == 37
+    assert len(providers.calls) == 1 + 37  # the last three days, then 362
 
 
 def test_a_free_key_of_electricity_maps_has_the_last_day_and_a_forecast(books, providers, set_clock):
@@ -38,6 +38,17 @@ def test_a_free_key_of_electricity_maps_has_the_last_day_and_a_forecast(books, p
     assert feed["failures"] == 0
     assert "You do not have access to this specific endpoint" in feed["error"]
     assert not fetch(books)["intensity"]["notes"]  # it does not ask for July again
+
+
+def test_a_free_key_says_that_it_cannot_fetch_the_past_again(books, providers, set_clock):
+    set_clock("2026-08-22T20:03Z")
+    providers.free_key = True
+    set_up(books, "DK-DK2", providers.feed("electricity-maps", **HISTORY))
+    result = books.run("grid", "fetch", "--from", "2026-08-21")
+    assert (result.status, "24 values stored" in result.out) == (1, True)
+    assert "to 2026-08-21T21:00:00+00:00 could not be had" in result.err
+    assert status(books)["feed"]["failures"] == 0
+    assert not fetch(books, "--from", "2026-08-22")["intensity"]["notes"]
 
 
 def test_electricity_maps_answering_for_another_zone_is_not_believed(books, providers, set_clock):
@@ -91,6 +102,22 @@ def test_neso_by_region(books, providers, set_clock, region, year, mean):
     assert status(books)["end"] == status(books, "forecast")["start"] == f"{year}-01-01T06:00:00+00:00"
 
 
+def test_a_regions_estimates_are_no_gaps_even_for_another_region(books, providers, set_clock):
+    set_clock("2020-01-01T06:00Z")
+    set_up(books, "GB-SOUTH", providers.feed("neso", region=13, **HISTORY))
+    run(books, "2020-01-01T00:00", "2020-01-01T00:30")
+    fetch(books)
+    set_clock("2020-01-04T06:00Z")
+    providers.calls.clear()
+    providers.instead = lambda *_: reply(None)
+    set_up(books, "GB-SOUTH", providers.feed("neso", region=1, **HISTORY))
+    fetch(books)
+    assert [path for path, _ in providers.calls] == [
+        "regional/intensity/2020-01-01T06:01Z/2020-01-04T07:00Z/regionid/1"
+    ]
+    assert books.part(1)["operational_g"] == 206
+
+
 @pytest.mark.parametrize("code", [200, 500])
 def test_nesos_error_body(books, providers, code):
     providers.instead = lambda *_: reply(recorded("neso/error_500.json"), code)
@@ -141,6 +168,36 @@ def test_eco2mix_page_by_page_from_both_data_sets(books, providers, set_clock):
     assert [books.part(job)["operational_g"] for job in (1, 2)] == pytest.approx([191501 / 2976, 65])
 
 
+def test_eco2mix_keeps_the_real_time_values_when_the_consolidated_set_is_down(books, providers, set_clock):
+    set_clock("2026-01-10T12:00Z")
+    recent = {"results": [{"date_heure": "2026-01-10T11:00:00+00:00", "taux_co2": 20}]}
+    providers.instead = lambda path, _: reply("", 500) if "cons-def" in path else reply(recent)
+    set_up(books, "FR", providers.feed("eco2mix"))
+    run(books, "2026-01-10T11:00", "2026-01-10T11:15")
+    assert (books.run("grid", "fetch").status, books.part(1)["operational_g"]) == (1, 20)
+
+
+@pytest.mark.parametrize(
+    ("zone", "region", "country", "bzn"),
+    [
+        ("DE", "DE-LU", "de", "DE-LU"),
+        ("LU", "DE-LU", "lu", "DE-LU"),
+        ("DE", "de", "de", "DE-LU"),
+        ("DK-DK1", "DK1", "dk", "DK1"),
+        ("DK-DK1", "dk", "dk", "DK1"),
+        ("NO-NO2", None, "no", "NO2"),
+        ("IT-CNO", None, "it", "IT-Centre-North"),
+        ("IT", "IT-Calabria", "it", "IT-Calabria"),
+    ],
+)
+def test_energy_charts_is_sent_a_country_and_a_bidding_zone(books, providers, zone, region, country, bzn):
+    providers.instead = lambda *_: reply("no content available", 404)
+    feed = providers.feed("energy-charts", signals=["intensity", "price"], **{"region": region} if region else {})
+    set_up(books, zone, feed, site=EUROS)
+    fetch(books)
+    assert [query.get("country") or query["bzn"] for _, query in providers.calls] == [country, bzn]
+
+
 def test_energy_charts_keeps_measures_and_forecasts_apart(books, providers, set_clock):
     set_clock("2026-10-04T05:00Z")
     providers.charts["fr"] = recorded("energy-charts/co2eq_fr_2026-10-04.json")
@@ -153,15 +210,15 @@ def test_energy_charts_keeps_measures_and_forecasts_apart(books, providers, set_
 
 
 def test_energy_charts_prices_within_its_rate_limit(books, providers, set_clock):
-    set_clock("2026-12-30T12:00Z")
+    set_clock("2026-06-30T12:00Z")
     providers.charts["DE-LU"] = recorded("energy-charts/price_2024-12-10.json")
     set_up(books, "DE", providers.feed("energy-charts", signals=["price"]), site=EUROS, tariffs=COST)
     run(books, "2024-12-10T00:00+01:00", "2024-12-10T02:00+01:00", kwh=1000)
-    assert fetch(books)["price"]["left_before"] == "2025-01-01T13:00:00+00:00"
-    assert status(books, "price")["feed"]["next_poll"] == "2026-12-30T12:01:00+00:00"
+    assert fetch(books)["price"]["left_before"] == "2025-06-27T12:00:00+00:00"
+    assert status(books, "price")["feed"]["next_poll"] == "2026-06-30T12:01:00+00:00"
     assert fetch(books)["price"]["left_before"] is None
     assert books.part(1)["charge"] == pytest.approx((92.85 + 89.33) / 2)
 
     assert "answered 429" in books.run("grid", "fetch").err
-    assert "asked us to wait until 2026-12-30T12:00:28" in books.run("grid", "fetch").err
+    assert "asked us to wait until 2026-06-30T12:00:28" in books.run("grid", "fetch").err
     assert len(providers.calls) == 5

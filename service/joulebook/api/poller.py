@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from joulebook.api.worker import repeating
 from joulebook.db.database import Database
 from joulebook.grid import poll
 from joulebook.grid.feeds import Key
@@ -16,36 +17,24 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-@contextmanager
-def polling(db: Database, look_every_s: float) -> Iterator[None]:
+def polling(db: Database, look_every_s: float) -> AbstractContextManager[None]:
     """Each poll has its own thread, and nothing waits for one: a provider that hangs holds up only itself."""
-    stop = threading.Event()
+    polls: dict[Key, threading.Thread] = {}
 
-    def run(key: Key) -> None:
+    def run(key: Key, stop: threading.Event) -> None:
         try:
             if (claimed := poll.claim(db, key)) and (error := claimed.run(go_on=lambda: not stop.is_set())["error"]):
                 log.warning("the %s %s feed failed, and will be tried again: %s", *key, error)
         except Exception:
             log.exception("the %s %s feed failed, and will be tried again", *key)
 
-    def look() -> None:
-        polls: dict[Key, threading.Thread] = {}
-        while not stop.wait(look_every_s):
-            try:
-                for key in poll.due(db):
-                    if key not in polls or not polls[key].is_alive():
-                        polls[key] = threading.Thread(target=run, args=(key,), name="poll", daemon=True)
-                        polls[key].start()
-            except Exception:
-                log.exception("the feeds could not be read, and will be tried again")
+    def look(stop: threading.Event) -> None:
+        for key in poll.due(db):
+            if key not in polls or not polls[key].is_alive():
+                polls[key] = threading.Thread(target=run, args=(key, stop), name="poll", daemon=True)
+                polls[key].start()
 
-    thread = threading.Thread(target=look, name="poller", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return repeating("reading the feeds", look_every_s, look)
 
 
 async def detached(work: Callable[[], T]) -> T:

@@ -1,9 +1,9 @@
-"""The thread that settles runs as their facts arrive."""
+"""Work that is repeated in the background, such as settling runs as their facts arrive."""
 
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from joulebook.db.database import Database
 from joulebook.ledger.settle import settle
@@ -14,18 +14,23 @@ log = logging.getLogger(__name__)
 PAUSE_S = 0.005
 
 
+def working(db: Database, every_s: float) -> AbstractContextManager[None]:
+    return repeating("settlement", every_s, lambda stop: settle(db, go_on=lambda: not stop.wait(PAUSE_S)))
+
+
 @contextmanager
-def working(db: Database, every_s: float) -> Iterator[None]:
+def repeating(name: str, every_s: float, work: Callable[[threading.Event], object]) -> Iterator[None]:
+    """On a thread of its own. Leaving sets the event that `work` is given, and waits for it to return."""
     stop = threading.Event()
 
-    def work() -> None:
+    def repeat() -> None:
         while not stop.wait(every_s):
             try:
-                settle(db, go_on=lambda: not stop.wait(PAUSE_S))
+                work(stop)
             except Exception:
-                log.exception("settlement failed, and will be tried again")
+                log.exception("%s failed, and will be tried again", name)
 
-    thread = threading.Thread(target=work, name="worker", daemon=True)
+    thread = threading.Thread(target=repeat, name=name, daemon=True)
     thread.start()
     try:
         yield

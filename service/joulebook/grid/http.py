@@ -25,6 +25,14 @@ class ProviderError(JoulebookError):
         self.status, self.retry_at = status, retry_at
 
 
+class Withheld(ProviderError):
+    """The account may have a period's values only from `before` on, and those have been given."""
+
+    def __init__(self, refusal: ProviderError, before: int) -> None:
+        super().__init__(str(refusal), refusal.status)
+        self.before = before
+
+
 class Http:
     def __init__(self, url: str, zone: str) -> None:
         self._url, self._zone = url.rstrip("/"), zone

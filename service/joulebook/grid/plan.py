@@ -10,12 +10,18 @@ from joulebook.core.units import DAY, HOUR
 from joulebook.grid import spans
 from joulebook.grid.coverage import billable, runs_span
 from joulebook.grid.feeds import Feed
+from joulebook.grid.providers import PROVIDERS
 from joulebook.grid.series import Signal, load
 from joulebook.grid.spans import Span
 from joulebook.sites.store import load_catalog
 
 AHEAD: dict[Signal, int] = {"intensity": 0, "forecast": 3 * DAY, "price": 2 * DAY}
 EARLIEST = date(2012, 1, 1)  # no provider goes further back
+# A provider may never measure a place or an hour, so its estimate is its answer. A day's mean is not.
+ANSWERED = ~pl.col("estimated") | (
+    pl.col("source").is_in([provider.source for provider in PROVIDERS.values()])
+    & (pl.col("end") - pl.col("start") <= HOUR)
+)
 
 
 def midnight(day: date) -> int:
@@ -29,7 +35,7 @@ def recent(feed: Feed, signal: Signal, now: int) -> Span:
 
 
 def missing(conn: Connection, feed: Feed, signal: Signal, before: int, asked: list[Span]) -> list[Span]:
-    """The times since the first run that have no measured value from any source, and have not been asked for."""
+    """The times since the first run that no source has answered for, and that have not been asked for."""
     if signal == "forecast":
         return []
     catalog = load_catalog(conn)
@@ -39,5 +45,5 @@ def missing(conn: Connection, feed: Feed, signal: Signal, before: int, asked: li
         first, _ = runs_span(conn, catalog, feed.zone) or (before, before)
         start = max(first // HOUR * HOUR, midnight(EARLIEST))
     serves = pl.col("basis") == "marginal" if feed.basis == "marginal" else billable(catalog, feed.zone, signal)
-    known = load(conn, feed.zone, signal, start, before).filter(serves, ~pl.col("estimated"))
+    known = load(conn, feed.zone, signal, start, before).filter(serves, ANSWERED)
     return spans.gaps((start, before), [*asked, *known.select("start", "end").rows()])

@@ -21,7 +21,8 @@ from joulebook.fields import Day
 from joulebook.files.outcome import Outcome
 from joulebook.grid import plan, spans
 from joulebook.grid.feeds import Feed, Key, load_feeds, row_of
-from joulebook.grid.http import Http, ProviderError
+from joulebook.grid.http import Http, ProviderError, Withheld
+from joulebook.grid.providers.base import Point
 from joulebook.grid.series import Signal, load
 from joulebook.grid.spans import Span
 from joulebook.grid.store import news, store
@@ -32,6 +33,7 @@ MINUTE = 60 * SECOND
 LEASE = 10 * MINUTE  # after which a poll is taken to have died with its process
 LONGEST_BACK_OFF = HOUR
 ASK_AGAIN = 7 * DAY  # for gaps that the provider could not fill
+PATIENCE = 3  # failed polls in a row, after which an old period's fault is no longer taken for an outage
 SERVICE = Caller("service", "admin")
 
 
@@ -89,6 +91,7 @@ class Poll:
         self._provider = self._feed.open()
         self._http = Http(self._feed.url or self._provider.url, row.zone)
         self._outcome = Outcome()
+        self._skipped: list[tuple[Span, str]] = []  # newest first, each with the reason
         self._recent = plan.recent(self._feed, row.signal, self._now)
         expired = row.asked_since + ASK_AGAIN <= self._now
         self._asked: list[Span] = [] if expired else list(map(tuple, json.loads(row.asked)))
@@ -105,11 +108,14 @@ class Poll:
             self._save(due=self._row.not_before)
         else:
             try:
-                left = self._fetch_all(go_on)
+                left = self._fetch_all(again, go_on)
             except (ProviderError, Invalid) as failure:
                 error = self._failed(failure)
             else:
                 self._succeeded(more=left is not None)
+        notes = self._notes()
+        if not error and any(end > again for (_, end), _ in self._skipped):
+            error = notes.pop(0)  # the feed is well, but whoever asked for those days has not got them
         return Fetched(
             zone=self._feed.zone,
             signal=self._signal,
@@ -117,36 +123,55 @@ class Poll:
             stored=self._outcome.stored,
             left_before=None if left is None else clock.iso(left),
             error=error,
-            notes=self._notes(),
+            notes=notes,
         )
 
-    def _fetch_all(self, go_on: Callable[[], bool]) -> int | None:
+    def _fetch_all(self, again: int, go_on: Callable[[], bool]) -> int | None:
         """Gives the end of the first window that it did not get to."""
-        old = self._recent[0]
+        old, longest = self._recent[0], self._provider.longest
         with self._db.read() as conn:
-            gaps = plan.missing(conn, self._feed, self._signal, old, self._asked)
-        wanted = spans.merge([self._recent, *gaps, *self._redo])
-        for count, (start, end) in enumerate(spans.windows(wanted, self._provider.longest)):
+            backlog = spans.merge([*plan.missing(conn, self._feed, self._signal, old, self._asked), *self._redo])
+        # Apart, so that a refusal of the past cannot take the present with it.
+        windows = [(window, part) for part in ([self._recent], backlog) for window in spans.windows(part, longest)]
+        for count, ((start, end), wanted) in enumerate(windows):
             if count == self._provider.fetches_a_poll or not go_on():
                 return end
             try:
-                found = self._fetch(start, end, wanted)
-            except ProviderError as error:
-                if count == 0 or error.status not in (401, 403):
+                if not self._fetch(start, end, wanted) and count == 0:
+                    self._outcome.note(
+                        f"there are no values from {clock.iso(start)} on; are the zone and region right?"
+                    )
+            except Withheld as refusal:
+                if again < refusal.before:  # otherwise every poll with a free key would complain
+                    self._skipped.append(((start, refusal.before), str(refusal)))
+            except (ProviderError, Invalid) as failure:
+                if count == 0 or self._worth_waiting(failure):
                     raise
-                # The account has the present but not this much history, which is no reason to back off.
-                self._outcome.note(f"values before {clock.iso(end)} were refused: {error}")
-                self._asked, self._redo = [*self._asked, *gaps], []
-                return None
-            if count == 0 and not found:
-                self._outcome.note(f"there are no values from {clock.iso(start)} on; are the zone and region right?")
+                self._skipped.append(((start, end), self._describe(failure)))
             self._asked.append((start, min(end, old)))
             self._redo = [(first, min(last, start)) for first, last in self._redo]
             self._save(due=clock.now() + LEASE)
         return None
 
+    def _worth_waiting(self, failure: ProviderError | Invalid) -> bool:
+        """Whether an old window's failure is a rate limit or an outage, and not something about that period."""
+        if isinstance(failure, Invalid):
+            return False
+        outage = failure.status is None or failure.status >= 500
+        return failure.status == 429 or failure.retry_at > 0 or (outage and self._row.failures < PATIENCE)
+
     def _fetch(self, start: int, end: int, wanted: list[Span]) -> int:
-        rows = self._provider.rows(self._provider.fetch(self._http, self._signal, start, end), self._signal)
+        points: list[Point] = []
+        try:
+            for point in self._provider.fetch(self._http, self._signal, start, end):
+                points.append(point)
+        except ProviderError:
+            self._store(points, start, end, wanted)  # a window may take several requests, and the earlier were good
+            raise
+        return self._store(points, start, end, wanted)
+
+    def _store(self, points: list[Point], start: int, end: int, wanted: list[Span]) -> int:
+        rows = self._provider.rows(points, self._signal)
         # A window may span values that a file gave; only its gaps are filled.
         starts, ends = np.array(wanted).T
         inside = pl.Series(starts.searchsorted(rows.frame["end"]) > ends.searchsorted(rows.frame["start"], "right"))
@@ -161,7 +186,16 @@ class Poll:
 
     def _notes(self) -> list[str]:
         refused = [f"{self._outcome.refused:,} values were refused: {r.reason}" for r in self._outcome.refusals[:1]]
-        return [self._http.scrub(note) for note in (*self._outcome.notes, *refused)]
+        return [self._http.scrub(note) for note in (*self._skipped_note(), *self._outcome.notes, *refused)]
+
+    def _skipped_note(self) -> list[str]:
+        """One for them all, since a plan without history refuses every window."""
+        if not self._skipped:
+            return []
+        periods = spans.merge(period for period, _ in self._skipped)
+        which = f"values from {clock.iso(periods[-1][0])} to {clock.iso(periods[-1][1])}"
+        older = f", and {len(periods) - 1} older periods," if periods[1:] else ""
+        return [f"{which}{older} could not be had: {self._skipped[0][1]}"]
 
     def _succeeded(self, more: bool) -> None:
         now, notes = clock.now(), self._notes()
@@ -175,12 +209,14 @@ class Poll:
                 )
 
     def _failed(self, failure: ProviderError | Invalid) -> str:
-        unreadable = isinstance(failure, Invalid)
-        message = self._http.scrub(f"{self._provider.source}'s reply cannot be used: " * unreadable + str(failure))
+        message = self._http.scrub(self._describe(failure))
         retry_at = failure.retry_at if isinstance(failure, ProviderError) else 0
         due = max(clock.now() + min(MINUTE * 2**self._row.failures, LONGEST_BACK_OFF), retry_at)
         self._save(due=due, not_before=retry_at, failures=self._row.failures + 1, **self._error(message))
         return message
+
+    def _describe(self, failure: ProviderError | Invalid) -> str:
+        return f"{self._provider.source}'s reply cannot be used: " * isinstance(failure, Invalid) + str(failure)
 
     def _error(self, message: str) -> dict[str, Any]:
         return {"error": message, "error_at": clock.now()}

@@ -11,7 +11,7 @@ from joulebook.core.units import DAY, HOUR
 from joulebook.errors import Invalid
 from joulebook.files.cells import Cells
 from joulebook.files.outcome import Outcome
-from joulebook.grid.http import Http, ProviderError
+from joulebook.grid.http import Http, ProviderError, Withheld
 from joulebook.grid.providers.base import Point, Provider, checked, price_point, require_place, stamp
 from joulebook.grid.series import Signal
 
@@ -68,6 +68,8 @@ class ElectricityMaps(Provider):
             # 401 may only mean "not in your plan": a free key has the last day, and the shortest forecasts.
             if error.status == 401 and end > now - DAY:
                 yield from get("forecast" if signal == "forecast" else "history")
+                if start < (first := (now // HOUR + 1) * HOUR - DAY):
+                    raise Withheld(error, first) from None
             elif error.status != 404:  # no data
                 raise
 

@@ -1,5 +1,6 @@
 """Fraunhofer ISE's Energy-Charts: intensities by country and day-ahead prices by bidding zone, in Europe."""
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Annotated, Any
@@ -12,8 +13,16 @@ from joulebook.grid.http import Http, ProviderError
 from joulebook.grid.providers.base import Point, Provider, checked, price_point, stamp
 from joulebook.grid.series import Signal
 
-# Where the bidding zone is not the last part of the zone's name, as DK1 is of DK-DK1.
-BIDDING_ZONES = {"DE": "DE-LU", "LU": "DE-LU", "IT-NO": "IT-North", "DK-BHM": "DK2"}
+ITALY = {
+    "IT-NO": "IT-North",
+    "IT-CNO": "IT-Centre-North",
+    "IT-CSO": "IT-Centre-South",
+    "IT-SO": "IT-South",
+    "IT-SAR": "IT-Sardinia",
+    "IT-SIC": "IT-Sicily",
+}
+# Where the bidding zone is neither the zone's name nor its numbered part, as DK1 is of DK-DK1.
+BIDDING_ZONES = {"DE": "DE-LU", "LU": "DE-LU", "DK-BHM": "DK2", **ITALY}
 
 
 class Reply(BaseModel):
@@ -33,16 +42,30 @@ class EnergyCharts(Provider):
     fetches_a_poll = 2  # it allows about two a minute
 
     def fetch(self, http: Http, signal: Signal, start: int, end: int) -> Iterator[Point]:
-        if signal == "price":
-            path, place = "/price", {"bzn": self.region or BIDDING_ZONES.get(self.zone, self.zone.split("-")[-1])}
-        else:
-            country = (self.region or self.zone.partition("-")[0]).lower()
-            path, place = "/co2eq", {"country": "uk" if country == "gb" else country}
+        path, place = (
+            ("/price", {"bzn": self._bzn()}) if signal == "price" else ("/co2eq", {"country": self._country()})
+        )
         try:
             yield from self.parse(http.get(path, place | {"start": stamp(start), "end": stamp(end)}))
         except ProviderError as error:
             if error.status != 404:  # no data
                 raise
+
+    def _country(self) -> str:
+        """One `region` serves every signal, so it may be a bidding zone, and that may span countries."""
+        own = self.zone.partition("-")[0].lower()
+        named = [part.rstrip("0123456789") for part in (self.region or own).lower().split("-")]
+        country = own if own in named else named[0]
+        return "uk" if country == "gb" else country
+
+    def _bzn(self) -> str:
+        """A `region` that is only the zone's country says less than the zone does."""
+        place = self.region or self.zone
+        if place.upper() == self.zone.partition("-")[0]:
+            place = self.zone
+        if numbered := re.fullmatch(r"(?:[A-Z]{2}-)?([A-Z]{2}\d)", place.upper()):
+            return numbered[1]
+        return BIDDING_ZONES.get(place.upper(), place.upper() if place.islower() else place)
 
     @staticmethod
     def recognises(reply: dict[str, Any]) -> bool:
