@@ -323,3 +323,12 @@ def test_a_new_zone_cuts_the_hours_where_its_values_change(books):
     books.runs()
     books.apply("--from", "2026-01-01", site={"zone": "ES"})
     assert books.runs()["1"]["operational_g"] == pytest.approx(1 + 4)
+
+
+@pytest.mark.parametrize(("held", "gpu_j"), [(1, [4000, 500]), (2, [4500, 500])])
+def test_with_no_hook_a_job_holds_the_cards_that_it_computes_on(books, held, gpu_j):
+    books.apply(machine=GPUS | {"gpus": 3})
+    cards = meter("gpu", [0, 4000], "a"), meter("gpu", [0, 500], "b"), meter("gpu", [0, 500], "c")
+    books.send(batch([0, 10], *cards, jobs=[job(1, gpu_s={"a": [0, 9]}), job(2)]))
+    books.record(record(1, 0, 10, gpus=held), record(2, 0, 10, gpus=1))
+    assert [books.part(id)["gpu_j"] for id in (1, 2)] == joules(gpu_j)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import joules
+from tests.harness import joules, record
 
 HEADER = "job_id,user,project,partition,nodes,cores,gpus,start,end,energy_j"
 CLEAN = f"""{HEADER}
@@ -131,3 +131,26 @@ def test_bad_intensities_are_listed(books):
         *[["3", " g_per_kwh"], ["4", " g_per_kwh"], ["5", " end"]],
         *[["6", " g_per_kwh"], ["7", " g_per_kwh"]],
     ]
+
+
+def test_a_second_header_with_other_columns_stops_the_import(books):
+    books.apply()
+    result = books.run("import", "jobs", books.file(CLEAN + CLEAN.replace("cores,gpus", "gpus,cores")))
+    assert ("line 4: here begins another header" in result.err, books.runs()) == (True, {})
+
+
+def test_a_count_that_may_be_in_thousands_is_refused(books):
+    books.apply()
+    text = "job_id\tuser\tproject\tcores\tstart\tend\n1\tada\tp\t1.024\t13.01.2026 08:00\t13.01.2026 09:00"
+    assert "cores: expected a count with no mark in it" in books.run("import", "jobs", books.file(text)).err
+
+
+def test_dotted_dates_put_the_month_first_where_the_file_shows_it(books):
+    books.apply()
+    books.import_jobs(
+        *(
+            {**record(n, 0, 0), "start": f"01.{d:02}.2026 23:00", "end": f"01.{d + 1:02}.2026 01:00"}
+            for n, d in enumerate([2, 13])
+        )
+    )
+    assert [run["core_hours"] for run in books.runs().values()] == [16, 16]

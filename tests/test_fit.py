@@ -26,7 +26,7 @@ def near(value):
 
 def test_a_fit_finds_the_model_despite_a_broken_counter(books):
     books.apply(machine=GPUS)
-    books.import_jobs(*HISTORY, drawn(99, 64, 1, hours=20, energy_j=4e9), record("guessed", 0, 100 * H))
+    books.import_jobs(*HISTORY, drawn(99, 64, 1, hours=20, energy_j=2e8), record("guessed", 0, 100 * H))
     (found,) = books.json("fit")["fitted"]
     assert [found[name] for name in ("idle_w", "full_w", "gpu_w")] == near([200, 500, 250])
     assert (found["runs"], found["error_after"] < 0.005 < found["error_before"]) == (31, True)
@@ -73,7 +73,7 @@ def test_metered_runs_teach_it_and_it_fills_their_gaps(books):
 def test_a_machine_with_few_measured_runs_keeps_its_ratings(books):
     books.apply()
     assert "too few" in books.ok("fit")
-    books.import_jobs(*HISTORY[:9])
+    books.import_jobs(*HISTORY[:9], *(drawn(f"in-kwh-{n}", 64, 1, energy_j=0.5) for n in range(20)))
     assert books.json("fit") == {"fitted": [], "too_few_runs": ["m"], "corrections": []}
 
 

@@ -90,3 +90,8 @@ def test_it_asks_a_real_slurm(books, slurm):
 def test_other_text_is_refused(books, text, message):
     assert message in books.run("init", "--nodes", books.file(text), "-o", books.directory / "x").err
     assert not (books.directory / "x").exists()
+
+
+def test_sockets_that_are_really_cores_do_not_multiply_the_rating(books):
+    _, lines = drafted(books, "--nodes", books.file(node("n1", "epyc7763", Sockets=128, CoresPerSocket=1)))
+    assert lines["cpu_tdp_w"].startswith("cpu_tdp_w = 560  # GUESS")

@@ -81,7 +81,7 @@ def test_a_revision_moves_a_run_to_another_project_and_month(books):
         ]
 
 
-@pytest.mark.parametrize("start", [-10, 10])
+@pytest.mark.parametrize("start", [-100, 100])
 def test_two_runs_of_a_job_at_one_time_are_never_both_charged(books, start):
     books.apply()
     books.import_jobs(record(1, 0, H))
@@ -126,7 +126,7 @@ def test_a_grant_made_while_a_correction_waits_keeps_the_balance_right(books):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"elapsed_s": 2 * H}, "elapsed_s: expected no more"),
+        ({"elapsed_s": 4 * H}, "elapsed: expected no more"),
         ({"gpus": 1e6, "start": iso(-900 * DAY)}, "gpus: no machine gives"),
         ({"nodes": "n[1-99999]", "start": iso(-900 * DAY)}, "nodes: no machine gives"),
         ({"nodes": "n[1-60000],m[1-60000]"}, "at most 100,000 nodes"),

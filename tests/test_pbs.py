@@ -129,3 +129,10 @@ def test_a_bad_record_is_listed_and_the_good_one_kept(books, bad, message):
 def test_a_day_on_which_nothing_ended(books):
     books.apply()
     assert load(books, line(1, "Q"), options=["--energy-field", "x"]).out.startswith("0 records stored")
+
+
+def test_vnodes_say_what_a_job_held_and_hosts_lose_their_domain(books):
+    books.apply(machine=GPUS)
+    held = {"exec_host": "n1.example.org/0*8+n2.example.org/0*8", "exec_vnode": "(n1:ncpus=8:ngpus=2)+(n2:ncpus=8)"}
+    load(books, line(fields=held | {"Resource_List.ncpus": 16, "Resource_List.nodes": "2:ncpus=8"}))
+    assert [books.runs()["1"][key] for key in ("core_hours", "gpu_hours", "nodes")] == [16, 2, "n1,n2"]

@@ -296,3 +296,41 @@ def test_a_log_read_again_in_the_right_time_zone_replaces_the_first_reading(book
     books.apply(site={"timezone": "Asia/Tokyo"})
     load(books, {})
     assert (books.runs()["1"]["start"], books.json("report")["total"]["runs"]) == ("2025-12-31T15:00:00+00:00", 1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_copy_that_lost_its_seconds_is_the_same_run(books, order):
+    books.apply()
+    exact = {"Start": "2026-01-01T00:00:10", "End": "2026-01-01T00:00:46", "Elapsed": "00:00:36"}
+    for row in [exact, exact | {"Start": "01.01.2026 00:00", "End": "01.01.2026 00:00"}][::order]:
+        load(books, row)
+    assert (books.runs()["1"]["start"][11:19], books.json("report")["total"]["core_hours"]) == ("00:00:10", 0.64)
+
+
+def test_a_second_header_with_other_columns_stops_the_import(books):
+    books.apply()
+    result = load(books, {}, "|".join(ROW).replace("User|Account", "Account|User"), {"JobID": 2})
+    assert ("line 3: here begins another header" in result.err, books.runs()) == (True, {})
+
+
+def test_a_resize_shows_without_the_state(books):
+    books.apply()
+    rows = ["5|ada|p|2026-01-01T08:00:00|2026-01-01T10:00:00|1", "5|ada|p|2026-01-01T08:00:00|2026-01-01T09:00:00|64"]
+    books.ok("import", "jobs", books.file("\n".join(["JobID|User|Account|Start|End|NCPUS", *rows])))
+    assert books.runs()["5"]["core_hours"] == 65
+
+
+def test_elapsed_time_must_fit_between_start_and_end(books):
+    books.apply()
+    result = load(books, {"Elapsed": "40-00:00:00"}, {"JobID": 2, "Elapsed": "1:00"})
+    assert ":2: elapsed: expected no more than end - start" in result.err
+    assert {job: run["core_hours"] for job, run in books.runs().items()} == {"2": 64}
+
+
+def test_windows_that_cut_a_job_count_its_energy_once(books):
+    books.apply()
+    for hour in (0, 2, 1, 2):
+        piece = {"Start": f"2026-01-01T0{hour}:00:00", "End": f"2026-01-01T0{hour + 1}:00:00"}
+        load(books, piece | {"ConsumedEnergyRaw": 1.5 * KWH})
+    books.runs()
+    assert books.json("report")["total"]["energy_j"] == joules(1.5 * KWH)

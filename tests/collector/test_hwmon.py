@@ -46,6 +46,7 @@ def test_grace_hopper_counts_each_part_once(node, examine):
     gpu.update(power_w=450)
     assert ten_seconds(node).gains == {
         "Grace Power Socket 0": ("cpu", 1200),
+        "memory inside Grace": ("memory", 0),
         "CPU Power Socket 1": ("cpu", 700),
         "SysIO Power Socket 1": ("cpu", 40),
         gpu.uuid: ("gpu", 4500),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 
+from ..reading import Meter
 from ..settings import Settings
 from . import hwmon
 from .base import RESCAN_S, Problem, Sample
@@ -28,6 +29,9 @@ class Grace:
         sample = Sample(notes=list(self._notes))
         for meter in self._meters.values():
             meter.read(now, sample)
+        if any(label.startswith("Grace") for label in self._meters):
+            # That rail has the memory's energy already, so the service must not estimate it as well.
+            sample.meters.append(Meter("memory inside Grace", "memory", self.name, 0))
         return sample
 
     def _scan(self) -> None:

@@ -168,7 +168,7 @@ def fits(result: Any, backdated: bool) -> None:
         if not backdated:
             typer.echo("Runs that have been charged are left alone; fit --from DATE corrects their estimates.")
     for machine in result["too_few_runs"]:
-        typer.echo(f"Machine {machine} has too few metered or reported runs to be fitted.")
+        typer.echo(f"Machine {machine} has too few believable measured runs. Is their energy in joules?")
     _corrections(result["corrections"])
 
 

@@ -96,10 +96,11 @@ def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Hold
         draw(MEMORY, parts.memory, held.memory, held.memory_use, line.memory_use)
 
     logged_cards = np.array([h.gpus for h in holders])[held.holder]
-    cards = np.where(held.located, sum(held.gpus.values(), np.zeros(len(when))), logged_cards)
+    named = sum(held.gpus.values(), np.zeros(len(when)))
+    cards = np.where(held.located, named, np.maximum(named, logged_cards))
     unseen_cards, unread_cards = cards.copy(), np.zeros(len(when))
     unknown, unbounded = np.full(len(when), np.nan), np.full(len(line.cpu_use), np.nan)
-    for gpu, share in _gpu_shares(line, held, logged_cards):
+    for gpu, share in _gpu_shares(line, held, cards - named):
         seen = parts.gpus[gpu].seen[when]
         draw(GPU, parts.gpus[gpu], share, held.gpu_use.get(gpu, unknown), unbounded)
         unseen_cards -= share * seen
@@ -127,7 +128,7 @@ def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Hold
     return rates
 
 
-def _gpu_shares(line: Timeline, held: Holdings, logged_cards: Floats) -> Iterator[tuple[str, Floats]]:
+def _gpu_shares(line: Timeline, held: Holdings, unplaced: Floats) -> Iterator[tuple[str, Floats]]:
     """Each metered card's holders. Those whose cards are not known share the ones that nobody claims."""
     size, when = len(held.coarse), held.coarse[held.interval]
     none = np.zeros(len(when))
@@ -136,7 +137,6 @@ def _gpu_shares(line: Timeline, held: Holdings, logged_cards: Floats) -> Iterato
         gpu: there & (sum_by(held.interval, held.gpus.get(gpu, none) * held.active, size) == 0)[held.interval]
         for gpu, there in listed.items()
     }
-    unplaced = logged_cards * ~held.located
     has_all = unplaced >= sum(listed.values(), none)
     of_each = np.minimum(ratio(unplaced, sum(free.values(), none)), 1)
     for gpu, there in listed.items():

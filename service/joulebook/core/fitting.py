@@ -12,6 +12,8 @@ from joulebook.core.units import MJ_PER_UWH, Bools, Floats, ratio
 FEWEST_RUNS = 10
 # A run this many times off the fit is a broken counter, not a kind of job.
 OUTLIER = 3
+# And one this many times off the ratings is in another unit, however many agree with it.
+WRONG_UNIT = 50
 # The weight of the site file's figures beside the runs'. It decides only what the runs cannot, such as
 # the idle power of a machine that is always busy.
 PRIOR = 1e-4
@@ -56,12 +58,14 @@ def fit(runs: pl.DataFrame, machine: Machine, before: Model, date: str) -> Fitte
 
 def _measured(runs: pl.DataFrame, machine: Machine, model: Model) -> pl.DataFrame:
     """The runs in which nothing was estimated but what the machine's meters or figures never cover."""
-    shares = (runs[name].to_numpy() for name in ("cpu", "memory", "gpu", "cpu"))
+    shares = [runs[name].to_numpy() for name in ("cpu", "memory", "gpu", "cpu")]
     parts = np.add(*estimate(model, *shares))
     uncovered = parts[[part == "rest" or part in machine.reported_excludes for part in PARTS]].sum(axis=0)
     known = pl.col("metered_uwh") + pl.col("reported_uwh")
     allowed = pl.lit(pl.Series(uncovered / MJ_PER_UWH)) + known / 20
-    return runs.filter(known > 0, pl.col("cpu") > 0, pl.col("energy_uwh") - known <= allowed)
+    rated = np.add(*estimate(Model.of(machine), *shares)).sum(axis=0) / MJ_PER_UWH
+    believable = (pl.col("energy_uwh") / pl.Series(rated)).is_between(1 / WRONG_UNIT, WRONG_UNIT)
+    return runs.filter(believable, known > 0, pl.col("cpu") > 0, pl.col("energy_uwh") - known <= allowed)
 
 
 def _watts(terms: Floats, targets: Floats, prior: Floats) -> Floats:
@@ -70,8 +74,9 @@ def _watts(terms: Floats, targets: Floats, prior: Floats) -> Floats:
     usable = size > 0
     keep = usable & _near(ratio(targets, terms @ prior), OUTLIER**2)
     watts = prior
-    for _ in range(3):
-        weight = np.sqrt(ratio(keep * 1.0, size) / max(size[keep].sum(), 1))
+    # At first each run counts alike, so that a large one with a broken counter cannot make itself fit.
+    for importance in (np.ones_like(size), np.ones_like(size), size, size):
+        weight = ratio(np.sqrt(keep * importance / max(importance[keep].sum(), 1)), size)
         a = np.r_[terms * weight[:, None], np.sqrt(PRIOR) * np.eye(3)]
         b = np.r_[targets * weight, np.sqrt(PRIOR) * prior]
         free, watts = np.ones(3, bool), np.full(3, -1.0)

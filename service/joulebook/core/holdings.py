@@ -87,7 +87,9 @@ def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: 
     at = np.searchsorted(edges, times)
     first = at.min(axis=1)
     counts = at.max(axis=1) - first
-    cards = {gpu for _, seen in holders for s in seen for gpu in s.sighting.gpus or ()} | line.meters["gpu"].keys()
+    cards = {gpu for _, seen in holders for s in seen for gpu in s.sighting.gpus or s.gpu_use} | line.meters[
+        "gpu"
+    ].keys()
     if counts.sum() > MAX_ELEMENTS or counts.sum() * len(cards) > MAX_CARD_ELEMENTS:
         raise OverflowError("more jobs, readings and GPUs than a node has")
     offsets = np.cumsum(counts) - counts
@@ -157,10 +159,12 @@ def _sharpen(held: Holdings, span: slice, holder: Holder, seen: Seen, machine: M
     if holder.run is None and seen.cpu_use is not None and job.start is None:
         held.active[span] = ~np.isnan(held.cpu_use[span])  # with no hook, it was there while it was read
     if job.gpus or (job.gpus is not None and not (holder.alone and holder.gpus)):
-        held.located[span] = True
-        for gpu, share in job.gpus.items():
-            if gpu not in held.gpus:
-                held.gpus[gpu], held.gpu_use[gpu] = np.zeros(size), np.full(size, np.nan)
-            held.gpus[gpu][span] = share
-            if gpu in seen.gpu_use:
-                paint(held.gpu_use[gpu][span], seen.gpu_use[gpu][index])
+        held.located[span], cards = True, job.gpus
+    else:  # with no hook to name them, the cards that it has computed on are some of those that it holds
+        cards = dict.fromkeys(seen.gpu_use if holder.gpus >= 1 else (), 1.0)
+    for gpu, share in cards.items():
+        if gpu not in held.gpus:
+            held.gpus[gpu], held.gpu_use[gpu] = np.zeros(size), np.full(size, np.nan)
+        held.gpus[gpu][span] = share
+        if gpu in seen.gpu_use:
+            paint(held.gpu_use[gpu][span], seen.gpu_use[gpu][index])

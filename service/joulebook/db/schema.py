@@ -179,7 +179,7 @@ runs = Table(
     Index(None, "end"),
     _partial("runs_by_label", ["label"], column("label").is_not(None)),
 )
-# All the records of a job, as JSON, if some were overruled. Any other job's rows are its records.
+# All the records of a job, as JSON, if some were overruled or changed. Any other job's rows are its records.
 disputes = Table(
     "disputes", metadata, *_required(Text, "cluster", "job", "records"), PrimaryKeyConstraint("cluster", "job")
 )

@@ -37,12 +37,17 @@ class Cells(Rows):
         self.expect(field, value.is_not_null(), "true or false")
         self.set(**{field: value})
 
-    def number(self, *fields: str) -> None:
-        """Give all of a file's numeric fields at once: one may show the decimal mark of another."""
+    def number(self, *fields: str, counts: Sequence[str] = ()) -> None:
+        """Give all of a file's numeric fields at once: one may show the decimal mark of another.
+
+        In `counts`, which are seldom fractions, the delimiter is no evidence of what 1.024 is.
+        """
         columns = [self._column(field) for field in fields]
         mark = numbers.decimal_mark(pl.concat(columns))
         for field, text in zip(fields, columns, strict=True):
             value = text.cast(pl.Float64, strict=False)
+            if field in counts and mark is None:
+                self.expect(field, ~text.str.contains(numbers.EITHER).fill_null(False), "a count with no mark in it")
             if value.null_count() > text.null_count() or (mark or self._usual_mark) == ",":
                 value, ambiguous = numbers.parse(text, mark, self._usual_mark)
                 self.expect(field, text.is_null() | ~ambiguous, "a number whose mark cannot be a thousands separator")

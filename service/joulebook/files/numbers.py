@@ -3,7 +3,7 @@
 import polars as pl
 
 _GROUPS = r"[\s'’]"  # noqa: RUF001
-_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def _form(decimal: str, group: str) -> str:
@@ -12,7 +12,7 @@ def _form(decimal: str, group: str) -> str:
 
 def decimal_mark(text: pl.Series) -> str | None:
     """The mark that the numbers show they use, where they agree."""
-    text = text.filter(text.str.contains("[.,]") & ~text.str.contains(_EITHER)).str.replace_all(_GROUPS, "")
+    text = text.filter(text.str.contains("[.,]") & ~text.str.contains(EITHER)).str.replace_all(_GROUPS, "")
     shown = [mark for mark, group in (".,", ",.") if text.str.contains(_form(mark, group)).any()]
     return shown[0] if len(shown) == 1 else None
 
@@ -22,7 +22,7 @@ def parse(text: pl.Series, mark: str | None, usual: str) -> tuple[pl.Series, pl.
 
     `mark` is the file's decimal mark if it shows one; `usual` is the one that goes with its delimiter.
     """
-    either = text.str.contains(_EITHER)
+    either = text.str.contains(EITHER)
     bare = text.str.replace_all(_GROUPS, "")
     readings = {
         decimal: pl.when(bare.str.contains(_form(decimal, group))).then(

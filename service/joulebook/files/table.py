@@ -15,12 +15,14 @@ from joulebook.files.cells import Cells
 from joulebook.files.outcome import Outcome
 
 T = TypeVar("T")
+_Record = tuple[int, list[str], str | None]
 
 CHUNK_ROWS = 50_000
 CHUNK_CHARS = 2**25
 MAX_LINE = 1_000_000
 HEADER_WITHIN = 50
 DELIMITERS = "|,;\t"
+ANOTHER_HEADER = "here begins another header, with other columns; import each file on its own"
 
 csv.field_size_limit(MAX_LINE)
 
@@ -78,7 +80,7 @@ def read_table(
     if unknown and forms[0][0] in used:
         outcome.note(f"these columns are not known, and were left out: {', '.join(unknown[:20])}")
 
-    records = _records(source, delimiter, header_line)
+    records = _below(_records(source, delimiter, header_line), titles, set(known))
     while chunk := take(records, lambda record: len(record[1]) + sum(map(len, record[1]))):
         problems = [problem or (None if len(row) == width else _misfit(row, width)) for _, row, problem in chunk]
         rows = [row if len(row) >= width else row + [""] * width for _, row, _ in chunk]
@@ -87,9 +89,7 @@ def read_table(
             | {name: pl.Series([row[k] for row in rows]).str.strip_chars() for name, k in used.items()}
         ).with_columns(pl.col(*used).replace("", None))
         blank = pl.all_horizontal(pl.col("problem", *used).is_null())
-        # Files that were joined end to end repeat their header.
-        again = pl.all_horizontal(pl.col(name).eq_missing(titles[k].strip()) for name, k in [*used.items()][-2:])
-        yield Cells(frame.filter(~blank & ~again), usual_mark="," if delimiter == ";" else ".")
+        yield Cells(frame.filter(~blank), usual_mark="," if delimiter == ";" else ".")
 
 
 def _find_header(source: Iterator[str], forms: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
@@ -107,7 +107,7 @@ def _find_header(source: Iterator[str], forms: Sequence[Sequence[str]]) -> tuple
     raise Invalid(f"found no header in the first {HEADER_WITHIN} lines; expected {','.join(forms[0])}, as CSV in UTF-8")
 
 
-def _records(source: Iterator[str], delimiter: str, before: int) -> Iterator[tuple[int, list[str], str | None]]:
+def _records(source: Iterator[str], delimiter: str, before: int) -> Iterator[_Record]:
     """(first line, cells, problem) for each record that is not blank."""
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
     while True:
@@ -125,6 +125,17 @@ def _records(source: Iterator[str], delimiter: str, before: int) -> Iterator[tup
             yield line, [], f"a quote is left open, and takes in everything up to line {last}"
         elif len(row) > 1 or "".join(row).strip():
             yield line, row, None
+
+
+def _below(records: Iterator[_Record], titles: list[str], known: set[str]) -> Iterator[_Record]:
+    """Files that were joined end to end repeat their header, which must then be the same."""
+    header = list(map(heading, titles))
+    for record in records:
+        line, row, _ = record
+        if any(cell[:1].isdigit() for cell in row) or len(known.intersection(map(heading, row))) < 2:
+            yield record
+        elif list(map(heading, row)) != header:
+            raise Invalid(f"line {line}: {ANOTHER_HEADER}")
 
 
 def _misfit(row: list[str], width: int) -> str | None:

@@ -22,7 +22,6 @@ _DATES = [
     "%Y/%m/%d",
     "%Y.%m.%d",
     "%Y%m%d",
-    "%d.%m.%Y",
     "%d %B %Y",
     "%d-%B-%Y",
     "%B %d, %Y",
@@ -99,12 +98,13 @@ def _dates(spellings: pl.Series) -> pl.DataFrame:
     def read(text: pl.Series, form: str) -> pl.Series:
         return text.str.to_date(form, strict=False).dt.epoch("ms").alias(form)
 
-    slashed = spellings.str.replace_all("-", "/").str.extract(r"^(\d\d?/\d\d?/\d{4})$")
+    slashed = spellings.str.replace_all("[-.]", "/").str.extract(r"^(\d\d?/\d\d?/\d{4})$")
     day_first, month_first = read(slashed, "%d/%m/%Y"), read(slashed, "%m/%d/%Y")
     shown = [
         a for a, b in ((day_first, month_first), (month_first, day_first)) if (a.is_not_null() & b.is_null()).any()
     ]
-    settled = pl.lit(shown[0]) if len(shown) == 1 else pl.when(day_first == month_first).then(day_first)
+    usual = (day_first == month_first) | spellings.str.contains(".", literal=True)  # with dots, the day comes first
+    settled = pl.lit(shown[0]) if len(shown) == 1 else pl.when(usual).then(day_first)
     midnight = pl.coalesce(*(read(spellings, form) for form in _DATES), settled)
     return pl.select(
         date=spellings,

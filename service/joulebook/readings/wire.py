@@ -90,7 +90,7 @@ def parse(body: bytes, now: int) -> tuple[str, Batch]:
     if t[-1] - t[0] > MAX_SPAN:
         raise Invalid(f"t: a batch may span at most {MAX_SPAN // DAY} days")
     if jobs:
-        cards = {gpu for job in jobs for gpu in job.gpus or ()} | {m.id for m in meters if m.kind == "gpu"}
+        cards = {gpu for job in jobs for gpu in job.gpus or job.gpu_rows} | {m.id for m in meters if m.kind == "gpu"}
         work = len(jobs) * (len(t) + (t[-1] - t[0]) // SLOT)
         if len(cards) > MAX_METERS or work > MAX_WORK or work * len(cards) > 10 * MAX_WORK:
             raise Invalid("jobs: too many jobs and GPUs for so long a batch; send it in shorter parts")

@@ -9,9 +9,10 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from joulebook import clock
-from joulebook.core.units import FOREVER
+from joulebook.core.units import FOREVER, SECOND
 
 Record = dict[str, Any]
+MINUTE = 60 * SECOND
 
 # What a record that lacks a field takes from an earlier one: that field, and those that go with it.
 DETAILS = {
@@ -43,16 +44,35 @@ def _is_whole(record: Record) -> bool:
     return bool(record["end"] < FOREVER and record["state"] != "RESIZING" and record["elapsed"] > 0)
 
 
+def _minutes(record: Record) -> tuple[int, int]:
+    start, end = (t if t == FOREVER else t - t % MINUTE for t in (record["start"], record["end"]))
+    return start, end
+
+
+def _mark_resizes(records: Sequence[Record]) -> None:
+    """In a scheduler's log with no states, a resize shows as one start with two ends and two sizes."""
+    longest = {r["start"]: r for r in sorted(records, key=lambda r: r["end"]) if r["end"] < FOREVER}
+    for record in records:
+        last = longest.get(record["start"], record)
+        cut = record["start"] < record["end"] < last["end"] and record["cores"] != last["cores"]
+        if cut and record["node_wide"] and not record["state"]:
+            record["state"] = "RESIZING"
+
+
 def resolve(records: Sequence[Record], timezones: Sequence[str]) -> Resolution:
     """`line` is set on the new records. `timezones` are all that the cluster's site has had."""
+    _mark_resizes(records)
     result, by_slot = Resolution(), dict[tuple[int, int | None], list[Record]]()
     whole: list[Record] = []
     # A job runs once at a time, so a later attempt, or one that ended later, ends a running record.
     latest = max(r["end"] if _is_whole(r) else r["start"] for r in records)
+    exact = {(r["person_id"], *_minutes(r)) for r in records if _minutes(r) != (r["start"], r["end"])}
     for record in sorted(records, key=_rank, reverse=True):
         if record["end"] == FOREVER and (record["start"] < latest or slot(record) in by_slot):
             continue
-        if slot(record) in by_slot:
+        if (record["person_id"], record["start"], record["end"]) in exact:  # a spreadsheet dropped its seconds
+            result.overruled.append(record)
+        elif slot(record) in by_slot:
             by_slot[slot(record)].append(record)
             result.overruled.append(record)
         elif _is_whole(record) and (rival := next(_rivals(record, whole, timezones), None)):
@@ -104,4 +124,21 @@ def completed(result: Resolution) -> list[Record]:
         trusted = [r for r in versions if r["from_steps"] or (r["energy_j"] and not r["node_wide"])]
         donor, *_ = *trusted, *(r for r in versions if r["energy_j"]), record
         runs.append(run | {field: donor[field] for field in ENERGY})
+    _share_repeated_figures(sorted(runs, key=lambda run: run["start"]))
     return runs
+
+
+def _share_repeated_figures(runs: list[Record]) -> None:
+    """`sacct -T` cuts a job at each window's edge, and gives every piece the energy of the whole."""
+    pieces: list[list[Record]] = []
+    for run in runs:
+        last = pieces[-1][-1] if pieces else {}
+        follows = (last.get("end"), last.get("energy_j")) == (run["start"], run["energy_j"])
+        if follows and run["node_wide"] and last["state"] not in ("REQUEUED", "RESIZING"):
+            pieces[-1].append(run)
+        else:
+            pieces.append([run])
+    for job in pieces:
+        if len(job) > 1 and job[0]["energy_j"] and (elapsed := sum(run["elapsed"] for run in job)):
+            for run in job:
+                run["energy_j"] *= run["elapsed"] / elapsed

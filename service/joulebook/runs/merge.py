@@ -22,7 +22,7 @@ SAID = [name for name in runs.columns.keys() if name not in (*DERIVED, "revised_
 @dataclass(frozen=True)
 class Merged:
     rows: pl.DataFrame  # as `runs` should now have them
-    disputed: dict[str, list[Record]]  # by job, all its records, if any of them was overruled
+    disputed: dict[str, list[Record]]  # by job, all its records, if its rows are not simply they
     refused: pl.DataFrame
 
 
@@ -48,9 +48,9 @@ def merge(
     standing, refused, disputes = [], [], {}
     for job, theirs in groupby(records.filter(several).sort("job").iter_rows(named=True), itemgetter("job")):
         result = resolve(list(theirs), timezones)
-        standing += completed(result)
+        standing += (rows_of_job := completed(result))
         refused += result.refused
-        if result.overruled:
+        if result.overruled or rows_of_job != result.standing:
             disputes[job] = [record | {"line": None} for record in result.standing + result.overruled]
 
     rows = _with_ids(pl.concat([records.filter(~several), pl.DataFrame(standing, new.schema)]), stored, next_id)

@@ -1,9 +1,9 @@
 """A scheduler's record of one attempt, as every format and the API hand it over."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
 import polars as pl
-from pydantic import AwareDatetime, BaseModel, Field, SkipValidation, model_validator
+from pydantic import AwareDatetime, BaseModel, Field, SkipValidation
 
 from joulebook.core.units import DAY, FOREVER, SECOND
 from joulebook.fields import MAX_NAME, PRINTABLE, Text
@@ -55,12 +55,6 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
     node_wide: bool = Field(False, description="Whether energy_j includes other jobs on the nodes")
     revised_at: AwareDatetime | None = Field(None, description="Orders conflicting records; by default, now")
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        if self.start and self.end and self.elapsed_s and self.elapsed_s > (self.end - self.start).total_seconds() + 1:
-            raise ValueError("elapsed_s: expected no more than end - start")
-        return self
-
 
 class Records(BaseModel, extra="forbid"):
     cluster: Text | None = Field(None, description="By default, the token's")
@@ -99,6 +93,11 @@ def normalise(rows: Rows, now: int) -> None:
     rows.refuse(
         ~col("elapsed_s").is_between(0, MAX_DAYS * DAY / SECOND) | (col("end") - col("start") > MAX_DAYS * DAY),
         f"end: a run may last at most {MAX_DAYS:,} days",
+    )
+    # The scheduler's elapsed time counts, even if clock changes or edits have moved the times by hours.
+    rows.refuse(
+        col("elapsed_s") > (col("end") - col("start")) / SECOND + 2 * 3600,
+        "elapsed: expected no more than end - start",
     )
     for field, most in MAX_SECONDS.items():
         rows.refuse(col(field) * col("elapsed_s") > most, f"{field}: no machine gives a run so much time")

@@ -5,8 +5,9 @@ from itertools import islice
 
 import polars as pl
 
+from joulebook.errors import Invalid
 from joulebook.files.outcome import Outcome
-from joulebook.files.table import take
+from joulebook.files.table import ANOTHER_HEADER, take
 from joulebook.runs.sacct_lines import FREE_TEXT, Header
 from joulebook.runs.sacct_shifts import could_end_a_row, realigned
 from joulebook.runs.slurm import FIELDS, SPANNING_STEPS, STEP
@@ -28,6 +29,8 @@ def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl
         )
         number += len(chunk)
         frame = frame.filter(col("text").str.contains(r"[^\s|]") & (col("text") != header.text))
+        if len(headers := frame.filter(col("text").str.contains(r"(?i)^(?:\D*\|)?jobid(?:raw)?(?:\|\D*)?$"))):
+            raise Invalid(f"line {headers['line'][0]}: {ANOTHER_HEADER}")
         frame = _fields(_join_broken(frame, header, outcome), header)
         frame = pl.concat([kept, frame]) if len(kept) else frame
         frame = frame.with_columns(problem=pl.coalesce("problem", pl.when(col("tail").shift(-1)).then(pl.lit(CUT))))

@@ -190,4 +190,10 @@ def _times(cells: Cells, log: Log) -> None:
         cells.frame = cells.frame.filter(~timeless).with_columns(end="start")
         cells.span(log.timezone, others=["submit"])
         cells.set(end=col("start") + length.clip(0, 2**50).cast(pl.Int64, strict=False))
+    if has_end and not raw:  # a spreadsheet shows 02:30:00 as 2:30, which to Slurm is minutes and seconds
+        span = (col("end") - col("start")) / SECOND
+        hours = (
+            (col("elapsed").str.count_matches(":") == 1) & ((60 * col("elapsed_s") - span).abs() < 120) & (span > 120)
+        )
+        cells.set(elapsed_s=pl.when(hours).then(60 * col("elapsed_s")).otherwise("elapsed_s"))
     cells.frame = cells.frame.drop("elapsed", "cluster")

@@ -76,7 +76,10 @@ def _host(hardware: Hardware) -> Iterator[str]:
     yield _line("memory_gb", hardware.memory_gb)
     if cpu := hardware.cpu:
         tdp_w, why = hardware.sockets * cpu.tdp_w, f"{hardware.sockets} x {cpu.name}"
-        why = f"{GUESS}: {why}, {cpu.doubt}" if cpu.doubt else why
+        doubt = cpu.doubt
+        if hardware.sockets > 2:  # Slurm may count cores or NUMA nodes as sockets
+            tdp_w, why, doubt = 2 * cpu.tdp_w, f"2 x {cpu.name}", f"though Slurm counts {hardware.sockets} sockets"
+        why = f"{GUESS}: {why}, {doubt}" if doubt else why
     else:
         tdp_w = W_A_CORE * hardware.cores
         why = f"{GUESS}: no feature names a CPU that we know, so this is {W_A_CORE} W a core"

@@ -131,7 +131,10 @@ def _holdings(cells: Cells) -> None:
     def in_nodes(name: str, default: int) -> pl.Expr:
         """From a request such as `4:ppn=8:gpus=1+n7:ppn=2`."""
         each = count(item, r"^(\d+)(?::|$)").fill_null(1) * count(item, rf":{name}=(\d+)").fill_null(default)
-        return col(ASKED + "nodes").str.split("+").list.eval(each).list.sum()
+        return pl.when(torque).then(col(ASKED + "nodes").str.split("+").list.eval(each).list.sum())
+
+    def in_vnodes(name: str) -> pl.Expr:
+        return col("exec_vnode").str.extract_all(rf":{name}=\d+").list.eval(count(item, r"(\d+)$")).list.sum()
 
     def slots(hosts: pl.Expr) -> pl.Expr:
         """From a list such as `n1/0+n1/1+n2/0-3,7+n3/0*8`."""
@@ -144,16 +147,21 @@ def _holdings(cells: Cells) -> None:
     size = col(ASKED + "mem").str.to_lowercase().str.extract_groups(r"^([\d.]+)([kmgtp]?)([bw]?)$").struct
     unit = size[1].replace_strict({name: 1024.0 ** (power - 3) for name, power in POWERS.items()}, default=None)
     # Torque, which has no vnodes, logs a wrong ncpus or none.
-    torque_hosts = pl.when(col("exec_vnode").is_null()).then("exec_host")
+    torque = col("exec_vnode").is_null()
+    torque_hosts = pl.when(torque).then("exec_host")
     place = col(ASKED + "place")
     # `excl` holds vnodes, and a host may have several: n1[0], n1[1].
     whole = place.str.contains("exclhost") | (place.str.contains("excl") & ~col("exec_vnode").str.contains(r"\["))
     cells.set(
-        cores=pl.coalesce(slots(torque_hosts), in_nodes("ppn", 1), ASKED + "ncpus", ASKED + "procs"),
-        gpus=pl.coalesce(ASKED + "ngpus", slots(col("exec_gpus")), ASKED + "gpus", in_nodes("gpus", 0), 0),
+        cores=pl.coalesce(
+            slots(torque_hosts), in_nodes("ppn", 1), ASKED + "ncpus", ASKED + "procs", in_vnodes("ncpus")
+        ),
+        gpus=pl.coalesce(
+            ASKED + "ngpus", slots(col("exec_gpus")), ASKED + "gpus", in_nodes("gpus", 0), in_vnodes("ngpus"), 0
+        ),
         memory_gb=size[0].cast(pl.Float64, strict=False) * unit * pl.when(size[2] == "w").then(8).otherwise(1),
         nodes=col("exec_host")
-        .str.replace_all(r"/[^+]*", "")
+        .str.replace_all(r"(?:\.[A-Za-z][^+/]*)?/[^+]*", "")  # and the domain, as collectors go by short names
         .str.split("+")
         .list.unique(maintain_order=True)
         .list.join(","),

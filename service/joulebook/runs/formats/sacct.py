@@ -36,6 +36,8 @@ def read(log: Log) -> Iterator[Cells]:
         raise Invalid(f"the log lacks {'; '.join(map(' or '.join, missing))}. Dump it with: {COMMAND}")
     if "alloctres" not in header.columns:
         log.outcome.note("the log has no AllocTRES, so no job is known to have held a GPU")
+    if "jobid" not in has:
+        log.outcome.note("the log has no JobID, so array tasks from a dump that had no JobIDRaw are not recognised")
     return slurm.records(map(_ungrouped, split(lines, header, log.outcome)), log)
 
 
