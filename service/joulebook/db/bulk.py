@@ -51,6 +51,8 @@ def insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
     if frame.is_empty():
         return
     if conn.dialect.name == "sqlite":
+        # The driver binds None and booleans several times slower than numbers and text.
+        frame = frame.select(c for c in frame if c.null_count() < len(c)).cast({pl.Boolean: pl.Int8})
         return insert_rows(conn, table, frame.columns, _rows(frame))
     statement = f"COPY {table.name} ({_names(frame.columns)}) FROM STDIN (FORMAT csv)"
     with _cursor(conn) as cursor, cursor.copy(statement) as copy:
