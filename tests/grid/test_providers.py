@@ -6,9 +6,16 @@ import pytest
 
 from tests.grid.providers import recorded, reply, table, when
 from tests.grid.steps import COST, EUROS, fetch, one_database, run, set_up, status
+from tests.harness import shared
 
 pytestmark = one_database
 HISTORY = {"signals": ["intensity"]}
+
+
+@pytest.fixture(autouse=True)
+def recordings():
+    """The server reads them on its own thread, from where it could not skip a test."""
+    shared("outside")
 
 
 def test_electricity_maps_gives_a_year_ten_days_at_a_time(books, providers, set_clock):
