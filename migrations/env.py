@@ -2,11 +2,9 @@
 
 from alembic import context
 
-from joulebook.db.schema import metadata
-
 connection = context.config.attributes["connection"]
 if connection.dialect.name == "postgresql":
     # Give up, rather than queue every other query behind a change that waits for a table.
     connection.exec_driver_sql("SET LOCAL lock_timeout = '30s'")
-context.configure(connection=connection, target_metadata=metadata, render_as_batch=True)
+context.configure(connection=connection, render_as_batch=True)
 context.run_migrations()

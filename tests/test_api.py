@@ -9,6 +9,7 @@ import requests
 
 from joulebook.db import database
 from tests.harness import MACHINE, SITE, T0, batch, iso, meter, record, site_file, toml
+from tests.routes import AREAS
 
 H = 3600
 GOOD = batch([0, 10], meter("node", [0, 3000]))
@@ -32,39 +33,19 @@ def test_only_health_and_the_description_are_open(books):
             assert (reply.status_code, reply.headers["Content-Type"]) == (401, "application/problem+json")
 
 
-def test_each_role_on_each_route(books):
+def test_every_route_has_its_roles_listed(books):
+    assert {(method, f"/v1/{path}") for area in AREAS for method, path in area.ROUTES} == set(operations(books))
+
+
+@pytest.mark.parametrize("area", AREAS, ids=lambda area: area.__name__)
+def test_each_role_on_each_route(books, area):
     books.apply()
     books.record(record(1, 0, H))
-    value = {"start": iso(0), "end": iso(H), "g_per_kwh": 1}
-    routes = {
-        ("GET", "whoami"): ("node scheduler user billing", {}),
-        ("POST", "readings"): ("node", {"json": GOOD}),
-        ("POST", "runs"): ("scheduler", {"json": {"runs": []}}),
-        ("POST", "imports/jobs"): ("scheduler", {"data": "job_id,user,project,cores,start,end"}),
-        ("POST", "intensities"): ("", {"json": {"zone": "FR", "values": [value]}}),
-        ("POST", "imports/grid"): ("", {"data": "start,end,g_per_kwh", "params": {"zone": "FR"}}),
-        ("GET", "grid"): ("", {}),
-        ("POST", "grid/fetch"): ("", {"json": {}}),
-        ("GET", "runs"): ("user", {}),
-        ("GET", "runs/{reference}"): ("user", {}),
-        ("GET", "report"): ("user billing", {}),
-        ("GET", "balance"): ("user billing", {"params": {"project": "physics"}}),
-        ("GET", "meters"): ("", {}),
-        ("POST", "grants"): ("", {"json": {"project": "physics", "amount": 1, "unit": "kWh"}}),
-        ("PUT", "members"): ("", {"json": {"project": "physics", "user": "ada"}}),
-        ("POST", "tokens"): ("", {"json": {"name": "x", "role": "admin"}}),
-        ("GET", "tokens"): ("", {}),
-        ("DELETE", "tokens/{token_id}"): ("", {}),
-        ("PUT", "site-file"): ("", {"json": {"toml": site_file()}}),
-        ("POST", "fits"): ("", {"json": {}}),
-        ("POST", "settle"): ("", {}),
-        ("GET", "verify"): ("", {}),
-    }
-    assert {(method, f"/v1/{path}") for method, path in routes} == set(operations(books))
+    values = area.prepare(books) if hasattr(area, "prepare") else {}
     for role, name in {"node": "n1", "scheduler": "s", "user": "ada", "billing": "b", "admin": "a"}.items():
         token = books.token(role, name)
-        for (method, path), (allowed, options) in routes.items():
-            status = books.http(method, path.format(reference=1, token_id=1), token, **options).status_code
+        for (method, path), (allowed, options) in area.ROUTES.items():
+            status = books.http(method, path.format(**values), token, **options).status_code
             assert status < 300 if role in f"{allowed} admin" else status == 403, (role, method, path, status)
 
 

@@ -6,7 +6,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from joulebook.db.schema import REVISION, metadata
+from joulebook.db.columns import metadata
+from joulebook.db.schema import REVISION
 from tests.harness import KWH, MACHINE, SITE, T0, batch, joules, meter, record, site_file, toml
 
 H, DAY = 3600, 86400
@@ -19,6 +20,7 @@ def charges(books):
 
 
 def test_the_migrations_build_the_schema(books):
+    assert books.url  # the service imports every table
     with books.db.read() as conn:
         assert compare_metadata(MigrationContext.configure(conn), metadata) == []
     assert books.db.revision() == REVISION

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import secrets
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Row, select
@@ -111,7 +111,7 @@ def _token(row: Row[*tuple[Any, ...]]) -> Token:
     )
 
 
-def revoke(db: Database, caller: Caller, token_id: int) -> None:
+def revoke(db: Database, caller: Caller, token_id: Annotated[int, Field(ge=0, le=MAX_ID)]) -> None:
     caller.require()
     this = (tokens.c.id == token_id) & caller.at_site(tokens)
     with db.write() as conn:

@@ -9,7 +9,22 @@ from typing import Annotated
 
 import typer
 
-from joulebook.cli import grid, import_grid, import_jobs, reading, sites, writing
+from joulebook.cli import (
+    allocations,
+    billing,
+    grid,
+    import_grid,
+    import_jobs,
+    notices,
+    people,
+    quote,
+    reading,
+    simulate,
+    sites,
+    sync,
+    whatif,
+    writing,
+)
 from joulebook.errors import JoulebookError
 
 app = typer.Typer(
@@ -26,8 +41,8 @@ importing.add_typer(import_grid.app)
 app.add_typer(sites.app)
 app.add_typer(importing, name="import")
 app.add_typer(grid.app, name="grid")
-app.add_typer(writing.app)
-app.add_typer(reading.app)
+for commands in (writing, reading, quote, allocations, sync, billing, people, notices, whatif, simulate):
+    app.add_typer(commands.app)
 
 PORT = 8470
 

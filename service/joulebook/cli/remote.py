@@ -1,33 +1,17 @@
 """Commands on a remote service."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import requests
 
+from joulebook.download import Download
 from joulebook.errors import Invalid, JoulebookError
+from joulebook.operations import all_operations
 
-ENDPOINTS = {
-    "apply": ("PUT", "site-file"),
-    "fit": ("POST", "fits"),
-    "import_jobs": ("POST", "imports/jobs"),
-    "import_grid": ("POST", "imports/grid"),
-    "grid_status": ("GET", "grid"),
-    "grid_fetch": ("POST", "grid/fetch"),
-    "runs": ("GET", "runs"),
-    "explain": ("GET", "runs/{reference}"),
-    "report": ("GET", "report"),
-    "meters": ("GET", "meters"),
-    "balance": ("GET", "balance"),
-    "grant": ("POST", "grants"),
-    "member": ("PUT", "members"),
-    "create_token": ("POST", "tokens"),
-    "tokens": ("GET", "tokens"),
-    "revoke_token": ("DELETE", "tokens/{token_id}"),
-    "settle": ("POST", "settle"),
-    "verify": ("GET", "verify"),
-}
 LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?"
 TIMEOUT_S = (10, 3600)  # to connect, and for a large import to be charged
 
@@ -48,19 +32,31 @@ class Remote:
         return request
 
     def call(self, operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
-        method, path = ENDPOINTS[operation]
-        if "{" in path:
-            path, fields = path.format_map({k: quote(str(v), safe="") for k, v in fields.items()}), {}
-        content: dict[str, Any] = {"params": fields, "data": file} if file or method == "GET" else {"json": fields}
-        try:
+        method, path, *_ = dict(all_operations())[operation]
+        path = re.sub(r"{(\w+)}", lambda name: quote(str(fields.pop(name[1])), safe=""), path)
+        in_query = file or method in ("GET", "DELETE")
+        content: dict[str, Any] = {"params": fields, "data": file} if in_query else {"json": fields}
+        with self._explained():
             reply = self._session.request(
-                method, f"{self._url}/v1/{path}", **content, timeout=TIMEOUT_S, allow_redirects=False
+                method, f"{self._url}/v1/{path}", **content, timeout=TIMEOUT_S, allow_redirects=False, stream=True
             )
             if reply.headers.get("Content-Type") == "application/problem+json":
                 raise (Invalid if reply.status_code == 422 else JoulebookError)(reply.json()["detail"])
             if reply.status_code >= 300:
                 raise JoulebookError(f"{self._url} answered {reply.status_code} {reply.reason}")
+            if disposition := reply.headers.get("Content-Disposition"):
+                name = unquote(disposition.rpartition("'")[2])
+                return Download(name, reply.headers["Content-Type"], self._pieces(reply))
             return reply.json() if reply.content else None
+
+    def _pieces(self, reply: requests.Response) -> Iterator[bytes]:
+        with self._explained(), reply:
+            yield from reply.iter_content(2**20)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except requests.exceptions.SSLError as error:
             hint = "for a private authority, set REQUESTS_CA_BUNDLE to its certificate"
             raise JoulebookError(f"cannot trust {self._url}; {hint}. {error}") from None

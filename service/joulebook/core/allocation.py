@@ -9,9 +9,13 @@ import polars as pl
 from joulebook.core.catalog import Catalog, Setup, Version
 from joulebook.core.hostlists import expand
 from joulebook.core.specs import Machine
-from joulebook.core.units import SECOND
+from joulebook.core.units import SECOND, Columns
 
 PLACE = ["epoch", "cluster", "nodes", "partition", "home"]
+HELD_FROM = [
+    *("node_count", "cores", "cards", "memory_gb", "exclusive", "elapsed", "cpu_s"),
+    *("has_cores", "has_gpus", "has_memory"),
+]
 
 
 def machine_of(setup: Setup, cluster: str, node: str, partition: str, home: str) -> Version[Machine] | None:
@@ -60,11 +64,7 @@ def _machines(
 
 
 def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
-    """`place`, with the run's amounts divided between its machines and turned into shares.
-
-    Adds `node_count`, the shares `cpu`, `memory` (in nodes) and `gpu` (in cards), `busy_ms` (in
-    node-ms, or null) and `whole_nodes`.
-    """
+    """`place`, with the run's amounts divided between its machines; adds `node_count` and the `shares`."""
     col = pl.col
     sizes = pl.DataFrame(
         [(v.id, v.spec.cores, v.spec.gpus, v.spec.memory_gb, v.spec.rating_w) for v in catalog.machines],
@@ -92,20 +92,26 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
             col("energy_j") * by_rating,
         )
 
-    nodes, cpu = col("node_count"), col("cores") / col("has_cores")
-    all_cores, all_gpus = cpu >= nodes - 1e-9, col("cards") >= nodes * col("has_gpus") - 1e-9
+    given = {name: rows[name].cast(pl.Float64).to_numpy() for name in HELD_FROM}
+    return rows.with_columns(pl.Series(name, values) for name, values in shares(given).items())
+
+
+def shares(run: Columns) -> Columns:
+    """From `HELD_FROM`, in which NaN is "not known": `cpu`, `memory` (in nodes), `gpu` (in cards), `busy_ms` (in
+    node-ms, or NaN) and `whole_nodes`."""
+    nodes, cards, cpu = run["node_count"], run["cards"], run["cores"] / run["has_cores"]
+    all_cores, all_gpus = cpu >= nodes - 1e-9, cards >= nodes * run["has_gpus"] - 1e-9
     # Slurm's log has no word for --exclusive, but shows it as all the cores and all the GPUs.
-    exclusive = col("exclusive").fill_null(all_cores & all_gpus)
-    memory = (col("memory_gb") / col("has_memory")).fill_null(cpu)
-    return rows.with_columns(
-        exclusive=exclusive,
-        whole_nodes=exclusive | all_cores,
-        cpu=pl.when(exclusive).then(nodes).otherwise(cpu.clip(0, nodes)),
-        memory=pl.when(exclusive).then(nodes).otherwise(memory.clip(0, nodes)),
-        gpu=pl.when(exclusive).then(col("cards").clip(nodes * col("has_gpus"))).otherwise("cards"),
-    ).with_columns(
-        # A job of under a second is logged as 0 s, yet its CPU time is real.
-        busy_ms=(col("cpu_s") * SECOND / col("has_cores")).clip(
-            0, col("cpu") * pl.when(col("elapsed") > 0).then("elapsed").otherwise(SECOND)
-        )
-    )
+    exclusive = np.where(np.isnan(run["exclusive"]), all_cores & all_gpus, run["exclusive"] > 0)
+    memory = run["memory_gb"] / run["has_memory"]
+    memory = np.where(np.isnan(memory), cpu, memory)
+    cpu, memory = (np.where(exclusive, nodes, share.clip(0, nodes)) for share in (cpu, memory))
+    # A job of under a second is logged as 0 s, yet its CPU time is real.
+    most_busy = cpu * np.where(run["elapsed"] > 0, run["elapsed"], SECOND)
+    return {
+        "whole_nodes": exclusive | all_cores,
+        "cpu": cpu,
+        "memory": memory,
+        "gpu": np.where(exclusive, np.maximum(cards, nodes * run["has_gpus"]), cards),
+        "busy_ms": (run["cpu_s"] * SECOND / run["has_cores"]).clip(0, most_busy),
+    }

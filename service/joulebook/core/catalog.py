@@ -107,6 +107,11 @@ class Catalog:
     def tariff(self, version: int, index: int) -> Tariff:
         return next(v.spec[index] for v in self.tariffs if v.id == version)
 
+    def tariff_for(self, site: str, project: str, t: int) -> Tariff:
+        """The one that a project's run gets if it starts at `t`."""
+        started = [tariff for since, _, tariff in self.at(t).tariffs_at(site) if since <= t]
+        return [tariff for tariff in started if tariff.project in (None, project)][-1]
+
     @property
     def latest_fit(self) -> int:
         """A run keeps the id that this had when it was first charged, so a refit reprices nothing."""

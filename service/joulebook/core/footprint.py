@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
 from joulebook.core.attribution import COVERED, IDLE, METERED, MODELLED, SLICED, START
 from joulebook.core.embodied import YEAR, depreciation
@@ -20,6 +19,7 @@ from joulebook.core.units import (
     UG_PER_G,
     UWH_PER_KWH,
     Bools,
+    Columns,
     Floats,
     Ints,
     ratio,
@@ -30,6 +30,10 @@ from joulebook.core.units import (
 # Meters and a scheduler's figure never quite agree. A gap in the readings takes their difference, but
 # only within this factor of what the model and the figure suggest, or one second would take it all.
 GAP_FACTOR = 4
+INPUTS = [
+    *("since", "end", "elapsed", "node_count", "energy_j", "node_wide"),
+    *("cpu", "memory", "gpu", "busy_ms", "whole_nodes"),
+]
 
 
 @dataclass(frozen=True)
@@ -58,14 +62,12 @@ class _Energy:
         return (sum_by(self.slots.row, self.in_slots * in_slot, size) + self.spread * outside) / MJ_PER_UWH
 
 
-def footprint(
-    allocations: pl.DataFrame, slots: Slots, machine: Machine, power: Model, site: Site, supply: Supply
-) -> pl.DataFrame:
-    """The ledger's measures for allocations on one machine."""
-    a, size = allocations, len(allocations)
-    start, end, elapsed, nodes = (a[name].to_numpy() for name in ("since", "end", "elapsed", "node_count"))
-    cpu, memory, gpu = (a[name].to_numpy() * elapsed for name in ("cpu", "memory", "gpu"))
-    busy = np.where(a["busy_ms"].is_null(), cpu * power.use, a["busy_ms"].to_numpy())
+def footprint(a: Columns, slots: Slots, machine: Machine, power: Model, site: Site, supply: Supply) -> Columns:
+    """The ledger's measures for allocations on one machine, from their `INPUTS`."""
+    size = len(a["since"])
+    start, end, elapsed, nodes = (a[name] for name in ("since", "end", "elapsed", "node_count"))
+    cpu, memory, gpu = (a[name] * elapsed for name in ("cpu", "memory", "gpu"))
+    busy = np.where(np.isnan(a["busy_ms"]), cpu * power.use, a["busy_ms"])
 
     def per_row(values: Ints) -> Floats:
         return np.array([sum_by(slots.row, row.astype(float), size) for row in np.atleast_2d(values)])
@@ -78,12 +80,12 @@ def footprint(
     model = (idle + above) * (unread > 0)
     metered, modelled = per_row(slots.table[METERED]), per_row(slots.table[MODELLED]) + model * unread
 
-    figure = a["energy_j"].to_numpy() * SECOND
-    node_wide = a["node_wide"].to_numpy()
+    figure = a["energy_j"] * SECOND
+    node_wide = a["node_wide"]
     figure = np.where(node_wide & (figure > machine.limit_w * (node_ms + nodes * SECOND)), np.nan, figure)
     # A node's counter runs on while the job is suspended, often for the job that took its place.
     figure = np.where(node_wide & (elapsed < end - start), figure * ratio(elapsed * 1.0, (end - start) * 1.0), figure)
-    own = ~np.isnan(figure) & (~node_wide | a["whole_nodes"].to_numpy())
+    own = ~np.isnan(figure) & (~node_wide | a["whole_nodes"])
     blank = own & ~attributed & (modelled.sum(axis=0) == 0)  # a figure for a run of no length
     model[CPU, blank] = modelled[CPU, blank] = figure[blank]
     scale, reported = _reconcile(figure, own, metered, modelled, machine)
@@ -100,16 +102,14 @@ def footprint(
     )
     by_quality = whole(np.array([metered, _fold(unmetered * reported), _fold(unmetered * ~reported)]) / MJ_PER_UWH)
     gpu = (gpu - per_row(slots.table[SLICED])[0]).clip(0)
-    return pl.DataFrame(
-        {
-            **dict(zip(("cpu_uwh", "memory_uwh", "gpu_uwh"), by_quality.sum(axis=0), strict=True)),
-            "idle_uwh": np.minimum(whole(idle_mj / MJ_PER_UWH), by_quality.sum(axis=(0, 1))),
-            "metered_uwh": by_quality[0].sum(axis=0),
-            "reported_uwh": by_quality[1].sum(axis=0),
-            **_electricity(energy, site, supply),
-            **_hardware(cpu, memory, gpu, machine, depreciation(machine).mean(start, end)),
-        }
-    )
+    return {
+        **dict(zip(("cpu_uwh", "memory_uwh", "gpu_uwh"), by_quality.sum(axis=0), strict=True)),
+        "idle_uwh": np.minimum(whole(idle_mj / MJ_PER_UWH), by_quality.sum(axis=(0, 1))),
+        "metered_uwh": by_quality[0].sum(axis=0),
+        "reported_uwh": by_quality[1].sum(axis=0),
+        **_electricity(energy, site, supply),
+        **_hardware(cpu, memory, gpu, machine, depreciation(machine).mean(start, end)),
+    }
 
 
 def _fold(parts: Floats) -> Floats:
@@ -130,7 +130,7 @@ def _reconcile(figure: Floats, own: Bools, metered: Floats, modelled: Floats, ma
     return np.where(inside & ~np.isnan(figure), factor, 1), inside & own
 
 
-def _electricity(energy: _Energy, site: Site, supply: Supply) -> dict[str, Ints | Floats]:
+def _electricity(energy: _Energy, site: Site, supply: Supply) -> Columns:
     """Carbon and cost, and the energy that took its intensity and its price from each source."""
     drawn = {
         f"{name} from {source}": whole(energy.weighted(signal.taken_from(source)))
@@ -148,7 +148,7 @@ def _electricity(energy: _Energy, site: Site, supply: Supply) -> dict[str, Ints 
     }
 
 
-def _hardware(cpu: Floats, memory: Floats, gpu: Floats, m: Machine, written_off: Floats) -> dict[str, Ints | Floats]:
+def _hardware(cpu: Floats, memory: Floats, gpu: Floats, m: Machine, written_off: Floats) -> Columns:
     """What follows from the shares held, given in node-ms and card-ms."""
     embodied_kg = cpu * m.embodied_kg + memory * m.memory_embodied_kg + gpu * m.gpu_embodied_kg
     return {

@@ -15,6 +15,7 @@ TOTALS = [
     *("metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"),
 ]
 MEASURES = [*TOTALS, "idle_uwh", "fallback_uwh", "flat_price_uwh", "tdp_uwh", "peak", "electricity"]
+MEASURES += ["adjusted"]  # how far an adjustment or a refund has moved the amount from the tariff's
 # The inputs as they stood when the entry was posted.
 TERMS = [
     *("site_id", "machine_id", "fit_id", "tariffs_id", "tariff", "factor"),

@@ -10,7 +10,7 @@ from joulebook.core import tariffs
 from joulebook.core.allocation import allocate, machine_of
 from joulebook.core.attribution import PROFILE_ROWS
 from joulebook.core.catalog import Catalog, Setup
-from joulebook.core.footprint import Slots, footprint
+from joulebook.core.footprint import INPUTS, Slots, footprint
 from joulebook.core.ledger import ACCOUNT, MEASURES, TERMS
 from joulebook.core.sourced import Sourced, Supply
 from joulebook.core.units import UG_PER_G, UWH_PER_KWH, Ints
@@ -43,8 +43,9 @@ def price(
         site = setup.sites[machine.spec.site]
         slots = _slots(by_machine.get(key, []), rows["id"])
         supply = supplies[site.id]
-        measures = footprint(rows, slots, machine.spec, catalog.model(machine, fit_id), site.spec, supply)
-        runs = _whole_runs(rows, measures).with_columns(
+        given = {name: rows[name].to_numpy() for name in INPUTS}
+        measures = footprint(given, slots, machine.spec, catalog.model(machine, fit_id), site.spec, supply)
+        runs = _whole_runs(rows, pl.DataFrame(measures)).with_columns(
             site=pl.lit(site.name),
             machine=pl.lit(machine.name),
             site_id=pl.lit(site.id, pl.Int64),
@@ -126,5 +127,5 @@ def _charge(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
     for (index,), rows in runs.with_columns(tariff=chosen).partition_by("tariff", as_dict=True).items():
         tariff = setup.tariffs[site].spec[index]
         rows = rows.with_columns(factor=tariffs.factor(tariff), unit=pl.lit(tariffs.unit_of(tariff, spec)))
-        charged.append(rows.with_columns(amount=tariffs.charge(tariff, spec)))
+        charged.append(rows.with_columns(amount=tariffs.charge(tariff, spec), adjusted=pl.lit(0, pl.Int64)))
     return charged

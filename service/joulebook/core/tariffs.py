@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -9,9 +10,20 @@ from joulebook.core.catalog import Catalog
 from joulebook.core.specs import Machine, Method, Site, Tariff
 from joulebook.core.units import HOUR, MONEY_SCALE, PEAK_SCALE, UG_PER_G, UWH_PER_KWH
 
-ENERGY = pl.col("cpu_uwh") + pl.col("memory_uwh") + pl.col("gpu_uwh")
-CARBON = pl.col("operational_ug") + pl.col("embodied_ug")
 CORE_SCALE = 10**6
+# Gives a measure by its name: `pl.col` for the ledger's frames, or a look-up in arrays for runs that are only planned.
+Measures = Callable[[str], Any]
+
+
+def energy(m: Measures) -> Any:
+    return m("cpu_uwh") + m("memory_uwh") + m("gpu_uwh")
+
+
+def carbon(m: Measures) -> Any:
+    return m("operational_ug") + m("embodied_ug")
+
+
+ENERGY: pl.Expr = energy(pl.col)
 
 
 @dataclass(frozen=True)
@@ -19,7 +31,7 @@ class Rule:
     unit: str | None  # None is the site's currency
     scale: int  # the ledger counts in 1/scale of the unit
     formula: str
-    amount: Callable[[Tariff, Site], pl.Expr]
+    amount: Callable[[Measures, Tariff, Site], Any]
 
 
 RULES: dict[Method, Rule] = {
@@ -27,23 +39,23 @@ RULES: dict[Method, Rule] = {
         "EBA-kWh",
         UWH_PER_KWH,
         "PUE x (energy + beta x duration x TDP held) / 2",
-        lambda tariff, site: site.pue * (ENERGY + tariff.beta * pl.col("tdp_uwh")) / 2,
+        lambda m, tariff, site: site.pue * (energy(m) + tariff.beta * m("tdp_uwh")) / 2,
     ),
-    "cba": Rule("gCO2e", UG_PER_G, "operational + embodied", lambda tariff, site: CARBON),
-    "energy": Rule("kWh", UWH_PER_KWH, "PUE x energy", lambda tariff, site: site.pue * ENERGY),
+    "cba": Rule("gCO2e", UG_PER_G, "operational + embodied", lambda m, tariff, site: carbon(m)),
+    "energy": Rule("kWh", UWH_PER_KWH, "PUE x energy", lambda m, tariff, site: site.pue * energy(m)),
     "runtime": Rule(
         "core-h",
         CORE_SCALE,
         "core-hours + gpu_weight x GPU-hours",
-        lambda tariff, site: (pl.col("core_ms") + tariff.gpu_weight * pl.col("gpu_ms")) * (CORE_SCALE / HOUR),
+        lambda m, tariff, site: (m("core_ms") + tariff.gpu_weight * m("gpu_ms")) * (CORE_SCALE / HOUR),
     ),
-    "peak": Rule("GFLOPS-h", PEAK_SCALE, "duration x peak performance held", lambda tariff, site: pl.col("peak")),
+    "peak": Rule("GFLOPS-h", PEAK_SCALE, "duration x peak performance held", lambda m, tariff, site: m("peak")),
     "cost": Rule(
         None,
         MONEY_SCALE,
         "energy x PUE x price + carbon price x (operational + embodied)",
-        lambda tariff, site: (
-            pl.col("electricity") + CARBON * (tariff.carbon_price_per_t * MONEY_SCALE / (1e6 * UG_PER_G))
+        lambda m, tariff, site: (
+            m("electricity") + carbon(m) * (tariff.carbon_price_per_t * MONEY_SCALE / (1e6 * UG_PER_G))
         ),
     ),
 }
@@ -69,7 +81,8 @@ def factor(tariff: Tariff) -> pl.Expr:
 
 def charge(tariff: Tariff, site: Site) -> pl.Expr:
     """The amount, from the measures and `factor` alone, so that an entry can always be worked again."""
-    return (RULES[tariff.method].amount(tariff, site) * pl.col("factor")).round().cast(pl.Int64)
+    amount: pl.Expr = RULES[tariff.method].amount(pl.col, tariff, site)
+    return (amount * pl.col("factor")).round().cast(pl.Int64)
 
 
 def lacks(tariff: Tariff, site: Site, machine: Machine) -> str | None:
@@ -86,8 +99,5 @@ def units_due(catalog: Catalog, site: str, project: str, now: int) -> set[str]:
     dates = [t for epoch in catalog.changes for t, _, _ in catalog.at(epoch).tariffs_at(site)]
     units = set()
     for t in {max(t, now) for t in (*catalog.changes, *dates)}:
-        setup = catalog.at(t)
-        started = [tariff for since, _, tariff in setup.tariffs_at(site) if since <= t]
-        *_, tariff = (tariff for tariff in started if tariff.project in (None, project))
-        units.add(unit_of(tariff, setup.sites[site].spec))
+        units.add(unit_of(catalog.tariff_for(site, project, t), catalog.at(t).sites[site].spec))
     return units

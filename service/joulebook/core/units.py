@@ -1,11 +1,14 @@
 """Units and array types."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Columns = dict[str, NDArray[Any]]
 
 # Times are Unix milliseconds.
 SECOND = 1000

@@ -116,7 +116,7 @@ def _recut_spending(conn: Connection, project_id: int, unit: str, since: int) ->
     bulk.add_to(conn, spending, by_period(conn, bulk.load(conn, charged.where(e.ended >= first))))
 
 
-def balance(db: Database, caller: Caller, project: str) -> dict[str, Balance]:
+def balance(db: Database, caller: Caller, project: Text) -> dict[str, Balance]:
     """For each unit that the project has ever been granted: the figures of the grants that are valid now."""
     caller.require("user", "billing")
     with db.read() as conn:

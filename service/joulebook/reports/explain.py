@@ -20,7 +20,7 @@ from joulebook.ledger.post import posted
 from joulebook.ledger.settle import whole_runs
 from joulebook.reports.figures import CHARGE, FIGURES, Figures, joules, share
 from joulebook.reports.runs import LISTED, Run, describe
-from joulebook.runs.ids import named
+from joulebook.runs.ids import Reference, named
 from joulebook.runs.merge import segments
 from joulebook.sites.store import load_catalog
 
@@ -88,8 +88,8 @@ class Explanation(Run):
     entries: list[Entry]
 
 
-def explain(db: Database, caller: Caller, reference: str) -> Explanation:
-    """`reference` is a run id, or a job id that has only one run."""
+def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
+    """The charge of a run, by its id or its job's. A job with several runs is a conflict that lists them."""
     query = LISTED.where(named(reference), caller.sees_people(runs)).order_by(runs.c.began).limit(MAX_MATCHES)
     with db.read() as conn:
         rows = bulk.load(conn, query)

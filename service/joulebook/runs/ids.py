@@ -1,12 +1,17 @@
 """Run ids: `CLUSTER:RAW_JOB_ID:START`, the start in Unix seconds. They are the same in every database."""
 
 import re
+from typing import Annotated
 
 import polars as pl
+from pydantic import StringConstraints
 from sqlalchemy import ColumnElement
 
 from joulebook.core.units import SECOND
 from joulebook.db.schema import runs
+from joulebook.fields import PRINTABLE
+
+Reference = Annotated[str, StringConstraints(pattern=PRINTABLE)]
 
 
 def run_id() -> pl.Expr:

@@ -12,11 +12,12 @@ from joulebook.files.rows import Rows
 col = pl.col
 
 SCHEMA = {
-    **dict.fromkeys(["job_id", "raw_id", "user", "project", "partition", "qos", "state", "nodes"], pl.String),
+    **dict.fromkeys(["job_id", "raw_id", "user", "project", "partition", "qos", "state", "nodes", "name"], pl.String),
     **dict.fromkeys(["submit", "start", "end", "revised_at"], pl.Int64),
     **dict.fromkeys(
         ["elapsed_s", "node_count", "cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j"], pl.Float64
     ),
+    "time_limit_s": pl.Float64,
     **dict.fromkeys(["node_wide", "from_steps", "exclusive"], pl.Boolean),
 }
 NO_PROJECT = "unassigned"

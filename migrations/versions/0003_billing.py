@@ -1,0 +1,8 @@
+"""Closed months and their statements."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass

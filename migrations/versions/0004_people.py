@@ -1,0 +1,8 @@
+"""Sign-in, and what is known of people."""
+
+revision = "0004"
+down_revision = "0003"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""Messages to users."""
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    pass

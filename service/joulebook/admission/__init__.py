@@ -1,0 +1,1 @@
+"""Admissions, and the holds that they place."""

@@ -1,0 +1,5 @@
+"""Commands for allocations."""
+
+import typer
+
+app = typer.Typer()

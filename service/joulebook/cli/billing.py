@@ -1,0 +1,5 @@
+"""Commands for closing months and exporting them."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for messages to users."""
+
+import typer
+
+app = typer.Typer()

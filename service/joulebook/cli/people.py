@@ -1,0 +1,5 @@
+"""Commands for people and signing in."""
+
+import typer
+
+app = typer.Typer()

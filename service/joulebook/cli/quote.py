@@ -1,0 +1,5 @@
+"""`joulebook quote`."""
+
+import typer
+
+app = typer.Typer()

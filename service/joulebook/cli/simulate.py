@@ -1,0 +1,5 @@
+"""`joulebook simulate`."""
+
+import typer
+
+app = typer.Typer()

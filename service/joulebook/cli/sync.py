@@ -1,0 +1,5 @@
+"""`joulebook sync`."""
+
+import typer
+
+app = typer.Typer()

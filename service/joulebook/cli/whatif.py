@@ -1,0 +1,5 @@
+"""`joulebook whatif`."""
+
+import typer
+
+app = typer.Typer()

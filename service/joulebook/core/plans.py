@@ -1,0 +1,50 @@
+"""Runs that have not happened, priced by the same footprint and tariffs as those that have."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from joulebook.core import tariffs
+from joulebook.core.allocation import shares
+from joulebook.core.attribution import PROFILE_ROWS
+from joulebook.core.footprint import Slots, footprint
+from joulebook.core.model import Model
+from joulebook.core.sourced import Supply
+from joulebook.core.specs import Machine, Site, Tariff
+from joulebook.core.units import Columns, Floats
+
+UNMETERED = Slots(np.zeros(0, np.int64), np.zeros((PROFILE_ROWS, 0), np.int64))
+
+
+@dataclass(frozen=True)
+class Plans:
+    """Whole jobs on one machine. Each field is one figure, or one for each plan; NaN is "not known"."""
+
+    start: ArrayLike
+    elapsed: ArrayLike
+    nodes: ArrayLike
+    cores: ArrayLike
+    gpus: ArrayLike = 0
+    memory_gb: ArrayLike = np.nan
+    exclusive: ArrayLike = np.nan
+    energy_j: ArrayLike = np.nan  # by default, the model's
+
+
+def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Supply) -> Columns:
+    """The measures that the ledger would keep."""
+    columns = np.broadcast_arrays(*(np.atleast_1d(np.asarray(value, float)) for value in vars(plans).values()))
+    run = dict(zip(vars(plans), columns, strict=True))
+    start, elapsed = (np.rint(run[name]).astype(np.int64) for name in ("start", "elapsed"))
+    run |= {"since": start, "end": start + elapsed, "elapsed": elapsed, "node_wide": np.zeros(len(start), bool)}
+    run |= {"node_count": run["nodes"], "cards": run["gpus"]}
+    figures = {"has_cores": machine.cores, "has_gpus": machine.gpus, "has_memory": machine.memory_gb, "cpu_s": None}
+    run |= shares(run | {name: np.array(value, float) for name, value in figures.items()})
+    held = {"core_ms": run["cores"] * elapsed, "gpu_ms": run["gpus"] * elapsed}
+    return footprint(run, UNMETERED, machine, model, site, supply) | held
+
+
+def charge(measures: Columns, tariff: Tariff, site: Site, qos: str = "", partition: str = "") -> Floats:
+    """In the ledger's steps of the tariff's unit."""
+    amount: Floats = tariffs.RULES[tariff.method].amount(measures.__getitem__, tariff, site)
+    return amount * (tariff.qos_factors.get(qos, 1.0) * tariff.partition_factors.get(partition, 1.0))

@@ -1,0 +1,39 @@
+"""Short ways to declare tables."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, MetaData, PrimaryKeyConstraint, Table
+from sqlalchemy.types import TypeEngine
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "%(table_name)s_by_%(column_0_name)s",
+        "pk": "%(table_name)s_key",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+    }
+)
+
+
+def serial() -> Column[int]:
+    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def required(type_: type[TypeEngine[Any]], *names: str) -> list[Column[Any]]:
+    return [Column(name, type_, nullable=False) for name in names]
+
+
+def optional(type_: type[TypeEngine[Any]], *names: str) -> list[Column[Any]]:
+    return [Column(name, type_) for name in names]
+
+
+def refers(name: str, target: str, nullable: bool = False) -> Column[int]:
+    return Column(name, BigInteger, ForeignKey(target), nullable=nullable)
+
+
+def keyed(name: str, key: list[str], *items: Any) -> Table:
+    """A table that is stored in the order of its key."""
+    return Table(name, metadata, *items, PrimaryKeyConstraint(*key), sqlite_with_rowid=False)
+
+
+def partial(name: str, on: list[str], where: Any) -> Index:
+    return Index(name, *on, sqlite_where=where, postgresql_where=where)

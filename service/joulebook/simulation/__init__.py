@@ -1,0 +1,1 @@
+"""Replaying a workload with users who choose."""

@@ -1,0 +1,1 @@
+"""What another tariff would have charged."""

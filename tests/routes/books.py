@@ -1,0 +1,32 @@
+from tests.harness import batch, iso, meter, site_file
+
+VALUE = {"start": iso(0), "end": iso(3600), "g_per_kwh": 1}
+ROUTES = {
+    ("GET", "whoami"): ("node scheduler user billing", {}),
+    ("POST", "readings"): ("node", {"json": batch([0, 10], meter("node", [0, 3000]))}),
+    ("POST", "runs"): ("scheduler", {"json": {"runs": []}}),
+    ("POST", "imports/jobs"): ("scheduler", {"data": "job_id,user,project,cores,start,end"}),
+    ("POST", "intensities"): ("", {"json": {"zone": "FR", "values": [VALUE]}}),
+    ("POST", "imports/grid"): ("", {"data": "start,end,g_per_kwh", "params": {"zone": "FR"}}),
+    ("GET", "grid"): ("", {}),
+    ("POST", "grid/fetch"): ("", {"json": {}}),
+    ("GET", "runs"): ("user", {}),
+    ("GET", "runs/{reference}"): ("user", {}),
+    ("GET", "report"): ("user billing", {}),
+    ("GET", "balance"): ("user billing", {"params": {"project": "physics"}}),
+    ("GET", "meters"): ("", {}),
+    ("POST", "grants"): ("", {"json": {"project": "physics", "amount": 1, "unit": "kWh"}}),
+    ("PUT", "members"): ("", {"json": {"project": "physics", "user": "ada"}}),
+    ("POST", "tokens"): ("", {"json": {"name": "x", "role": "admin"}}),
+    ("GET", "tokens"): ("", {}),
+    ("DELETE", "tokens/{token_id}"): ("", {}),
+    ("PUT", "site-file"): ("", {"json": {"toml": site_file()}}),
+    ("POST", "fits"): ("", {"json": {}}),
+    ("GET", "audit"): ("", {}),
+    ("POST", "settle"): ("", {}),
+    ("GET", "verify"): ("", {}),
+}
+
+
+def prepare(books):
+    return {"reference": 1, "token_id": 1}
