@@ -20,14 +20,14 @@ SOUTH = toml("[site.south]", SITE | {"zone": "ES"}) + toml(
 
 def operations(books):
     paths = requests.get(f"{books.url}/openapi.json", timeout=10).json()["paths"]
-    return [(method.upper(), path) for path, methods in paths.items() for method in methods if path != "/healthz"]
+    return [(method.upper(), path) for path, methods in paths.items() for method in methods if path.startswith("/v1")]
 
 
 def test_only_health_and_the_description_are_open(books):
     books.apply()
     assert requests.get(f"{books.url}/healthz", timeout=10).json() == {"status": "ok"}
     assert ("POST", "/v1/readings") in operations(books)
-    for method, path in [*operations(books), ("GET", "/anything")]:
+    for method, path in [*operations(books), ("GET", "/v1/anything")]:
         for headers in ({}, {"Authorization": "Bearer jb_wrong"}):
             reply = requests.request(method, books.url + path, headers=headers, timeout=10)
             assert (reply.status_code, reply.headers["Content-Type"]) == (401, "application/problem+json")

@@ -11,6 +11,8 @@ def upgrade() -> None:
     op.add_column("entries", sa.Column("adjusted", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("grants", sa.Column("amends", sa.BigInteger()))
     op.add_column("grants", sa.Column("ref", sa.Text()))
+    op.add_column("members", sa.Column("set_by", sa.Text()))
+    op.execute("UPDATE members SET set_by = 'admin' WHERE role != 'member'")
     op.add_column("runs", sa.Column("name", sa.Text()))
     op.add_column("runs", sa.Column("time_limit_s", sa.Double()))
     for party in ("person_id", "project_id"):

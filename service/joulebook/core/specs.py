@@ -71,6 +71,7 @@ class Site(Spec):
     timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
     pue: float = Field(1.0, ge=1, le=10)
     intensity_g_per_kwh: GramsPerKwh | None = None
+    market_g_per_kwh: GramsPerKwh | None = None  # of the site's contracts; reported, never charged
     # Stored with the site, so that a release with a newer built-in table reprices nothing.
     yearly_g_per_kwh: dict[Annotated[int, Field(ge=1970, le=2200)], GramsPerKwh] = {}
     price_per_kwh: Figure | None = None

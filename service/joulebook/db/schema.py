@@ -56,6 +56,7 @@ members = keyed(
     refers("person_id", "people.id"),
     refers("project_id", "projects.id"),
     *required(Text, "role"),
+    *optional(Text, "set_by"),  # "admin" if the scheduler may not overrule it
 )
 
 tokens = Table(
