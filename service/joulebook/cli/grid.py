@@ -6,8 +6,8 @@ import typer
 
 from joulebook.cli.backend import call
 from joulebook.cli.options import Json, answer, day_option
-from joulebook.cli.quantities import percent, time
 from joulebook.cli.show import table
+from joulebook.quantities import percent, time
 
 app = typer.Typer(help="See and fetch grid intensities, forecasts and prices.", no_args_is_help=True)
 

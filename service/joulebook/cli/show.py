@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from joulebook.cli.quantities import amount, carbon, energy, number, percent, time
+from joulebook.quantities import amount, carbon, energy, number, percent, time
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: Sequence[str] | None = None) -> None:

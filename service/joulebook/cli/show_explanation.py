@@ -5,8 +5,8 @@ from typing import Any
 
 import typer
 
-from joulebook.cli.quantities import amount, carbon, duration, energy, number, percent, time
 from joulebook.cli.show import table
+from joulebook.quantities import amount, carbon, duration, energy, number, percent, time
 
 Lines = Iterator[tuple[str, str, str]]
 

@@ -7,7 +7,7 @@ import typer
 from joulebook.cli import show
 from joulebook.cli.backend import call, items
 from joulebook.cli.options import Json, answer, day_option
-from joulebook.cli.quantities import amount, time
+from joulebook.quantities import amount, time
 
 app = typer.Typer()
 token = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True)
