@@ -1,4 +1,4 @@
-"""What every request passes first: its token is checked, and its body is limited, before any of it is read."""
+"""What every request passes first: before any of its body is read, that is limited, and under /v1 its token checked."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ from joulebook.api import problems
 from joulebook.api.ingest import Ingest
 from joulebook.db.database import Database
 
-OPEN = {"/healthz", "/openapi.json", "/docs"}
+MAX_FORM = 2**20
 MAX_BODY = 16 * 2**20
 MAX_FILE = 8 * 2**30
 
@@ -23,16 +23,17 @@ class Gate:
         self._senders: dict[bytes, Caller] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in OPEN:
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        headers = dict(scope["headers"])
-        credentials = headers.get(b"authorization", b"")
-        readings = scope["path"] == "/v1/readings" and scope["method"] == "POST"
+        headers, path, limit = dict(scope["headers"]), scope["path"], MAX_FORM
+        readings = path == "/v1/readings" and scope["method"] == "POST"
         try:
-            scope["caller"] = (readings and self._senders.get(credentials)) or await self._identify(credentials)
-            if readings:
-                self._senders[credentials] = scope["caller"]
-            limit = MAX_FILE if scope["path"].startswith("/v1/imports/") else MAX_BODY
+            if path == "/v1" or path.startswith("/v1/"):  # the pages sign their users in themselves
+                credentials = headers.get(b"authorization", b"")
+                scope["caller"] = (readings and self._senders.get(credentials)) or await self._identify(credentials)
+                if readings:
+                    self._senders[credentials] = scope["caller"]
+                limit = MAX_FILE if path.startswith("/v1/imports/") else MAX_BODY
             _require_within(int(headers.get(b"content-length", 0)), limit)
             if b"content-length" not in headers:
                 receive = _limited(receive, limit)
