@@ -1,0 +1,50 @@
+"""How templates write figures, times and addresses."""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from typing import Any
+from urllib.parse import urlencode
+
+from joulebook import quantities
+
+
+def link(path: str, **query: Any) -> str:
+    given = {key: value for key, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def day(value: str | date, zone: tzinfo = UTC) -> str:
+    """A day as it is, or the day of an instant in `zone`."""
+    if isinstance(value, str):
+        value = date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value).astimezone(zone)
+    return f"{value.day} {value:%b %Y}"
+
+
+def moment(iso: str, zone: tzinfo = UTC) -> str:
+    return f"{day(iso, zone)}, {datetime.fromisoformat(iso).astimezone(zone):%H:%M}"
+
+
+def month(text: str) -> str:
+    return f"{date.fromisoformat(text + '-01'):%B %Y}"
+
+
+def sentence(text: str) -> str:
+    """A use case's message, which starts in lower case and has no full stop."""
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    f.__name__: f
+    for f in (
+        quantities.number,
+        quantities.energy,
+        quantities.carbon,
+        quantities.duration,
+        quantities.amount,
+        quantities.percent,
+        day,
+        moment,
+        month,
+        sentence,
+    )
+}
