@@ -53,7 +53,7 @@ class NewToken(TypedDict):
     token: str | None
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
@@ -85,7 +85,7 @@ def create(db: Database, caller: Caller, request: TokenRequest, key: str | None 
             "site": site,
             "person_id": person_id,
         }
-        added = tokens.insert().values(**row, digest=_digest(secret), created_by=caller.name, created_at=clock.now())
+        added = tokens.insert().values(**row, digest=digest(secret), created_by=caller.name, created_at=clock.now())
         token_id = conn.execute(added.returning(tokens.c.id)).scalar_one()
         idempotency.remember(conn, caller, key, request, {"id": token_id})
     return NewToken(id=token_id, token=secret)
@@ -121,7 +121,7 @@ def revoke(db: Database, caller: Caller, token_id: Annotated[int, Field(ge=0, le
 
 
 def authenticate(db: Database, secret: str) -> Caller:
-    query = select(tokens).where(tokens.c.digest == _digest(secret), tokens.c.revoked_at.is_(None))
+    query = select(tokens).where(tokens.c.digest == digest(secret), tokens.c.revoked_at.is_(None))
     with db.read() as conn:
         row = conn.execute(query).first()
     if row is None:

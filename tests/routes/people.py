@@ -1,0 +1,3 @@
+ROUTES = {
+    ("POST", "sign-in-links"): ("user billing", {"json": {}}),
+}
