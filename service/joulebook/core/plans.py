@@ -9,10 +9,10 @@ from joulebook.core import tariffs
 from joulebook.core.allocation import shares
 from joulebook.core.attribution import PROFILE_ROWS
 from joulebook.core.footprint import Slots, footprint
-from joulebook.core.model import Model
+from joulebook.core.model import Model, estimate
 from joulebook.core.sourced import Supply
 from joulebook.core.specs import Machine, Site, Tariff
-from joulebook.core.units import Columns, Floats
+from joulebook.core.units import SECOND, Columns, Floats, ratio
 
 UNMETERED = Slots(np.zeros(0, np.int64), np.zeros((PROFILE_ROWS, 0), np.int64))
 
@@ -29,6 +29,23 @@ class Plans:
     memory_gb: ArrayLike = np.nan
     exclusive: ArrayLike = np.nan
     energy_j: ArrayLike = np.nan  # by default, the model's
+    load: ArrayLike = np.nan  # or else, the power as a multiple of the model's
+
+
+def model_w(model: Model, held: Columns) -> Floats:
+    """What the model draws for the shares `cpu`, `memory` and `gpu`."""
+    idle, above = estimate(model, held["cpu"], held["memory"], held["gpu"], held["cpu"] * model.use)
+    watts: Floats = (idle + above).sum(axis=0)
+    return watts
+
+
+def load_bounds(machine: Machine, model: Model, cpu: float, gpu: float) -> tuple[float, float]:
+    """The loads of these shares when idle, and when in full use."""
+    held = {"cpu": np.array([cpu]), "memory": np.array([cpu]), "gpu": np.array([gpu], float)}
+    idle = model._replace(busy_w=0, memory_w=0, gpu_w=0)
+    full = Model.of(machine.model_copy(update={"assumed_use": 1}))
+    least, most = (ratio(model_w(each, held), model_w(model, held)).item() for each in (idle, full))
+    return least, most
 
 
 def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Supply) -> Columns:
@@ -40,6 +57,10 @@ def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Su
     run |= {"node_count": run["nodes"], "cards": run["gpus"]}
     figures = {"has_cores": machine.cores, "has_gpus": machine.gpus, "has_memory": machine.memory_gb, "cpu_s": None}
     run |= shares(run | {name: np.array(value, float) for name, value in figures.items()})
+    predicted = run["load"] * model_w(model, run) * (elapsed / SECOND)
+    run["energy_j"] = np.where(np.isnan(run["energy_j"]), predicted, run["energy_j"])
+    if machine.reported_excludes:  # a plan's energy is the whole, whatever the scheduler's figure leaves out
+        machine = machine.model_copy(update={"reported_excludes": ()})
     held = {"core_ms": run["cores"] * elapsed, "gpu_ms": run["gpus"] * elapsed}
     return footprint(run, UNMETERED, machine, model, site, supply) | held
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from joulebook.clock import instant
 from joulebook.core.hostlists import expand
-from joulebook.fields import CURRENCY, NAME, ZONE, Day
+from joulebook.fields import CURRENCY, NAME, PRINTABLE, ZONE, Day
 
 
 def _known_timezone(name: str) -> str:
@@ -46,6 +46,8 @@ Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 WallClock = Annotated[time, BeforeValidator(_as_typed), AfterValidator(_on_a_slot)]
 
+MAX_TIME_LIMIT_S = 1000 * 86_400
+TimeLimit = Annotated[float, Field(gt=0, le=MAX_TIME_LIMIT_S)]
 MAX_G_PER_KWH = 5000
 MAX_PRICE_PER_KWH = 10_000
 Price = Annotated[float, Field(ge=-MAX_PRICE_PER_KWH, le=MAX_PRICE_PER_KWH)]
@@ -107,6 +109,9 @@ class Machine(Spec):
     cluster: Name
     nodes: Annotated[str, AfterValidator(_valid_hostlist)] = ""
     partitions: tuple[str, ...] = ()
+    constraint: Annotated[str, StringConstraints(pattern=PRINTABLE, max_length=128)] = ""  # as sbatch takes it
+    default_time_limit_s: TimeLimit | None = None
+    max_time_limit_s: TimeLimit | None = None
 
     cores: int = Field(gt=0, le=100_000)
     cpu_tdp_w: float = Field(gt=0, le=1e6)

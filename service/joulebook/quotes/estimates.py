@@ -1,0 +1,100 @@
+"""A job on a machine: predicted from the history, and priced as the ledger would."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sqlalchemy import Connection, bindparam, select
+
+from joulebook.core import plans, tariffs
+from joulebook.core.catalog import Catalog
+from joulebook.core.model import Model
+from joulebook.core.prediction import Ask, History, Prediction, Ratios, alike, predict
+from joulebook.core.sourced import Supply
+from joulebook.core.specs import Site, Tariff
+from joulebook.core.units import SECOND, Columns, Floats
+from joulebook.db.schema import aliases
+from joulebook.errors import Invalid
+from joulebook.quotes import history
+from joulebook.quotes.job import Job
+from joulebook.quotes.places import Place
+
+_NAMES = select(aliases.c.site, aliases.c.name).where(
+    aliases.c.kind == "project",
+    aliases.c.party_id == bindparam("id"),
+    aliases.c.name.in_(bindparam("names", expanding=True)),
+)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    job: Job
+    place: Place
+    site: Site
+    model: Model
+    tariff: Tariff
+    ask: Ask
+    prediction: Prediction
+
+    @property
+    def unit(self) -> str:
+        return tariffs.unit_of(self.tariff, self.site)
+
+    def measure(self, start: ArrayLike, time_s: ArrayLike, load: ArrayLike, supply: Supply) -> Columns:
+        place, machine = self.place, self.place.machine.spec
+        memory = (place.nodes * (machine.memory_gb or 0) if self.job.all_memory else self.job.memory_gb) or np.nan
+        elapsed = np.maximum(np.multiply(time_s, SECOND), 1)
+        planned = plans.Plans(start, elapsed, place.nodes, place.cores, place.gpus, memory, load=load)
+        try:
+            return plans.measure(planned, machine, self.model, self.site, supply)
+        except OverflowError:
+            raise Invalid("the job is too large to price") from None
+
+    def charge(self, measures: Columns, partition: str | None = None) -> Floats:
+        return plans.charge(measures, self.tariff, self.site, self.job.qos, partition or self.place.partitions[0])
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """For one person and project. It reads each kind of history only if a prediction needs it."""
+
+    conn: Connection
+    catalog: Catalog
+    person_id: int | None
+    project_id: int | None
+    now: int
+
+    @cached_property
+    def own(self) -> History:
+        return history.latest(self.conn, self.catalog, "person_id", [self.person_id], self.now)
+
+    @cached_property
+    def others(self) -> History:
+        runs = history.latest(self.conn, self.catalog, "project_id", [self.project_id], self.now)
+        return runs[runs.person != self.person_id]
+
+    @cached_property
+    def ratios(self) -> Ratios:
+        return history.ratios(self.conn, self.catalog, self.now)
+
+    @cached_property
+    def _project_names(self) -> dict[str, str]:
+        """By site, where a tariff is for this project."""
+        names = list({t.project for version in self.catalog.tariffs for t in version.spec if t.project})
+        return dict(self.conn.execute(_NAMES, {"id": self.project_id, "names": names}).all()) if names else {}
+
+    def tariff(self, site: str, start: int) -> Tariff:
+        return self.catalog.tariff_for(site, self._project_names.get(site, ""), start)
+
+    def estimate(self, job: Job, place: Place) -> Estimate:
+        machine, model = place.machine.spec, self.catalog.model(place.machine, self.catalog.latest_fit)
+        cores, gpus = place.cores, place.gpus
+        ask = Ask(place.machine.name, job.name, cores, gpus, place.limit_s, job.time_limit_s is not None)
+        known = alike(ask, self.own).any()
+        if not len(self.own):
+            idle, rated = plans.load_bounds(machine, model, cores / machine.cores, gpus)
+            ask = ask._replace(idle=idle, rated=rated)
+        prediction = predict(ask, self.own, None if known else self.others, self.ratios)
+        site = self.catalog.at(self.now).sites[machine.site].spec
+        return Estimate(job, place, site, model, self.tariff(machine.site, self.now), ask, prediction)

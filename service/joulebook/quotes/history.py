@@ -1,0 +1,90 @@
+"""The runs that predictions rest on."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Select, bindparam, func, select
+
+from joulebook.core import prediction_ratios, tariffs
+from joulebook.core.catalog import Catalog
+from joulebook.core.plans import model_w
+from joulebook.core.prediction import DEPTH, History, Ratios
+from joulebook.core.units import DAY, HOUR, J_PER_UWH, SECOND, ratio
+from joulebook.db import bulk
+from joulebook.db.schema import daily, entries, runs
+from joulebook.quotes.memo import remembered
+
+FINISHED = ("COMPLETED", "TIMEOUT", "")
+# Ratios between machines come from so many people, who ran on several within so many days.
+PEOPLE, DAYS = 100, 180
+SMALL_LEDGER = 1000  # entries, up to which each new one renews the ratios
+
+
+@cache
+def _latest(party: str) -> Select[*tuple[Any, ...]]:
+    """The limit comes before any filter that the index lacks, so the work is bounded."""
+    r, e = runs.c, entries.c
+    ended = select(r.id, r.person_id, r.name, r.cores, r.gpus, r.time_limit_s, r.elapsed, r.state, r.end)
+    ended = ended.add_columns((r.since == r.began).label("one_size"))
+    ended = ended.where(r[party] == bindparam("party"), r.end <= bindparam("now"))
+    run = ended.order_by(r.end.desc()).limit(DEPTH).subquery().c
+    facts = [run.person_id, run.name, run.cores, run.gpus, run.time_limit_s, run.elapsed, run.state]
+    energy = func.sum(tariffs.energy(e.__getitem__))
+    shares = (func.max(e[f"{part}_share"]) for part in ("cpu", "memory", "gpu"))
+    return (
+        select(e.machine, *facts, energy, *shares)
+        .where(e.run == run.id, run.one_size, run.elapsed > 0)
+        .group_by(run.end, run.id, e.machine, *facts)
+        .having(func.sum(e.runs) > 0, energy > 0)
+        .order_by(run.end.desc(), run.id.desc())
+    )
+
+
+def latest(conn: Connection, catalog: Catalog, party: str, ids: Sequence[int | None], now: int) -> History:
+    """The last runs that were charged to each of these values of `person_id` or `project_id`."""
+    rows: list[Any] = []
+    for id_ in filter(None, ids):
+        with conn.execute(_latest(party), {"party": id_, "now": now}) as result:
+            rows += result.cursor.fetchall()
+    machine, person, name, cores, gpus, limit, elapsed, state, *measured = list(zip(*rows, strict=True)) or [()] * 12
+    machines, seconds = np.array(machine, str), np.array(elapsed, float) / SECOND
+    energy, cpu, memory, gpu = np.array(measured, float)
+    watts, defined = np.zeros(len(rows)), catalog.at(now).machines
+    for each in defined.keys() & set(machine):
+        on, model = machines == each, catalog.model(defined[each], catalog.latest_fit)
+        watts[on] = model_w(model, {"cpu": cpu[on], "memory": memory[on], "gpu": gpu[on]})
+    history = History(
+        np.array(person, np.int64),
+        machines,
+        np.array([text or "" for text in name], str),
+        np.array(cores, float),
+        np.array([count or 0 for count in gpus], float),
+        np.array(limit, float),
+        seconds,
+        ratio(energy * J_PER_UWH, watts * seconds),
+        np.array([text in FINISHED for text in state], bool),
+    )
+    return history[watts > 0]
+
+
+def ratios(conn: Connection, catalog: Catalog, now: int) -> Ratios:
+    """Worked out once an hour. A worker that calls this keeps the wait from any request."""
+    if len(catalog.at(now).machines) < 2:
+        return {}
+
+    def work_out() -> Ratios:
+        d = daily.c
+        last = conn.scalar(select(func.max(d.day))) or 0
+        movers = select(d.person_id).where(d.day > min(last, now // DAY) - DAYS, d.runs > 0).group_by(d.person_id)
+        movers = movers.having(func.min(d.machine) != func.max(d.machine))
+        ids = bulk.load(conn, movers.order_by(func.max(d.day).desc(), d.person_id).limit(PEOPLE))["person_id"]
+        return prediction_ratios.ratios(latest(conn, catalog, "person_id", ids.to_list(), now))
+
+    posted = conn.scalar(_LAST_ENTRY) or 0
+    version = now // HOUR, posted if posted < SMALL_LEDGER else posted.bit_length()
+    return remembered(conn, "ratios", (version, catalog.latest_fit, len(catalog.machines)), work_out)
+
+
+_LAST_ENTRY = select(func.max(entries.c.id))

@@ -1,0 +1,63 @@
+"""What a job would cost on each machine of a cluster, quickly enough for every submission."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection
+
+from joulebook.core.catalog import Catalog
+from joulebook.core.sourced import Sourced, Supply
+from joulebook.core.steps import Steps
+from joulebook.core.units import DAY, HOUR, SECOND
+from joulebook.errors import Invalid
+from joulebook.grid import outlook
+from joulebook.quotes.estimates import Estimate, Estimator
+from joulebook.quotes.job import Job
+from joulebook.quotes.memo import remembered
+from joulebook.quotes.places import places
+
+FOLLOW_THE_GRID = ("cba", "cost")
+NO_SUPPLY = Supply(*[Sourced.fallback(Steps.constant(0), "")] * 2)
+MAX_AMOUNT = 2**62  # for all the tasks, in the ledger's steps
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Amounts are for one task, in the ledger's steps of `unit`."""
+
+    machine: str
+    unit: str
+    expected: int
+    ceiling: int  # at the top of the predicted power range, for the whole time limit
+    asked: bool  # the request as written could land here
+    flags: str  # for sbatch, to send it here
+
+
+def offers(
+    conn: Connection, catalog: Catalog, cluster: str, person_id: int | None, project_id: int | None, job: Job, now: int
+) -> list[Offer]:
+    """One for each machine that fits; at least one is `asked`. Who may ask is the caller's to check."""
+    estimator = Estimator(conn, catalog, person_id, project_id, now)
+    return [_offer(conn, estimator.estimate(job, place), now) for place in places(catalog.at(now), cluster, job)]
+
+
+def _offer(conn: Connection, estimate: Estimate, now: int) -> Offer:
+    place, (time_s, work_s, top_load, _) = estimate.place, estimate.prediction
+    follows = estimate.tariff.method in FOLLOW_THE_GRID
+    supply = coming_supply(conn, estimate, now, now + round(place.limit_s * SECOND)) if follows else NO_SUPPLY
+    measures = estimate.measure(now, [time_s[1], place.limit_s], [work_s[1] / time_s[1], top_load], supply)
+    charges = np.array([estimate.charge(measures, partition) for partition in place.partitions])
+    # A negative price earns a credit, but not before the job has run.
+    expected, ceiling = round(charges[0, 0]), max(round(charges.max()), 0)
+    if max(ceiling, -expected) * estimate.job.tasks > MAX_AMOUNT:
+        raise Invalid("the job is too large to price")
+    return Offer(place.machine.name, estimate.unit, expected, ceiling, place.asked, place.flags)
+
+
+def coming_supply(conn: Connection, estimate: Estimate, now: int, until: int) -> Supply:
+    """The site's outlook, kept until the hour ends or a value of its zone changes."""
+    site, hour = estimate.site, now // HOUR * HOUR
+    days = 2 ** max(((until - hour) // DAY).bit_length(), 2)
+    version = site, hour, outlook.fingerprint(conn, site.zone, hour)
+    name = "outlook", estimate.place.machine.spec.site, days
+    return remembered(conn, name, version, lambda: outlook.outlook(conn, site, hour, hour + days * DAY))

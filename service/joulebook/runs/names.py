@@ -1,0 +1,20 @@
+"""Job names. They are the user's free text, so they are cleaned and never refused."""
+
+import polars as pl
+
+MAX_JOB_NAME = 64
+# Controls, separators, and the marks that reorder or hide text.
+UNPRINTABLE = r"[\p{C}\p{Z}\x{FFFD}]+"
+
+
+def cleaned(names: pl.Expr) -> pl.Expr:
+    """Null if nothing is left."""
+    text = names.str.normalize("NFC").str.replace_all(UNPRINTABLE, " ").str.strip_chars()
+    return text.str.head(MAX_JOB_NAME).str.strip_chars().replace("", None)
+
+
+def clean_name(name: str) -> str:
+    """One name, as `cleaned` would store it."""
+    if name.isascii() and name.isprintable() and " " not in name:  # nearly all; a frame would slow each admission
+        return name[:MAX_JOB_NAME]
+    return pl.select(cleaned(pl.lit(name.encode(errors="replace").decode()))).item() or ""
