@@ -18,6 +18,9 @@ from joulebook.api.routes import router
 from joulebook.api.worker import working
 from joulebook.db.database import Database
 from joulebook.errors import Invalid
+from joulebook.web import pages, sign_in
+from joulebook.web.headers import with_headers
+from joulebook.web.sign_in_settings import Settings
 
 
 def create_app(db: Database) -> ASGIApp:
@@ -25,12 +28,16 @@ def create_app(db: Database) -> ASGIApp:
         title="Joulebook",
         summary="Energy- and carbon-aware accounting for HPC centres",
         version=version("joulebook"),
+        docs_url=None,  # both viewers would be loaded from the internet
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys([*problems.HANDLED, Exception], problems.handle),
     )
-    app.state.db = db
+    settings = Settings.from_environment()
+    app.state.db, app.state.sign_in = db, settings
     app.include_router(router)
+    app.include_router(sign_in.router)
+    app.include_router(pages.router, include_in_schema=False)
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:
@@ -38,7 +45,7 @@ def create_app(db: Database) -> ASGIApp:
         await asyncio.to_thread(db.revision)  # not on the routes' threads, which may all be waiting to write
         return {"status": "ok"}
 
-    return Gate(app, db)
+    return Gate(with_headers(app, settings.https), db)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,10 +1,11 @@
 """Errors as RFC 9457 problem documents."""
 
+import json
 import logging
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
@@ -14,6 +15,7 @@ from starlette.exceptions import HTTPException
 
 from joulebook import errors
 from joulebook.fields import describe_all
+from joulebook.web.render import error_page
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ STATUS = {
     errors.Unavailable: 503,
 }
 HANDLED = (errors.JoulebookError, RequestValidationError, HTTPException, OperationalError, PoolTimeout)
+FOR_PROGRAMS = ("/v1/", "/healthz/")
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "30"}}
 
 
@@ -61,5 +64,13 @@ def answer(error: Exception) -> JSONResponse:
     return problem(500, "the service failed; its log says why")
 
 
-async def handle(_: Request, error: Exception) -> JSONResponse:
-    return answer(error)
+async def handle(request: Request, error: Exception) -> Response:
+    """Programs get the problem document, and browsers a page that says the same."""
+    if isinstance(error, HTTPException) and error.status_code < 400:
+        return Response(status_code=error.status_code, headers=error.headers)
+    document = answer(error)
+    if f"{request.scope['path']}/".startswith(FOR_PROGRAMS):
+        return document
+    page = error_page(request, document.status_code, json.loads(bytes(document.body))["detail"])
+    page.headers.update({name: document.headers[name] for name in ("Allow", "Retry-After") if name in document.headers})
+    return page

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from joulebook.access import tokens
+from joulebook.access import sessions, tokens
 from joulebook.access.caller import operator
 from joulebook.api import app as api
 from joulebook.cli import show
@@ -16,6 +16,8 @@ from joulebook.db.database import Database
 from joulebook.demo import sample
 from joulebook.errors import Invalid
 from joulebook.reports.totals import ReportRequest, report
+
+SAMPLE_USER = "ada"
 
 
 def run(ports: list[int]) -> None:
@@ -36,7 +38,7 @@ def run(ports: list[int]) -> None:
 
         typer.echo("SAMPLE DATA: this site, its jobs, readings and intensities are generated. The last week:\n")
         show.report(report(db, operator(), ReportRequest()), "project")
-        typer.echo(_directions(url, admin or "", job))
+        typer.echo(_directions(url, admin or "", job, _links(db, url)))
         options = {
             "url": url,
             "token-file": home / "token",
@@ -67,9 +69,19 @@ def _listen(ports: list[int]) -> socket.socket:
         return _listen(ports[1:])
 
 
-def _directions(url: str, token: str, job: str) -> str:
+def _links(db: Database, url: str) -> list[str]:
+    requests = (sessions.LinkRequest(user=user) for user in (None, SAMPLE_USER))
+    return [url + sessions.link(db, operator(), request)["path"] for request in requests]
+
+
+def _directions(url: str, token: str, job: str, links: list[str]) -> str:
     return f"""
-The service is at {url}, and its API is described at {url}/docs
+Open one of these in a browser. Each works once, within ten minutes; `joulebook login [USER]` makes another.
+
+    as an admin:   {links[0]}
+    as {SAMPLE_USER}, a user: {links[1]}
+
+The API is described at {url}/openapi.json
 A real collector is reading this machine, as node {sample.LIVE_NODE}. In another terminal:
 
     export PATH="{Path(sys.executable).parent}:$PATH"

@@ -16,7 +16,6 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-STATIC = {"Cache-Control": "no-cache"}  # kept, but checked by its ETag
 SECURE = {"Strict-Transport-Security": "max-age=31536000"}
 
 
@@ -26,9 +25,8 @@ def with_headers(app: ASGIApp, https: bool) -> ASGIApp:
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         async def add(message: Message) -> None:
             if message["type"] == "http.response.start":
-                wanted = HEADERS | (STATIC if scope["path"].startswith("/static/") else {})
                 headers = MutableHeaders(scope=message)
-                for name, value in (wanted | (SECURE if https or scope["scheme"] == "https" else {})).items():
+                for name, value in (HEADERS | (SECURE if https or scope["scheme"] == "https" else {})).items():
                     headers.setdefault(name, value)
             await send(message)
 
