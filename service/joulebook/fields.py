@@ -18,6 +18,8 @@ IN_WORDS = {
 MAX_NAME = 128
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=PRINTABLE)]
+Reason = Annotated[str, StringConstraints(strip_whitespace=True, max_length=1000, pattern=PRINTABLE)]
+NeededReason = Annotated[Reason, StringConstraints(min_length=1)]
 Day = Annotated[date, Field(ge=date(1970, 1, 1), le=date(2200, 1, 1))]
 
 

@@ -9,6 +9,12 @@ from joulebook.cli.show import table
 from joulebook.quantities import amount, carbon, duration, energy, number, percent, time
 
 Lines = Iterator[tuple[str, str, str]]
+DONE = {
+    "waive": "waived the charge",
+    "change": "changed the charge to {amount}",
+    "move": "moved the run to {project}",
+    "restore": "left the tariff's charge in force",
+}
 
 
 def explanation(run: Any) -> None:
@@ -23,7 +29,7 @@ def explanation(run: Any) -> None:
         return typer.echo("It held nothing, and costs nothing.")
     for part in run["parts"]:
         typer.echo(f"\nOn machine {part['machine']} at {part['site']}")
-        for label, value, why in (*_energy(part, run["logged_energy_j"]), *_carbon(part), *_charge(part)):
+        for label, value, why in (*_energy(part, run["logged_energy_j"]), *_carbon(part), *_charge(part, run)):
             typer.echo(f"  {label:<16}{value:>20}   {why}".rstrip())
     typer.echo()
     table(
@@ -36,6 +42,9 @@ def explanation(run: Any) -> None:
             for e in run["entries"]
         ),
     )
+    for a in run["adjustments"]:
+        done = DONE[a["action"]].format(project=a["project"], amount=amount(a["amount"], a["unit"], 12))
+        typer.echo(f"{time(a['at'])}: {a['by']} {done}: {a['reason']}")
 
 
 def _energy(part: Any, logged_j: float | None) -> Lines:
@@ -85,7 +94,7 @@ def _carbon(part: Any) -> Lines:
     yield "Embodied", carbon(part["embodied_g"]), f"{made or '0 kg'}, written off {rule} {since}"
 
 
-def _charge(part: Any) -> Lines:
+def _charge(part: Any, run: Any) -> Lines:
     tariff, method = part["tariff"], part["method"]
     yield "Tariff", method, part["formula"]
     if method == "eba":
@@ -108,6 +117,10 @@ def _charge(part: Any) -> Lines:
         yield "  carbon price", f"{tariff['carbon_price_per_t']:g} {part['unit']}/t", ""
     if part["factor"] != 1:
         yield "  factor", number(part["factor"]), "for the run's QOS and partition"
+    if part["adjusted"]:
+        decided = any(a["action"] != "move" for a in run["adjustments"])
+        label, why = ("  adjustment", "see below") if decided else ("  refund", f"the run ended in {run['state']}")
+        yield label, amount(part["adjusted"], part["unit"], 6), why
     invoiced = tariff["price"] is not None and method != "cost"
     money = (
         amount(part["charge"] * tariff["price"], tariff["currency"] or part["site_definition"]["currency"] or "")

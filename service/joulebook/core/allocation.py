@@ -93,7 +93,7 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
         )
 
     given = {name: rows[name].cast(pl.Float64).to_numpy() for name in HELD_FROM}
-    return rows.with_columns(pl.Series(name, values) for name, values in shares(given).items())
+    return rows.with_columns(pl.Series(name, values, nan_to_null=True) for name, values in shares(given).items())
 
 
 def shares(run: Columns) -> Columns:

@@ -29,7 +29,7 @@ def standing(entries: pl.DataFrame) -> pl.DataFrame:
     return totals.filter(pl.any_horizontal(pl.col(MEASURES) != 0))
 
 
-def differences(owed: pl.DataFrame, posted: pl.DataFrame) -> pl.DataFrame:
+def differences(owed: pl.DataFrame, posted: pl.DataFrame, kind: str = "correction") -> pl.DataFrame:
     """The entries to post so that the books say `owed`. A run's first entries are its charge."""
     columns = [*ACCOUNT, *MEASURES, *TERMS]
     again = pl.col("run").is_in(posted["run"].implode())
@@ -38,7 +38,7 @@ def differences(owed: pl.DataFrame, posted: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(
         [
             owed.filter(~again).select(*columns, kind=pl.lit("charge")),
-            corrections.select(*columns, kind=pl.lit("correction")),
+            corrections.select(*columns, kind=pl.lit(kind)),
         ]
     )
 

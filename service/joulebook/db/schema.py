@@ -134,6 +134,7 @@ awaited = keyed(
 )
 
 # One row for each run; a resized run has one for each segment, and `run` is the id of the last.
+# Where an admin has moved a run to another project, `moved_from` is the one that the scheduler logged.
 runs = Table(
     "runs",
     metadata,
@@ -142,7 +143,7 @@ runs = Table(
     *optional(Text, "label", "name"),
     *required(BigInteger, "run", "person_id", "project_id", "start", "end", "elapsed", "began", "since"),
     *required(BigInteger, "revised_at", "fit_id"),
-    *optional(BigInteger, "submit", "node_count"),
+    *optional(BigInteger, "submit", "node_count", "moved_from"),
     *optional(Double, "time_limit_s"),
     *required(Double, "cores"),
     *optional(Double, "gpus", "cards", "memory_gb", "cpu_s", "energy_j"),
@@ -212,7 +213,7 @@ daily = keyed(
     Index(None, "project_id", "day"),
     Index(None, "person_id", "day"),
 )
-# A row that `amends` a grant changes its amount from `since` on. `ref` is what a file of grants knows one by.
+# A row that `amends` a grant is a transfer out of it, at `since`. `ref` is what a file of grants knows one by.
 grants = Table(
     "grants",
     metadata,
@@ -231,4 +232,36 @@ spending = keyed(
     refers("project_id", "projects.id"),
     *required(Text, "unit"),
     *required(BigInteger, "since", "amount"),
+)
+# Admins' decisions on runs. Of a run's waivers, changes and restorations, the last stands.
+adjustments = Table(
+    "adjustments",
+    metadata,
+    serial(),
+    *required(BigInteger, "run", "at"),
+    *required(Text, "action", "by", "reason"),
+    *optional(BigInteger, "amount", "project_id"),
+    *optional(Text, "unit"),
+    *optional(Double, "share"),
+    Index(None, "run"),
+)
+# What admissions and queued jobs set aside. One with no `job` expires; `shape` is a digest of what the job asks for.
+holds = Table(
+    "holds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *required(Text, "cluster", "unit", "shape"),
+    *optional(Text, "job"),
+    *required(BigInteger, "project_id", "per_task", "tasks", "placed_at", "expires"),
+    *optional(BigInteger, "person_id"),
+    Index(None, "project_id", "unit", "expires", "person_id", "per_task", "tasks"),
+    Index(None, "cluster", "job"),
+    Index(None, "expires"),
+)
+# The most that a member may spend of a project's grants.
+caps = keyed(
+    "caps",
+    ["project_id", "person_id", "unit"],
+    *required(BigInteger, "project_id", "person_id", "amount"),
+    *required(Text, "unit"),
 )

@@ -78,6 +78,12 @@ class Cells(Rows):
         (parsed,) = self._times([field], timezone)
         self.set(**{field: parsed["early"]})
 
+    def days(self, *fields: str) -> None:
+        """Dates, as they are written: a time of day or an offset is dropped."""
+        self.set(**{field: self.text(field).str.replace(r"(?:T|,? +)\d\d?:\d\d.*", "") for field in fields})
+        for field, parsed in zip(fields, self._times(list(fields), "UTC"), strict=True):
+            self.set(**{field: parsed["early"].cast(pl.Datetime("ms")).dt.date()})
+
     def span(self, timezone: str | None, length: pl.Expr | None = None, others: Sequence[str] = ()) -> None:
         """Read `start` and `end`. Their order, or the `length` in ms, may settle a repeated autumn hour.
 

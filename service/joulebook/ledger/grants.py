@@ -1,28 +1,32 @@
-"""Grants, and the balances that they leave."""
+"""Giving grants, changing them and listing them."""
 
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Row, func, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
-from joulebook.access import idempotency, parties
+from joulebook.access import audit, idempotency, parties
 from joulebook.access.caller import Caller
 from joulebook.core.catalog import Catalog
-from joulebook.core.ledger import Grant, draw
-from joulebook.core.tariffs import SCALES, scale_of, units_due
+from joulebook.core.specs import Site
+from joulebook.core.tariffs import scale_of, units_due
 from joulebook.core.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import entries, grants, projects, spending
-from joulebook.errors import Invalid
-from joulebook.fields import PRINTABLE, Day, Text
+from joulebook.db.schema import entries, grants, projects, runs, spending, stale_runs
+from joulebook.errors import Invalid, NotFound
+from joulebook.fields import Day, NeededReason, Reason, Text
+from joulebook.ledger.amounts import in_words, known_unit, to_steps
+from joulebook.ledger.balances import drawn_grants, lock
 from joulebook.ledger.post import by_period
+from joulebook.paging import Limit, Page, paged
 from joulebook.sites.store import load_catalog
 
-MAX_AMOUNT = 2**62
+GrantId = Annotated[int, Field(ge=0, le=2**62)]
 
 
 class GrantRequest(BaseModel, extra="forbid"):
@@ -34,107 +38,187 @@ class GrantRequest(BaseModel, extra="forbid"):
     since: Day | None = None
     until: Day | None = None
     enforce: bool = False
-    note: str = Field("", max_length=1000, pattern=PRINTABLE)
+    note: Reason = ""
 
 
-class Granted(TypedDict):
+class AmendRequest(BaseModel, extra="forbid"):
+    """What is not given stays. An amount of 0 withdraws the grant."""
+
+    amount: Decimal | None = Field(None, ge=0, lt=10**18)
+    since: Day | None = None
+    until: Day | None = None
+    reason: NeededReason
+
+
+class GrantsRequest(BaseModel, extra="forbid"):
+    project: Text | None = None
+    cursor: GrantId = 2**62
+    limit: Limit = 1000
+
+
+class _Terms(TypedDict):
     id: int
     project: str
     amount: float
     unit: str
     since: str
     until: str | None
+
+
+class Granted(_Terms):
     notes: list[str]
 
 
-class Balance(TypedDict):
-    granted: float
-    charged: float
-    held: float
-    available: float
+class Listed(_Terms):
+    """`amount` is net of what was transferred out."""
+
+    spent: float
+    by: str
+    note: str
 
 
 def grant(db: Database, caller: Caller, request: GrantRequest, key: str | None = None) -> Granted:
+    """Give a project an amount to spend."""
     caller.require()
     with db.write() as conn:
         if earlier := idempotency.earlier_reply(conn, caller, key, request):
             return earlier  # type: ignore[no-any-return]
-        now, catalog = clock.now(), load_catalog(conn)
-        unit = _unit(request.unit, catalog)
+        catalog = load_catalog(conn)
         project_id, new = parties.find_or_add(conn, caller, "project", request.project)
-        project = conn.execute(select(projects).where(projects.c.id == project_id)).one()
-        site = catalog.at(now).sites[project.site].spec
-        since = site.midnight(request.since) if request.since else now
-        until = site.midnight(request.until + timedelta(days=1)) if request.until else FOREVER
-        amount = round(request.amount * scale_of(unit))
-        if until <= since:
-            raise Invalid("until: expected a day that is not before the grant starts")
-        if not 0 < amount < MAX_AMOUNT:
-            raise Invalid(f"amount: expected {1 / scale_of(unit):g} to {MAX_AMOUNT // scale_of(unit):,} {unit}")
-
-        notes = [f"{request.project} is a new project: no run has named it yet"] if new else []
-        if unit not in (due := units_due(catalog, project.site, project.name, now)):
-            mismatch = f"new runs of {project.name} are charged in {', '.join(sorted(due))}, not {unit}"
-            if request.enforce:
-                raise Invalid(f"unit: {mismatch}, so enforcing this grant would stop them all")
-            notes.append(mismatch)
+        terms, notes = terms_of(conn, catalog, project_id, request)
+        notes = [f"{request.project} is a new project: no run has named it yet"] * new + notes
+        grant_id = add(conn, caller, project_id, terms, request.note)
         if request.enforce:
-            conn.execute(projects.update().where(projects.c.id == project_id).values(enforced=True))
-
-        row = {"project_id": project_id, "unit": unit, "amount": amount, "since": since, "until": until}
-        added = grants.insert().values(**row, note=request.note, granted_by=caller.name, granted_at=now)
-        reply = Granted(
-            id=conn.execute(added.returning(grants.c.id)).scalar_one(),
-            project=request.project,
-            amount=amount / scale_of(unit),
-            unit=unit,
-            since=clock.iso(since),
-            until=None if until == FOREVER else clock.iso(until),
-            notes=notes,
-        )
-        _recut_spending(conn, project_id, unit, since)
+            set_enforced(conn, caller, project_id, True, request.note)
+        reply = Granted(**_shown(grant_id, request.project, terms), notes=notes)
         idempotency.remember(conn, caller, key, request, reply)
     return reply
 
 
-def _unit(text: str, catalog: Catalog) -> str:
-    currencies = [v.spec.currency for v in catalog.sites] + [t.currency for v in catalog.tariffs for t in v.spec]
-    known = {unit.lower(): unit for unit in (*SCALES, *currencies) if unit}
-    if text.lower() not in known:
-        raise Invalid(f"unit: expected one of {', '.join(known.values())}, got {text!r}")
-    return known[text.lower()]
+def terms_of(
+    conn: Connection, catalog: Catalog, project_id: int, request: GrantRequest, since: int | None = None
+) -> tuple[dict[str, Any], list[str]]:
+    """The grant's `unit`, `amount`, `since` and `until` as they are stored, and what the admin should know."""
+    now, unit = clock.now(), known_unit(request.unit, catalog)
+    project = conn.execute(select(projects).where(projects.c.id == project_id)).one()
+    period = _period(catalog.at(now).sites[project.site].spec, request.since, request.until, since or now, FOREVER)
+    notes = []
+    if unit not in (due := units_due(catalog, project.site, project.name, now)):
+        notes.append(f"new runs of {project.name} are charged in {', '.join(sorted(due))}, not {unit}")
+        if request.enforce:
+            raise Invalid(f"unit: {notes[0]}, so enforcing this grant would stop them all")
+    return {"unit": unit, "amount": to_steps(request.amount, unit), **period}, notes
+
+
+def _period(site: Site, first: date | None, last: date | None, since: int, until: int) -> dict[str, int]:
+    since = site.midnight(first) if first else since
+    until = site.midnight(last + timedelta(days=1)) if last else until
+    if until <= since:
+        raise Invalid("until: expected a day that is not before the grant starts")
+    return {"since": since, "until": until}
+
+
+def add(conn: Connection, caller: Caller, project_id: int, terms: dict[str, Any], note: str) -> int:
+    added = grants.insert().values(
+        **terms, project_id=project_id, note=note, granted_by=caller.name, granted_at=clock.now()
+    )
+    grant_id: int = conn.execute(added.returning(grants.c.id)).scalar_one()
+    _recut_spending(conn, project_id, terms["unit"], terms["since"])
+    audit.record(conn, caller, "grant", f"grant {grant_id}: {_in_words(terms)}", note, project_id=project_id)
+    return grant_id
+
+
+def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bool, reason: str) -> bool:
+    """Gives whether that is a change."""
+    other = projects.update().where(projects.c.id == project_id, projects.c.enforced != enforced)
+    if changed := bool(conn.execute(other.values(enforced=enforced)).rowcount):
+        action, what = ("enforce", "jobs that cannot pay are refused") if enforced else ("watch", "no job is refused")
+        audit.record(conn, caller, action, what, reason, project_id=project_id)
+    return changed
+
+
+def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest) -> Granted:
+    """Change a grant's amount or dates, as if it had always had them."""
+    caller.require()
+    query = select(grants, projects.c.site, projects.c.name).join(projects).where(caller.at_site(projects))
+    with db.write() as conn:
+        if not (old := conn.execute(query.where(grants.c.id == grant_id, grants.c.amends.is_(None))).first()):
+            raise NotFound(f"there is no grant {grant_id}")
+        site = load_catalog(conn).at(clock.now()).sites[old.site].spec
+        amount = old.amount if request.amount is None else to_steps(request.amount, old.unit)
+        terms = {"unit": old.unit, "amount": amount} | _period(site, request.since, request.until, old.since, old.until)
+        change(conn, caller, old, terms, request.reason)
+    return Granted(**_shown(grant_id, old.name, terms), notes=[])
+
+
+def change(conn: Connection, caller: Caller, old: Row[*tuple[Any, ...]], terms: dict[str, Any], reason: str) -> bool:
+    """Gives whether the terms differ."""
+    if all(getattr(old, name) == value for name, value in terms.items()):
+        return False
+    lock(conn, old.project_id)
+    gone = -sum(conn.scalars(select(grants.c.amount).filter_by(project_id=old.project_id, amends=old.id)))
+    if terms["amount"] < gone:
+        raise Invalid(f"amount: {in_words(gone, old.unit)} of grant {old.id} has been transferred, so no less can be")
+    conn.execute(grants.update().where(grants.c.id == old.id).values(**terms))
+    if (terms["since"], terms["until"]) != (old.since, old.until):
+        _recut_spending(conn, old.project_id, old.unit, min(terms["since"], old.since))
+    what = f"grant {old.id}: {_in_words(terms)}; it was {_in_words(old._asdict())}"
+    audit.record(conn, caller, "amend", what, reason, project_id=old.project_id)
+    return True
 
 
 def _recut_spending(conn: Connection, project_id: int, unit: str, since: int) -> None:
-    """A new grant cuts periods in two, so add them up again from the one that it starts in."""
+    """A grant's start and end cut periods in two, so add them up again from the one that it starts in."""
     theirs = (spending.c.project_id == project_id) & (spending.c.unit == unit)
     first = conn.scalar(select(func.max(spending.c.since)).where(theirs, spending.c.since <= since))
     first = since if first is None else first
+    # The ledger has no index by project. A run whose correction waits may have left the project or the period.
+    ended = select(runs.c.id).where(runs.c.project_id == project_id, runs.c.end >= first)
     e = entries.c
-    charged = select(e.project_id, e.unit, e.ended, e.amount).where(e.project_id == project_id, e.unit == unit)
+    charged = select(e.project_id, e.unit, e.ended, e.amount).where(e.run.in_(ended.union(select(stale_runs))))
+    amounts = bulk.load(conn, charged.where(e.project_id == project_id, e.unit == unit, e.ended >= first))
     conn.execute(spending.delete().where(theirs, spending.c.since >= first))
-    bulk.add_to(conn, spending, by_period(conn, bulk.load(conn, charged.where(e.ended >= first))))
+    bulk.add_to(conn, spending, by_period(conn, amounts))
 
 
-def balance(db: Database, caller: Caller, project: Text) -> dict[str, Balance]:
-    """For each unit that the project has ever been granted: the figures of the grants that are valid now."""
+def _in_words(terms: dict[str, Any]) -> str:
+    until = "" if terms["until"] == FOREVER else f" until {clock.iso(terms['until'])}"
+    return f"{in_words(terms['amount'], terms['unit'])} from {clock.iso(terms['since'])}{until}"
+
+
+def _shown(grant_id: int, project: str, terms: dict[str, Any]) -> _Terms:
+    return _Terms(
+        id=grant_id,
+        project=project,
+        amount=terms["amount"] / scale_of(terms["unit"]),
+        unit=terms["unit"],
+        since=clock.iso(terms["since"]),
+        until=None if terms["until"] == FOREVER else clock.iso(terms["until"]),
+    )
+
+
+def page(db: Database, caller: Caller, request: GrantsRequest) -> Page[Listed]:
+    """The grants of the caller's projects, newest first."""
     caller.require("user", "billing")
+    g = grants.c
+    query = select(grants).join(projects).where(caller.knows(projects), g.amends.is_(None), g.amount > 0)
     with db.read() as conn:
-        project_id = parties.find(conn, "project", project, caller.knows(projects))
-        given = conn.execute(select(grants).where(grants.c.project_id == project_id)).all()
-        spent = conn.execute(select(spending).where(spending.c.project_id == project_id)).all()
-    balances, now = {}, clock.now()
-    for unit in sorted({row.unit for row in given}):
-        theirs = [Grant(row.id, row.amount, row.since, row.until) for row in given if row.unit == unit]
-        drawn = draw(theirs, {row.since: row.amount for row in spent if row.unit == unit})
-        valid = [grant for grant in theirs if grant.valid_at(now)]
-        granted, charged, scale = (
-            sum(g.amount for g in valid),
-            sum(drawn[g.id] for g in valid),
-            scale_of(unit),
+        if request.project:
+            query = query.where(g.project_id == parties.find(conn, "project", request.project, caller.knows(projects)))
+        rows = conn.execute(query.where(g.id < request.cursor).order_by(g.id.desc()).limit(request.limit + 1)).all()
+        names = parties.names(conn, "project", {row.project_id for row in rows})
+        figures = {
+            grant.id: (grant.amount, drawn)
+            for account in {(row.project_id, row.unit) for row in rows}
+            for grant, drawn in drawn_grants(conn, *account, clock.now()).items()
+        }
+    found = [
+        Listed(
+            **_shown(row.id, names[row.project_id], row._asdict() | {"amount": figures[row.id][0]}),
+            spent=figures[row.id][1] / scale_of(row.unit),
+            by=row.granted_by,
+            note=row.note,
         )
-        # Only an admission can hold an amount, and the service makes none.
-        balances[unit] = Balance(
-            granted=granted / scale, charged=charged / scale, held=0, available=(granted - charged) / scale
-        )
-    return balances
+        for row in rows
+    ]
+    return paged(found, request.limit, lambda k: str(rows[k].id))

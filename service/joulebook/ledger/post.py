@@ -4,22 +4,28 @@ import polars as pl
 from sqlalchemy import Connection, select
 
 from joulebook import clock
+from joulebook.core.adjustments import REFUNDED, adjusted, itemised
 from joulebook.core.catalog import Catalog
 from joulebook.core.ledger import TOTALS, differences
 from joulebook.core.pricing import Profile, price
 from joulebook.db import bulk
-from joulebook.db.schema import daily, entries, grants, projects, spending
+from joulebook.db.schema import adjustments, daily, entries, grants, projects, spending
 from joulebook.grid.series import supplies
+from joulebook.ledger import holds
 from joulebook.runs.merge import segments
 
 col = pl.col
 
 
-def post(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile]) -> None:
+def post(
+    conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
+) -> None:
     """Bring the ledger to what finished runs owe. `rows` has all of their segments."""
     if rows.is_empty():
         return
-    _book(conn, differences(owed(conn, catalog, rows, profiles), posted(conn, rows["run"])))
+    books = posted(conn, rows["run"])
+    _book(conn, itemised(differences(owed(conn, catalog, rows, profiles), books, kind)))
+    holds.replace_by_charges(conn, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
 
 
 def reverse(conn: Connection, runs: pl.Series) -> None:
@@ -38,10 +44,18 @@ def owed(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[
     # Who pays, when and under which factors is the last segment's to say.
     own = ["project_id", "person_id", "qos"]
     last = rows.filter(col("id") == col("run")).select("run", *own, ended="end")
+    failed = rows.filter(col("id") == col("run"), col("state").is_in(REFUNDED))["run"]
     named = select(projects.c.id.label("project_id"), projects.c.name.label("project"))
     names = bulk.load(conn, named.where(bulk.among(conn, projects.c.id, last["project_id"].unique())))
     rows = segments(rows).drop(own).join(last.join(names, on="project_id"), on="run", maintain_order="left")
-    return price(rows, profiles, catalog, supplies(conn, catalog, *rows.select(pl.min("began"), pl.max("end")).row(0)))
+    supplied = supplies(conn, catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
+    return adjusted(price(rows, profiles, catalog, supplied), decisions(conn, last["run"]), failed)
+
+
+def decisions(conn: Connection, runs: pl.Series) -> pl.DataFrame:
+    a = adjustments.c
+    query = select(a.run, a.amount, a.unit, a.share).where(a.run.between(runs.min(), runs.max()), a.action != "move")
+    return bulk.load(conn, query.order_by(a.id))
 
 
 def posted(conn: Connection, runs: pl.Series) -> pl.DataFrame:
@@ -57,7 +71,7 @@ def by_period(conn: Connection, new: pl.DataFrame) -> pl.DataFrame:
     """Amounts by the last start or end of a grant before the run ended. Those before any grant have none."""
     g, key = grants.c, ["project_id", "unit"]
     theirs = select(g.project_id, g.unit, g.since, g.until).where(
-        bulk.among(conn, g.project_id, new["project_id"].unique())
+        bulk.among(conn, g.project_id, new["project_id"].unique()), g.amends.is_(None)
     )
     edges = bulk.load(conn, theirs).unpivot(index=key).select(*key, since="value").unique().sort("since")
     placed = (

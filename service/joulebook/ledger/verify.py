@@ -112,7 +112,10 @@ def _miscalculated(accounts: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     wrong = [accounts.clear()]
     for (site, version, index), rows in accounts.partition_by("site_id", "tariffs_id", "tariff", as_dict=True).items():
         wrong.append(
-            rows.filter(col("amount") != tariffs.charge(catalog.tariff(version, index), catalog.site[site].spec))
+            rows.filter(
+                col("amount") - col("adjusted")
+                != tariffs.charge(catalog.tariff(version, index), catalog.site[site].spec)
+            )
         )
     return pl.concat(wrong)
 

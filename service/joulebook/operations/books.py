@@ -13,8 +13,6 @@ OPERATIONS = {
     "explain": Operation("GET", "runs/{reference}", "reports.explain:explain"),
     "report": Operation("GET", "report", "reports.totals:report"),
     "meters": Operation("GET", "meters", "reports.meters:page"),
-    "balance": Operation("GET", "balance", "ledger.grants:balance"),
-    "grant": Operation("POST", "grants", "ledger.grants:grant", 201),
     "member": Operation("PUT", "members", "access.parties:set_member", 204),
     "create_token": Operation("POST", "tokens", "access.tokens:create", 201),
     "tokens": Operation("GET", "tokens", "access.tokens:page"),

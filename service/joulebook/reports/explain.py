@@ -3,9 +3,11 @@
 from typing import Any, get_args
 
 import polars as pl
+from sqlalchemy import Connection, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
+from joulebook.access import parties
 from joulebook.access.caller import Caller
 from joulebook.core import tariffs
 from joulebook.core.catalog import Catalog
@@ -14,18 +16,16 @@ from joulebook.core.specs import Machine, Method, Site, Tariff
 from joulebook.core.units import FOREVER, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import runs
-from joulebook.errors import Conflict, NotFound
+from joulebook.db.schema import adjustments, runs
 from joulebook.ledger.post import posted
 from joulebook.ledger.settle import whole_runs
 from joulebook.reports.figures import CHARGE, FIGURES, Figures, joules, share
 from joulebook.reports.runs import LISTED, Run, describe
-from joulebook.runs.ids import Reference, named
+from joulebook.runs.ids import Reference, find_run
 from joulebook.runs.merge import segments
 from joulebook.sites.store import load_catalog
 
 col = pl.col
-MAX_MATCHES = 50
 
 
 class Amount(TypedDict):
@@ -34,7 +34,10 @@ class Amount(TypedDict):
 
 
 class Part(Figures):
-    """A run on one machine. Shares held are in nodes, and for GPUs in cards."""
+    """A run on one machine. Shares held are in nodes, and for GPUs in cards.
+
+    `adjusted` is the part of the `charge` that is an admin's decision, or else the refund for a failed node.
+    """
 
     site: str
     machine: str
@@ -57,6 +60,7 @@ class Part(Figures):
     method: Method
     formula: str
     factor: float
+    adjusted: float
     charge: float
     unit: str
     methods: dict[Method, Amount | None]
@@ -81,24 +85,33 @@ class Entry(TypedDict):
     embodied_g: float
 
 
+class Adjustment(TypedDict):
+    """`amount` and `unit` are those of a `change`, and `project` is where a `move` took the run."""
+
+    at: str
+    by: str
+    action: str
+    amount: float | None
+    unit: str | None
+    project: str | None
+    reason: str
+
+
 class Explanation(Run):
     elapsed_s: float
     logged_energy_j: float | None
     parts: list[Part]
     entries: list[Entry]
+    adjustments: list[Adjustment]
 
 
 def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
     """The charge of a run, by its id or its job's. A job with several runs is a conflict that lists them."""
-    query = LISTED.where(named(reference), caller.sees_people(runs)).order_by(runs.c.began).limit(MAX_MATCHES)
     with db.read() as conn:
-        rows = bulk.load(conn, query)
-        found = describe(conn, rows)
-        if not found:
-            raise NotFound(f"there is no run or job {reference!r}")
-        if len(found) > 1:
-            listing = (f"  {run['run_id']}  {run['user']}  {run['start']}  {run['state']}" for run in found)
-            raise Conflict("\n".join([f"job {reference} has several runs; name one of them:", *listing]))
+        run, _ = find_run(conn, caller, reference)
+        rows = bulk.load(conn, LISTED.where(runs.c.id == run))
+        (found,) = describe(conn, rows)
+        decided = _adjustments(conn, run)
         catalog, entries = load_catalog(conn), posted(conn, rows["id"])
         record = segments(whole_runs(conn, rows["id"]))
     began, end = rows.select("began", "end").row(0)
@@ -113,12 +126,30 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         **{name: FIGURES[name] for name in ("energy_j", "operational_g", "embodied_g")},
     ).to_dicts()
     return Explanation(
-        **found[0],
+        **found,
         elapsed_s=float(clock.now() - began if end == FOREVER else record["elapsed"].sum()) / SECOND,
         logged_energy_j=float(record["energy_j"].sum()) or None,
         parts=[_part(account, catalog) for account in standing(entries).iter_slices(1)],
         entries=history,
+        adjustments=decided,
     )
+
+
+def _adjustments(conn: Connection, run: int) -> list[Adjustment]:
+    rows = conn.execute(select(adjustments).where(adjustments.c.run == run).order_by(adjustments.c.id)).all()
+    names = parties.names(conn, "project", [row.project_id for row in rows])
+    return [
+        Adjustment(
+            at=clock.iso(row.at),
+            by=row.by,
+            action=row.action,
+            amount=row.unit and row.amount / tariffs.scale_of(row.unit),
+            unit=row.unit,
+            project=names.get(row.project_id),
+            reason=row.reason,
+        )
+        for row in rows
+    ]
 
 
 def _part(account: pl.DataFrame, catalog: Catalog) -> Part:
@@ -143,6 +174,7 @@ def _part(account: pl.DataFrame, catalog: Catalog) -> Part:
         price_per_kwh=pl.lit(None) if site.price_per_kwh is None else col("price").round(9),
         price_sources="price_sources",
         flat_price_share=share(col("flat_price_uwh")).clip(0, 1).round(6),
+        adjusted=col("adjusted") / tariffs.scale_of(account["unit"].item()),
         charge=CHARGE,
     ).row(0, named=True)
     fit = catalog.fit(catalog.machine[machine_id], account["fit_id"].item())

@@ -5,12 +5,20 @@ from typing import Annotated
 
 import polars as pl
 from pydantic import StringConstraints
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, Connection, select
 
+from joulebook import clock
+from joulebook.access import parties
+from joulebook.access.caller import Caller
 from joulebook.core.units import SECOND
+from joulebook.db import bulk
 from joulebook.db.schema import runs
+from joulebook.errors import Conflict, NotFound
 from joulebook.fields import PRINTABLE
 
+MAX_MATCHES = 50
+# A resized run is shown once, as its last segment.
+SHOWN = (runs.c.id == runs.c.run) & (runs.c.state != "RESIZING")
 Reference = Annotated[str, StringConstraints(pattern=PRINTABLE)]
 
 
@@ -28,3 +36,18 @@ def named(reference: str) -> ColumnElement[bool]:
             (runs.c.cluster == cluster) & (runs.c.job == job) & (runs.c.began == int(seconds) * SECOND + int(ms or 0))
         )
     return (runs.c.job == reference) | (runs.c.label == reference)
+
+
+def find_run(conn: Connection, caller: Caller, reference: str) -> tuple[int, str]:
+    """The number and the id of the one run that the caller may see by that name."""
+    r = runs.c
+    query = select(r.id, r.cluster, r.job, r.began, r.person_id, r.state).order_by(r.began).limit(MAX_MATCHES)
+    found = bulk.load(conn, query.where(SHOWN, named(reference), caller.sees_people(runs))).with_columns(name=run_id())
+    if found.is_empty():
+        raise NotFound(f"there is no run or job {reference!r}")
+    if len(found) > 1:
+        users = parties.names(conn, "user", found["person_id"])
+        rows = found.select("name", "person_id", "began", "state").iter_rows()
+        listing = (f"  {name}  {users[person]}  {clock.iso(began)}  {state}" for name, person, began, state in rows)
+        raise Conflict("\n".join([f"job {reference} has several runs; name one of them:", *listing]))
+    return found["id"].item(), found["name"].item()

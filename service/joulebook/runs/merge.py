@@ -15,7 +15,7 @@ col = pl.col
 
 RESIZING = col("state") == "RESIZING"
 RUNNING = col("end") == FOREVER
-DERIVED = ["id", "run", "began", "since", "final", "fit_id"]
+DERIVED = ["id", "run", "began", "since", "final", "fit_id", "moved_from"]
 SAID = [name for name in runs.columns.keys() if name not in (*DERIVED, "revised_at")]  # noqa: SIM118
 
 
@@ -24,6 +24,7 @@ class Merged:
     rows: pl.DataFrame  # as `runs` should now have them
     disputed: dict[str, list[Record]]  # by job, all its records, if its rows are not simply they
     refused: pl.DataFrame
+    heirs: dict[int, int]  # the runs that a later record has replaced, and by which
 
 
 def merge(
@@ -32,7 +33,8 @@ def merge(
     """A job's stored rows are its earlier records, unless it has `disputed` ones."""
     new = new.select(*SAID, "revised_at", "line")
     kept = pl.DataFrame(disputed, new.schema)
-    plain = stored.join(kept, on="job", how="anti").with_columns(line=pl.lit(None, pl.Int64)).select(new.columns)
+    logged = stored.with_columns(project_id=pl.coalesce("moved_from", "project_id"), line=pl.lit(None, pl.Int64))
+    plain = logged.join(kept, on="job", how="anti").select(new.columns)
     records = pl.concat([plain, kept, new])
     if records["label"].null_count() < len(records):
         # A dump with no JobIDRaw knows an array task only by its label.
@@ -59,7 +61,28 @@ def merge(
     rows = pl.concat([single, _chain(rows.filter(resized)).select(single.columns)])
     charged = stored.filter("final").select(run="id", fit_id="fit_id")
     rows = rows.join(charged, on="run", how="left", maintain_order="left").with_columns(col("fit_id").fill_null(fit_id))
-    return Merged(rows, disputes, pl.DataFrame(refused, new.schema))
+    heirs = _heirs(stored, rows)
+    return Merged(_moved(rows, stored, heirs), disputes, pl.DataFrame(refused, new.schema), heirs)
+
+
+def _heirs(stored: pl.DataFrame, rows: pl.DataFrame) -> dict[int, int]:
+    """For a finished run that is gone, the new run of its job that is nearest in time."""
+    stored, rows = (side.filter("final", col("id") == col("run")) for side in (stored, rows))
+    if (gone := stored.join(rows, on="id", how="anti")).is_empty():
+        return {}
+    pairs = gone.join(rows.join(stored, on="id", how="anti"), on=["job", "person_id"])
+    nearest = pairs.sort((col("end") - col("end_right")).abs()).unique("id", keep="first")
+    return dict(nearest.select("id", "id_right").iter_rows())
+
+
+def _moved(rows: pl.DataFrame, stored: pl.DataFrame, heirs: dict[int, int]) -> pl.DataFrame:
+    """A run stays with the project that an admin moved it to, whatever the scheduler says."""
+    moved = stored.filter(col("moved_from").is_not_null()).select("run", "project_id")
+    payers = {heirs.get(run, run): project for run, project in moved.iter_rows()}
+    payer = col("run").replace_strict(payers, default=None, return_dtype=pl.Int64)
+    return rows.with_columns(
+        project_id=pl.coalesce(payer, "project_id"), moved_from=pl.when(payer.is_not_null()).then("project_id")
+    )
 
 
 def _with_raw_ids(rows: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from joulebook.access.caller import Caller
 from joulebook.core.catalog import Catalog
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import awaited, disputes, entries, runs
+from joulebook.db.schema import adjustments, awaited, disputes, entries, runs
 from joulebook.files.outcome import Outcome
 from joulebook.files.rows import Rows
 from joulebook.ledger.post import post, reverse
@@ -72,6 +72,8 @@ def _merge_in(conn: Connection, catalog: Catalog, cluster: str, new: pl.DataFram
     conn.execute(disputes.delete().where(theirs))
     kept = [(cluster, job, json.dumps(records)) for job, records in merged.disputed.items()]
     bulk.insert_rows(conn, disputes, ["cluster", "job", "records"], kept)
+    for old, heir in merged.heirs.items():
+        conn.execute(adjustments.update().where(adjustments.c.run == old).values(run=heir))
     changed = _replace(conn, stored, merged.rows, now)
     _follow_up(conn, catalog, cluster, stored, merged.rows, changed)
     vanished = stored.filter("final", ~col("id").is_in(merged.rows["id"].implode()))
