@@ -11,6 +11,7 @@ import typer
 
 from joulebook.cli import (
     allocations,
+    balances,
     billing,
     grid,
     import_grid,
@@ -41,7 +42,7 @@ importing.add_typer(import_grid.app)
 app.add_typer(sites.app)
 app.add_typer(importing, name="import")
 app.add_typer(grid.app, name="grid")
-for commands in (writing, reading, quote, allocations, sync, billing, people, notices, whatif, simulate):
+for commands in (writing, reading, balances, quote, allocations, sync, billing, people, notices, whatif, simulate):
     app.add_typer(commands.app)
 
 PORT = 8470

@@ -55,12 +55,6 @@ def explain(reference: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")], 
 
 
 @app.command()
-def balance(project: str, as_json: Json = False) -> None:
-    """Show what is left of a project's grants."""
-    answer(call("balance", project=project), as_json, lambda result: show.balance(result, project))
-
-
-@app.command()
 def meters(first: From = None, to: To = None, as_json: Json = False) -> None:
     """Show where each node's metered energy went, and what was set aside."""
     answer([node for page in items("meters", **{"from": first, "to": to}) for node in page], as_json, show.meters)

@@ -73,16 +73,6 @@ def report(result: Any, by: str) -> None:
     )
 
 
-def balance(result: Any, project: str) -> None:
-    if not result:
-        return typer.echo(f"{project} has no grant. Its runs are still priced: see joulebook report.")
-    figures = ["granted", "charged", "held", "available"]
-    table(
-        ["Unit", *(f">{name.capitalize()}" for name in figures)],
-        ([unit, *(number(row[name], 6) for name in figures)] for unit, row in result.items()),
-    )
-
-
 def meters(nodes: list[Any]) -> None:
     if not nodes:
         return typer.echo("No readings have been settled in this period.")

@@ -1,4 +1,4 @@
-"""Commands for grants, members, tokens and settlement."""
+"""Commands for members, tokens and settlement."""
 
 from typing import Annotated, Literal
 
@@ -6,43 +6,11 @@ import typer
 
 from joulebook.cli import show
 from joulebook.cli.backend import call, items
-from joulebook.cli.options import Json, answer, day_option
-from joulebook.quantities import amount, time
+from joulebook.cli.options import Json, answer
 
 app = typer.Typer()
 token = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True)
 app.add_typer(token, name="token")
-
-
-@app.command()
-def grant(
-    project: str,
-    granted: Annotated[str, typer.Argument(metavar="AMOUNT")],
-    unit: Annotated[str, typer.Argument(help="EBA-kWh, gCO2e, kWh, core-h, GFLOPS-h or a currency.")],
-    since: Annotated[str | None, day_option("--from", "The first day; by default it starts now.")] = None,
-    until: Annotated[str | None, day_option("--until", "The last day, included.")] = None,
-    enforce: Annotated[bool, typer.Option("--enforce", help="Mark the project as enforced.")] = False,
-    note: Annotated[str | None, typer.Option(help="Why it was given.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Give a project an amount to spend."""
-    result = call(
-        "grant",
-        project=project,
-        amount=granted,
-        unit=unit,
-        since=since,
-        until=until,
-        enforce=enforce,
-        note=note,
-    )
-    period = f"from {time(result['since'])}" + (f" until {time(result['until'])}" if result["until"] else "")
-    text = f"Granted {amount(result['amount'], result['unit'], 12)} to {project}, {period}."
-    answer(
-        result,
-        as_json,
-        lambda _: typer.echo("\n".join([text, *(f"Note: {note}." for note in result["notes"])])),
-    )
 
 
 @app.command()

@@ -56,7 +56,7 @@ class Adjusted(TypedDict):
 
 
 def adjust(db: Database, caller: Caller, request: AdjustRequest, key: str | None = None) -> Adjusted:
-    """Post the difference. Later readings and intensities still correct the run's footprint, but leave this standing."""
+    """Post the difference. Later facts still correct the run's footprint, but leave this standing."""
     caller.require()
     with db.write() as conn:
         if earlier := idempotency.earlier_reply(conn, caller, key, request):
