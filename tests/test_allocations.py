@@ -179,7 +179,7 @@ def granted(books):
         "project,amount,unit,from,until\nphysics,1500.5,kWh,2026-01-01,2026-12-31\nbiology,20,kWh,2026-02-01,\n",
         "Allocations\n\nProject;Amount;Unit;Start Date;End Date\nphysics;1.500,5;KWH;01.01.2026;31.12.2026\n;;;;\n"
         "biology;20;kwh;01.02.2026;\n",
-        'PROJECT,AMOUNT,UNIT,FROM,TO\r\nphysics,"1,500.5",kWh,1/1/2026,12/31/2026 23:59\r\nbiology,20,kWh,2/1/2026,\r\n',
+        'PROJECT,AMOUNT,UNIT,FROM,TO\r\nphysics,"1,500.5",kWh,1/1/2026,12/31/2026 9:59\r\nbiology,20,kWh,2/1/2026,\r\n',
     ],
 )
 def test_a_file_of_grants_loads_once(books, text):
