@@ -44,6 +44,7 @@ def test_each_role_on_each_route(books, area):
     values = area.prepare(books) if hasattr(area, "prepare") else {}
     for role, name in {"node": "n1", "scheduler": "s", "user": "ada", "billing": "b", "admin": "a"}.items():
         token = books.token(role, name)
+        values |= area.again(books) if hasattr(area, "again") else {}
         for (method, path), (allowed, options) in area.ROUTES.items():
             status = books.http(method, path.format(**values), token, **options).status_code
             assert status < 300 if role in f"{allowed} admin" else status == 403, (role, method, path, status)

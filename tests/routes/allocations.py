@@ -1,6 +1,12 @@
 PHYSICS = {"params": {"project": "physics"}}
 AMOUNT = {"amount": 1, "unit": "kWh"}
+JOB = {"user": "ada", "project": "physics", "cores": 1, "time_limit_s": 60}
 ROUTES = {
+    ("POST", "admissions"): ("scheduler", {"json": JOB}),
+    ("PUT", "queue"): ("scheduler", {"json": {"groups": [], "age_s": 3600}}),
+    ("GET", "holds"): ("user", {}),
+    ("PUT", "holds/{hold}"): ("scheduler", {"json": {"job_id": "2"}}),
+    ("DELETE", "holds/{hold}"): ("scheduler", {}),
     ("GET", "balance"): ("user billing", PHYSICS),
     ("GET", "balances"): ("user billing", {}),
     ("POST", "grants"): ("", {"json": {"project": "physics", **AMOUNT}}),
@@ -17,3 +23,7 @@ ROUTES = {
 
 def prepare(books):
     return {"grant_id": books.json("grant", "biology", 10, "kWh")["id"]}
+
+
+def again(books):
+    return {"hold": books.post("admissions", JOB)["hold"]}

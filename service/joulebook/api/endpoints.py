@@ -26,6 +26,7 @@ async def _caller(request: Request) -> Caller:
 
 Db = Annotated[Database, Depends(_db)]
 Who = Annotated[Caller, Depends(_caller)]
+Key = Annotated[Text | None, Header(alias="Idempotency-Key")]
 
 
 async def _upload(request: Request, caller: Who) -> AsyncIterator[Any]:
@@ -41,7 +42,7 @@ PROVIDED = {
     "db": Db,
     "caller": Who,
     "file": Annotated[BinaryIO, Depends(_upload)],
-    "key": Annotated[Text | None, Header(alias="Idempotency-Key")],
+    "key": Key,
 }
 FILE_BODY = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
 

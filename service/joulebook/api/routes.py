@@ -1,13 +1,15 @@
 """The endpoints under /v1: the operations, and the few that need more than a use case."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Header
+from fastapi.responses import PlainTextResponse
 from fastapi.security import HTTPBearer
 from typing_extensions import TypedDict
 
 from joulebook.access.caller import Role
-from joulebook.api.endpoints import Db, Who, add_endpoint
+from joulebook.admission import admit
+from joulebook.api.endpoints import Db, Key, Who, add_endpoint
 from joulebook.api.poller import detached
 from joulebook.api.problems import MEDIA_TYPE, Problem, problem
 from joulebook.fields import Text
@@ -18,6 +20,8 @@ from joulebook.operations import all_operations
 from joulebook.readings.wire import Readings
 from joulebook.runs import records
 from joulebook.runs import store as jobs
+
+Accept = Annotated[str, Header(include_in_schema=False)]
 
 router = APIRouter(
     prefix="/v1",
@@ -68,6 +72,19 @@ async def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.
     return await detached(lambda: poll.fetch_now(db, caller, body))
 
 
+@router.post("/admissions", response_model=admit.Admission, responses={200: {"content": {"text/plain": {}}}})
+def admit_job(db: Db, caller: Who, body: admit.AdmissionRequest, key: Key = None, accept: Accept = "") -> Any:
+    """Hold the most that the job should cost, unless its project is enforced and cannot pay that.
+
+    As `text/plain`, for a hook with no JSON parser: `admitted HOLD` or `refused`, and below it the message.
+    """
+    reply = admit.admit(db, caller, body, key)
+    if not accept.startswith("text/plain"):
+        return reply
+    verdict = f"admitted {reply['hold'] or ''}".strip() if reply["admitted"] else "refused"
+    return PlainTextResponse(f"{verdict}\n{reply['message']}\n")
+
+
 for name, operation in all_operations():
-    if name != "grid_fetch":
+    if name not in ("admit", "grid_fetch"):
         add_endpoint(router, name, operation)

@@ -14,4 +14,9 @@ OPERATIONS = {
     "cap": Operation("PUT", "caps", "ledger.limits:set_cap"),
     "caps": Operation("GET", "caps", "ledger.limits:list_caps"),
     "adjust": Operation("POST", "adjustments", "ledger.adjust:adjust", 201),
+    "admit": Operation("POST", "admissions", "admission.admit:admit"),
+    "queue": Operation("PUT", "queue", "admission.queue:follow"),
+    "holds": Operation("GET", "holds", "admission.holds:page"),
+    "bind": Operation("PUT", "holds/{hold}", "admission.holds:bind", 204),
+    "release": Operation("DELETE", "holds/{hold}", "admission.holds:release", 204),
 }

@@ -1,0 +1,99 @@
+"""Listing holds; and binding or freeing one, for a scheduler that sends no queue."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, Row, select
+from typing_extensions import TypedDict
+
+from joulebook import clock
+from joulebook.access import audit, parties
+from joulebook.access.caller import Caller
+from joulebook.core.tariffs import scale_of
+from joulebook.core.units import FOREVER
+from joulebook.db.database import Database
+from joulebook.db.schema import holds, projects
+from joulebook.errors import Conflict, NotFound
+from joulebook.fields import Reason, Text
+from joulebook.ledger.amounts import in_words
+from joulebook.paging import Limit, Page, paged
+
+
+class HoldsRequest(BaseModel, extra="forbid"):
+    project: Text | None = None
+    cursor: Text | None = None
+    limit: Limit = 1000
+
+
+class Binding(BaseModel, extra="forbid"):
+    job_id: Text
+
+
+class Hold(TypedDict):
+    id: str
+    cluster: str
+    job_id: str | None
+    project: str
+    user: str | None
+    tasks: int
+    amount: float
+    unit: str
+    expires: str | None
+
+
+def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
+    """Those of the jobs whose runs the caller may see."""
+    h = holds.c
+    joined = select(holds, projects.c.site).join(projects, projects.c.id == h.project_id).subquery()
+    visible: Any = joined
+    query = select(joined).where(caller.sees_people(visible), joined.c.expires > clock.now())
+    with db.read() as conn:
+        if request.project:
+            query = query.filter_by(project_id=parties.find(conn, "project", request.project, caller.knows(projects)))
+        query = query.where(joined.c.id > (request.cursor or "")).order_by(joined.c.id)
+        rows = conn.execute(query.limit(request.limit + 1)).all()
+        project = parties.names(conn, "project", {row.project_id for row in rows})
+        user = parties.names(conn, "user", {row.person_id for row in rows})
+    found = [
+        Hold(
+            id=row.id,
+            cluster=row.cluster,
+            job_id=row.job,
+            project=project[row.project_id],
+            user=user.get(row.person_id),
+            tasks=row.tasks,
+            amount=row.per_task * row.tasks / scale_of(row.unit),
+            unit=row.unit,
+            expires=None if row.expires == FOREVER else clock.iso(row.expires),
+        )
+        for row in rows
+    ]
+    return paged(found, request.limit, lambda k: rows[k].id)
+
+
+def bind(db: Database, caller: Caller, hold: Text, request: Binding) -> None:
+    """The hold then lasts until the job is charged, or it is freed."""
+    caller.require("scheduler")
+    with db.write() as conn:
+        if _find(conn, caller, hold).job not in (None, request.job_id):
+            raise Conflict("the hold is bound to another job")
+        conn.execute(holds.update().where(holds.c.id == hold).values(job=request.job_id, expires=FOREVER))
+
+
+def release(db: Database, caller: Caller, hold: Text, reason: Reason = "") -> None:
+    """Free a hold whose job was cancelled, or never made."""
+    caller.require("scheduler")
+    with db.write() as conn:
+        row = _find(conn, caller, hold)
+        conn.execute(holds.delete().where(holds.c.id == hold))
+        if caller.role == "admin":
+            what = f"a hold of {in_words(row.per_task * row.tasks, row.unit)}"
+            audit.record(conn, caller, "release", what, reason, project_id=row.project_id, person_id=row.person_id)
+
+
+def _find(conn: Connection, caller: Caller, hold: str) -> Row[*tuple[Any, ...]]:
+    query = select(holds).join(projects, projects.c.id == holds.c.project_id).where(caller.at_site(projects))
+    row = conn.execute(query.where(holds.c.id == hold, holds.c.expires > clock.now())).first()
+    if row is None or caller.cluster not in (None, row.cluster):
+        raise NotFound(f"there is no hold {hold!r}; it may have expired")
+    return row
