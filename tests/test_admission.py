@@ -125,7 +125,7 @@ def test_a_cap_counts_a_members_charges_and_holds(books):
 def test_a_cheaper_machine_is_named_in_plain_text(books):
     frugal = toml("[machine.frugal]", MACHINE | {"partitions": ["eco"], "cpu_tdp_w": 320, "idle_w": 80})
     books.ok("watch", "physics")
-    books.apply(machine={"partitions": ["cpu"]}, more=frugal)
+    books.apply(machine={"partitions": ["cpu"]}, tariffs=[{"method": "eba"}], more=frugal)
     reply = books.http("POST", "admissions", json=JOB | {"user": "ben"}, headers={"Accept": "text/plain"})
     verdict, _, cheaper = reply.text.splitlines()
     assert verdict == f"admitted {books.json('holds')[0]['id']}"

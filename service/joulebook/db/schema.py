@@ -20,7 +20,7 @@ from sqlalchemy import (
 from joulebook.core.ledger import MEASURES, TOTALS
 from joulebook.db.columns import keyed, metadata, optional, partial, refers, required, serial
 
-REVISION = "0005"
+REVISION = "0006"
 
 # SQLite uses a partial index only for a query that spells its condition alike.
 FRESH = text("fresh")
