@@ -1,0 +1,102 @@
+"""A site's billing month: which entries it has, and at what prices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from joulebook.billing.money import price_of
+from joulebook.billing.months import after, first_date, first_day
+from joulebook.billing.tables import closings
+from joulebook.core.catalog import Catalog
+from joulebook.core.specs import Site
+from joulebook.core.tariffs import unit_of
+from joulebook.core.units import FOREVER
+from joulebook.db import bulk
+from joulebook.db.schema import definitions, entries
+
+
+@dataclass(frozen=True)
+class Closing:
+    last_entry: int
+    last_definition: int
+    closed_at: int | None = None
+
+
+@dataclass(frozen=True)
+class Period:
+    """An entry belongs to the first closing of its site that covers both its month and its id."""
+
+    site: str
+    month: str
+    closed: dict[str, Closing]  # all of the site's, by month; they have no gaps
+    closing: Closing  # this month's, or what it would be now
+    catalog: Catalog
+
+    @classmethod
+    def load(cls, conn: Connection, catalog: Catalog, site: str, month: str) -> "Period":
+        closed = closed_months(conn, site)
+        now = Closing(*(conn.scalar(select(func.max(table.c.id))) or 0 for table in (entries, definitions)))
+        return cls(site, month, closed, closed.get(month, now), catalog)
+
+    @property
+    def provisional(self) -> bool:
+        return self.month not in self.closed
+
+    @cached_property
+    def spec(self) -> Site:
+        return self._catalogs[self.month].at(FOREVER).sites[self.site].spec
+
+    def span(self, month: str) -> tuple[int, int]:
+        return self.spec.midnight(first_date(month)), self.spec.midnight(first_date(after(month)))
+
+    def late(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
+        """What has been posted to closed months since the last of them closed."""
+        if before := self.closed.get(after(self.month, -1)):
+            # Day by day, the index leaps to the new ids.
+            days = bulk.among(conn, entries.c.day, range(first_day(min(self.closed)), first_day(self.month)))
+            yield days & (entries.c.id > before.last_entry) & self._posted
+
+    def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
+        """The entries, as conditions that an index serves."""
+        yield from self.late(conn)
+        yield bulk.among(conn, entries.c.day, range(first_day(self.month), first_day(after(self.month)))) & self._posted
+
+    @property
+    def _posted(self) -> ColumnElement[bool]:
+        return (entries.c.site == self.site) & (entries.c.id <= self.closing.last_entry)
+
+    @cached_property
+    def _catalogs(self) -> dict[str, Catalog]:
+        """The definitions as they stood when each month closed."""
+        kinds = self.catalog.sites, self.catalog.machines, self.catalog.tariffs
+        return {
+            month: Catalog(*([v for v in kind if v.id <= closing.last_definition] for kind in kinds), fits=())  # type: ignore[misc, arg-type]
+            for month, closing in (self.closed | {self.month: self.closing}).items()
+        }
+
+    def price(self, used: str, began: int, project: str, unit: str, site_id: int, *tariff_id: int) -> tuple[str, str]:
+        """By the tariff of the run's start, as it stood when the month of use closed.
+
+        Not by the entry's own: a backdated price posts no entry, and a correction must undo at the price that was
+        billed. That one serves only where a closed month has been charged again in another unit.
+        """
+        catalog = self._catalogs[used]
+        tariff, site = catalog.tariff_for(self.site, project, began), catalog.at(began).sites[self.site].spec
+        if unit_of(tariff, site) != unit:
+            tariff, site = self.catalog.tariff(*tariff_id), self.catalog.site[site_id].spec
+        return price_of(tariff, site)
+
+    @cached_property
+    def price_changes(self) -> list[int]:
+        """Every instant at which a tariff may have come into force."""
+        catalogs = self._catalogs.values()
+        setups = (c.at(epoch) for c in catalogs for epoch in c.changes)
+        dates = {since for setup in setups if self.site in setup.sites for since, _, _ in setup.tariffs_at(self.site)}
+        return sorted(dates | set(self.catalog.changes))
+
+
+def closed_months(conn: Connection, site: str) -> dict[str, Closing]:
+    rows = conn.execute(select(closings).where(closings.c.site == site).order_by(closings.c.month))
+    return {row.month: Closing(row.last_entry, row.last_definition, row.closed_at) for row in rows}

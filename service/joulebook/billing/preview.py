@@ -1,0 +1,131 @@
+"""What to know before a month is closed. It reads sums, so it is quick however many runs there are."""
+
+from zoneinfo import ZoneInfo
+
+import polars as pl
+from pydantic import BaseModel
+from sqlalchemy import Connection, func, select
+
+from joulebook import clock
+from joulebook.access.caller import Caller
+from joulebook.billing.months import Month, after, first_day, sites_for
+from joulebook.billing.periods import Period, closed_months
+from joulebook.core.catalog import Catalog
+from joulebook.core.ledger import TOTALS
+from joulebook.core.units import DAY, FOREVER
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.db.schema import daily, entries, runs, stale_runs
+from joulebook.errors import Invalid
+from joulebook.fields import Text
+from joulebook.reports.figures import CHARGE, ESTIMATED, FIGURES, Figures, joules
+from joulebook.sites.store import load_catalog
+
+col = pl.col
+
+
+class PreviewRequest(BaseModel, extra="forbid"):
+    """By default the site's next month to close; or the last that has ended, if it has closed none."""
+
+    month: Month | None = None
+    site: Text | None = None
+
+
+class Preview(Figures):
+    """`charges` is for the month's own runs, and `corrections` for those of closed months; both are by unit.
+
+    `running` counts runs that started by the month's end and have no final record, and `unsettled` those that ended
+    in it and wait to be priced. `refusal` says why the month cannot be closed, if it cannot.
+    """
+
+    site: str
+    month: str
+    closed_at: str | None
+    refusal: str | None
+    runs: int
+    charges: dict[str, float]
+    corrections: dict[str, float]
+    estimated_j: float
+    running: int
+    unsettled: int
+    notes: list[str]
+
+
+def preview(db: Database, caller: Caller, request: PreviewRequest) -> Preview:
+    """What closing a month would freeze, and what is still estimated or running."""
+    caller.require("billing")
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+        site = one_site(caller, request.site, catalog)
+        month = request.month or _due(conn, catalog, site)
+        return look_over(conn, Period.load(conn, catalog, site, month))
+
+
+def one_site(caller: Caller, site: str | None, catalog: Catalog) -> str:
+    sites = sites_for(caller, site, catalog)
+    if len(sites) > 1:
+        raise Invalid(f"site: each closes its own months, so name one of {', '.join(sites)}")
+    return sites[0]
+
+
+def _due(conn: Connection, catalog: Catalog, site: str) -> str:
+    if closed := closed_months(conn, site):
+        return after(max(closed))
+    now = clock.now()
+    return after(f"{clock.moment(now, ZoneInfo(catalog.at(now).sites[site].spec.timezone)):%Y-%m}", -1)
+
+
+def refusal(period: Period) -> str | None:
+    site, month, closed = period.site, period.month, period.closed
+    if month in closed:
+        return f"{month} is already closed at {site}"
+    if closed and month < min(closed):
+        return f"billing at {site} began with {min(closed)}, so earlier months cannot be closed"
+    if clock.now() < period.span(month)[1]:
+        return f"{month} has not ended at {site}"
+    if closed and month != after(max(closed)):
+        return f"months close in order, and the next at {site} is {after(max(closed))}"
+    return None
+
+
+def look_over(conn: Connection, period: Period) -> Preview:
+    start, end = period.span(period.month)
+    days = daily.c.day.between(first_day(period.month), first_day(after(period.month)) - 1)
+    query = select(daily.c.unit, *(bulk.total(daily.c[name]) for name in TOTALS)).group_by(daily.c.unit)
+    own = bulk.load(conn, query.where(days, daily.c.site == period.site))
+    amounts = select(entries.c.unit, bulk.total(entries.c.amount)).group_by(entries.c.unit)
+    late = [bulk.load(conn, amounts.where(part)) for part in period.late(conn)]
+
+    counted = select(func.count()).select_from(runs).where(runs.c.site == period.site, runs.c.id == runs.c.run)
+    waiting = (
+        runs.c.id.in_(select(stale_runs.c.segment)),
+        (runs.c.end + 0).between(start, end - 1),
+    )  # not by `end`'s index
+    figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
+    return Preview(
+        site=period.site,
+        month=period.month,
+        closed_at=clock.iso(closed_at) if (closed_at := period.closing.closed_at) else None,
+        refusal=refusal(period),
+        charges=_by_unit(own),
+        corrections=_by_unit(late[0]) if late else {},
+        running=conn.scalar(counted.where(runs.c.end == FOREVER, runs.c.began < end)) or 0,
+        unsettled=conn.scalar(counted.where(*waiting)) or 0,
+        notes=_history(conn, period),
+        **figures.row(0, named=True),  # type: ignore[typeddict-item]
+    )
+
+
+def _by_unit(sums: pl.DataFrame) -> dict[str, float]:
+    return dict(sums.filter(col("amount") != 0).sort("unit").select("unit", CHARGE).iter_rows())
+
+
+def _history(conn: Connection, period: Period) -> list[str]:
+    before = select(daily.c.day).where(daily.c.site == period.site, daily.c.day < first_day(period.month))
+    if period.closed or (day := conn.scalar(before.order_by(daily.c.day).limit(1))) is None:
+        return []
+    earliest = f"{clock.moment(day * DAY):%Y-%m}"
+    return [
+        f"billing at {period.site} begins with the first month closed, so the runs from {earliest} to "
+        f"{after(period.month, -1)} will be on no statement; to bill them, close {earliest} first"
+    ]

@@ -1,0 +1,34 @@
+"""Checking closed months against the ledger."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from sqlalchemy import Connection, select
+
+from joulebook.billing.close import number
+from joulebook.billing.periods import Period
+from joulebook.billing.postings import add_up, lines_from_ledger
+from joulebook.billing.statements import draw_up, issued, issued_lines, payers
+from joulebook.billing.tables import SUMS, closings
+from joulebook.sites.store import load_catalog
+
+
+def problems(conn: Connection) -> Iterator[str]:
+    """Each closing's entries add up to its lines, and those to its statements, which are numbered without gaps."""
+    catalog, counts = load_catalog(conn, allow_empty=True), dict[str, int]()
+    for site, month in conn.execute(select(closings.c.site, closings.c.month).order_by(*closings.primary_key)).all():
+        period = Period.load(conn, catalog, site, month)
+        lines, stored, names = lines_from_ledger(conn, period), issued(conn, site, month), payers(conn, period)
+        unequal = add_up(lines, issued_lines(conn, site, month).with_columns(-pl.col(SUMS)))
+        for project in names.join(unequal, on="project_id", how="semi")["project"].sort():
+            yield f"{month} at {site}: the statement lines of project {project} are not the ledger's"
+
+        drafts = {(draft["project_id"], draft["cost_centre"]): draft for draft in draw_up(period, lines, names)}
+        for summary in stored:
+            counts[site] = counts.get(site, 0) + 1
+            if summary["number"] != (expected := number(site, counts[site])):
+                yield f"statement {summary['number']} stands where {expected} should"
+            if drafts.pop((summary["project_id"], summary["cost_centre"]), None) != {**summary, "number": None}:
+                yield f"statement {summary['number']}: its totals are not the ledger's"
+        for draft in drafts.values():
+            yield f"{month} at {site}: {draft['project'] or draft['cost_centre']} has charges and no statement"
