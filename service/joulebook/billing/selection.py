@@ -104,4 +104,4 @@ class Selection:
         machine = col("machine").sort_by(col("runs").abs(), "runs", "machine").last()
         rows = net(rows, RUN, col("cluster", "job", "label", "began", "job_name").first(), machine)
         users = parties.names(self.conn, "user", rows["person_id"].unique())
-        return self.named(rows.with_columns(user=col("person_id").replace_strict(users, return_dtype=pl.String)))
+        return self.named(rows.with_columns(user=col("person_id").replace_strict(users).cast(pl.String)))
