@@ -67,5 +67,13 @@ def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Su
 
 def charge(measures: Columns, tariff: Tariff, site: Site, qos: str = "", partition: str = "") -> Floats:
     """In the ledger's steps of the tariff's unit."""
+    return unweighted(measures, tariff, site) * factor(tariff, qos, partition)
+
+
+def unweighted(measures: Columns, tariff: Tariff, site: Site) -> Floats:
     amount: Floats = tariffs.RULES[tariff.method].amount(measures.__getitem__, tariff, site)
-    return amount * (tariff.qos_factors.get(qos, 1.0) * tariff.partition_factors.get(partition, 1.0))
+    return amount
+
+
+def factor(tariff: Tariff, qos: str, partition: str) -> float:
+    return tariff.qos_factors.get(qos, 1.0) * tariff.partition_factors.get(partition, 1.0)

@@ -20,6 +20,7 @@ LIMIT_ELASTICITY = 0.5  # how a run's time follows a change of its limit
 # A few runs understate the spread, so a range is widened by this logarithm over their effective number.
 TIME_MARGIN, LOAD_MARGIN = 0.1, 0.05
 CARRIED_MARGIN = 0.25  # and by this, as far as it rests on other machines
+QUICKER = 0.8
 QUANTILES = np.array([0.1, 0.5, 0.9])
 SIDES = np.array([-1.0, 0.0, 1.0])
 NORMAL_80 = 1.2816
@@ -169,7 +170,8 @@ def _from_others(ask: Ask, runs: History, ratios: Ratios) -> Prediction | None:
         margin = np.array([TIME_MARGIN, TIME_MARGIN + LOAD_MARGIN, LOAD_MARGIN]) + CARRIED_MARGIN * away
         width = NORMAL_80 * np.sqrt((values - mean[:, None]) ** 2 @ weight) + margin
         time_s, work_s, loads = np.exp(mean[:, None] + width[:, None] * SIDES)
-        return _within_limit(ask, time_s, work_s, loads, Basis("project", int(chosen.sum()), is_like))
+        origin = "other machines" if away > 0.5 else ""
+        return _within_limit(ask, time_s, work_s, loads, Basis("project", int(chosen.sum()), is_like, origin))
     return None
 
 
@@ -183,3 +185,22 @@ def _basis(source: Source, ask: Ask, origin: str, runs: int, like: bool, ratios:
 def _within_limit(ask: Ask, time_s: Floats, work_s: Floats, load: Floats, basis: Basis) -> Prediction:
     top = max(load[-1], work_s[1] / ask.limit_s)
     return Prediction(np.minimum(time_s, ask.limit_s), np.minimum(work_s, top * ask.limit_s), top, basis)
+
+
+def fewer_gpus(ask: Ask, own: History) -> dict[int, Prediction]:
+    """For each number of GPUs with which the user has run this job here, up to the one asked for, which is last.
+
+    It is empty unless they have used both that one and a smaller one.
+    """
+    named = own.name == ask.name if ask.name else np.zeros(len(own), bool)
+    same = named if named.any() else (own.name == "") & same_limit(ask, own)
+    whole = own.finished & ~(own.elapsed_s >= own.limit_s)  # one that timed out shows too little time
+    runs = own[same & whole & (own.machine == ask.machine) & (own.gpus >= 1) & (own.gpus <= ask.gpus)]
+    # Without the limit, which would cut short a time that it cannot hold.
+    unlimited = ask._replace(limit_s=np.inf, stated=False)
+    found = {int(n): _from_own(unlimited._replace(gpus=n), runs[runs.gpus == n], {}) for n in np.unique(runs.gpus)}
+    if ask.gpus not in found:
+        return {}
+    # With no name to go by, a run that was much quicker on fewer GPUs was another job.
+    least = 0 if named.any() else QUICKER * found[int(ask.gpus)].time_s[1]
+    return {n: p for n, p in found.items() if n == ask.gpus or least <= p.time_s[1] < ask.limit_s}

@@ -7,7 +7,7 @@ from joulebook.core.prediction import CROWD, History, Ratio, Ratios
 col = pl.col
 
 
-def ratios(history: History) -> Ratios:
+def ratios(history: History, crowd: int = CROWD) -> Ratios:
     """Each person counts once, and a pair of machines has no ratio until a crowd has run on both."""
     runs = pl.DataFrame({name: getattr(history, name) for name in history.__dataclass_fields__}).filter("finished")
     # Jobs are alike by name, size and, where there is no name, limit.
@@ -20,5 +20,5 @@ def ratios(history: History) -> Ratios:
     )
     # A mean, since a median would be one person's figure; with the outliers drawn in.
     tamed = (col(name).clip(col(name).quantile(0.2), col(name).quantile(0.8)).mean() for name in ("time", "load"))
-    found = each.group_by("machine", "machine_to").agg(*tamed, people=pl.len()).filter(col("people") >= CROWD)
+    found = each.group_by("machine", "machine_to").agg(*tamed, people=pl.len()).filter(col("people") >= crowd)
     return {(origin, to): Ratio(*ratio) for origin, to, *ratio in found.iter_rows()}

@@ -51,6 +51,14 @@ class Estimate:
         except OverflowError:
             raise Invalid("the job is too large to price") from None
 
+    def expected(self, start: ArrayLike, supply: Supply) -> Columns:
+        time_s, work_s = self.prediction.time_s[1], self.prediction.work_s[1]
+        return self.measure(start, time_s, work_s / time_s, supply)
+
+    def in_units(self, charges: Floats) -> Floats:
+        """For all the tasks."""
+        return charges * self.job.tasks / tariffs.scale_of(self.unit)
+
     def charge(self, measures: Columns, partition: str | None = None) -> Floats:
         return plans.charge(measures, self.tariff, self.site, self.job.qos, partition or self.place.partitions[0])
 

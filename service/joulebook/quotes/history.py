@@ -21,21 +21,26 @@ FINISHED = ("COMPLETED", "TIMEOUT", "")
 PEOPLE, DAYS = 100, 180
 SMALL_LEDGER = 1000  # entries, up to which each new one renews the ratios
 
+_READ = "id person_id name cores gpus time_limit_s elapsed state since began end".split()  # noqa: SIM905
+RUNS = select(*(runs.c[name] for name in _READ))
+
 
 @cache
 def _latest(party: str) -> Select[*tuple[Any, ...]]:
     """The limit comes before any filter that the index lacks, so the work is bounded."""
-    r, e = runs.c, entries.c
-    ended = select(r.id, r.person_id, r.name, r.cores, r.gpus, r.time_limit_s, r.elapsed, r.state, r.end)
-    ended = ended.add_columns((r.since == r.began).label("one_size"))
-    ended = ended.where(r[party] == bindparam("party"), r.end <= bindparam("now"))
-    run = ended.order_by(r.end.desc()).limit(DEPTH).subquery().c
+    ended = RUNS.where(runs.c[party] == bindparam("party"), runs.c.end <= bindparam("now"))
+    return charged(ended.order_by(runs.c.end.desc()).limit(DEPTH))
+
+
+def charged(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+    """For a selection from `RUNS`: those that were charged, with the columns that `history_of` takes."""
+    run, e = chosen.subquery("run").c, entries.c
     facts = [run.person_id, run.name, run.cores, run.gpus, run.time_limit_s, run.elapsed, run.state]
     energy = func.sum(tariffs.energy(e.__getitem__))
     shares = (func.max(e[f"{part}_share"]) for part in ("cpu", "memory", "gpu"))
     return (
-        select(e.machine, *facts, energy, *shares)
-        .where(e.run == run.id, run.one_size, run.elapsed > 0)
+        select(e.machine, *facts, energy, *shares, run.id)
+        .where(e.run == run.id, run.since == run.began, run.elapsed > 0)
         .group_by(run.end, run.id, e.machine, *facts)
         .having(func.sum(e.runs) > 0, energy > 0)
         .order_by(run.end.desc(), run.id.desc())
@@ -48,14 +53,20 @@ def latest(conn: Connection, catalog: Catalog, party: str, ids: Sequence[int | N
     for id_ in filter(None, ids):
         with conn.execute(_latest(party), {"party": id_, "now": now}) as result:
             rows += result.cursor.fetchall()
-    machine, person, name, cores, gpus, limit, elapsed, state, *measured = list(zip(*rows, strict=True)) or [()] * 12
+    found = history_of(rows, catalog, now)
+    return found[found.load > 0]
+
+
+def history_of(rows: Sequence[Any], catalog: Catalog, now: int) -> History:
+    """A run's load is 0 if its machine is not defined."""
+    machine, person, name, cores, gpus, limit, elapsed, state, *measured, _ = list(zip(*rows, strict=True)) or [()] * 13
     machines, seconds = np.array(machine, str), np.array(elapsed, float) / SECOND
     energy, cpu, memory, gpu = np.array(measured, float)
     watts, defined = np.zeros(len(rows)), catalog.at(now).machines
     for each in defined.keys() & set(machine):
         on, model = machines == each, catalog.model(defined[each], catalog.latest_fit)
         watts[on] = model_w(model, {"cpu": cpu[on], "memory": memory[on], "gpu": gpu[on]})
-    history = History(
+    return History(
         np.array(person, np.int64),
         machines,
         np.array([text or "" for text in name], str),
@@ -66,7 +77,6 @@ def latest(conn: Connection, catalog: Catalog, party: str, ids: Sequence[int | N
         ratio(energy * J_PER_UWH, watts * seconds),
         np.array([text in FINISHED for text in state], bool),
     )
-    return history[watts > 0]
 
 
 def ratios(conn: Connection, catalog: Catalog, now: int) -> Ratios:

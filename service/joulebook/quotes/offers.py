@@ -16,7 +16,7 @@ from joulebook.quotes.job import Job
 from joulebook.quotes.memo import remembered
 from joulebook.quotes.places import places
 
-FOLLOW_THE_GRID = ("cba", "cost")
+FOLLOW_THE_GRID = ("cba", "cost")  # the tariffs whose charge depends on the hour
 NO_SUPPLY = Supply(*[Sourced.fallback(Steps.constant(0), "")] * 2)
 MAX_AMOUNT = 2**62  # for all the tasks, in the ledger's steps
 
@@ -38,10 +38,10 @@ def offers(
 ) -> list[Offer]:
     """One for each machine that fits; at least one is `asked`. Who may ask is the caller's to check."""
     estimator = Estimator(conn, catalog, person_id, project_id, now)
-    return [_offer(conn, estimator.estimate(job, place), now) for place in places(catalog.at(now), cluster, job)]
+    return [offer(conn, estimator.estimate(job, place), now) for place in places(catalog.at(now), cluster, job)]
 
 
-def _offer(conn: Connection, estimate: Estimate, now: int) -> Offer:
+def offer(conn: Connection, estimate: Estimate, now: int) -> Offer:
     place, (time_s, work_s, top_load, _) = estimate.place, estimate.prediction
     follows = estimate.tariff.method in FOLLOW_THE_GRID
     supply = coming_supply(conn, estimate, now, now + round(place.limit_s * SECOND)) if follows else NO_SUPPLY

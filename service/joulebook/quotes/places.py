@@ -2,7 +2,8 @@
 
 import math
 import shlex
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from joulebook.core.catalog import Setup, Version
@@ -37,7 +38,18 @@ def places(setup: Setup, cluster: str, job: Job) -> list[Place]:
     named = named or machines
     fitting = [v for v in machines if not misfit(v.spec, job)]
     asked = [v for v in named if v in fitting] or named
-    return [_place(v, machines, job, v in asked, v in fitting) for v in machines if v in asked or v in fitting]
+    return [place_on(v, machines, job, v in asked, v in fitting) for v in machines if v in asked or v in fitting]
+
+
+def everywhere(setup: Setup, clusters: list[str], job: Job) -> Iterator[Place]:
+    """The machines of several clusters that fit. A job that names a partition is for the clusters that have it."""
+    having = {v.spec.cluster for v in setup.machines.values() if set(job.partitions) & set(v.spec.partitions)}
+    for cluster in clusters:
+        meant = cluster in having or not having & set(clusters)
+        for place in places(setup, cluster, job if meant else job.model_copy(update={"partition": ""})):
+            flags = f"--clusters={cluster} {place.flags}".strip() if len(clusters) > 1 else place.flags
+            if place.fits:
+                yield replace(place, asked=place.asked and meant, flags=flags)
 
 
 def misfit(machine: Machine, job: Job) -> str | None:
@@ -65,7 +77,7 @@ def _nodes_needed(machine: Machine, job: Job) -> int:
     return max(job.nodes or 1, by_memory, *(math.ceil(need / has) for need, has in needs if has))
 
 
-def _place(version: Version[Machine], cluster: list[Version[Machine]], job: Job, asked: bool, fits: bool) -> Place:
+def place_on(version: Version[Machine], cluster: list[Version[Machine]], job: Job, asked: bool, fits: bool) -> Place:
     machine = version.spec
     theirs = [name for name in job.partitions if name in machine.partitions]
     partitions = tuple(theirs or (asked and job.partitions) or machine.partitions or [""])

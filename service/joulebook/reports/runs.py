@@ -24,7 +24,7 @@ from joulebook.sites.store import load_catalog
 
 col = pl.col
 
-_SHOWN = "id cluster job label site home state partition qos nodes person_id project_id began end".split()  # noqa: SIM905
+_SHOWN = "id cluster job label name site home state partition qos nodes person_id project_id began end".split()  # noqa: SIM905
 # A resized run is shown once, as its last segment.
 LISTED = select(*(runs.c[name] for name in _SHOWN)).where(runs.c.id == runs.c.run, runs.c.state != "RESIZING")
 
@@ -40,6 +40,7 @@ class Run(Figures):
 
     run_id: str
     job_id: str
+    name: str | None
     cluster: str
     machine: str
     user: str
@@ -100,6 +101,7 @@ def describe(conn: Connection, rows: pl.DataFrame) -> list[Run]:
     shown = rows.join(sums, on="id", how="left", maintain_order="left").select(
         run_id=run_id(),
         job_id=pl.coalesce("label", "job"),
+        name="name",
         cluster="cluster",
         machine=pl.coalesce("machine", "home"),
         **{

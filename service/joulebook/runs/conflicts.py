@@ -17,6 +17,7 @@ MINUTE = 60 * SECOND
 # What a record that lacks a field takes from an earlier one: that field, and those that go with it.
 DETAILS = {
     **{name: [name] for name in ("label", "state", "submit", "qos", "partition", "memory_gb", "cpu_s")},
+    **{name: [name] for name in ("name", "time_limit_s")},
     "gpus": ["gpus", "cards"],
     "nodes": ["nodes", "node_count", "home", "site"],
 }

@@ -7,6 +7,11 @@ MAX_JOB_NAME = 64
 UNPRINTABLE = r"[\p{C}\p{Z}\x{FFFD}]+"
 
 
+def as_text(value: object) -> str | None:
+    """Whatever JSON gave as a name, without the half characters that it can spell."""
+    return str(value).encode(errors="replace").decode() if isinstance(value, str | int | float) else None
+
+
 def cleaned(names: pl.Expr) -> pl.Expr:
     """Null if nothing is left."""
     text = names.str.normalize("NFC").str.replace_all(UNPRINTABLE, " ").str.strip_chars()
@@ -17,4 +22,4 @@ def clean_name(name: str) -> str:
     """One name, as `cleaned` would store it."""
     if name.isascii() and name.isprintable() and " " not in name:  # nearly all; a frame would slow each admission
         return name[:MAX_JOB_NAME]
-    return pl.select(cleaned(pl.lit(name.encode(errors="replace").decode()))).item() or ""
+    return pl.select(cleaned(pl.lit(as_text(name)))).item() or ""

@@ -3,11 +3,13 @@
 from typing import Annotated
 
 import polars as pl
-from pydantic import AwareDatetime, BaseModel, Field, SkipValidation
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, SkipValidation
 
+from joulebook.core.specs import MAX_TIME_LIMIT_S
 from joulebook.core.units import DAY, FOREVER, SECOND
 from joulebook.fields import MAX_NAME, PRINTABLE, Text
 from joulebook.files.rows import Rows
+from joulebook.runs.names import as_text, cleaned
 
 col = pl.col
 
@@ -54,6 +56,8 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
     cpu_s: float | None = None
     energy_j: float | None = None
     node_wide: bool = Field(False, description="Whether energy_j includes other jobs on the nodes")
+    time_limit_s: float | None = Field(None, description="For quotes")
+    name: Annotated[str | None, BeforeValidator(as_text)] = Field(None, description="For quotes; cleaned and cut short")
     revised_at: AwareDatetime | None = Field(None, description="Orders conflicting records; by default, now")
 
 
@@ -88,6 +92,7 @@ def normalise(rows: Rows, now: int) -> None:
     rows.expect("cores", (col("cores") > 0) | free, "a number above 0")
     for field, most in LIMITS.items():
         rows.expect(field, col(field).is_between(0, most).fill_null(True), f"0 to {most:,.0f}")
+    rows.expect("time_limit_s", (col("time_limit_s") >= 0).fill_null(True), "0 or more")
     # A scheduler may have lost a job, and shown it as running for years.
     so_far = pl.when(col("end").is_null()).then(col("elapsed_s").clip(upper_bound=MAX_DAYS * DAY / SECOND))
     rows.set(elapsed_s=pl.coalesce(so_far, "elapsed_s", (col("end") - col("start")) / SECOND, 0))
@@ -123,6 +128,9 @@ def normalise(rows: Rows, now: int) -> None:
         node_count=pl.when(col("node_count") >= 1).then("node_count").cast(pl.Int64, strict=False),
         # An accent may be typed as part of its letter or after it.
         **{field: col(field).str.normalize("NFC") for field in ("user", "project")},
+        name=cleaned(col("name")),
+        # 0 is no limit, and so is one that no run may reach, such as Slurm's marker for "infinite".
+        time_limit_s=pl.when(col("time_limit_s").is_between(0, MAX_TIME_LIMIT_S, closed="right")).then("time_limit_s"),
         cores=col("cores").fill_null(0),
         cards=pl.coalesce("cards", "gpus"),
         partition=col("partition").fill_null(""),

@@ -10,7 +10,7 @@ from joulebook.files.outcome import Outcome
 from joulebook.files.table import ANOTHER_HEADER, take
 from joulebook.runs.sacct_lines import FREE_TEXT, Header
 from joulebook.runs.sacct_shifts import could_end_a_row, realigned
-from joulebook.runs.slurm import FIELDS, SPANNING_STEPS, STEP
+from joulebook.runs.slurm import FIELDS, HINTS, SPANNING_STEPS, STEP
 
 col = pl.col
 
@@ -98,7 +98,7 @@ def _fields(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
     ends = pl.Series(
         [line for line, cells in short.iter_rows() if could_end_a_row(cells, header.columns)], dtype=pl.Int64
     )
-    used = {name: k for k, name in enumerate(header.columns) if name in FIELDS}
+    used = {name: k for k, name in enumerate(header.columns) if name in FIELDS | HINTS}
     return frame.select(
         "line",
         problem=pl.when(count != width).then(problem),

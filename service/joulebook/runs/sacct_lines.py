@@ -13,7 +13,7 @@ from joulebook.runs.slurm import FIELDS
 
 COMMAND = (
     "SLURM_TIME_FORMAT=%s sacct -a -D -P --noconvert -S FROM -E TO -o JobID,JobIDRaw,User,Account,Partition,"
-    "QOS,State,Submit,Start,End,ElapsedRaw,NNodes,AllocTRES,NodeList,TotalCPU,ConsumedEnergyRaw"
+    "QOS,State,Submit,Start,End,ElapsedRaw,TimelimitRaw,NNodes,AllocTRES,NodeList,TotalCPU,ConsumedEnergyRaw"
 )
 FREE_TEXT = {
     *("jobname", "comment", "admincomment", "systemcomment", "submitline", "workdir", "constraints"),

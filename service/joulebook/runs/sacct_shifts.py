@@ -8,7 +8,7 @@ import re
 from itertools import groupby, takewhile
 
 from joulebook.runs.sacct_lines import FREE_TEXT
-from joulebook.runs.slurm import FIELDS
+from joulebook.runs.slurm import FIELDS, HINTS
 
 MAX_EXTRA = 100
 SHAPES = {
@@ -44,10 +44,14 @@ def realigned(cells: list[str], columns: list[str]) -> list[str] | None:
         most = max(options, default=0)
     row = [""] * len(columns)
     for run, options in zip(runs, shifts, strict=True):
-        for k in (k for k in run if columns[k] in FIELDS):
-            if len(values := {cells[k + shift] for shift in options}) != 1:
+        for k in (k for k in run if columns[k] in FIELDS or columns[k] in HINTS):
+            if len(values := {cells[k + shift] for shift in options}) == 1:
+                row[k] = values.pop()
+            elif columns[k] in FIELDS:
                 return None
-            row[k] = values.pop()
+    if [name for name in columns if name in FREE_TEXT] == ["jobname"]:  # then the extra delimiters are its own
+        k = columns.index("jobname")
+        row[k] = "|".join(cells[k : k + extra + 1])
     return row
 
 

@@ -20,6 +20,8 @@ FIELDS = {
     *("submit", "start", "end", "elapsed", "elapsedraw", "suspended", "totalcpu"),
     *("alloctres", "alloccpus", "ncpus", "nnodes", "nodelist", "consumedenergy", "consumedenergyraw"),
 }
+# These only help quotes, so no row is refused or read otherwise for their sake.
+HINTS = {"jobname", "timelimit", "timelimitraw"}
 STEP = r"^\d[^.]*\.(.+)$"
 SPANNING_STEPS = ["extern", "batch"]
 # Slurm's markers for "no value" and "infinite". Those of 16 bits could be real joules, megabytes or cores.
@@ -29,7 +31,7 @@ POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}
 
 
 def records(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
-    """A chunk has some of the `FIELDS`, as sacct prints them, and each job is followed by its steps."""
+    """A chunk has some of the `FIELDS` and `HINTS`, as sacct prints them, and each job is followed by its steps."""
     for cells in _of_cluster(map(_fold_steps, chunks), log):
         _names(cells)
         _holdings(cells)
@@ -119,6 +121,7 @@ def _names(cells: Cells) -> None:
     cells.set(
         job_id=col("id").str.head(128),  # a list of array tasks that never started can be long
         raw_id=text("jobidraw"),
+        name=text("jobname"),
         user=pl.coalesce(text("user"), text("uid")),
         project=text("account").fill_null(NO_PROJECT),
     )
@@ -168,6 +171,11 @@ def _times(cells: Cells, log: Log) -> None:
     cells.set(
         elapsed=text("elapsedraw" if raw else "elapsed").replace(["INVALID", *(f"{n:.0f}" for n in NO_VALUE)], None),
         cpu_s=_seconds(text("totalcpu")),
+        time_limit_s=pl.coalesce(
+            text("timelimitraw").str.extract(r"^([0-9]+)(?:[.,]0)?$").cast(pl.Float64) * 60,
+            # sacct prints a limit in three parts, so 2:30 is a spreadsheet's 02:30:00.
+            _seconds(text("timelimit").str.replace(r"^(\d+:\d\d)$", "${1}:00")),
+        ),
         **{field: text(field).replace(NO_TIME, None) for field in ("submit", "start", "end")},
     )
     cells.set(

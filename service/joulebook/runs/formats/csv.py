@@ -21,6 +21,8 @@ OPTIONAL = [
     "memory_gb",
     "cpu_s",
     "exclusive",
+    "time_limit_s",
+    "name",
 ]
 
 
@@ -42,7 +44,7 @@ def read(log: Log) -> Iterator[Cells]:
             cells.name(field)
         for field in ("partition", "qos", "state"):
             cells.name(field, default="")
-        cells.number("cores", "gpus", "energy_j", "memory_gb", "cpu_s", counts=["cores", "gpus"])
+        cells.number("cores", "gpus", "energy_j", "memory_gb", "cpu_s", "time_limit_s", counts=["cores", "gpus"])
         cells.flag("exclusive")
         cells.respell(["submit", "start", "end"], log.options.time_format)
         cells.span(log.timezone, others=["submit"])

@@ -22,6 +22,7 @@ KEYS = [
     *("exec_host", "exec_vnode", "exec_gpus", USED + "walltime", USED + "cput"),
     *(ASKED + name for name in ("ncpus", "procs", "ngpus", "gpus", "mem", "nodes", "place", "naccesspolicy")),
 ]
+HINTS = ["jobname", ASKED + "walltime"]  # they only help quotes, so no record is refused for them
 QUOTED = r"""(?:"[^"]*"|'[^']*')"""
 JOULES = {"j": 1.0, "kj": 1e3, "wh": 3600.0, "kwh": 3.6e6}
 MAX_SETUP_S, MAX_NODE_W = 300, 20_000
@@ -36,7 +37,7 @@ def read(log: Log) -> Iterator[Cells]:
     key, joules = _energy_field(log)
     ended = measured = False
     for chunk in numbered(log.lines()):
-        cells = _attributes(_ends(chunk), [*KEYS, key] if key else KEYS)
+        cells = _attributes(_ends(chunk), [*KEYS, *HINTS, *([key] if key else [])])
         if not key and cells.frame["text"].head(100).str.contains(r"resources_used\.\S*energy\S*=").any():
             log.outcome.note("the log has fields of energy, which count only if --energy-field names one")
         ended |= len(cells.frame) > 0
@@ -93,8 +94,9 @@ def _attributes(cells: Cells, keys: list[str]) -> Cells:
     for key in keys:
         values = by_key.get((key,), pairs.clear()).select("line", col("value").alias(key))
         again = col("line") == col("line").shift()
-        differing = values.filter(again, col(key) != col(key).shift())["line"]
-        cells.refuse(col("line").is_in(differing.implode()), f"{key}: expected one value; free text gives it several")
+        differing = col("line").is_in(values.filter(again, col(key) != col(key).shift())["line"].implode())
+        if key not in HINTS:
+            cells.refuse(differing, f"{key}: expected one value; free text gives it several")
         cells.frame = cells.frame.join(values.filter(~again.fill_null(False)), "line", "left", maintain_order="left")
     return cells
 
@@ -107,6 +109,7 @@ def _names(cells: Cells) -> None:
         raw_id=col("raw_id").max().over("id", "start"),
         project=pl.coalesce("account", col("project").replace("_pbs_project_default", None), "group"),
         partition=col("queue"),
+        name=col("jobname"),
         state=pl.when(col("type") == "R")
         .then(pl.lit("REQUEUED"))
         .when(col("Exit_status") == "0")
@@ -169,21 +172,26 @@ def _holdings(cells: Cells) -> None:
     )
 
 
+def _seconds(text: pl.Expr) -> pl.Expr:
+    parts = text.str.extract_groups(r"^(?:(?:([0-9]+):)?([0-9]+):)?([0-9]+(?:\.[0-9]+)?)$").struct
+    hours, minutes, seconds = (parts[k].cast(pl.Float64) for k in range(3))
+    return hours.fill_null(0) * 3600 + minutes.fill_null(0) * 60 + seconds
+
+
 def _times(cells: Cells) -> None:
     for key, field in (("ctime", "submit"), ("start", "start"), ("end", "end")):
         seconds = col(key).str.extract(r"^(\d{1,10})$").cast(pl.Int64)
         cells.expect(key, seconds.is_not_null() | (col(key).is_null() & (key != "end")), "Unix seconds")
         cells.set(**{field: pl.when(seconds > 0).then(seconds * SECOND)})
     for key, field in ((USED + "walltime", "elapsed_s"), (USED + "cput", "cpu_s")):
-        parts = col(key).str.extract_groups(r"^(?:(?:(\d+):)?(\d+):)?(\d+(?:\.\d+)?)$").struct
-        hours, minutes, seconds = (parts[k].cast(pl.Float64) for k in range(3))
-        cells.set(**{field: hours.fill_null(0) * 3600 + minutes.fill_null(0) * 60 + seconds})
+        cells.set(**{field: _seconds(col(key))})
         cells.expect(key, col(key).is_null() | col(field).is_not_null(), "a duration such as 01:02:03")
     cells.refuse(col("start").is_null() & (col("elapsed_s") > 0), "start: expected a time for a job that ran")
     # After a restart from a checkpoint, walltime goes on from that of the runs before.
     span = (col("end") - col("start")) / SECOND
     carried = (col("run_count") != "1") & (col("elapsed_s") > span)
     cells.set(
+        time_limit_s=_seconds(col(ASKED + "walltime")),
         elapsed_s=pl.when(carried).then(span).otherwise("elapsed_s"),
         cpu_s=pl.when(col("cpu_s") > 0).then("cpu_s"),  # 0 where PBS did not start the job's processes
     )

@@ -20,7 +20,7 @@ NEEDED = [
     ["End"],
     ["AllocTRES", "AllocCPUS", "NCPUS"],
 ]
-WHOLE = ["consumedenergyraw", "elapsedraw", "alloccpus", "ncpus", "nnodes"]
+WHOLE = ["consumedenergyraw", "elapsedraw", "timelimitraw", "alloccpus", "ncpus", "nnodes"]
 
 
 def recognises(head: list[str]) -> bool:

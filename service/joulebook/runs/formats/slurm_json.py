@@ -16,6 +16,7 @@ from joulebook.files.json_items import items
 from joulebook.files.table import take
 from joulebook.runs import slurm
 from joulebook.runs.log import Log
+from joulebook.runs.names import as_text
 
 Row = dict[str, Any]
 
@@ -25,6 +26,7 @@ SCHEMA = {"line": pl.Int64, "problem": pl.String} | dict.fromkeys(
     [
         *("jobid", "jobidraw", "cluster", "user", "account", "partition", "qos", "state", "submit", "start", "end"),
         *("elapsedraw", "suspended", "totalcpu", "alloctres", "nodelist", "consumedenergyraw"),
+        *("jobname", "timelimitraw"),
     ],
     pl.String,
 )
@@ -91,6 +93,8 @@ class Job(Timed):
     end: Number = _at("time", "end", default=...)
     elapsed: Number = _at("time", "elapsed")
     suspended: Number = _at("time", "suspended")
+    limit: Annotated[Any, BeforeValidator(_unwrapped)] = _at("time", "limit")
+    name: Annotated[str | None, BeforeValidator(as_text)] = None
     tres: list[Tres] = _at("tres", "allocated", default=...)
     steps: list[Step] | None = None
 
@@ -153,6 +157,8 @@ def _rows(number: int, item: Any) -> list[Row]:
         "totalcpu": f"0:{cpu_ms // 1000}.{cpu_ms % 1000:03}",
         "alloctres": ",".join(str(tres) for tres in job.tres if tres.count is not None),
         "nodelist": job.nodes,
+        "jobname": job.name,
+        "timelimitraw": job.limit,
     }
     rows: list[Row] = [fields]
     rows += (

@@ -19,7 +19,7 @@ FIELDS = [
     *("requested_time", "requested_memory", "status", "user", "group", "program", "queue", "partition"),
     *("preceding_job", "think_time"),
 ]
-NAMES = ["job", "user", "group", "queue", "partition"]
+NAMES = ["job", "user", "group", "queue", "partition", "program", "requested_time"]
 AMOUNTS = ["submit", "wait", "run_time", "processors", "cpu_time", "requested_processors", "requested_memory", "status"]
 STATES = {0: "FAILED", 1: "COMPLETED", 5: "CANCELLED"}
 PARTIAL = [2.0, 3.0, 4.0]
@@ -80,6 +80,8 @@ def _records(cells: Cells, log: Log) -> Cells:
         job_id=col("job"),
         project=col("group"),
         qos=col("queue"),
+        name=col("program"),
+        time_limit_s=col("requested_time").str.extract(r"^([0-9]+(?:\.[0-9]+)?)$").cast(pl.Float64),
         state=col("status").replace_strict(STATES, default=None),
         submit=instant(col("submit")),
         start=instant(start),
