@@ -196,6 +196,8 @@ def test_a_row_with_an_id_follows_its_source_and_one_without_is_never_granted_tw
         ("biology", False, 20),
         ("physics", True, 150),
     ]
+    load(books, "id,project,amount,unit\n7,physics,0,kWh\n")
+    assert left(books) == 0
 
 
 def test_bad_rows_of_grants_are_listed_and_leave_nothing(books):

@@ -78,7 +78,7 @@ def _bound(conn: Connection, cluster: str) -> pl.DataFrame:
 def _priced(conn: Connection, catalog: Catalog, cluster: str, groups: list[Any], notes: list[str]) -> pl.DataFrame:
     """A hold for each job. A request is priced once, for as long as some job in the queue makes it."""
     known = {row["shape"]: row for row in _bound(conn, cluster).select(*PRICED).unique("shape").to_dicts()}
-    jobs = []
+    jobs: list[tuple[str, int, str]] = []
     for number, listed in enumerate(groups):
         try:
             group = Group.model_validate(listed)

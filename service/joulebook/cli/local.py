@@ -1,5 +1,7 @@
 """Commands on the database itself: the API's use cases, called as an admin."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from inspect import signature
 from typing import Any, BinaryIO
 
@@ -11,6 +13,14 @@ from joulebook.db.database import Database
 from joulebook.errors import Invalid, JoulebookError
 from joulebook.fields import describe_all
 from joulebook.operations import all_operations
+
+
+@contextmanager
+def explained(db: Database) -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        raise JoulebookError(f"the database {db.url} failed: {error.orig}") from None
 
 
 class Local:
@@ -25,11 +35,9 @@ class Local:
             arguments = plain | ({"request": types["request"].model_validate(fields)} if "request" in types else {})
         except ValidationError as error:
             raise Invalid(describe_all(error.errors())) from None
-        try:
+        with explained(self._db):
             if operation == "apply":
                 self._db.migrate()
             self._db.require_current()
             result = use_case(self._db, operator(), *([file] if file else []), **arguments)
-        except DatabaseError as error:
-            raise JoulebookError(f"the database {self._db.url} failed: {error.orig}") from None
         return result.model_dump() if isinstance(result, BaseModel) else result

@@ -11,6 +11,7 @@ import typer
 
 from joulebook.cli import (
     allocations,
+    backup,
     balances,
     billing,
     grid,
@@ -42,7 +43,20 @@ importing.add_typer(import_grid.app)
 app.add_typer(sites.app)
 app.add_typer(importing, name="import")
 app.add_typer(grid.app, name="grid")
-for commands in (writing, reading, balances, quote, allocations, sync, billing, people, notices, whatif, simulate):
+for commands in (
+    writing,
+    reading,
+    balances,
+    quote,
+    allocations,
+    sync,
+    billing,
+    people,
+    notices,
+    whatif,
+    simulate,
+    backup,
+):
     app.add_typer(commands.app)
 
 PORT = 8470
@@ -67,17 +81,14 @@ def serve(
     """Run the API and the background worker."""
     import ssl
 
-    from sqlalchemy.exc import DatabaseError
-
     from joulebook.api import app as api
+    from joulebook.cli.local import explained
     from joulebook.db.database import Database, configured_url
 
     _run_as_service()
     db = Database(configured_url())
-    try:
+    with explained(db):
         db.migrate()
-    except DatabaseError as error:
-        raise JoulebookError(f"the database {db.url} failed: {error.orig}") from None
     if tls:
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls)

@@ -1,10 +1,11 @@
 """Grants from a spreadsheet or another system's export. Loading a file again changes only what differs."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, BinaryIO
 
 import polars as pl
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from sqlalchemy import Connection, select
 
 from joulebook.access import parties
@@ -32,6 +33,10 @@ OPTIONAL = {
     "id": [],
     "enforce": ["enforced"],
 }
+
+
+class _Row(GrantRequest):
+    amount: Decimal = Field(ge=0, lt=10**18)  # 0 withdraws the grant
 
 
 def import_grants(db: Database, caller: Caller, file: BinaryIO) -> Outcome:
@@ -65,8 +70,8 @@ def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
         cells.days("from", "until")
         cells.set(id=col("id").str.replace(r"^(\d+)[.,]0$", "$1"), note=col("note").str.replace_all(r"\s+", " "))
         # With no id, a grant is known by all but its amount.
-        alike = [col("unit").str.to_lowercase(), "from", "until", "note"]
-        alike = [pl.lit("row"), *(pl.format("{}", part).fill_null("") for part in alike)]
+        alike = [col("unit").str.to_lowercase(), col("from"), col("until"), col("note")]
+        alike = [pl.lit("row"), *(part.cast(pl.String).fill_null("") for part in alike)]
         cells.set(ref=pl.when(col("id") != "").then("id " + col("id")).otherwise(pl.concat_str(alike, separator="|")))
         twice = ~pl.struct("project", "ref").is_first_distinct()
         cells.refuse(twice, "id: an earlier row is for the same grant; give each its own id or note")
@@ -76,10 +81,10 @@ def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
 def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any], outcome: Outcome) -> bool:
     """Gives whether it changed anything."""
     given = {name: row[name] for name in ("project", "unit", "until", "enforce")}
-    request = GrantRequest(**given, amount=row["amount"], since=row["from"], note=row["note"] or "")
+    request = _Row(**given, amount=row["amount"], since=row["from"], note=row["note"] or "")
     project_id, new = parties.find_or_add(conn, caller, "project", request.project)
     old = conn.execute(select(grants).filter_by(project_id=project_id, ref=row["ref"])).first()
-    terms, notes = terms_of(conn, catalog, project_id, request, old and old.since)
+    terms, notes = terms_of(conn, catalog, project_id, request, old.since if old else None)
     if old is None:
         add(conn, caller, project_id, terms | {"ref": row["ref"]}, request.note)
     elif terms["unit"] != old.unit:

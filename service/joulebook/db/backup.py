@@ -1,0 +1,90 @@
+"""Backups. One is a SQLite file, whichever database it is of, so restoring it also moves the books between the two."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, MetaData, Table, func, select
+from sqlalchemy.exc import DatabaseError
+
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.errors import Conflict, Invalid
+
+ROWS_AT_ONCE = 2000
+
+
+def backup(db: Database, path: Path) -> None:
+    """One snapshot, while the service goes on. The file appears only when it is whole."""
+    if path.exists():
+        raise Conflict(f"{path} exists; a backup never replaces a file")
+    with _scratch(path.parent) as copy:
+        if db.sqlite and db.revision():
+            with db.engine.connect() as conn:
+                conn.exec_driver_sql("VACUUM INTO ?", (copy.url.database,))
+        else:
+            db.require_current()
+            copy.migrate()
+            _copy(db, copy)
+        copy.engine.dispose()
+        with open(copy.url.database or "", "rb") as file:
+            os.fsync(file.fileno())
+        os.replace(file.name, path)
+
+
+def restore(db: Database, path: Path) -> None:
+    """Into a database that holds nothing; all of it or none. A backup of an earlier release is migrated."""
+    with _scratch(Path(db.url.database or "").parent if db.sqlite else None) as copy:
+        shutil.copyfile(path, copy.url.database or "")
+        try:
+            with copy.read() as conn:
+                whole = conn.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok" and copy.revision()
+        except DatabaseError:
+            whole = False
+        if not whole:
+            raise Invalid(f"{path}: expected a file from joulebook backup, but it is another kind, or damaged")
+        copy.migrate()
+        db.migrate()
+        _copy(copy, db)
+
+
+@contextmanager
+def _scratch(beside: Path | None) -> Iterator[Database]:
+    if beside:
+        beside.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".joulebook-", dir=beside) as directory:
+        (path := Path(directory, "books.db")).touch(mode=0o600)
+        db = Database(f"sqlite:///{path}")
+        try:
+            yield db
+        finally:
+            db.engine.dispose()
+
+
+def _copy(source: Database, target: Database) -> None:
+    theirs, ours = MetaData(), MetaData()
+    with source.read() as reading, target.write() as writing:
+        theirs.reflect(reading)
+        ours.reflect(writing)
+        tables = [table for table in ours.sorted_tables if table.name != "alembic_version"]
+        if any(writing.execute(table.select().limit(1)).first() for table in tables):
+            raise Conflict(f"the database {target.url} is in use; restore into a new one")
+        for table in tables:
+            rows = reading.execute(theirs.tables[table.name].select(), execution_options={"yield_per": ROWS_AT_ONCE})
+            _insert(writing, table, list(rows.keys()), map(tuple, rows))
+            if not target.sqlite and (serial := table.autoincrement_column) is not None:
+                sequence = func.pg_get_serial_sequence(table.name, serial.name)
+                writing.execute(select(func.setval(sequence, func.max(serial))))
+
+
+def _insert(conn: Connection, table: Table, columns: list[str], rows: Iterable[tuple[Any, ...]]) -> None:
+    if conn.dialect.name == "sqlite":
+        return bulk.insert_rows(conn, table, columns, rows)
+    names = ", ".join(map(conn.dialect.identifier_preparer.quote, columns))
+    with conn.connection.cursor() as cursor, cursor.copy(f"COPY {table.name} ({names}) FROM STDIN") as copy:  # type: ignore[attr-defined]
+        for row in rows:
+            copy.write_row(row)
