@@ -13,6 +13,7 @@ from tests.collector import real_gpu
 from tests.collector.fake_node import FakeNode
 from tests.collector.harness import CollectorProcess, wait_for
 from tests.harness import BIN, T0, record
+from tests.slurm.cluster import slurm_says
 
 # The scripted node idles at 16 W and its cards at 10 W; a busy core adds 25 W.
 NODE = {
@@ -28,24 +29,48 @@ CORE_W, SYSTEM_CORES = 25, 0.1
 
 
 @contextmanager
-def metering(books, directory, root, env, run_dir=None):
-    """A service with its worker, and a collector that pushes to it."""
-    command = [BIN / "joulebook", "serve", "--port=0", "--settle-every=0.2"]
-    with subprocess.Popen(command, env=os.environ | books.env, stdout=subprocess.PIPE, text=True) as service:
-        collector = CollectorProcess(directory, service.stdout.readline().split()[-1], root, env)
+def running(env, *args):
+    """A command that runs until it is told to stop."""
+    with subprocess.Popen(
+        [BIN / "joulebook", *args], env=os.environ | env, stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
-            collector.token_file.write_text(books.token("node", "n1"))
-            collector.start("--interval", 1, "--run-dir", run_dir or collector.run_dir)
-            yield collector
+            yield process
         finally:
-            collector.kill()
-            service.terminate()
-    assert service.returncode == 0
+            process.terminate()
+    assert process.returncode == 0
 
 
-def slurm_says(slurm, *command):
-    env = os.environ | {"SLURM_CONF": str(slurm / "etc/slurm.conf"), "TZ": "UTC"}
-    return subprocess.check_output(command, env=env, cwd=slurm / "jobs", text=True, timeout=60)
+@contextmanager
+def serving(books, port=0, **env):
+    """The URL of a service with its worker."""
+    with running(books.env | env, "serve", f"--port={port}", "--settle-every=0.2") as service:
+        yield service.stdout.readline().split()[-1]
+
+
+@contextmanager
+def collecting(books, url, directory, root, env, run_dir=None):
+    collector = CollectorProcess(directory, url, root, env)
+    try:
+        collector.token_file.write_text(books.token("node", "n1"))
+        collector.start("--interval", 1, "--run-dir", run_dir or collector.run_dir)
+        yield collector
+    finally:
+        collector.kill()
+
+
+@contextmanager
+def metering(books, *node):
+    with serving(books) as url, collecting(books, url, *node) as collector:
+        yield collector
+
+
+def scripted_node(directory):
+    """The node, and its CPU's counter."""
+    node = FakeNode(directory / "root", cpus=8)
+    for _ in range(4):
+        node.add_gpu()
+    return node, node.add_rapl("intel-rapl:0", "package-0", energy_uj=262_143_000_000)  # about to wrap
 
 
 class Job:
@@ -94,6 +119,10 @@ class Job:
     def held(self):
         return [float(self.file(hook).read_text()) for hook in ("prolog", "epilog")]
 
+    @property
+    def drawn_j(self):
+        return self.above_idle_j + self.idle_w * (self.held[1] - self.held[0])
+
 
 def run_hardware(node, package, jobs):
     began = last = time.monotonic()
@@ -113,10 +142,7 @@ def run_hardware(node, package, jobs):
 
 def test_two_slurm_jobs_on_one_node_each_pay_for_what_they_drew(books, slurm, tmp_path):
     books.apply(machine=NODE, tariffs=[{"method": "energy"}])
-    node = FakeNode(tmp_path / "root", cpus=8)
-    package = node.add_rapl("intel-rapl:0", "package-0", energy_uj=262_143_000_000)  # about to wrap
-    for _ in range(4):
-        node.add_gpu()
+    node, package = scripted_node(tmp_path)
 
     with metering(books, tmp_path, node.root, node.env, slurm / "joulebook"):
         long = Job(slurm, "sbx1", cores=4, gpus=2, busy_cores=4, gpu_w=150, seconds=8)
@@ -132,7 +158,7 @@ def test_two_slurm_jobs_on_one_node_each_pay_for_what_they_drew(books, slurm, tm
 
     runs = books.runs()
     for job, project in (long, "physics"), (short, "biology"):
-        drawn_j, run = job.above_idle_j + job.idle_w * (job.held[1] - job.held[0]), runs[job.id]
+        drawn_j, run = job.drawn_j, runs[job.id]
         print(f"job {job.id} drew {drawn_j:.1f} J and was charged for {run['energy_j']:.1f} J")
         assert (run["user"], run["project"], run["unit"]) == (job.user, project, "kWh")
         assert run["charge"] * 3.6e6 == pytest.approx(drawn_j, rel=0.01)

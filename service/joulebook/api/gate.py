@@ -5,7 +5,7 @@ import asyncio
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from joulebook.access import tokens
+from joulebook.access import munge_users, tokens
 from joulebook.access.caller import Caller
 from joulebook.api import problems
 from joulebook.api.ingest import Ingest
@@ -13,12 +13,14 @@ from joulebook.db.database import Database
 
 MAX_FORM = 2**20
 MAX_BODY = 16 * 2**20
+MAX_QUEUE = 128 * 2**20
 MAX_FILE = 8 * 2**30
 
 
 class Gate:
     def __init__(self, app: ASGIApp, db: Database) -> None:
         self._app, self._db, self._ingest = app, db, Ingest(db)
+        self._realm = munge_users.configured_realm()
         # For readings only, whose commit looks again at whether the token has been revoked.
         self._senders: dict[bytes, Caller] = {}
 
@@ -31,9 +33,9 @@ class Gate:
             if path == "/v1" or path.startswith("/v1/"):  # the pages sign their users in themselves
                 credentials = headers.get(b"authorization", b"")
                 scope["caller"] = (readings and self._senders.get(credentials)) or await self._identify(credentials)
-                if readings:
+                if readings and scope["caller"].token_id:
                     self._senders[credentials] = scope["caller"]
-                limit = MAX_FILE if path.startswith("/v1/imports/") else MAX_BODY
+                limit = _limit(path, scope["caller"])
             _require_within(int(headers.get(b"content-length", 0)), limit)
             if b"content-length" not in headers:
                 receive = _limited(receive, limit)
@@ -43,7 +45,15 @@ class Gate:
 
     async def _identify(self, credentials: bytes) -> Caller:
         scheme, _, secret = credentials.decode("latin-1").partition(" ")
+        if scheme.lower() == "munge":
+            return await asyncio.to_thread(munge_users.authenticate, self._db, self._realm, secret)
         return await asyncio.to_thread(tokens.authenticate, self._db, secret if scheme.lower() == "bearer" else "")
+
+
+def _limit(path: str, caller: Caller) -> int:
+    if path == "/v1/queue" and caller.role in ("scheduler", "admin"):  # it cannot be sent in parts
+        return MAX_QUEUE
+    return MAX_FILE if path.startswith("/v1/imports/") else MAX_BODY
 
 
 def _require_within(size: int, limit: int) -> None:

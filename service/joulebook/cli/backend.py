@@ -1,9 +1,14 @@
-"""Where a command acts: on a remote service if JOULEBOOK_URL is set, else on the database itself."""
+"""Where a command acts: on a remote service if the environment or the site names one, else on the database itself."""
 
 import os
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, BinaryIO, Protocol
+
+from joulebook.errors import Invalid
+
+CLIENT_FILE = "/etc/joulebook/client.toml"
+SETTINGS = ("url", "ca_bundle", "munge_socket")
 
 
 class Backend(Protocol):
@@ -28,11 +33,33 @@ def items(operation: str, /, **fields: Any) -> Iterator[list[Any]]:
 @cache
 def connect() -> Backend:
     # Imported late: a remote command should not wait for the database's libraries.
-    if url := os.environ.get("JOULEBOOK_URL"):
+    if settings := _remote_settings():
         from joulebook.cli.remote import Remote
 
-        return Remote(url, os.environ.get("JOULEBOOK_TOKEN", ""))
+        return Remote(token=os.environ.get("JOULEBOOK_TOKEN", ""), **settings)
     from joulebook.cli.local import Local
     from joulebook.db.database import Database, configured_url
 
     return Local(Database(configured_url()))
+
+
+def _remote_settings() -> dict[str, str]:
+    if url := os.environ.get("JOULEBOOK_URL"):
+        return _site_settings() | {"url": url}
+    return {} if os.environ.get("JOULEBOOK_DB") else _site_settings()
+
+
+def _site_settings() -> dict[str, str]:
+    """What the site has set for all users of this machine."""
+    if not os.path.exists(path := os.environ.get("JOULEBOOK_CLIENT_FILE") or CLIENT_FILE):
+        return {}
+    import tomllib
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            settings = tomllib.loads(file.read())
+    except ValueError as error:
+        raise Invalid(f"{path}: {error}") from None
+    if "url" not in settings or any(name not in SETTINGS or type(text) is not str for name, text in settings.items()):
+        raise Invalid(f'{path}: expected url = "...", and at most ca_bundle and munge_socket beside it')
+    return settings

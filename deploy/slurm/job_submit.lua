@@ -1,0 +1,231 @@
+-- Slurm's job_submit plugin for Joulebook. It tells the user what a job will cost, and refuses one that its project
+-- cannot pay for. If the service gives no verdict the job goes through, and `joulebook sync slurm` holds and charges it.
+-- To change a setting, or to add checks of your own, load this file from another: see docs/slurm.md.
+
+local settings = JOULEBOOK or {}
+-- curl reads the URL and the token from this file, so neither shows in a process list.
+local CURL_CONFIG = settings.curl_config or "/etc/joulebook/admission.curl"
+local TIMEOUT_S = settings.timeout_s or 2 -- Slurm takes one submission at a time, so all wait for this
+local PAUSE_S = settings.pause_s or 30
+
+local MAX_NAME, MAX_MINUTES = 128, 1000 * 24 * 60
+local GPU_FIELDS = { "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task" }
+local PRICED_FIELDS = {
+    "account", "partition", "qos", "time_limit", "time_min", "shared", "min_nodes", "min_cpus", "pn_min_cpus",
+    "num_tasks", "ntasks_per_node", "cpus_per_task", "cpus_per_tres", "min_mem_per_node", "min_mem_per_cpu",
+    "mem_per_tres", "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task",
+}
+local SHORT_FIELDS = {
+    shared = true, pn_min_cpus = true, ntasks_per_node = true, ntasks_per_tres = true, cpus_per_task = true,
+    sockets_per_node = true,
+}
+
+-- What the job asks for
+
+-- A field of a request or of a job's record, or nil if it is not set.
+local function given(job, field)
+    local value = job[field]
+    if value ~= "" and value ~= (SHORT_FIELDS[field] and slurm.NO_VAL16 or slurm.NO_VAL) then return value end
+end
+
+-- The sum over a list such as "gres:gpu:v100:2,gres:gpu". Releases differ in the separators.
+local function count_gpus(list)
+    local total = 0
+    for item in (list or ""):gmatch("[^,]+") do
+        local rest = (item:gsub("^gres[:/]", "") .. ":"):match("^gpu([:=].*)")
+        if rest then total = total + (tonumber(rest:match("[:=](%d+):$") or "") or 1) end
+    end
+    return total
+end
+
+-- Of an array such as "1-9:2,20%4".
+local function count_tasks(indices)
+    local total = 0
+    for span in (indices or ""):match("[^%%]*"):gmatch("[^,]+") do
+        local first, last, step = span:match("(%d+)%-?(%d*):?(%d*)")
+        if first then
+            local length = math.max((tonumber(last) or tonumber(first)) - tonumber(first), 0)
+            total = total + math.floor(length / math.max(tonumber(step) or 1, 1)) + 1
+        end
+    end
+    return math.max(total, 1)
+end
+
+-- Those that the job may run in, each once.
+local function partitions_of(names, all)
+    local found, seen = {}, {}
+    for name in (names or ""):gmatch("[^,]+") do
+        if all[name] and not seen[name] then found[#found + 1], seen[name] = all[name], true end
+    end
+    for _, partition in pairs(names and {} or all) do
+        if partition.flag_default == 1 then found[1] = partition end
+    end
+    return found
+end
+
+-- `get` reads a field. The size is that of the whole job, which Slurm has not worked out yet.
+local function size_of(get, partition)
+    local tasks, per_node, per_task = get("num_tasks"), get("ntasks_per_node"), get("cpus_per_task") or 1
+    local cores = math.max(get("min_cpus") or 1, (tasks or 1) * per_task)
+    local nodes = get("min_nodes")
+    if not nodes and tasks and (per_node or 0) > 0 then nodes = math.ceil(tasks / per_node) end
+    if not nodes and (partition.total_cpus or 0) > 0 then
+        nodes = math.min(math.ceil(cores * partition.total_nodes / partition.total_cpus), tasks or 1)
+    end
+    nodes = math.max(nodes or 1, 1)
+    tasks = tasks or nodes * (per_node or 1)
+
+    local times = { 1, nodes, nodes * (get("sockets_per_node") or 1), tasks }
+    local gpus = 0
+    for k, field in ipairs(GPU_FIELDS) do gpus = math.max(gpus, count_gpus(get(field)) * times[k]) end
+    tasks = math.max(tasks, gpus * (get("ntasks_per_tres") or 0))
+    cores = math.max(cores, tasks * per_task, nodes * (get("pn_min_cpus") or 1), gpus * count_gpus(get("cpus_per_tres")))
+
+    local memory_mb = gpus * count_gpus(get("mem_per_tres"))
+    if memory_mb == 0 then memory_mb = nodes * (get("min_mem_per_node") or 0) + cores * (get("min_mem_per_cpu") or 0) end
+    return {
+        nodes = nodes, cores = cores, gpus = gpus, memory_gb = memory_mb > 0 and memory_mb / 1024 or nil,
+        all_memory = get("min_mem_per_node") == 0 or nil,
+    }
+end
+
+-- The fields of POST /v1/admissions, or nil for a job that Slurm will refuse for its partition.
+local function describe(get, all_partitions)
+    local partitions = partitions_of(get("partition"), all_partitions)
+    if #partitions == 0 then return nil end
+    local request, names, minutes = size_of(get, partitions[1]), {}, 0
+    request.exclusive = get("shared") == slurm.JOB_SHARED_NONE
+    for k, partition in ipairs(partitions) do
+        names[k] = partition.name
+        local limit = get("time_limit") or given(partition, "default_time") or partition.max_time
+        if (get("time_min") or 0) > 0 then limit = math.min(limit, partition.max_time) end -- Slurm will cut it to fit
+        minutes = math.max(minutes, limit)
+        request.exclusive = request.exclusive or partition.max_share == 0
+    end
+    request.partition = table.concat(names, ",")
+    request.time_limit_s = minutes > 0 and minutes < slurm.NO_VAL and math.min(minutes, MAX_MINUTES) * 60 or nil
+    request.user = get("user_name") or string.format("%.0f", get("user_id"))
+    -- Slurm matches these in any case, and records them in lower case.
+    request.project = (get("account") or get("default_account") or "unassigned"):lower()
+    request.qos = get("qos") and get("qos"):lower() or get("default_qos")
+    request.name = get("name") and get("name"):sub(1, MAX_NAME):gsub("[\128-\255]", "?")
+    return request
+end
+
+-- Asking the service
+
+local function json(fields)
+    local parts = {}
+    for name, value in pairs(fields) do
+        if type(value) == "string" then
+            value = '"' .. value:gsub("%c", "?"):gsub('["\\]', "\\%0") .. '"'
+        elseif type(value) == "number" then
+            value = string.format("%.15g", value)
+        end
+        parts[#parts + 1] = string.format('"%s":%s', name, tostring(value))
+    end
+    return "{" .. table.concat(parts, ",") .. "}"
+end
+
+local function quoted(word)
+    return "'" .. word:gsub("'", [['\'']]) .. "'"
+end
+
+-- The HTTP status and the body. The request goes through a private file, so no text of the user's meets the shell.
+local function post(request)
+    local path = os.tmpname()
+    local ran, output = pcall(function()
+        local file = assert(io.open(path, "w"))
+        assert(file:write(json(request)))
+        assert(file:close())
+        local curl = assert(io.popen(table.concat({
+            "exec curl --disable --silent --show-error --max-time", TIMEOUT_S, "--config", quoted(CURL_CONFIG),
+            "--header 'Content-Type: application/json' --header 'Accept: text/plain'",
+            "--write-out '\\n%{http_code}' --data-binary", quoted("@" .. path), "2>&1",
+        }, " ")))
+        local text = curl:read("*a")
+        curl:close()
+        return text
+    end)
+    os.remove(path)
+    local body, status = output:match("^(.*)\n(%d%d%d)$")
+    return ran and status, body or output
+end
+
+local paused_at = nil
+
+-- The verdict, the hold and the message for the user; or nothing.
+local function ask(request)
+    if not request or (paused_at and math.abs(os.time() - paused_at) < PAUSE_S) then return end
+    local status, body = post(request)
+    local verdict, hold, message = body:match("^(%l+) ?(%x*)[^\n]*\n?(.-)%s*$")
+    if status == "200" and (verdict == "admitted" or verdict == "refused") then return verdict, hold, message end
+    -- One odd job must not switch the checks off for everyone.
+    paused_at = status ~= "422" and os.time() or nil
+    local outcome = paused_at and string.format("jobs go through for %s s", PAUSE_S) or "this job goes through"
+    slurm.log_error("joulebook: no verdict, so %s: %s %s", outcome, status or "", (body:sub(1, 300):gsub("%c", " ")))
+end
+
+local function tell(message)
+    for line in message:gmatch("[^\n]+") do slurm.log_user("%s", line) end
+end
+
+-- Slurm's two hooks
+
+local function submit(job, partitions)
+    local request = describe(function(field) return given(job, field) end, partitions)
+    if request then request.tasks = count_tasks(job.array_inx) end
+    local verdict, hold, message = ask(request)
+    if not verdict then return slurm.SUCCESS end
+    tell(message)
+    if verdict == "refused" then return slurm.ESLURM_ACCOUNTING_POLICY end
+    if hold ~= "" then
+        -- This binds the hold to the job. A job's record does not show --exclusive to the next hook, so the mark does.
+        local mark = "joulebook:" .. hold .. (request.exclusive and ":exclusive" or "")
+        job.admin_comment = given(job, "admin_comment") and job.admin_comment .. " " .. mark or mark
+    end
+    return slurm.SUCCESS
+end
+
+local function changes(change, fields)
+    for _, field in ipairs(fields) do
+        if given(change, field) then return true end
+    end
+    return false
+end
+
+local function modify(change, job, partitions)
+    if not changes(change, PRICED_FIELDS) then return slurm.SUCCESS end
+    -- The record keeps the job's size as Slurm worked it out, but not all that it followed from.
+    local tres = "," .. (given(job, "tres_fmt_alloc_str") or job.tres_fmt_req_str or "")
+    local kept = {
+        min_nodes = tonumber(tres:match(",node=(%d+)") or ""),
+        min_cpus = tonumber(tres:match(",cpu=(%d+)") or ""),
+        tres_per_job = not changes(change, GPU_FIELDS) and tres:match(",(gres/gpu=%d+)") or nil,
+        shared = (job.admin_comment or ""):find("joulebook:%x+:exclusive") and slurm.JOB_SHARED_NONE or nil,
+    }
+    local new_memory = changes(change, { "min_mem_per_node", "min_mem_per_cpu", "mem_per_tres" })
+    local request = describe(function(field)
+        if field:find("^user_") and change.user_id ~= job.user_id then return given(job, field) end
+        if field:find("mem_per") and new_memory then return given(change, field) end
+        return given(change, field) or kept[field] or given(job, field)
+    end, partitions)
+    if request then
+        request.job_id, request.tasks = string.format("%.0f", job.job_id), math.max(job.array_task_cnt or 1, 1)
+        request.hold = (job.admin_comment or ""):match("joulebook:(%x+)") -- until the sync has seen the job
+    end
+    local verdict, _, message = ask(request)
+    if verdict ~= "refused" then return slurm.SUCCESS end
+    tell(message) -- before Slurm 23.02, this reaches only slurmctld's log
+    return slurm.ESLURM_ACCOUNTING_POLICY
+end
+
+local function guarded(hook)
+    return function(...)
+        local ran, result = pcall(hook, ...)
+        if not ran then slurm.log_error("joulebook: the check failed, so this job goes through: %s", tostring(result)) end
+        return ran and result or slurm.SUCCESS
+    end
+end
+
+slurm_job_submit, slurm_job_modify = guarded(submit), guarded(modify)

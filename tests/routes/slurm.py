@@ -1,0 +1,4 @@
+ROUTES = {
+    ("PUT", "accounts"): ("scheduler", {"json": {"accounts": [{"name": "physics", "members": ["ada"]}]}}),
+    ("GET", "position"): ("scheduler", {}),
+}
