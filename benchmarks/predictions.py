@@ -19,7 +19,8 @@ from pathlib import Path
 
 import numpy as np
 
-from joulebook.core.prediction import DEPTH, Ask, History, predict
+from joulebook.core.prediction import predict
+from joulebook.core.prediction_history import DEPTH, Ask, History
 from joulebook.core.prediction_ratios import ratios
 from joulebook.quotes.places import DEFAULT_LIMIT_S
 

@@ -62,17 +62,17 @@ def _details(option: Any) -> list[str]:
     return lines + ([_start(option["best_start"], sources)] if option["best_start"] else [])
 
 
+def _saving(value: float, show: Callable[[float], str]) -> str:
+    return f"{show(abs(value))} {'less' if value >= 0 else 'more'}"
+
+
 def _start(best: Any, sources: list[Any]) -> str:
     if not best["meets_deadline"]:
         return "Start now: the time limit already reaches past the deadline."
     if not best["flags"]:
         blind = any(source["kind"] == "fallback" for source in sources)
         return f"Start now: {'no forecast shows a better hour' if blind else 'no later hour is better'}."
-    saved = [
-        f"{_short(carbon(abs(best['carbon_saved_g'])))} {'less' if best['carbon_saved_g'] >= 0 else 'more'} carbon"
-    ]
+    saved = [_saving(best["carbon_saved_g"], lambda grams: _short(carbon(grams))) + " carbon"]
     if best["charge_saved"] and best["unit"] != "gCO2e":
-        saved.append(
-            f"{amount(abs(best['charge_saved']), best['unit'], 3)} {'less' if best['charge_saved'] > 0 else 'more'}"
-        )
+        saved.append(_saving(best["charge_saved"], lambda value: amount(value, best["unit"], 3)))
     return f"Best start {time(best['start'])[:-3]}, for {' and '.join(saved)} than now: {best['flags']}"

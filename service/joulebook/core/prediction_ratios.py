@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from joulebook.core.prediction import CROWD, History, Ratio, Ratios
+from joulebook.core.prediction import CROWD, Ratio, Ratios
+from joulebook.core.prediction_history import History
 
 col = pl.col
 
@@ -19,6 +20,6 @@ def ratios(history: History, crowd: int = CROWD) -> Ratios:
         time=(col("elapsed_s_to") - col("elapsed_s")).median(), load=(col("load_to") - col("load")).median()
     )
     # A mean, since a median would be one person's figure; with the outliers drawn in.
-    tamed = (col(name).clip(col(name).quantile(0.2), col(name).quantile(0.8)).mean() for name in ("time", "load"))
+    tamed = (c.clip(c.quantile(0.2, "lower"), c.quantile(0.8, "higher")).mean() for c in (col("time"), col("load")))
     found = each.group_by("machine", "machine_to").agg(*tamed, people=pl.len()).filter(col("people") >= crowd)
     return {(origin, to): Ratio(*ratio) for origin, to, *ratio in found.iter_rows()}

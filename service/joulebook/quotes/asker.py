@@ -39,7 +39,9 @@ def project(conn: Connection, caller: Caller, catalog: Catalog, name: str | None
 
 def _visible(caller: Caller, catalog: Catalog, kind: parties.Kind) -> ColumnElement[bool]:
     if caller.cluster:
-        return aliases.c.site.in_(catalog.sites_of(caller.cluster))
+        a = aliases.alias().c
+        there = select(a.party_id).where(a.kind == kind, a.site.in_(catalog.sites_of(caller.cluster)))
+        return parties.TABLES[kind].c.id.in_(there)
     return caller.knows(parties.TABLES[kind])
 
 

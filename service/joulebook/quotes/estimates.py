@@ -10,7 +10,8 @@ from sqlalchemy import Connection, bindparam, select
 from joulebook.core import plans, tariffs
 from joulebook.core.catalog import Catalog
 from joulebook.core.model import Model
-from joulebook.core.prediction import Ask, History, Prediction, Ratios, alike, predict
+from joulebook.core.prediction import Prediction, Ratios, predict
+from joulebook.core.prediction_history import Ask, History
 from joulebook.core.sourced import Supply
 from joulebook.core.specs import Site, Tariff
 from joulebook.core.units import SECOND, Columns, Floats
@@ -99,10 +100,12 @@ class Estimator:
         machine, model = place.machine.spec, self.catalog.model(place.machine, self.catalog.latest_fit)
         cores, gpus = place.cores, place.gpus
         ask = Ask(place.machine.name, job.name, cores, gpus, place.limit_s, job.time_limit_s is not None)
-        known = alike(ask, self.own).any()
+        known = self.own.alike(ask).any()
         if not len(self.own):
             idle, rated = plans.load_bounds(machine, model, cores / machine.cores, gpus)
             ask = ask._replace(idle=idle, rated=rated)
-        prediction = predict(ask, self.own, None if known else self.others, self.ratios)
+        others = None if known else self.others
+        moved = any((runs.machine != ask.machine).any() for runs in (self.own, others) if runs)
+        prediction = predict(ask, self.own, others, self.ratios if moved else {})
         site = self.catalog.at(self.now).sites[machine.site].spec
         return Estimate(job, place, site, model, self.tariff(machine.site, self.now), ask, prediction)

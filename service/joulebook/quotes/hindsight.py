@@ -13,7 +13,8 @@ from joulebook import clock
 from joulebook.access.caller import Caller
 from joulebook.core import plans, prediction_ratios, tariffs
 from joulebook.core.catalog import Catalog, Version
-from joulebook.core.prediction import History, Ratios
+from joulebook.core.prediction import Ratios
+from joulebook.core.prediction_history import History
 from joulebook.core.sourced import Supply
 from joulebook.core.specs import Machine, Tariff
 from joulebook.core.units import DAY, HOUR, J_PER_UWH, SECOND, UG_PER_G, Columns, Floats, Ints

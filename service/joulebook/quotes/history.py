@@ -10,7 +10,8 @@ from sqlalchemy import Connection, Select, bindparam, func, select
 from joulebook.core import prediction_ratios, tariffs
 from joulebook.core.catalog import Catalog
 from joulebook.core.plans import model_w
-from joulebook.core.prediction import DEPTH, History, Ratios
+from joulebook.core.prediction import Ratios
+from joulebook.core.prediction_history import DEPTH, History
 from joulebook.core.units import DAY, HOUR, J_PER_UWH, SECOND, ratio
 from joulebook.db import bulk
 from joulebook.db.schema import daily, entries, runs
