@@ -64,7 +64,7 @@ def test_months_close_in_order_once_and_only_when_they_have_ended(books):
     assert "expected a month such as 2026-03" in books.run("close", "2026-13").err
 
     first = books.json("close", "2026-02")
-    assert "from 2026-01 to 2026-01 will be on no statement" in first["notes"][0]
+    assert "before 2026-02 will be on no statement; to bill them, close 2026-01 first" in first["notes"][0]
     assert pick(first["statements"], "due") == [(eur("0.50"),)]
     assert books.json("close", "2026-02")["statements"] == first["statements"]
     assert "began with 2026-02" in books.run("close", "2026-01").err
@@ -100,6 +100,29 @@ def test_later_facts_are_corrections_in_the_next_open_month(books):
     books.import_jobs(used(1, 3))
     assert close(books, "2026-03") == {"physics": eur("-0.50")}
     assert export(books, "2026-01").read_bytes() == january
+
+
+def test_a_waiver_or_a_move_after_the_close_is_credited_at_the_price_that_was_billed(books):
+    books.apply(tariffs=[PRICED, PRICED | {"project": "physics", "price": 2}])
+    books.import_jobs(used(1, 4), used(2, 2), used(3, 3, project="biology"))
+    assert close(books, "2026-01") == {"biology": eur("0.75"), "physics": eur("12.00")}
+    books.ok("adjust", 1, "--waive", "--reason", "a bad node")
+    books.ok("adjust", 2, "--move", "biology", "--reason", "the wrong account")
+    with books.db.write() as conn:
+        conn.exec_driver_sql("UPDATE projects SET name = 'renamed' WHERE name = 'physics'")
+    assert close(books, "2026-02") == {"biology": eur("0.50"), "renamed": eur("-12.00")}
+    lines = books.json("statements", "north-000004")["lines"]
+    assert pick(lines, "used", "runs", "charge", "adjusted") == [("2026-01", -1, -6, -4)]
+
+
+def test_a_run_that_only_changes_hands_is_not_billed_again(books):
+    books.apply(tariffs=[PRICED])
+    books.import_jobs(used(1, 4))
+    close(books, "2026-01")
+    books.import_jobs(used(1, 4, user="ben"))
+    assert (rows(books, "2026-02"), close(books, "2026-02")) == ([], {})
+    seen = [rows(books, "2026-01", token=books.token("user", name)) for name in ("ada", "ben")]
+    assert [pick(found, "user", "charge") for found in seen] == [[], [("ben", "4")]]
 
 
 def test_a_closed_month_exports_the_same_whatever_changes(books):

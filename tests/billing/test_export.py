@@ -150,13 +150,17 @@ def test_each_role_exports_only_what_it_may_see(month, closed):
 def test_users_text_stays_text(books):
     formula, script = "=cmd|' /C calc'!A0", "<script>alert(1)</script>"
     books.apply(tariffs=[PRICED])
-    books.record(used(1, 2, user="@ada", project=formula))
+    markup = "<r><t>x</t></r></is></c><c><f>1+1</f></c><c><is><r><t>y</t></r>"
+    books.record(used(1, 2, user="@ada", project=formula), used(2, 2, user=markup, project="a;=1"))
     books.ok("cost-centre", formula, script)
     with books.db.write() as conn:
         conn.exec_driver_sql("UPDATE runs SET name = '+1, \"two\"'")
-    assert pick(rows(books, "2026-01"), "project", "user", "job_name") == [(f"'{formula}", "'@ada", '\'+1, "two"')]
-    assert pick(rows(books, "2026-01", "focus"), "BillingAccountName", "x_User") == [(f"'{formula}", "'@ada")]
-    book = openpyxl.load_workbook(export(books, "2026-01", "xlsx"))
+    harmless = [(f"'{formula}", "'@ada"), ("a;'=1", markup)]
+    assert pick(rows(books, "2026-01"), "project", "user") == harmless
+    assert rows(books, "2026-01")[0]["job_name"] == '\'+1, "two"'
+    assert pick(rows(books, "2026-01", "focus"), "BillingAccountName", "x_User") == harmless
+    book = openpyxl.load_workbook(path := export(books, "2026-01", "xlsx"))
+    assert pick(sheets(path)["Runs"], "user") == [("@ada",), (markup,)]
     assert {cell.data_type for sheet in book for row in sheet for cell in row if cell.value == formula} == {"s"}
     page = export(books, "2026-01", "html").read_text()
     assert ("<script>" in page, "&lt;script&gt;" in page) == (False, True)

@@ -1,5 +1,7 @@
 """A fiscal year's balances, and its sustainability report."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.billing.months import DAY, FEB, JAN, MAR, PRICED, SOUTH, H, pick, used
@@ -32,6 +34,16 @@ def test_a_years_closing_balance_opens_the_next(books):
     assert list(balances(books, "2026", books.token("user", "cy"))) == ["biology"]
     assert "From 2025-04-01 to 2026-03-31." in books.ok("fiscal-year", "2025-04")
     assert "expected a year" in books.run("fiscal-year", "26").err
+
+
+def test_a_transfer_counts_in_the_year_in_which_it_is_made(books):
+    books.apply(tariffs=[PRICED])
+    books.ok("grant", "physics", 10, "kWh", "--from", "2025-01-01")
+    books.import_jobs(used(1, 3, DEC), used(2, 2, project="biology"))
+    books.ok("transfer", "physics", "biology", 4, "kWh", "--reason", "unused")
+    assert balances(books, "2025") == {"physics": [0, 10, 3, 0, 7, 0]}
+    under_way = balances(books, f"{datetime.now(UTC) - timedelta(days=40):%Y-%m}")
+    assert under_way == {"physics": [7, -4, 0, 0, 3, 0], "biology": [0, 4, 0, 0, 4, 0]}
 
 
 def test_each_kind_of_carbon_is_kept_apart(books):

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from operator import itemgetter
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, Select, select
+from sqlalchemy import ColumnElement, Connection, Select, literal_column, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -31,9 +32,12 @@ class YearRequest(BaseModel, extra="forbid"):
     project: Text | None = None
 
     @property
-    def dates(self) -> dict[str, Any]:
-        last = first_date(after(self.year, 12)) - timedelta(days=1)
-        return {"first_day": first_date(self.year).isoformat(), "last_day": last.isoformat()}
+    def first_day(self) -> str:
+        return first_date(self.year).isoformat()
+
+    @property
+    def last_day(self) -> str:
+        return (first_date(after(self.year, 12)) - timedelta(days=1)).isoformat()
 
 
 class YearBalance(TypedDict):
@@ -96,7 +100,8 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
         if any(figures.values()):
             scaled = {name: amount / scale_of(unit) for name, amount in figures.items()}
             rows.append({"project": names[project_id], "cost_centre": project.name, "unit": unit, **scaled})
-    return FiscalYear(**request.dates, rows=sorted(rows, key=lambda row: (row["project"], row["unit"])))  # type: ignore[typeddict-item]
+    rows.sort(key=itemgetter("project", "unit"))
+    return FiscalYear(first_day=request.first_day, last_day=request.last_day, rows=rows)
 
 
 def _by_account(conn: Connection, query: Select[*tuple[Any, ...]]) -> dict[tuple[int, str], list[Any]]:
@@ -107,12 +112,8 @@ def _by_account(conn: Connection, query: Select[*tuple[Any, ...]]) -> dict[tuple
 
 
 def _charged(conn: Connection, *where: ColumnElement[bool]) -> dict[tuple[int, str], int]:
-    d = daily.c
-    query = (
-        select(d.project_id, d.unit, bulk.total(d.amount))
-        .where(*where)
-        .group_by(d.project_id + 0, d.project_id, d.unit)
-    )
+    project = daily.c.project_id + literal_column("0")  # or SQLite walks the whole table in the order of that index
+    query = select(project, daily.c.unit, bulk.total(daily.c.amount)).where(*where).group_by(project, daily.c.unit)
     return {(project_id, unit): amount for project_id, unit, amount in conn.execute(query)}
 
 
@@ -121,11 +122,10 @@ def _to_date(rows: Sequence[Any], periods: Mapping[int, int], t: int, charged_si
     amounts: dict[int, int] = defaultdict(int)
     for row in rows:
         amounts[row.amends or row.id] += row.amount if row.since < t else 0
-    started = [Grant(row.id, amounts[row.id], row.since, row.until) for row in rows if not row.amends and row.since < t]
-    earlier = {since: amount for since, amount in periods.items() if since < t}
-    edges = [edge for row in rows for edge in (row.since, row.until) if edge <= t]
-    if edges and max(edges) in earlier:
-        earlier[max(edges)] -= charged_since - sum(amount for since, amount in periods.items() if since >= t)
+    given = (row for row in rows if row.amount and not row.amends and row.since < t)
+    started = [Grant(row.id, amounts[row.id], row.since, row.until) for row in given]
+    if earlier := {since: amount for since, amount in periods.items() if since < t}:
+        earlier[max(earlier)] -= charged_since - sum(amount for since, amount in periods.items() if since >= t)
     drawn = draw(started, earlier)
     granted, used = sum(grant.amount for grant in started), sum(drawn.values())
     expired = sum(grant.amount - drawn[grant.id] for grant in started if grant.until <= t)

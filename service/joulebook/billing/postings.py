@@ -28,14 +28,18 @@ POSTED = (
 def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -> Iterator[pl.DataFrame]:
     """`query` extends `POSTED`. Each row gains the rest of a line's key."""
     schema = {name: bulk.DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
-    s = statements.c
-    names = dict(conn.execute(select(projects.c.id, projects.c.name)).all())
-    names |= conn.execute(select(s.project_id, s.project).filter_by(site=period.site, month=period.month)).all()
+    today = dict(conn.execute(select(projects.c.id, projects.c.name)).all())
     changes = pl.Series(period.price_changes)
 
     @cache
+    def names(month: str) -> dict[int, str]:
+        """A tariff knows a project by what it was called then."""
+        then = select(statements.c.project_id, statements.c.project).filter_by(site=period.site, month=month)
+        return (today if month == period.month else names(period.month)) | dict(conn.execute(then).all())
+
+    @cache
     def price(used: str, since: int, project_id: int, unit: str, *terms: int) -> tuple[str, str]:
-        return period.price(used, since, names[project_id], unit, *terms)
+        return period.price(used, since, names(used)[project_id], unit, *terms)
 
     for part in period.parts(conn):
         with conn.execute(query.where(part).execution_options(yield_per=BATCH)) as result:

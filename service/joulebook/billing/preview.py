@@ -36,6 +36,7 @@ class Preview(Figures):
 
     `running` counts runs that started by the month's end and have no final record, and `unsettled` those that ended
     in it and wait to be priced. `refusal` says why the month cannot be closed, if it cannot.
+    The month's own figures are today's, also after it has closed.
     """
 
     site: str
@@ -102,7 +103,7 @@ def look_over(conn: Connection, period: Period) -> Preview:
         (runs.c.end + 0).between(start, end - 1),
     )  # not by `end`'s index
     figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
-    return Preview(
+    return Preview(  # type: ignore[no-any-return]
         site=period.site,
         month=period.month,
         closed_at=clock.iso(closed_at) if (closed_at := period.closing.closed_at) else None,
@@ -126,6 +127,6 @@ def _history(conn: Connection, period: Period) -> list[str]:
         return []
     earliest = f"{clock.moment(day * DAY):%Y-%m}"
     return [
-        f"billing at {period.site} begins with the first month closed, so the runs from {earliest} to "
-        f"{after(period.month, -1)} will be on no statement; to bill them, close {earliest} first"
+        f"billing at {period.site} begins with the first month closed, so the runs before {period.month} "
+        f"will be on no statement; to bill them, close {earliest} first"
     ]

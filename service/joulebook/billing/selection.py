@@ -17,8 +17,12 @@ from joulebook.db import bulk
 from joulebook.db.schema import entries, projects, runs
 
 col = pl.col
+# A run is its present owner's, so that joining two people moves nothing between months.
+OWNER = func.coalesce(runs.c.person_id, entries.c.person_id)
 OF_RUNS = POSTED.add_columns(
-    *(entries.c[name] for name in ("run", "person_id", "ended")),
+    entries.c.run,
+    entries.c.ended,
+    OWNER.label("person_id"),
     *(func.coalesce(runs.c[name], former_runs.c[name]).label(name) for name in ("cluster", "job", "label", "began")),
     runs.c.name.label("job_name"),
 ).order_by(entries.c.day, entries.c.ended, entries.c.run)
@@ -32,7 +36,7 @@ class Selection:
     period: Period
     by_run: bool
     payers: pl.DataFrame
-    narrowed: bool
+    narrowed: bool  # whether `payers` leaves any out
     one_project: bool
 
     @classmethod
@@ -88,7 +92,10 @@ class Selection:
         return rows.with_columns(provisional=self.period.provisional)
 
     def runs(self) -> Iterator[pl.DataFrame]:
-        query = OF_RUNS.where(self.caller.sees_people(entries), *self._chosen(entries))
+        query = OF_RUNS.where(*self._chosen(entries))
+        if self.caller.role != "admin":
+            own = OWNER.in_([self.caller.person_id])
+            query = query.where(own | self.caller.is_in(entries.c.project_id, "manager"))
         held: list[pl.DataFrame] = []
         lines = NO_LINES
         for batch in batches(self.conn, self.period, query):
@@ -97,7 +104,7 @@ class Selection:
             held = [rows.filter(last)]
             yield self._netted(rows.filter(~last))
         yield from map(self._netted, held)
-        if self.caller.role != "user":  # these were all the entries, so spare a second reading
+        if self.caller.role == "admin":  # these were all the entries, so spare a second reading
             self.lines = lines
 
     def _netted(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -89,7 +89,8 @@ def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustai
     days = days.join(factors, on=["site", "day"]).with_columns(facility=ENERGY * col("pue")).sort("day", "machine")
     nothing: Any = {**dict.fromkeys(Footprint.__annotations__, 0), "name": "Total", "market_g": None}
     return Sustainability(
-        **request.dates,  # type: ignore[typeddict-item]
+        first_day=request.first_day,
+        last_day=request.last_day,
         total=next(iter(_by(days, pl.lit("Total"))), nothing),
         sites=_by(days, col("site")),
         machines=_by(days, col("machine")),
@@ -130,12 +131,12 @@ def _site_sources(conn: Connection, specs: dict[tuple[str, int], Site], months: 
         stored = stored.where(v.end.between(start + 1, end), v.basis != "marginal").order_by(v.source, v.basis)
         series = " or ".join(f"{source} ({basis})" for source, basis in conn.execute(stored))
         fallback = (
-            "its yearly figure (built in: Ember, through Our World in Data)"
+            "a yearly mean (the country's, from Ember and the Energy Institute, unless the site file gives one)"
             if site.intensity_g_per_kwh is None
             else f"the site's own {site.intensity_g_per_kwh:g} g/kWh"
         )
         grid = f"{series}, and in gaps {fallback}" if series else fallback
-        market = "none given" if site.market_g_per_kwh is None else f"{site.market_g_per_kwh:g} g/kWh"
+        market = "none in force" if site.market_g_per_kwh is None else f"{site.market_g_per_kwh:g} g/kWh"
         yield f"Site {name}: PUE {site.pue:g}. Intensity of zone {site.zone}: {grid}. Market-based factor: {market}."
 
 

@@ -98,7 +98,8 @@ def export(
     with progress(month):
         download = call("export", month=month, format=form, by=by, site=site, project=project, cost_centre=cost_centre)
     if str(output) == "-":
-        return sys.stdout.buffer.writelines(download.content)
+        sys.stdout.buffer.writelines(download.content)
+        return
     _save(download, path := output or Path(Path(download.name).name))
     provisional = f" It is provisional: {month} is not closed." if "provisional" in download.name else ""
     typer.echo(f"Wrote {path}.{provisional}", err=True)

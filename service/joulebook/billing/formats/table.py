@@ -55,5 +55,5 @@ def tables(selections: Sequence[Selection]) -> Iterator[pl.DataFrame]:
 
 
 def inert(text: pl.Expr) -> pl.Expr:
-    """A spreadsheet that opens a CSV file would take these for formulas."""
-    return text.str.replace(r"^(\s*[=+\-@\t\r\n\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])", "'$1")
+    """A spreadsheet that opens a CSV file would take these for formulas. In some countries it splits at semicolons."""
+    return text.str.replace_all(r"(^|;)(\s*[=+\-@\t\r\n\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])", "$1'$2")

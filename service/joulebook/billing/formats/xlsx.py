@@ -10,7 +10,7 @@ from joulebook.billing.formats.table import shown, tables
 from joulebook.billing.selection import Selection
 
 SUFFIX, MEDIA_TYPE = "xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
-MAX_RUNS = 50_000  # a sheet could hold more, but takes minutes to write and to open
+MAX_RUNS = 100_000  # a sheet could hold a million, but that takes minutes to write
 HEADING = ["statement", "site", "month", "project", "cost_centre"]
 DUE = dict.fromkeys(HEADING, pl.String) | {"due": pl.Float64, "currency": pl.String, "provisional": pl.Boolean}
 
@@ -50,12 +50,19 @@ def _sheet(book: Any, name: str, table: pl.DataFrame) -> None:
     sheet = book.add_worksheet(name)
     sheet.write_row(0, 0, table.columns, book.add_format({"bold": True}))
     sheet.freeze_panes(1, 0)
+
+    def write_text(row: int, k: int, text: str) -> None:
+        if text.startswith("<r>"):  # XlsxWriter would take it for its own markup, and not escape it
+            sheet.write_rich_string(row, k, text[0], text[1], text[2:])
+        else:
+            sheet.write_string(row, k, text)
+
     # By the column's type and never the cell's content, so that no text becomes a formula or a link.
-    by_type = {pl.String: sheet.write_string, pl.Boolean: sheet.write_boolean, pl.Datetime: sheet.write_datetime}
+    by_type = {pl.String: write_text, pl.Boolean: sheet.write_boolean, pl.Datetime: sheet.write_datetime}
     writers = [by_type.get(dtype.base_type(), sheet.write_number) for dtype in table.dtypes]
     for k, column in enumerate(table):
         longest = column.head(1000).cast(pl.String).str.len_chars().max() or 0
-        sheet.set_column(k, k, min(max(len(column.name), longest) + 2, 40))  # type: ignore[type-var, operator]
+        sheet.set_column(k, k, min(max(len(column.name), longest) + 2, 40))  # type: ignore[operator]
     for row, values in enumerate(table.iter_rows(), 1):
         for k, value in enumerate(values):
             if value is not None:
