@@ -19,3 +19,26 @@ def upgrade() -> None:
         sa.Column("seen_at", sa.BigInteger()),
     )
     op.create_index("sessions_by_digest", "sessions", ["digest"], unique=True)
+    op.create_table(
+        "departures",
+        sa.Column("person_id", sa.BigInteger(), sa.ForeignKey("people.id", name="departures_person_id_fk")),
+        sa.Column("how", sa.Text(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("into", sa.BigInteger()),
+        sa.PrimaryKeyConstraint("person_id", name="departures_key"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "former_aliases",
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("kind", "digest", "site")),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("until", "party_id")),
+        sa.Column("name", sa.Text()),
+        sa.PrimaryKeyConstraint("kind", "digest", "site", "until", name="former_aliases_key"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "alias_salt",
+        sa.Column("salt", sa.Text()),
+        sa.PrimaryKeyConstraint("salt", name="alias_salt_key"),
+        sqlite_with_rowid=False,
+    )

@@ -7,7 +7,7 @@ from typing import Literal
 from sqlalchemy import ColumnElement, Table, select, true
 
 from joulebook.core.catalog import Catalog
-from joulebook.db.schema import members, projects
+from joulebook.db.schema import aliases, members, people, projects
 from joulebook.errors import Forbidden, Invalid
 
 Role = Literal["node", "scheduler", "user", "billing", "admin"]
@@ -46,13 +46,15 @@ class Caller:
         """The rows whose person the caller may know: their own, and those of projects that they manage."""
         self.require("user")
         if self.role == "user":
-            return (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "manager")
+            theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "manager")
+            return self._at_own_site(table, theirs)
         return self.at_site(table)
 
     def sees_totals(self, table: Table) -> ColumnElement[bool]:
         self.require("user", "billing")
         if self.role == "user":
-            return (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "member", "manager")
+            theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "member", "manager")
+            return self._at_own_site(table, theirs)
         return self.at_site(table)
 
     def knows(self, table: Table) -> ColumnElement[bool]:
@@ -66,7 +68,18 @@ class Caller:
         return (table.c.id == self.person_id) | table.c.id.in_(theirs)
 
     def at_site(self, table: Table) -> ColumnElement[bool]:
-        return true() if self.site is None else table.c.site == self.site
+        """A joined person or project is at every site where it has a name."""
+        if self.site is None:
+            return true()
+        if table is people or table is projects:
+            named = aliases.alias()
+            here = (named.c.kind == ("user" if table is people else "project")) & (named.c.site == self.site)
+            return (table.c.site == self.site) | table.c.id.in_(select(named.c.party_id).where(here))
+        return table.c.site == self.site
+
+    def _at_own_site(self, table: Table, rows: ColumnElement[bool]) -> ColumnElement[bool]:
+        """One site's admin may make a token for a joined person, and must not see the other sites through it."""
+        return rows & self.at_site(table) if "site" in table.c else rows
 
     def is_in(self, project: ColumnElement[int], *roles: str) -> ColumnElement[bool]:
         mine = members.c.person_id == self.person_id

@@ -1,4 +1,7 @@
-"""Writes that happen once, however often they are sent with the same Idempotency-Key."""
+"""Writes that happen once, however often they are sent with the same Idempotency-Key.
+
+Keys belong to a token, so that of a caller with none is passed over.
+"""
 
 import json
 from typing import Any
@@ -12,7 +15,7 @@ from joulebook.errors import Conflict
 
 
 def earlier_reply(conn: Connection, caller: Caller, key: str | None, request: BaseModel) -> Any:
-    if key is None:
+    if key is None or caller.token_id is None:
         return None
     row = conn.execute(select(replies).where(replies.c.token_id == caller.token_id, replies.c.key == key)).first()
     if row and row.request != request.model_dump_json():
@@ -21,6 +24,6 @@ def earlier_reply(conn: Connection, caller: Caller, key: str | None, request: Ba
 
 
 def remember(conn: Connection, caller: Caller, key: str | None, request: BaseModel, reply: object) -> None:
-    if key is not None:
+    if key is not None and caller.token_id is not None:
         row = {"token_id": caller.token_id, "key": key, "request": request.model_dump_json()}
         conn.execute(replies.insert().values(**row, reply=json.dumps(reply)))

@@ -14,7 +14,7 @@ from joulebook.access.address import public_url
 from joulebook.access.caller import Caller, Role
 from joulebook.access.tables import sessions
 from joulebook.access.tokens import digest
-from joulebook.core.units import HOUR, SECOND
+from joulebook.core.units import SECOND
 from joulebook.db.database import Database
 from joulebook.db.schema import people, tokens
 from joulebook.errors import Unauthenticated
@@ -61,6 +61,7 @@ def _meant(conn: Connection, caller: Caller, user: str) -> Caller:
         return caller
     caller.require()
     person_id = parties.find(conn, "user", user, caller.at_site(people))
+    parties.require_present(conn, person_id)
     name = parties.names(conn, "user", [person_id])[person_id]
     return replace(caller, name=name, role="user", person_id=person_id)
 
@@ -71,19 +72,20 @@ def linked(db: Database, code: str) -> Caller:
         return _caller(_link(conn, code))
 
 
-def use_link(db: Database, code: str, lifetime_ms: int, bound: str = "") -> str:
+def use_link(db: Database, code: str, lifetime_ms: int, bound: str) -> str:
+    linked(db, code)  # so that a wrong one need not wait to write
     with db.write() as conn:
         row = _link(conn, code)
         conn.execute(sessions.delete().filter_by(id=row.id))
         return start(conn, _caller(row), lifetime_ms, bound)
 
 
-def start(conn: Connection, who: Caller, lifetime_ms: int, bound: str = "") -> str:
+def start(conn: Connection, who: Caller, lifetime_ms: int, bound: str) -> str:
     """The secret of a new session, which is good only together with `bound`."""
     return _add(conn, who, lifetime_ms, seen=True, bound=bound)
 
 
-def resume(db: Database, secret: str, idle_ms: int = 12 * HOUR, bound: str = "") -> Caller | None:
+def resume(db: Database, secret: str, idle_ms: int, bound: str) -> Caller | None:
     now = clock.now()
     with db.read() as conn:
         row = _live(conn, secret, bound)
@@ -95,7 +97,7 @@ def resume(db: Database, secret: str, idle_ms: int = 12 * HOUR, bound: str = "")
     return _caller(row)
 
 
-def end(db: Database, secret: str, bound: str = "") -> None:
+def end(db: Database, secret: str, bound: str) -> None:
     with db.append() as conn:
         conn.execute(sessions.delete().filter_by(digest=_digest(secret, bound)))
 

@@ -6,11 +6,11 @@ import secrets
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Row, select
+from sqlalchemy import Connection, Row, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
-from joulebook.access import idempotency, parties
+from joulebook.access import audit, idempotency, parties
 from joulebook.access.caller import Caller, Role
 from joulebook.db.database import Database
 from joulebook.db.schema import tokens
@@ -78,6 +78,7 @@ def create(db: Database, caller: Caller, request: TokenRequest, key: str | None 
             raise Invalid(f"name: expected the name of one node, got {request.name!r}")
         if request.role == "user":
             person_id, _ = parties.find_or_add(conn, maker, "user", request.name)
+            parties.require_present(conn, person_id)
         row = {
             "name": request.name,
             "role": request.role,
@@ -87,6 +88,7 @@ def create(db: Database, caller: Caller, request: TokenRequest, key: str | None 
         }
         added = tokens.insert().values(**row, digest=digest(secret), created_by=caller.name, created_at=clock.now())
         token_id = conn.execute(added.returning(tokens.c.id)).scalar_one()
+        _record(conn, caller, "token create", token_id)
         idempotency.remember(conn, caller, key, request, {"id": token_id})
     return NewToken(id=token_id, token=secret)
 
@@ -117,7 +119,16 @@ def revoke(db: Database, caller: Caller, token_id: Annotated[int, Field(ge=0, le
     with db.write() as conn:
         if not conn.scalar(select(tokens.c.id).where(this)):
             raise NotFound(f"there is no token {token_id}")
-        conn.execute(tokens.update().where(this, tokens.c.revoked_at.is_(None)).values(revoked_at=clock.now()))
+        if conn.execute(
+            tokens.update().where(this, tokens.c.revoked_at.is_(None)).values(revoked_at=clock.now())
+        ).rowcount:
+            _record(conn, caller, "token revoke", token_id)
+
+
+def _record(conn: Connection, caller: Caller, action: str, token_id: int) -> None:
+    """Not by its name, which may be a login."""
+    row = conn.execute(select(tokens).filter_by(id=token_id)).one()
+    audit.record(conn, caller, action, f"token {token_id}, role {row.role}", person_id=row.person_id, site=row.site)
 
 
 def authenticate(db: Database, secret: str) -> Caller:

@@ -1,5 +1,6 @@
 """`joulebook demo`: the real service and the real collector, around a generated site."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -23,6 +24,7 @@ SAMPLE_USER = "ada"
 def run(ports: list[int]) -> None:
     with _listen(ports) as listening, tempfile.TemporaryDirectory(prefix="joulebook-demo-") as directory:
         home, url = Path(directory), f"http://127.0.0.1:{listening.getsockname()[1]}"
+        theirs = _set_aside_settings(url)
         db = Database(f"sqlite:///{home / 'demo.db'}")
         db.migrate()
         job = sample.create(db)
@@ -53,11 +55,21 @@ def run(ports: list[int]) -> None:
             "run",
             *(f"--{k}={v}" for k, v in options.items()),
         ]
-        with (home / "collector.log").open("w") as log, subprocess.Popen(command, stderr=log) as collector:
+        with (home / "collector.log").open("w") as log, subprocess.Popen(command, env=theirs, stderr=log) as collector:
             try:
                 api.serve(db, listening, settle_every_s=2)
             finally:
                 collector.kill()  # its spool goes with the rest
+
+
+def _set_aside_settings(url: str) -> dict[str, str]:
+    """A real site's sign-in and mail must not serve the sample. Gives the environment as it was."""
+    theirs = dict(os.environ)
+    for name in theirs:
+        if name.startswith("JOULEBOOK_"):
+            del os.environ[name]
+    os.environ["JOULEBOOK_PUBLIC_URL"] = url
+    return theirs
 
 
 def _listen(ports: list[int]) -> socket.socket:

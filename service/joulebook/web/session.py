@@ -11,6 +11,7 @@ from joulebook.access import sessions
 from joulebook.access.caller import Caller
 from joulebook.db.database import Database
 from joulebook.errors import Forbidden
+from joulebook.web import sign_in_proxy
 from joulebook.web.sign_in_settings import Settings
 
 SESSION = "joulebook"
@@ -48,6 +49,11 @@ def set_cookie(request: Request, response: Response, name: str, value: str, max_
     response.set_cookie(_cookie_name(request, name), value, age, secure=is_secure(request), httponly=True)
 
 
+def bound_to(request: Request) -> str:
+    """Behind a proxy that names the user, a session is good only while it names the same one."""
+    return sign_in_proxy.user(request, settings(request))
+
+
 def csrf_token(request: Request) -> str:
     """For a hidden field named `csrf`, in every form that is posted."""
     return hmac.new(cookie(request).encode(), b"csrf", "sha256").hexdigest()
@@ -67,8 +73,7 @@ async def same_origin(request: Request) -> None:
 
 
 async def _visitor(request: Request, db: Db) -> Caller:
-    secret = cookie(request)
-    caller = await run_in_threadpool(sessions.resume, db, secret, settings(request).idle_ms) if secret else None
+    caller = await run_in_threadpool(sessions.resume, db, cookie(request), settings(request).idle_ms, bound_to(request))
     if caller is None:
         raise HTTPException(303, headers={"Location": _way_in(request)})
     request.state.caller = caller  # for an error page

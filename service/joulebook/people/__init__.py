@@ -1,0 +1,1 @@
+"""What an admin does about a person: join, retire, export and forget."""
