@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from importlib.resources import files
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -31,10 +31,11 @@ _FRAME = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from
 _FRAME.globals["number"] = number
 
 Series = Mapping[str, Sequence[float | None]]
+Colour = int | Sequence[int]  # of the palette: the first series', or each one's
 
 
-def bars(title: str, labels: Sequence[str], series: Series, unit: str = "", colour: int = 0) -> Markup:
-    """A bar for each label, with the series stacked; values below zero hang down. `colour` is the first series'."""
+def bars(title: str, labels: Sequence[str], series: Series, unit: str = "", colour: Colour = 0) -> Markup:
+    """A bar for each label, with the series stacked; values below zero hang down."""
     columns = [[value or 0 for value in column] for column in zip(*series.values(), strict=True)]
     ticks = _ticks(sum(v for v in column if sign * v > 0) for column in columns for sign in (1, -1))
     chart = pygal.StackedBar(**_BARE, range=(ticks[0], ticks[-1]))
@@ -76,7 +77,7 @@ def lines(
     step: bool = False,
     stacked: bool = False,
     dashed: Collection[str] = (),
-    colour: int = 0,
+    colour: Colour = 0,
 ) -> Markup:
     """Values along `x`, which are instants if there is a `zone`. None is a gap.
 
@@ -104,8 +105,9 @@ def lines(
     return _frame(title, unit, tones, marks, up=ticks, along=along, summary=summary)
 
 
-def _tones(series: Series, first: int) -> dict[str, str]:
-    return {name: f"s{(first + k) % COLOURS}" for k, name in enumerate(series)}
+def _tones(series: Series, colour: Colour) -> dict[str, str]:
+    colours = count(colour) if isinstance(colour, int) else colour
+    return {name: f"s{k % COLOURS}" for name, k in zip(series, colours, strict=False)}
 
 
 def _marks(chart: Any, tones: Iterable[str], hints: Sequence[Sequence[str]] = ()) -> Markup:

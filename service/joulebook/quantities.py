@@ -1,7 +1,11 @@
 """Figures in units that suit their size."""
 
 import math
+from collections.abc import Mapping
 from datetime import datetime
+
+ENERGY = {"J": 1, "Wh": 3600, "kWh": 3.6e6, "MWh": 3.6e9, "GWh": 3.6e12}
+CARBON = {"mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6}
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -11,29 +15,34 @@ def number(value: float, digits: int = 4) -> str:
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
-def _scaled(value: float, units: dict[str, float]) -> str:
-    name = [name for k, (name, size) in enumerate(units.items()) if k == 0 or abs(value) >= size][-1]
-    return f"{number(value / units[name])} {name}"
+def unit_for(value: float, units: Mapping[str, float]) -> str:
+    """The largest that it fills. `units` has their sizes, smallest first."""
+    return [name for k, (name, size) in enumerate(units.items()) if k == 0 or abs(value) >= size][-1]
 
 
-def energy(joules: float) -> str:
-    return _scaled(joules, {"J": 1, "Wh": 3600, "kWh": 3.6e6, "MWh": 3.6e9, "GWh": 3.6e12})
+def _scaled(value: float, units: Mapping[str, float], digits: int = 4) -> str:
+    name = unit_for(value, units)
+    return f"{number(value / units[name], digits)} {name}"
 
 
-def carbon(grams: float) -> str:
-    return _scaled(grams, {"mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6}) if grams else "0 g"
+def energy(joules: float, digits: int = 4) -> str:
+    return _scaled(joules, ENERGY, digits)
 
 
-def duration(seconds: float) -> str:
-    return _scaled(seconds, {"s": 1, "min": 60, "h": 3600})
+def carbon(grams: float, digits: int = 4) -> str:
+    return _scaled(grams, CARBON, digits) if grams else "0 g"
+
+
+def duration(seconds: float, digits: int = 4) -> str:
+    return _scaled(seconds, {"s": 1, "min": 60, "h": 3600}, digits)
 
 
 def amount(value: float | None, unit: str | None, digits: int = 4) -> str:
     return "" if value is None else f"{number(value, digits)} {unit}"
 
 
-def percent(share: float) -> str:
-    return f"{number(100 * share, 3)}%" if abs(share) >= 0.001 else f"{100 * share:.1f}%".replace("0.0%", "0%")
+def percent(share: float, digits: int = 3) -> str:
+    return f"{number(100 * share, digits)}%" if abs(share) >= 0.001 else f"{100 * share:.1f}%".replace("0.0%", "0%")
 
 
 def time(iso: str | None) -> str:

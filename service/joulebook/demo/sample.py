@@ -25,7 +25,7 @@ from joulebook.sites.apply import ApplyRequest, apply
 
 LIVE_CLUSTER, LIVE_NODE = "live", "this-machine"
 HISTORY, METERED = 70 * DAY, 30 * DAY
-GRANTS = {"climate": 6000, "genomics": 5000, "materials": 2900, "vision": 9000}
+GRANTS = {"climate": 9000, "genomics": 5000, "materials": 3300, "vision": 9000}
 
 
 def create(db: Database) -> str:

@@ -1,6 +1,6 @@
 """Which runs a list or a report is about."""
 
-from datetime import date
+from datetime import date, timedelta
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -8,6 +8,8 @@ from sqlalchemy import ColumnElement, Connection, Table
 
 from joulebook.access import parties
 from joulebook.access.caller import Caller
+from joulebook.clock import EPOCH
+from joulebook.core.specs import Site
 from joulebook.db.schema import people, projects
 from joulebook.fields import Day, Text
 
@@ -26,14 +28,24 @@ class Period(BaseModel):
             raise ValueError("to: expected a day that is not before from")
         return self
 
+    @property
+    def days(self) -> tuple[int, int]:
+        """Since 1970, as the ledger counts them."""
+        return (self.first - EPOCH.date()).days, (self.last - EPOCH.date()).days
+
+    def instants(self, site: Site) -> tuple[int, int]:
+        """From its first midnight up to its last."""
+        return site.midnight(self.first), site.midnight(self.last + timedelta(days=1))
+
 
 class Filter(Period):
     project: Text | None = None
     user: Text | None = None
+    mine: bool = Field(False, description="Only the caller's own runs")
 
     def parties(self, conn: Connection, caller: Caller, table: Table) -> list[ColumnElement[bool]]:
         """A name that the caller has nothing to do with is as unknown as one that does not exist."""
-        where = []
+        where = [table.c.person_id == caller.person_id] if self.mine else []
         if self.project:
             where.append(table.c.project_id == parties.find(conn, "project", self.project, caller.knows(projects)))
         if self.user:

@@ -8,7 +8,6 @@ from typing_extensions import TypedDict
 
 from joulebook.access import parties
 from joulebook.access.caller import Caller
-from joulebook.clock import EPOCH
 from joulebook.core.ledger import TOTALS
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -45,7 +44,7 @@ class Report(TypedDict):
 def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
     personal = request.by == "user" or request.user
     visible = caller.sees_people(daily) if personal else caller.sees_totals(daily)
-    days = daily.c.day.between((request.first - EPOCH.date()).days, (request.last - EPOCH.date()).days)
+    days = daily.c.day.between(*request.days)
     group = daily.c[GROUPS[request.by]]
     query = select(group.label("key"), daily.c.unit, *(bulk.total(daily.c[name]) for name in TOTALS))
     with db.read() as conn:

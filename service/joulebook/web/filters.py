@@ -1,16 +1,44 @@
 """How templates write figures, times and addresses."""
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from decimal import Decimal
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
-from joulebook import quantities
+from joulebook import clock, quantities
 
 
 def link(path: str, **query: Any) -> str:
     given = {key: value for key, value in query.items() if value not in (None, "")}
     return f"{path}?{urlencode(given)}" if given else path
+
+
+def run_link(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe=':')}"
+
+
+def instant(iso: str) -> int:
+    return clock.instant(datetime.fromisoformat(iso))
+
+
+def span(first: str | date, last: str | date, zone: tzinfo = UTC) -> str:
+    """Two days, with a shared year said once."""
+    start, end = day(first, zone), day(last, zone)
+    return end if start == end else f"{start.removesuffix(end[-5:])} to {end}"
+
+
+def last_day(until: str, zone: tzinfo = UTC) -> str:
+    """Of something that ends at the instant `until`."""
+    return day((datetime.fromisoformat(until) - timedelta(milliseconds=1)).isoformat(), zone)
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def money(exact: str) -> str:
+    return f"{Decimal(exact):,f}"
 
 
 def day(value: str | date, zone: tzinfo = UTC) -> str:
@@ -42,6 +70,10 @@ FILTERS: dict[str, Callable[..., str]] = {
         quantities.duration,
         quantities.amount,
         quantities.percent,
+        count,
+        money,
+        span,
+        last_day,
         day,
         moment,
         month,

@@ -1,0 +1,127 @@
+"""The meters as a whole: where their energy went, and which collectors need a look."""
+
+from typing import Any
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, func, select
+from typing_extensions import TypedDict
+
+from joulebook import clock
+from joulebook.access.caller import Caller
+from joulebook.core.specs import Site
+from joulebook.core.units import DAY, HOUR, SECOND
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.db.schema import batches, hours
+from joulebook.reports.filters import Period
+from joulebook.reports.meters import BOOKS, Books, Jump, clusters_of, jumps
+
+SILENT_AFTER = 15 * 60 * SECOND
+LISTED = 50
+
+
+class Day(Books):
+    day: str
+
+
+class Metered(TypedDict):
+    total: Books
+    days: list[Day]
+
+
+class Silent(TypedDict):
+    cluster: str
+    node: str
+    last_reading: str
+
+
+class Gap(TypedDict):
+    cluster: str
+    node: str
+    hours: int
+
+
+class SetAside(Jump):
+    """A meter's jump; or a whole hour, with its `problem`."""
+
+    cluster: str
+    node: str
+    problem: str | None
+
+
+class Collectors(TypedDict):
+    """Each list has the latest or longest 50. A node is silent after 15 minutes; gaps are the hours with no
+    readings between two, in the last day, that have some; readings set aside are those of the last 30 days."""
+
+    nodes: int
+    silent_nodes: int
+    nodes_with_gaps: int
+    silent: list[Silent]
+    gaps: list[Gap]
+    set_aside: list[SetAside]
+
+
+def metered(db: Database, caller: Caller, request: Period) -> Metered:
+    """All the meters' energy, by the day on which it was drawn."""
+    caller.require()
+    with db.read() as conn:
+        found = [_by_day(conn, cluster, site, request) for cluster, site in clusters_of(conn, caller).items()]
+    figures = {f"{name}_j": pl.sum(f"{name}_mj") / 1000 for name in BOOKS}
+    days: Any = pl.concat(found).group_by("day").agg(**figures).sort("day").to_dicts() if found else []
+    total: Any = {name: float(sum(day[name] for day in days)) for name in figures}
+    return Metered(total=total, days=days)
+
+
+def _by_day(conn: Connection, cluster: str, site: Site, period: Period) -> pl.DataFrame:
+    h, (start, end) = hours.c, period.instants(site)
+    query = select(h.hour, *(bulk.total(h[f"{name}_mj"]) for name in BOOKS)).group_by(h.hour)
+    rows = bulk.load(conn, query.where(h.cluster == cluster, h.hour >= start, h.hour < end))
+    local = pl.col("hour").cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(site.timezone)
+    return rows.with_columns(day=local.dt.strftime("%Y-%m-%d"))
+
+
+def collectors(db: Database, caller: Caller) -> Collectors:
+    """Silent collectors, gaps in their readings, and readings that were not believed."""
+    caller.require()
+    now, h = clock.now(), hours.c
+    with db.read() as conn:
+        clusters = clusters_of(conn, caller)
+        nodes = [(cluster, *row) for cluster in clusters for row in _nodes(conn, cluster, now)]
+        odd = h.set_aside.is_not(None) | h.problem.is_not(None)
+        query = select(hours).where(odd, h.hour > now - 30 * DAY, h.cluster.in_(clusters))
+        refused = conn.execute(query.order_by(h.hour.desc()).limit(LISTED)).all()
+    silent = sorted((node for node in nodes if node[2] < now - SILENT_AFTER), key=lambda node: -node[2])
+    gaps = sorted((node for node in nodes if node[3]), key=lambda node: -node[3])
+    set_aside = [
+        SetAside(**jump, cluster=row.cluster, node=row.node, problem=row.problem)
+        for row in refused
+        for jump in (jumps(row.set_aside) if row.set_aside else [_whole_hour(row.hour)])
+    ]
+    return Collectors(
+        nodes=len(nodes),
+        silent_nodes=len(silent),
+        nodes_with_gaps=len(gaps),
+        silent=[Silent(cluster=c, node=node, last_reading=clock.iso(last)) for c, node, last, _ in silent[:LISTED]],
+        gaps=[Gap(cluster=c, node=node, hours=missing) for c, node, _, missing in gaps[:LISTED]],
+        set_aside=set_aside[:LISTED],
+    )
+
+
+def _whole_hour(hour: int) -> Jump:
+    return Jump(meter="", start=clock.iso(hour), end=clock.iso(hour + HOUR), energy_j=0)
+
+
+def _nodes(conn: Connection, cluster: str, now: int) -> list[Any]:
+    """Each node with its last reading and its missing hours. It steps through the index, a node at a time."""
+    b, h = batches.c, hours.c
+
+    def before(*where: ColumnElement[bool]) -> Any:
+        return select(func.max(b.node)).where(b.cluster == cluster, *where).correlate_except(batches).scalar_subquery()
+
+    walk = select(before().label("node")).cte(recursive=True)
+    walk = walk.union_all(select(before(b.node < walk.c.node)).where(walk.c.node.is_not(None)))
+    last = select(func.max(b.end)).where(b.cluster == cluster, b.node == walk.c.node)
+    missing = select((func.max(h.hour) - func.min(h.hour)) // HOUR + 1 - func.count())
+    missing = missing.where(h.cluster == cluster, h.node == walk.c.node, h.hour >= now - DAY, h.meter_mj > 0)
+    query = select(walk.c.node, last.scalar_subquery(), missing.scalar_subquery()).where(walk.c.node.is_not(None))
+    return list(conn.execute(query))
