@@ -1,0 +1,116 @@
+"""A machine's nodes in a simulation: which cores and GPUs are held until when, and which are booked."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from joulebook.core.units import ALWAYS, FOREVER, Ints
+
+JOB, NODE, START, END, CORES, GPUS = range(6)
+
+
+class Need(NamedTuple):
+    """`cores` and `gpus` on each of `nodes`, for at most `limit` ms."""
+
+    nodes: int
+    cores: int
+    gpus: int
+    limit: int
+
+
+class Pool:
+    """The cores, or the GPUs, of each node. `until[node, k]` is when `k` of them are sure to be free."""
+
+    def __init__(self, nodes: int, size: int) -> None:
+        self.size, self.free = size, np.full(nodes, size)
+        self.until = np.full((nodes, size + 2), ALWAYS)
+        self.until[:, -1] = FOREVER
+
+    def take(self, nodes: Ints, count: int, until: int) -> None:
+        self._change(nodes, count, ALWAYS, until)
+        self.free[nodes] -= count
+
+    def give_back(self, nodes: Ints, count: int, until: int) -> None:
+        self._change(nodes, count, until, ALWAYS)
+        self.free[nodes] += count
+
+    def _change(self, nodes: Ints, count: int, old: int, new: int) -> None:
+        if count == self.size:
+            self.until[nodes, 1:-1] = new
+        elif count:
+            for node in nodes.tolist():
+                row = self.until[node, 1:-1]
+                first = row.searchsorted(old)
+                row[first : first + count] = new
+                row.sort()
+
+    def ready(self, count: int | Ints) -> Ints:
+        if isinstance(count, int):
+            return self.until[:, min(count, self.size + 1)]
+        return self.until[np.arange(len(count)), np.minimum(count, self.size + 1)]
+
+
+class Nodes:
+    def __init__(self, count: int, cores: int, gpus: int) -> None:
+        self.count, self.cores, self.gpus = count, Pool(count, cores), Pool(count, gpus)
+        self._bookings = np.zeros((6, 0), np.int64)  # a column for each job and node
+
+    @property
+    def booked(self) -> bool:
+        return self._bookings.size > 0
+
+    def take(self, nodes: Ints, need: Need, until: int) -> None:
+        self.cores.take(nodes, need.cores, until)
+        if need.gpus:
+            self.gpus.take(nodes, need.gpus, until)
+
+    def give_back(self, nodes: Ints, need: Need, until: int) -> None:
+        self.cores.give_back(nodes, need.cores, until)
+        if need.gpus:
+            self.gpus.give_back(nodes, need.gpus, until)
+
+    def book(self, job: int, nodes: Ints, need: Need, start: int) -> None:
+        columns = np.array([[job], [0], [start], [start + need.limit], [need.cores], [need.gpus]]).repeat(len(nodes), 1)
+        columns[NODE] = nodes
+        self._bookings = np.concatenate([self._bookings, columns], axis=1)
+
+    def unbook(self, job: int) -> None:
+        self._bookings = self._bookings.compress(self._bookings[JOB] != job, axis=1)
+
+    def ready(self, need: Need, start: int) -> Ints:
+        """For each node, when it has room for the need beside all that is booked for `need.limit` from `start`.
+
+        So the nodes that are ready by `start` can take the job then.
+        """
+        cores: int | Ints = need.cores
+        gpus: int | Ints = need.gpus
+        if self.booked:
+            during = self._booked_during(start, start + need.limit)
+            cores = cores + np.bincount(during[NODE], during[CORES], self.count).astype(np.int64)
+            if need.gpus:
+                gpus = gpus + np.bincount(during[NODE], during[GPUS], self.count).astype(np.int64)
+        ready = self.cores.ready(cores)
+        return np.maximum(ready, self.gpus.ready(gpus)) if need.gpus else ready
+
+    def earliest(self, need: Need, now: int) -> tuple[int, Ints]:
+        """When the job can start if all others use their whole limits, and `ready` for that time."""
+        start = now
+        while True:
+            soonest = ready = self.ready(need, start)
+            if self.booked:
+                during, soonest = self._booked_during(start, start + need.limit), ready.copy()
+                np.minimum.at(soonest, during[NODE], during[END])
+            enough = max(start, int(np.partition(soonest, need.nodes - 1)[need.nodes - 1]))
+            if enough == start or not self.booked:
+                return enough, ready
+            start = enough
+
+    def fullest_first(self, nodes: Ints) -> Ints:
+        """Packing keeps whole nodes free for the jobs that need them."""
+        if self.cores.size == 1:
+            return nodes
+        room = self.cores.free[nodes] + self.gpus.free[nodes] * (self.cores.size + 1)
+        return nodes[room.argsort(kind="stable")]
+
+    def _booked_during(self, start: int, end: int) -> Ints:
+        return self._bookings.compress((self._bookings[START] < end) & (self._bookings[END] > start), axis=1)

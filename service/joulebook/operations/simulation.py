@@ -1,0 +1,5 @@
+"""Replaying the stored history."""
+
+from joulebook.operations import Operation
+
+OPERATIONS = {"simulate": Operation("POST", "simulations", "simulation.history:simulate")}

@@ -1,0 +1,96 @@
+"""Site files, job logs and grid files, read as the books read them, but into memory."""
+
+import codecs
+from typing import BinaryIO
+
+import polars as pl
+
+from joulebook import clock
+from joulebook.core.catalog import Catalog, Setup, Version
+from joulebook.core.hostlists import expand
+from joulebook.core.model import Model
+from joulebook.core.specs import Site
+from joulebook.core.units import ALWAYS, FOREVER
+from joulebook.errors import Invalid
+from joulebook.files import streams
+from joulebook.files.outcome import Outcome
+from joulebook.runs.log import Log, Options
+from joulebook.runs.records import normalise
+from joulebook.simulation.hosts import NO_VALUES, Grid, Host, listed_nodes
+from joulebook.simulation.settings import MAX_JOBS
+from joulebook.simulation.sheets import require_sound
+
+col = pl.col
+
+
+def site_file(file: BinaryIO) -> list[Host]:
+    from joulebook.sites.edits import edits
+    from joulebook.sites.file import MAX_CHARS, parse
+
+    now, found = clock.now(), parse(streams.text(file).read(MAX_CHARS + 1))
+    made = list(edits(found, Catalog([], [], [], []), None, now))
+    kinds = ("site", "machine", "tariffs")
+    catalog = Catalog(*([Version(0, e.name, ALWAYS, e.spec) for e in made if e.kind == kind] for kind in kinds), [])
+    return [
+        Host(name, m, Model.of(m), found.site[m.site], catalog.tariff_for(m.site, "", now), listed_nodes(m))
+        for name, m in found.machine.items()
+    ]
+
+
+def trace(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> pl.DataFrame:
+    """The finished runs of a log in any format that `import jobs` knows, as `logs.logged` takes them."""
+    from joulebook.runs import formats
+    from joulebook.runs.imports import _guess
+
+    content, first = streams.unpacked(file), hosts[0]
+    log = Log(content, Options(), first.machine.cluster, set(), first.site.timezone, outcome)
+    chunks = []
+    for rows in formats.named(_guess(content, log.options)).read(log):
+        normalise(rows, clock.now())
+        chunks.append(outcome.keep(rows).filter(col("end") < FOREVER))
+        if sum(map(len, chunks)) > MAX_JOBS:
+            raise Invalid(f"a trace may have at most {MAX_JOBS:,} jobs")
+    if not chunks:
+        raise Invalid("expected jobs to simulate, got none")
+    runs = pl.concat(chunks, how="vertical_relaxed").unique(["job", "start"], keep="last", maintain_order=True)
+    setup = Setup({}, {h.name: Version(k, h.name, ALWAYS, h.machine) for k, h in enumerate(hosts)}, {})
+    places = runs.select("nodes", "partition").unique()
+    homes, counts = (
+        zip(*(_place(setup, *place) for place in places.iter_rows()), strict=True) if len(places) else ((), ())
+    )
+    places = places.with_columns(home=pl.Series(homes, dtype=pl.String), listed=pl.Series(counts, dtype=pl.Int64))
+    return runs.join(places, on=["nodes", "partition"], maintain_order="left").with_columns(
+        node_count=pl.coalesce("listed", "node_count"),
+        energy_j=pl.when(~col("node_wide")).then("energy_j"),  # else it may include the neighbours'
+    )
+
+
+def _place(setup: Setup, nodes: str, partition: str) -> tuple[str | None, int | None]:
+    """The machine that a job ran on, and the number of its nodes."""
+    try:
+        names = expand(nodes)
+    except ValueError as error:
+        raise Invalid(f"nodes: {error}") from None
+    found = (setup.machine_of(cluster, names[0] if names else "", partition) for cluster in setup.listed)
+    return next((version.name for version in found if version), None), len(names) or None
+
+
+def grid_file(file: BinaryIO, zone: str, sites: list[Site], outcome: Outcome) -> Grid:
+    """Any file that `import grid` takes."""
+    from joulebook.grid.imports import GridFile, _reply, _table
+    from joulebook.grid.series import BILLED
+    from joulebook.grid.store import _check
+
+    content, request = streams.unpacked(file), GridFile(zone=zone)
+    is_json = content.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    grid = Grid(repeats=True)
+    for signal, rows in _reply(content, request) if is_json else _table(content, request, sites, outcome):
+        rows.set(revised_at=pl.lit(0, pl.Int64))
+        _check(rows, signal)
+        values = outcome.keep(rows).select(NO_VALUES.columns).cast(NO_VALUES.schema)
+        if signal in BILLED and len(values):
+            grid |= Grid({signal: values})
+    require_sound(outcome)
+    if not grid.values:
+        raise Invalid("expected intensities or prices, got none")
+    return grid

@@ -1,0 +1,5 @@
+ROUTES = {("POST", "simulations"): ("", {"json": {}})}
+
+
+def prepare(books):
+    return {}
