@@ -59,10 +59,10 @@ class Replay:
         usual = jobs.kinds.usual[jobs.kind].tolist()
 
         def choose(job: int, now: int) -> tuple[int, int | None]:
-            for row, start in zip(ranked.machine[job].tolist(), ranked.start[job].tolist(), strict=True):
+            for row, hour in zip(ranked.machine[job].tolist(), ranked.hour[job].tolist(), strict=True):
                 if row < 0:
                     break
-                queue = self._queues[row]
+                queue, start = self._queues[row], max(now, (now // HOUR + hour) * HOUR)
                 if queue is None or queue.book(job, start):
                     self.booked[job] = True
                     return row, start

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from joulebook.core.forecast import outlook
 from joulebook.core.steps import Steps
@@ -13,14 +14,14 @@ from joulebook.simulation.jobs import Jobs, Rate
 
 HORIZON = 7 * DAY  # a longer job is judged by its first week
 CELLS_AT_ONCE = 250_000
-BEST_HOURS = 2  # on each machine, beside starting at once
+BEST_HOURS = 5  # on each machine, beside starting at once
 
 
 class Options(NamedTuple):
     """A row for each job, best first. A machine of -1 ends the row."""
 
-    machine: Ints
-    start: Ints
+    machine: NDArray[np.int16]
+    hour: NDArray[np.int16]  # of the clock, counted from that of submission; 0 is at once
 
 
 def options(hosts: list[Host], jobs: Jobs, rate: Rate, slack: int, latest: Ints | None = None) -> Options:
@@ -32,10 +33,10 @@ def options(hosts: list[Host], jobs: Jobs, rate: Rate, slack: int, latest: Ints 
     supplies = [host.supply(*span) for host in hosts]
     hours = np.arange(-(-slack // HOUR) + 1)
     found = []
-    for part in _parts(jobs.submit, CELLS_AT_ONCE // len(hours)):
+    for part in _parts(jobs.submit, CELLS_AT_ONCE // max(len(hours), len(hosts))):
         submit, kind = jobs.submit[part, None], jobs.kind[part]
         start = np.maximum(submit, (submit // HOUR + hours) * HOUR)
-        scores, starts = [], []
+        scores, chosen = [], []
         for row, supply in enumerate(supplies):
             length = jobs.kinds.elapsed[row, kind, None].clip(1, HORIZON).astype(np.int64)
             score = rate.fixed[row, kind, None] + np.zeros(start.shape)
@@ -47,8 +48,8 @@ def options(hosts: list[Host], jobs: Jobs, rate: Rate, slack: int, latest: Ints 
             score = np.where(start <= last, score.round(), np.inf)
             best = np.c_[np.zeros(len(kind), int), score[:, 1:].argsort(axis=1, kind="stable")[:, :BEST_HOURS] + 1]
             scores.append(np.take_along_axis(score, best, 1))
-            starts.append(np.take_along_axis(start, best, 1))
-        found.append(_ranked(np.hstack(scores), np.hstack(starts), len(hosts)))
+            chosen.append(best)
+        found.append(_ranked(np.hstack(scores), np.hstack(chosen), len(hosts)))
     return Options(*map(np.concatenate, zip(*found, strict=True)))
 
 
@@ -78,8 +79,8 @@ def _expected_mean(past: Steps, start: Ints, length: Ints) -> Floats:
     return level[row, :1] + (area(begin + length) - area(begin)) / length  # type: ignore[no-any-return]
 
 
-def _ranked(score: Floats, start: Ints, hosts: int) -> Options:
+def _ranked(score: Floats, hour: Ints, hosts: int) -> Options:
     """Ties go to the earlier start, then the earlier machine."""
-    order = np.lexsort((start, score), axis=1)
+    order = np.lexsort((hour, score), axis=1)
     machine = np.where(np.take_along_axis(score, order, 1) < np.inf, order // (score.shape[1] // hosts), -1)
-    return Options(machine, np.take_along_axis(start, order, 1))
+    return Options(machine.astype(np.int16), np.take_along_axis(hour, order, 1).astype(np.int16))
