@@ -11,6 +11,8 @@ from joulebook.core.units import DAY, HOUR, Floats, Ints
 
 DEPTH = 1000  # how far down the queue backfill looks; real schedulers stop too
 MOST_HANDICAP = DAY
+# Jobs that can wait all want the same hours, and would book them solid against those that cannot.
+SPARE = 0.25  # of the other nodes must still have room, for a job to book ahead
 
 
 def handicap(node_hours: Floats) -> Ints:
@@ -39,14 +41,14 @@ class Queue:
         # Nothing has come free, so of those behind the first only the newcomer can start.
         return self.dispatch(now) if self.waiting[0] == job else list(self._backfill(np.array([job]), now))
 
-    def book(self, job: int, start: int) -> bool:
+    def book(self, job: int, start: int, now: int) -> bool:
         """Set nodes aside from `start`, if that delays no job which is already here. Then `begin` it at that time."""
         if self.waiting:
             return False
         need = self.need(job)
         ready = self.nodes.ready(need, start)
         (room,) = (ready <= start).nonzero()
-        if len(room) < need.nodes:
+        if len(room) < need.nodes + (start > now) * int(SPARE * (self.nodes.count - need.nodes)):
             return False
         nodes = room[(-ready[room]).argsort(kind="stable")[: need.nodes]]  # leave idle nodes to others meanwhile
         self.nodes.book(job, nodes, need, start)

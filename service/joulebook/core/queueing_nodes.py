@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joulebook.core.units import ALWAYS, FOREVER, Ints
+from joulebook.core.units import ALWAYS, FOREVER, Bools, Ints
 
 JOB, NODE, START, END, CORES, GPUS = range(6)
 
@@ -25,6 +25,7 @@ class Pool:
         self.size, self.free = size, np.full(nodes, size)
         self.until = np.full((nodes, size + 2), ALWAYS)
         self.until[:, -1] = FOREVER
+        self._rows = np.arange(nodes) * (size + 2)
 
     def take(self, nodes: Ints, count: int, until: int) -> None:
         self._change(nodes, count, ALWAYS, until)
@@ -47,7 +48,7 @@ class Pool:
     def ready(self, count: int | Ints) -> Ints:
         if isinstance(count, int):
             return self.until[:, min(count, self.size + 1)]
-        return self.until[np.arange(len(count)), np.minimum(count, self.size + 1)]
+        return self.until.take(self._rows + np.minimum(count, self.size + 1))
 
 
 class Nodes:
@@ -85,10 +86,9 @@ class Nodes:
         cores: int | Ints = need.cores
         gpus: int | Ints = need.gpus
         if self.booked:
-            during = self._booked_during(start, start + need.limit)
-            cores = cores + np.bincount(during[NODE], during[CORES], self.count).astype(np.int64)
-            if need.gpus:
-                gpus = gpus + np.bincount(during[NODE], during[GPUS], self.count).astype(np.int64)
+            during = self._during(start, start + need.limit)
+            cores = self._with_booked(need.cores, CORES, during)
+            gpus = need.gpus and self._with_booked(need.gpus, GPUS, during)
         ready = self.cores.ready(cores)
         return np.maximum(ready, self.gpus.ready(gpus)) if need.gpus else ready
 
@@ -98,8 +98,8 @@ class Nodes:
         while True:
             soonest = ready = self.ready(need, start)
             if self.booked:
-                during, soonest = self._booked_during(start, start + need.limit), ready.copy()
-                np.minimum.at(soonest, during[NODE], during[END])
+                during, soonest = self._during(start, start + need.limit), ready.copy()
+                np.minimum.at(soonest, self._bookings[NODE][during], self._bookings[END][during])
             enough = max(start, int(np.partition(soonest, need.nodes - 1)[need.nodes - 1]))
             if enough == start or not self.booked:
                 return enough, ready
@@ -112,5 +112,10 @@ class Nodes:
         room = self.cores.free[nodes] + self.gpus.free[nodes] * (self.cores.size + 1)
         return nodes[room.argsort(kind="stable")]
 
-    def _booked_during(self, start: int, end: int) -> Ints:
-        return self._bookings.compress((self._bookings[START] < end) & (self._bookings[END] > start), axis=1)
+    def _during(self, start: int, end: int) -> Bools:
+        return (self._bookings[START] < end) & (self._bookings[END] > start)  # type: ignore[no-any-return]
+
+    def _with_booked(self, amount: int, row: int, during: Bools) -> Ints:
+        total = np.full(self.count, amount)
+        np.add.at(total, self._bookings[NODE], self._bookings[row] * during)
+        return total

@@ -63,7 +63,7 @@ class Replay:
                 if row < 0:
                     break
                 queue, start = self._queues[row], max(now, (now // HOUR + hour) * HOUR)
-                if queue is None or queue.book(job, start):
+                if queue is None or queue.book(job, start, now):
                     self.booked[job] = True
                     return row, start
                 if (row, start) == (usual[job], now) and self._end(row, job, now) <= self.deadline[job]:
