@@ -156,9 +156,8 @@ def test_a_forgotten_person_is_named_nowhere_even_after_a_reimport(books):
 
     assert send(books, *log)["unchanged"] == 3
     assert send(books, job(3, 4, user="zlovelace"), cluster="deneb")["unchanged"] == 1
-    with books.db.write() as conn:  # as a scheduler lists its users
-        listed = parties.identify(conn, "user", pl.DataFrame({"site": "north", "user": ["zoë", "ada"]}))
-    assert listed["user"].to_list() == ["ada"]
+    accounts = [{"name": "biology", "members": ["zoë", "ada"], "managers": ["zoë"]}]
+    assert books.http("PUT", "accounts", json={"cluster": "vega", "accounts": accounts}).json()["added"] == 1
     assert (books.json("report"), books.json("balance", "north/physics")) == before
     assert charges(books) == {"forgotten~1": 5, "ada": 2}
 
@@ -191,8 +190,8 @@ def test_a_closed_month_keeps_its_figures(books):
 
     closed = exported("2026-01")
     books.ok("person", "join", "ada", "alovelace", "--yes")
-    assert exported("2026-01").equals(closed)
-    assert sum(exported("2026-02")["charge"]) == 0
+    assert exported("2026-01").equals(closed.with_columns(user=pl.lit("ada")))
+    assert exported("2026-02").is_empty()
     books.ok("person", "forget", "ada", "--yes")
     again = exported("2026-01")
     assert again.select(cs.numeric()).equals(closed.select(cs.numeric()))
