@@ -9,7 +9,8 @@ down_revision = "0002"
 FROZEN = ["closings", "statements", "statement_lines"]
 KEEP = (
     "INSERT INTO former_runs (id, cluster, job, label, began) "
-    "VALUES (OLD.id, OLD.cluster, OLD.job, OLD.label, OLD.began) ON CONFLICT DO NOTHING"
+    "SELECT OLD.id, OLD.cluster, OLD.job, OLD.label, OLD.began "
+    "WHERE EXISTS (SELECT 1 FROM entries WHERE run = OLD.id) ON CONFLICT DO NOTHING"
 )
 
 

@@ -72,7 +72,7 @@ def test_months_close_in_order_once_and_only_when_they_have_ended(books):
 
     books.import_jobs(used(1, 5))  # before billing began
     assert close(books, "2026-03") == {}
-    assert pick(rows(books, "2026-01"), "charge", "provisional") == [("5", "true")]
+    assert pick(rows(books, "2026-01"), "charge", "provisional") == [("5.0", "true")]
     assert [change["action"] for change in books.http("GET", "audit").json()["items"]].count("close") == 2
 
 
@@ -86,11 +86,11 @@ def test_later_facts_are_corrections_in_the_next_open_month(books):
     books.import_jobs(used(1, 5), used(2, 2, project="biology"), used(4, 6), used(5, 2, FEB))
     assert books.http("GET", "closings/preview").json()["corrections"] == {"kWh": 7}
     expected = [
-        ("1", "physics", "1", "true"),
-        ("2", "biology", "2", "true"),
-        ("2", "physics", "-2", "true"),
-        ("4", "physics", "6", "true"),
-        ("5", "physics", "2", "false"),
+        ("1", "physics", "1.0", "true"),
+        ("2", "biology", "2.0", "true"),
+        ("2", "physics", "-2.0", "true"),
+        ("4", "physics", "6.0", "true"),
+        ("5", "physics", "2.0", "false"),
     ]
     assert sorted(pick(rows(books, "2026-02"), "job_id", "project", "charge", "correction")) == expected
     assert rows(books, "2026-03") == []
@@ -122,7 +122,7 @@ def test_a_run_that_only_changes_hands_is_not_billed_again(books):
     books.import_jobs(used(1, 4, user="ben"))
     assert (rows(books, "2026-02"), close(books, "2026-02")) == ([], {})
     seen = [rows(books, "2026-01", token=books.token("user", name)) for name in ("ada", "ben")]
-    assert [pick(found, "user", "charge") for found in seen] == [[], [("ben", "4")]]
+    assert [pick(found, "user", "charge") for found in seen] == [[], [("ben", "4.0")]]
 
 
 def test_a_closed_month_exports_the_same_whatever_changes(books):

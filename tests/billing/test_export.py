@@ -141,6 +141,8 @@ def test_each_role_exports_only_what_it_may_see(month, closed):
     assert pick(month.json("statements", token=ada), "project") == [("physics",)] * closed
     for number in ("north-000001", "north-000003"):  # biology's, and the cost centre's
         assert month.http("GET", f"statements/{number}", ada).status_code == 404
+    for centre, token in (("typo", accounts), ("science", month.token("user", "cy"))):
+        assert month.http("GET", f"export?month=2026-01&cost_centre={centre}", token).status_code == 404
     month.ok("member", "physics", "ada", "--role", "manager")
     assert pick(rows(month, "2026-01", token=ada), "user") == [("ada",), ("ben",)]
     assert pick(rows(month, "2026-01", "csv", "--project", "biology"), "user") == [("cy",)]

@@ -14,6 +14,7 @@ from joulebook.billing.periods import Period
 from joulebook.billing.selection import Selection
 from joulebook.db.database import Database
 from joulebook.download import Download
+from joulebook.errors import NotFound
 from joulebook.fields import Text
 from joulebook.sites.store import load_catalog
 
@@ -43,9 +44,10 @@ def export(db: Database, caller: Caller, request: ExportRequest) -> Download:
         file = stack.enter_context(tempfile.TemporaryFile())
         catalog = load_catalog(conn)
         periods = [Period.load(conn, catalog, site, request.month) for site in sites_for(caller, request.site, catalog)]
-        form.write(
-            [Selection.of(conn, caller, p, by == "run", request.project, request.cost_centre) for p in periods], file
-        )
+        chosen = [Selection.of(conn, caller, p, by == "run", request.project, request.cost_centre) for p in periods]
+        if request.cost_centre and all(selection.payers.is_empty() for selection in chosen):
+            raise NotFound(f"there is no cost centre {request.cost_centre!r} in {request.month}")
+        form.write(chosen, file)
         stack.pop_all()
     mark = "-provisional" if any(period.provisional for period in periods) else ""
     return Download(f"joulebook-{request.month}{mark}.{form.SUFFIX}", form.MEDIA_TYPE, _pieces(file))

@@ -48,6 +48,9 @@ class Selection:
             chosen = chosen.filter(project_id=parties.find(conn, "project", project, caller.knows(projects)))
         if centre:
             chosen = chosen.filter(cost_centre=centre)
+            if caller.role == "user":  # who may not learn that other cost centres exist
+                theirs = bulk.load(conn, select(projects.c.id.label("project_id")).where(caller.knows(projects)))
+                chosen = chosen.join(theirs, on="project_id")
         return cls(conn, caller, period, by_run, chosen, bool(project or centre), bool(project))
 
     def _chosen(self, table: Table) -> list[ColumnElement[bool]]:

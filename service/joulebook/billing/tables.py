@@ -38,7 +38,7 @@ statement_lines = keyed(
     *required(BigInteger, "project_id", *SUMS),
 )
 cost_centres = keyed("cost_centres", ["project_id"], refers("project_id", "projects.id"), *required(Text, "name"))
-# What a finished run was first called. A trigger keeps it when a later record revises or replaces the run.
+# What a run was called when it was first charged. A trigger keeps it when a later record replaces its row.
 former_runs = keyed(
     "former_runs",
     ["id"],

@@ -14,6 +14,6 @@ SUFFIX, MEDIA_TYPE = "csv", "text/csv; charset=utf-8"
 def write(selections: Sequence[Selection], file: IO[bytes]) -> None:
     for k, table in enumerate(tables(selections)):
         text = table.with_columns(inert(pl.col(pl.String))).write_csv(
-            include_header=k == 0, datetime_format="%Y-%m-%dT%H:%M:%S%.f+00:00", float_scientific=False
+            include_header=k == 0, datetime_format="%Y-%m-%dT%H:%M:%S%.f+00:00"
         )
         file.write(text.encode())
