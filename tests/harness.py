@@ -159,7 +159,9 @@ class Books:
         if not self._url:
             socket = listen("127.0.0.1", 0)
             self._url = f"http://127.0.0.1:{socket.getsockname()[1]}"
-            self._server = uvicorn.Server(uvicorn.Config(create_app(self.db), log_config=None, ws="none"))
+            self._server = uvicorn.Server(
+                uvicorn.Config(create_app(self.db), log_config=None, ws="none", proxy_headers=False)
+            )
             self._thread = threading.Thread(target=self._server.run, args=([socket],), daemon=True)
             self._thread.start()
         return self._url
