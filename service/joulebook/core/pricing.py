@@ -58,7 +58,7 @@ def price(
             price=pl.when(tariffs.ENERGY > 0).then(col("priced") / tariffs.ENERGY).otherwise(0.0),
             price_sources=_sources("price", supply.price),
         )
-        owed += [part.select(*ACCOUNT, *MEASURES, *TERMS) for part in _charge(runs, setup, site.name)]
+        owed += [part.select(*ACCOUNT, *MEASURES, *TERMS) for part in charge(runs, setup, site.name)]
     return pl.concat(owed).sort("run", "machine")
 
 
@@ -117,7 +117,7 @@ def _day(instant: pl.Expr, timezone: str) -> pl.Expr:
     return instant.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(timezone).dt.date().cast(pl.Int64)
 
 
-def _charge(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
+def charge(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
     """Charge each run under the tariff that was in force for its project when it started."""
     chosen = pl.lit(None, pl.Int64)
     for since, index, tariff in setup.tariffs_at(site):

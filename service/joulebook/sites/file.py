@@ -26,12 +26,21 @@ class SiteFile(Spec):
 
 def parse(text: str) -> SiteFile:
     """Raises Invalid, with every problem on a line of its own."""
+    return check(read_toml(text))
+
+
+def read_toml(text: str) -> dict[str, Any]:
     if len(text) > MAX_CHARS:
         raise Invalid(f"a site file may have at most {MAX_CHARS:,} characters")
     try:
-        file = SiteFile.model_validate(tomllib.loads(text))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Invalid(f"not valid TOML: {error}") from None
+
+
+def check(document: dict[str, Any]) -> SiteFile:
+    try:
+        file = SiteFile.model_validate(document)
     except ValidationError as error:
         errors = (e for e in error.errors() if e["type"] != "default_factory_not_called")
         raise Invalid("\n".join(map(_explain, errors))) from None

@@ -1,0 +1,60 @@
+"""What is left of each grant, in the proposed unit."""
+
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import Connection, select
+
+from joulebook import clock
+from joulebook.access import parties
+from joulebook.access.caller import Caller
+from joulebook.core.tariffs import scale_of, unit_of
+from joulebook.core.units import FOREVER
+from joulebook.db.schema import grants, projects
+from joulebook.ledger.balances import drawn_grants
+from joulebook.whatif.answer import Allocation, Exchange
+from joulebook.whatif.proposal import Side
+
+
+def converted(
+    conn: Connection, caller: Caller, today: Side, proposed: Side, rates: list[Exchange], now: int, notes: list[str]
+) -> list[Allocation]:
+    """Grant by grant, so that each keeps its dates. Holds are not taken off: a queued job will pay in the new unit."""
+    query = select(projects.c.id, projects.c.site, projects.c.name, grants.c.unit).join(grants)
+    accounts = conn.execute(query.where(caller.at_site(projects), grants.c.until > now).distinct()).all()
+    names = parties.names(conn, "project", {account.id for account in accounts})
+    rate_of = {(row["unit"], row["proposed_unit"]): row["rate"] for row in rates}
+    sites, found = today.catalog.at(now).sites, []
+
+    def unit_at(side: Side, site: str, project: str) -> str:
+        return unit_of(side.tariff(site, project), side.catalog.at(now).sites[site].spec)
+
+    for project_id, home, name, unit in sorted(accounts, key=lambda account: (names[account.id], account.unit)):
+        due = (unit_at(proposed, site, name) for site in (home, *sites) if unit_at(today, site, name) == unit)
+        new_unit, zone = next(due, ""), ZoneInfo(sites[home].spec.timezone)
+        if not (rate := rate_of.get((unit, new_unit))):
+            if unit != unit_at(proposed, home, name):
+                notes.append(f"some grants in {unit} are not converted, as no run of the period gives them a rate")
+            continue
+        for grant, drawn in drawn_grants(conn, project_id, unit, now).items():
+            if grant.until <= now or drawn >= grant.amount:
+                continue
+            left, scale = (grant.amount - drawn) / scale_of(unit), scale_of(new_unit)
+            # In the same unit, the old grant goes on being spent.
+            to_grant = round(left * (rate - (new_unit == unit)) * scale) / scale
+            if to_grant < 0:
+                notes.append(f"a file cannot lower grants in {unit}, so it leaves them out; joulebook amend can")
+            found.append(
+                Allocation(
+                    project=names[project_id],
+                    site=home,
+                    grant=grant.id,
+                    unit=unit,
+                    remaining=left,
+                    proposed_unit=new_unit,
+                    converted=round(left * rate * scale) / scale,
+                    to_grant=max(to_grant, 0),
+                    since=str(clock.moment(grant.since, zone).date()) if grant.since > now else None,
+                    until=str(clock.moment(grant.until - 1, zone).date()) if grant.until < FOREVER else None,
+                )
+            )
+    return found

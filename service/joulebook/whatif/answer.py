@@ -1,0 +1,53 @@
+"""What a comparison says."""
+
+from typing_extensions import TypedDict
+
+
+class _Totals(TypedDict):
+    runs: int
+    unit: str
+    proposed_unit: str
+    today: float
+    proposed: float
+
+
+class Exchange(_Totals):
+    """`rate` is proposed units for one of today's, such that the total stays level; null if either total is 0."""
+
+    rate: float | None
+
+
+class Share(_Totals):
+    """`levelled` is the proposed charge in today's unit, at the exchange rate. `change` is how much more that is than
+    today's: 0.1 is 10%. It is null where today's is 0."""
+
+    name: str
+    levelled: float | None
+    change: float | None
+
+
+class Allocation(TypedDict):
+    """What is left of one grant. `to_grant` is all of `converted` in a new unit, and only the rise in the same."""
+
+    project: str
+    site: str
+    grant: int
+    unit: str
+    remaining: float
+    proposed_unit: str
+    converted: float
+    to_grant: float
+    since: str | None
+    until: str | None
+
+
+class Comparison(TypedDict):
+    """Rows are by pair of units, and then from the greatest rise to the greatest fall."""
+
+    changes: list[str]
+    exchanges: list[Exchange]
+    projects: list[Share]
+    users: list[Share]
+    machines: list[Share]
+    allocations: list[Allocation]
+    notes: list[str]

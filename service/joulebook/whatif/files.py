@@ -1,0 +1,24 @@
+"""A comparison's converted allocations, as a file that `joulebook grant --file` loads."""
+
+import csv
+from decimal import Decimal
+from io import StringIO
+
+from joulebook.quantities import amount
+from joulebook.whatif.answer import Comparison
+
+
+def grants_csv(comparison: Comparison) -> str:
+    """Each row has an id, so that a later file for the same unit takes this one's place and adds nothing."""
+    text = StringIO()
+    rows = csv.writer(text)
+    rows.writerow(["project", "amount", "unit", "from", "until", "note", "id"])
+    for row in comparison["allocations"]:
+        if row["to_grant"]:
+            # A sheet would take =NAME for a formula. SITE/=NAME is text, and the same project.
+            project = row["project"] if row["project"][0].isalnum() else f"{row['site']}/{row['project']}"
+            figure = format(Decimal(str(row["to_grant"])), "f")
+            note = f"For the {amount(row['remaining'], row['unit'], 6)} left of grant {row['grant']}"
+            ref = f"grant {row['grant']} in {row['proposed_unit']}"
+            rows.writerow([project, figure, row["proposed_unit"], row["since"], row["until"], note, ref])
+    return text.getvalue()

@@ -1,0 +1,4 @@
+ROUTES = {
+    ("POST", "whatif"): ("", {"json": {"method": "cba"}}),
+    ("POST", "whatif/grants"): ("", {"json": {"method": "cba"}}),
+}
