@@ -3,10 +3,12 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from joulebook.db.database import Database
 from joulebook.ledger.settle import settle
+from joulebook.notices import rounds
+from joulebook.notices.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -14,8 +16,22 @@ log = logging.getLogger(__name__)
 PAUSE_S = 0.005
 
 
-def working(db: Database, every_s: float) -> AbstractContextManager[None]:
-    return repeating("settlement", every_s, lambda stop: settle(db, go_on=lambda: not stop.wait(PAUSE_S)))
+@contextmanager
+def working(db: Database, every_s: float) -> Iterator[None]:
+    with (
+        messaging(db, every_s),
+        repeating("settlement", every_s, lambda stop: settle(db, go_on=lambda: not stop.wait(PAUSE_S))),
+    ):
+        yield
+
+
+def messaging(db: Database, every_s: float) -> AbstractContextManager[None]:
+    """If the environment sets it up. It has its own thread, so that a slow mail server holds up no bill."""
+    settings = Settings.from_environment()
+    if not settings.channels:
+        return nullcontext()
+    rounds.switch_on(db)
+    return repeating("messages", every_s, lambda stop: rounds.run(db, settings, lambda: not stop.wait(PAUSE_S)))
 
 
 @contextmanager
