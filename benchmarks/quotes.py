@@ -15,6 +15,7 @@ from common import new_site
 from joulebook import clock
 from joulebook.access.caller import operator
 from joulebook.cli.backend import call
+from joulebook.quotes.history import prepare
 from joulebook.quotes.job import Job
 from joulebook.quotes.offers import offers
 from joulebook.quotes.quote import QuoteRequest, quote
@@ -69,6 +70,7 @@ def main() -> None:
                 )
 
         request = QuoteRequest(user="u0", cores=8, time_limit_s=21_600, by=clock.moment(clock.now() + 48 * 3_600_000))
+        timed("Ratios between machines, hourly", lambda: prepare(db), 1)
         timed("Offers for a known job", lambda: offered("n1"), 200)
         timed("Offers for a new job", lambda: offered("new"), 200)
         timed("A quote with 48 hours to choose", lambda: quote(db, operator(), request), 50)

@@ -1,7 +1,10 @@
+from math import log
+
 import pytest
 from pytest import approx  # noqa: PT013
 
 from joulebook import clock
+from joulebook.quotes import history
 from joulebook.quotes.job import Job
 from joulebook.quotes.offers import offers
 from joulebook.sites.store import load_catalog
@@ -67,6 +70,19 @@ def test_other_people_carry_a_job_over_once_they_are_three(books):
     assert (found["m"]["marks"], found["lean"]["marks"]) == (["cheapest", "fastest"], ["cleanest"])
 
 
+def test_the_worker_has_the_next_hours_ratios_ready(books, monkeypatch):
+    apply(books)
+    for user in ("ada", "bo", "cy"):
+        books.import_jobs(*ran(1, 80, user=user), *ran(2, 20, user=user, nodes="l1"))
+    turn = clock.now() + H * 1000
+    monkeypatch.setattr(clock, "now", lambda: turn - 1000)
+    history.prepare(books.db)
+    monkeypatch.delattr("joulebook.core.prediction_ratios.ratios")
+    with books.db.read() as conn:
+        for now in (turn - 500, turn):
+            assert history.ratios(conn, load_catalog(conn), now)["m", "lean"] == approx((log(2), -log(2), 3))
+
+
 def test_a_project_speaks_only_as_a_mean_over_three_people(books):
     apply(books)
     books.ok("member", "physics", "ada")
@@ -113,6 +129,8 @@ def test_machines_that_do_not_fit_say_why(books):
     assert ask(books, partition="cpus").json()["notes"] == ["no machine lists the partition 'cpus'"]
     for bad in ({"cores": 0}, {"cores": 10**7, "time_limit_s": 8e7}, {"time_limit_s": 1e300}, {"tasks": 10**30}):
         assert ask(books, **bad).status_code == 422
+    apply(books, GPUS | {"gpu_jobs_only": True})
+    assert (list(quote(books)), list(quote(books, gpus=1))) == (["lean"], ["m"])
 
 
 @pytest.mark.parametrize("name", ["sim", None])

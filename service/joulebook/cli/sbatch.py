@@ -32,7 +32,8 @@ HETEROGENEOUS = "a heterogeneous job is quoted one component at a time; give eac
 
 def parse(words: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
     """The options, and the words from the first that is none: the script and its own arguments."""
-    found, rest = [], iter(words)
+    found: list[tuple[str, str]] = []
+    rest = iter(words)
     for word in rest:
         if word in (":", "hetjob", "packjob"):
             raise Invalid(HETEROGENEOUS)

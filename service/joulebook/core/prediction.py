@@ -16,7 +16,8 @@ REACH, TIE = 4.0, 0.005  # of `_central`
 # A few runs understate the spread, so a range is widened by these logarithms over their effective number.
 TIME_MARGIN, LOAD_MARGIN = 0.2, 0.05
 CARRIED_MARGIN = 0.25  # and by this, as far as it rests on other machines
-TAILS, SIDES, NORMAL_80 = np.array([0.08, 0.92]), np.array([-1.0, 0.0, 1.0]), 1.2816
+TAILS = np.array([0.08, 0.92])  # a little over 80% of past runs, as the next may be like none
+SIDES, NORMAL_80 = np.array([-1.0, 0.0, 1.0]), 1.2816
 UNKNOWN_TIME = np.array([0.01, 1.0, 1.0])  # with no runs to go by, as shares of the limit
 QUICKER = 0.8  # an unnamed run that took less than this on fewer GPUs was another job
 
@@ -86,14 +87,15 @@ def _from_own(ask: Ask, runs: History, ratios: Ratios) -> Prediction:
     near = weight[:NEAREST] / weight[:NEAREST].sum()
     pooled = load[:NEAREST] + LOAD_POOLING * (near @ load[:NEAREST] - load[:NEAREST])
     chosen = _central(time[:NEAREST] + pooled, near)
-    usual_time, usual_load = chosen @ time[:NEAREST], chosen @ pooled
+    usual_time, usual_load = float(chosen @ time[:NEAREST]), float(chosen @ pooled)
     thin, away = weight @ weight, weight @ (runs.machine[order] != ask.machine)
 
     def spread(values: Floats, expected: float, margin: float) -> Floats:
         rank = values.argsort()
         low, high = values[rank[weight[rank].cumsum().searchsorted(TAILS)]]
         ends = np.array([min(low, expected), expected, max(high, expected)])
-        return np.exp(ends + SIDES * (margin * thin + CARRIED_MARGIN * away))
+        widened: Floats = np.exp(ends + SIDES * (margin * thin + CARRIED_MARGIN * away))
+        return widened
 
     return _within_limit(
         ask,
@@ -113,7 +115,8 @@ def _central(values: Floats, weight: Floats) -> Floats:
     distance = np.tanh(np.abs(values[:, None] - values) / REACH) @ weight
     distance[weight < weight[0] / 100] = np.inf
     chosen: Floats = np.exp((distance.min() - distance) / TIE)
-    return chosen / chosen.sum()
+    chosen /= chosen.sum()
+    return chosen
 
 
 def _basis(ask: Ask, runs: History, nearest: Ints, ratios: Ratios) -> Basis:

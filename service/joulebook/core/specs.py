@@ -112,6 +112,7 @@ class Machine(Spec):
     constraint: Annotated[str, StringConstraints(pattern=PRINTABLE, max_length=128)] = ""  # as sbatch takes it
     default_time_limit_s: TimeLimit | None = None
     max_time_limit_s: TimeLimit | None = None
+    gpu_jobs_only: bool = False
 
     cores: int = Field(gt=0, le=100_000)
     cpu_tdp_w: float = Field(gt=0, le=1e6)

@@ -1,6 +1,6 @@
 """What a finished run would have cost and emitted on each other machine, and at a better hour."""
 
-from typing import Any
+from typing import Any, cast
 
 from typing_extensions import TypedDict
 
@@ -60,8 +60,8 @@ def elsewhere(db: Database, caller: Caller, reference: Reference) -> Elsewhere:
 
 
 def _against(row: dict[str, Any], here: dict[str, Any]) -> Alternative:
-    shown: Any = {name: value for name, value in row.items() if name not in ("id", "kind")}
+    shown = cast(Alternative, {name: value for name, value in row.items() if name not in ("id", "kind")})
     shown["start"] = clock.iso(row["start"])
     shown["carbon_saved_g"] = here["carbon_g"] - row["carbon_g"]
     shown["charge_saved"] = here["charge"] - row["charge"] if row["unit"] == here["unit"] else None
-    return Alternative(**shown)  # type: ignore[typeddict-item]
+    return shown

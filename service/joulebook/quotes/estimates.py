@@ -1,7 +1,7 @@
 """A job on a machine: predicted from the history, and priced as the ledger would."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,13 @@ from joulebook.core.prediction import Prediction, Ratios, predict
 from joulebook.core.prediction_history import Ask, History
 from joulebook.core.sourced import Supply
 from joulebook.core.specs import Site, Tariff
-from joulebook.core.units import SECOND, Columns, Floats
+from joulebook.core.units import DAY, HOUR, SECOND, Columns, Floats
 from joulebook.db.schema import aliases
 from joulebook.errors import Invalid
+from joulebook.grid.outlook import fingerprint, outlook
 from joulebook.quotes import history
 from joulebook.quotes.job import Job
+from joulebook.quotes.memo import remembered
 from joulebook.quotes.places import Place
 
 _NAMES = select(aliases.c.site, aliases.c.name).where(
@@ -73,6 +75,7 @@ class Estimator:
     person_id: int | None
     project_id: int | None
     now: int
+    _supplies: dict[tuple[str, int], Supply] = field(default_factory=dict)
 
     @cached_property
     def own(self) -> History:
@@ -95,6 +98,18 @@ class Estimator:
 
     def tariff(self, site: str, start: int) -> Tariff:
         return self.catalog.tariff_for(site, self._project_names.get(site, ""), start)
+
+    def supply(self, place: Place, until: int = 0) -> Supply:
+        """The site's outlook, for the time limit at least. It is kept until the hour ends or a grid value changes."""
+        name, hour = place.machine.spec.site, self.now // HOUR * HOUR
+        ahead = max(until, self.now + round(place.limit_s * SECOND)) - hour
+        days = 2 ** max((ahead // DAY).bit_length(), 2)
+        if (key := (name, days)) not in self._supplies:
+            site = self.catalog.at(self.now).sites[name].spec
+            version = site, hour, fingerprint(self.conn, site.zone, hour)
+            work_out = partial(outlook, self.conn, site, hour, hour + days * DAY)
+            self._supplies[key] = remembered(self.conn, ("outlook", key), version, work_out)
+        return self._supplies[key]
 
     def estimate(self, job: Job, place: Place) -> Estimate:
         machine, model = place.machine.spec, self.catalog.model(place.machine, self.catalog.latest_fit)

@@ -76,7 +76,7 @@ def alternatives(
     }
     groups: dict[tuple[Version[Machine], int, int], tuple[Tariff, list[_Case]]] = {}
     clusters, known = asker.clusters(caller, catalog, None, now), dict[Any, list[Place]]()
-    for k in np.flatnonzero(past.load > 0):
+    for k in np.flatnonzero(past.load > 0).tolist():
         run = facts[ids[k]]
         setup, in_force = catalog.at(run.began), {}
         for case in _cases(catalog, clusters, past, k, run, ratios, known):
@@ -141,10 +141,9 @@ def _priced(
     factors = np.array([plans.factor(tariff, case.qos, case.place.partitions[0]) for case in cases])
 
     def price(rows: Ints, delays: Ints) -> tuple[Columns, Floats]:
-        start, *rest = table[rows].T
-        measures = plans.measure(
-            plans.Plans(start + delays, *rest, load=loads[rows]), machine.spec, model, site, supply
-        )
+        start, elapsed, nodes, cores, gpus, memory_gb = table[rows].T
+        planned = plans.Plans(start + delays, elapsed, nodes, cores, gpus, memory_gb, load=loads[rows])
+        measures = plans.measure(planned, machine.spec, model, site, supply)
         return measures, plans.unweighted(measures, tariff, site) * factors[rows]
 
     def shown(rows: Ints, delays: Ints) -> Iterator[tuple[Any, ...]]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, Select, bindparam, func, select
 
+from joulebook import clock
 from joulebook.core import prediction_ratios, tariffs
 from joulebook.core.catalog import Catalog
 from joulebook.core.plans import model_w
@@ -14,8 +15,10 @@ from joulebook.core.prediction import Ratios
 from joulebook.core.prediction_history import DEPTH, History
 from joulebook.core.units import DAY, HOUR, J_PER_UWH, SECOND, ratio
 from joulebook.db import bulk
+from joulebook.db.database import Database
 from joulebook.db.schema import daily, entries, runs
 from joulebook.quotes.memo import remembered
+from joulebook.sites.store import load_catalog
 
 FINISHED = ("COMPLETED", "TIMEOUT", "")
 # Ratios between machines come from so many people, who ran on several within so many days.
@@ -23,6 +26,7 @@ PEOPLE, DAYS = 100, 180
 SMALL_LEDGER = 1000  # entries, up to which each new one renews the ratios
 
 _READ = "id person_id name cores gpus time_limit_s elapsed state since began end".split()  # noqa: SIM905
+_LAST_ENTRY = select(func.max(entries.c.id))
 RUNS = select(*(runs.c[name] for name in _READ))
 
 
@@ -81,7 +85,7 @@ def history_of(rows: Sequence[Any], catalog: Catalog, now: int) -> History:
 
 
 def ratios(conn: Connection, catalog: Catalog, now: int) -> Ratios:
-    """Worked out once an hour. A worker that calls this keeps the wait from any request."""
+    """Worked out once an hour."""
     if len(catalog.at(now).machines) < 2:
         return {}
 
@@ -95,7 +99,12 @@ def ratios(conn: Connection, catalog: Catalog, now: int) -> Ratios:
 
     posted = conn.scalar(_LAST_ENTRY) or 0
     version = now // HOUR, posted if posted < SMALL_LEDGER else posted.bit_length()
-    return remembered(conn, "ratios", (version, catalog.latest_fit, len(catalog.machines)), work_out)
+    return remembered(conn, ("ratios", now // HOUR % 2), (version, catalog.latest_fit, len(catalog.machines)), work_out)
 
 
-_LAST_ENTRY = select(func.max(entries.c.id))
+def prepare(db: Database) -> None:
+    """For a worker: work out the ratios of this hour, and at its end of the next, so that no request waits."""
+    with db.read() as conn:
+        catalog = load_catalog(conn, allow_empty=True)
+        for ahead in (0, HOUR // 12):
+            ratios(conn, catalog, clock.now() + ahead)

@@ -8,12 +8,9 @@ from sqlalchemy import Connection
 from joulebook.core.catalog import Catalog
 from joulebook.core.sourced import Sourced, Supply
 from joulebook.core.steps import Steps
-from joulebook.core.units import DAY, HOUR, SECOND
 from joulebook.errors import Invalid
-from joulebook.grid import outlook
 from joulebook.quotes.estimates import Estimate, Estimator
 from joulebook.quotes.job import Job
-from joulebook.quotes.memo import remembered
 from joulebook.quotes.places import places
 
 FOLLOW_THE_GRID = ("cba", "cost")  # the tariffs whose charge depends on the hour
@@ -38,26 +35,17 @@ def offers(
 ) -> list[Offer]:
     """One for each machine that fits; at least one is `asked`. Who may ask is the caller's to check."""
     estimator = Estimator(conn, catalog, person_id, project_id, now)
-    return [offer(conn, estimator.estimate(job, place), now) for place in places(catalog.at(now), cluster, job)]
+    return [offer(estimator, estimator.estimate(job, place)) for place in places(catalog.at(now), cluster, job)]
 
 
-def offer(conn: Connection, estimate: Estimate, now: int) -> Offer:
+def offer(estimator: Estimator, estimate: Estimate) -> Offer:
     place, (time_s, work_s, top_load, _) = estimate.place, estimate.prediction
     follows = estimate.tariff.method in FOLLOW_THE_GRID
-    supply = coming_supply(conn, estimate, now, now + round(place.limit_s * SECOND)) if follows else NO_SUPPLY
-    measures = estimate.measure(now, [time_s[1], place.limit_s], [work_s[1] / time_s[1], top_load], supply)
+    supply = estimator.supply(place) if follows else NO_SUPPLY
+    measures = estimate.measure(estimator.now, [time_s[1], place.limit_s], [work_s[1] / time_s[1], top_load], supply)
     charges = np.array([estimate.charge(measures, partition) for partition in place.partitions])
     # A negative price earns a credit, but not before the job has run.
     expected, ceiling = round(charges[0, 0]), max(round(charges.max()), 0)
     if max(ceiling, -expected) * estimate.job.tasks > MAX_AMOUNT:
         raise Invalid("the job is too large to price")
     return Offer(place.machine.name, estimate.unit, expected, ceiling, place.asked, place.flags)
-
-
-def coming_supply(conn: Connection, estimate: Estimate, now: int, until: int) -> Supply:
-    """The site's outlook, kept until the hour ends or a value of its zone changes."""
-    site, hour = estimate.site, now // HOUR * HOUR
-    days = 2 ** max(((until - hour) // DAY).bit_length(), 2)
-    version = site, hour, outlook.fingerprint(conn, site.zone, hour)
-    name = "outlook", estimate.place.machine.spec.site, days
-    return remembered(conn, name, version, lambda: outlook.outlook(conn, site, hour, hour + days * DAY))

@@ -57,6 +57,8 @@ def misfit(machine: Machine, job: Job) -> str | None:
     needed = _nodes_needed(machine, job)
     if job.gpus and not machine.gpus:
         return "it has no GPUs"
+    if machine.gpu_jobs_only and not job.gpus:
+        return "it is kept for jobs with GPUs"
     if job.nodes and needed > job.nodes:
         return f"the job would need {needed:,} of its nodes, and asks for {job.nodes:,}"
     if needed > (size := _size(machine.nodes)):

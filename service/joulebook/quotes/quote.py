@@ -19,7 +19,7 @@ from joulebook.fields import Text
 from joulebook.quotes import advice, asker, hours
 from joulebook.quotes.estimates import Estimator
 from joulebook.quotes.job import Job
-from joulebook.quotes.offers import coming_supply, offer
+from joulebook.quotes.offers import offer
 from joulebook.quotes.places import Place, everywhere, misfit
 from joulebook.sites.store import load_catalog
 
@@ -115,7 +115,7 @@ def _name(conn: Connection, kind: parties.Kind, id_: int | None) -> str | None:
 def _option(estimator: Estimator, job: Job, place: Place, by: int | None) -> Option:
     estimate, now = estimator.estimate(job, place), estimator.now
     end = now + round(place.limit_s * SECOND)
-    supply = coming_supply(estimator.conn, estimate, now, max(end, by or 0))
+    supply = estimator.supply(place, by or 0)
     time_s, work_s, _, basis = estimate.prediction
     measures = estimate.measure(now, time_s, work_s / time_s, supply)
     return Option(
@@ -131,7 +131,7 @@ def _option(estimator: Estimator, job: Job, place: Place, by: int | None) -> Opt
         energy_j=_range(tariffs.energy(measures.__getitem__) * (J_PER_UWH * job.tasks)),
         carbon_g=_range(tariffs.carbon(measures.__getitem__) * (job.tasks / UG_PER_G)),
         charge=_range(estimate.in_units(estimate.charge(measures))),
-        ceiling=estimate.in_units(np.array(offer(estimator.conn, estimate, now).ceiling, float)).item(),
+        ceiling=estimate.in_units(np.array(offer(estimator, estimate).ceiling, float)).item(),
         unit=estimate.unit,
         basis=RestsOn(source=basis.source, runs=basis.runs, carried_from=basis.origin or None, text=_in_words(basis)),
         intensity_sources=hours.sources(supply.intensity, now, end),
