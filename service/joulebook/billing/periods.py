@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from joulebook.billing.money import price_of
 from joulebook.billing.months import after, first_date, first_day
@@ -54,9 +54,12 @@ class Period:
     def late(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
         """What has been posted to closed months since the last of them closed."""
         if before := self.closed.get(after(self.month, -1)):
-            # Day by day, the index leaps to the new ids.
-            days = bulk.among(conn, entries.c.day, range(first_day(min(self.closed)), first_day(self.month)))
-            yield days & (entries.c.id > before.last_entry) & self._posted
+            # Find the days first, with a step into the index for each. PostgreSQL would read every newer entry.
+            first = select(cast(first_day(min(self.closed)), BigInteger).label("day")).cte(recursive=True)
+            days = first.union_all(select(first.c.day + 1).where(first.c.day < first_day(self.month) - 1))
+            latest = select(func.max(entries.c.id)).where(entries.c.day == days.c.day).scalar_subquery()
+            if changed := conn.scalars(select(days.c.day).where(latest > before.last_entry)).all():
+                yield bulk.among(conn, entries.c.day, changed) & (entries.c.id > before.last_entry) & self._posted
 
     def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
         """The entries, as conditions that an index serves."""
