@@ -2,8 +2,8 @@
 
 import csv
 import io
+import json
 
-from joulebook.billing.verify import problems
 from tests.harness import KWH, MACHINE, SITE, record, toml
 
 H, DAY = 3600, 86400
@@ -27,8 +27,7 @@ def close(books, month, *args):
 
 
 def wrong(books):
-    with books.db.read() as conn:
-        return list(problems(conn))
+    return json.loads(books.run("verify", "--json").out)["problems"]
 
 
 def export(books, month, form="csv", *args, token=None):

@@ -9,6 +9,7 @@ from joulebook.db.database import Database
 from joulebook.ledger.settle import settle
 from joulebook.notices import rounds
 from joulebook.notices.settings import Settings
+from joulebook.quotes import history
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,7 @@ PAUSE_S = 0.005
 def working(db: Database, every_s: float) -> Iterator[None]:
     with (
         messaging(db, every_s),
+        repeating("preparing quotes", 5 * every_s, lambda _: history.prepare(db)),
         repeating("settlement", every_s, lambda stop: settle(db, go_on=lambda: not stop.wait(PAUSE_S))),
     ):
         yield

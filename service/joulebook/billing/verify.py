@@ -1,16 +1,30 @@
 """Checking closed months against the ledger."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import polars as pl
 from sqlalchemy import Connection, select
 
+from joulebook.access.caller import Caller
 from joulebook.billing.close import number
 from joulebook.billing.periods import Period
 from joulebook.billing.postings import add_up, lines_from_ledger
 from joulebook.billing.statements import draw_up, issued, issued_lines, payers
 from joulebook.billing.tables import SUMS, closings
+from joulebook.db.database import Database
+from joulebook.ledger.verify import MAX_PROBLEMS, Verdict
+from joulebook.ledger.verify import verify as verify_ledger
 from joulebook.sites.store import load_catalog
+
+
+def verify(db: Database, caller: Caller) -> Verdict:
+    """Check the books against the facts, from the meters to the statements."""
+    verdict = verify_ledger(db, caller)
+    with db.read() as conn:
+        verdict["problems"] += islice(problems(conn), MAX_PROBLEMS)
+    verdict["ok"] = not verdict["problems"]
+    return verdict
 
 
 def problems(conn: Connection) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """How a machine's embodied carbon is written off."""
 
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from joulebook.core.units import ALWAYS, HOUR
 YEAR = 8760 * HOUR
 
 
+@lru_cache(maxsize=256)
 def depreciation(machine: Machine) -> Steps:
     """The fraction of the embodied carbon that a year of 8,760 hours takes, over time."""
     linear = machine.depreciation == "linear"

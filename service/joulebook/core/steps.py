@@ -28,6 +28,8 @@ class Steps:
     def mean(self, start: Ints, end: Ints) -> Floats:
         """The mean over each span; a span of no length takes the value at its instant."""
         first, last = self.index(start), self.index(np.maximum(start, end - 1))
+        if (first == last).all():
+            return self.values[first]
         second = np.minimum(first + 1, last)
         area = self.values[first] * (self.edges[second] - start) + self.values[last] * (end - self.edges[last])
         for before in self._areas_before():

@@ -19,5 +19,5 @@ OPERATIONS = {
     "revoke_token": Operation("DELETE", "tokens/{token_id}", "access.tokens:revoke", 204),
     "audit": Operation("GET", "audit", "access.audit:page"),
     "settle": Operation("POST", "settle", "ledger.settle:settle_now"),
-    "verify": Operation("GET", "verify", "ledger.verify:verify"),
+    "verify": Operation("GET", "verify", "billing.verify:verify"),
 }

@@ -15,7 +15,7 @@ from joulebook.core.prediction_history import Ask, History
 from joulebook.core.sourced import Supply
 from joulebook.core.specs import Site, Tariff
 from joulebook.core.units import DAY, HOUR, SECOND, Columns, Floats
-from joulebook.db.schema import aliases
+from joulebook.db.schema import projects
 from joulebook.errors import Invalid
 from joulebook.grid.outlook import fingerprint, outlook
 from joulebook.quotes import history
@@ -23,11 +23,7 @@ from joulebook.quotes.job import Job
 from joulebook.quotes.memo import remembered
 from joulebook.quotes.places import Place
 
-_NAMES = select(aliases.c.site, aliases.c.name).where(
-    aliases.c.kind == "project",
-    aliases.c.party_id == bindparam("id"),
-    aliases.c.name.in_(bindparam("names", expanding=True)),
-)
+_NAME = select(projects.c.name).where(projects.c.id == bindparam("id"))
 
 
 @dataclass(frozen=True)
@@ -91,13 +87,13 @@ class Estimator:
         return history.ratios(self.conn, self.catalog, self.now)
 
     @cached_property
-    def _project_names(self) -> dict[str, str]:
-        """By site, where a tariff is for this project."""
-        names = list({t.project for version in self.catalog.tariffs for t in version.spec if t.project})
-        return dict(self.conn.execute(_NAMES, {"id": self.project_id, "names": names}).all()) if names else {}
+    def _project_name(self) -> str:
+        """Only if some tariff is for one project."""
+        needed = any(tariff.project for version in self.catalog.tariffs for tariff in version.spec)
+        return (needed and self.conn.scalar(_NAME, {"id": self.project_id})) or ""
 
     def tariff(self, site: str, start: int) -> Tariff:
-        return self.catalog.tariff_for(site, self._project_names.get(site, ""), start)
+        return self.catalog.tariff_for(site, self._project_name, start)
 
     def supply(self, place: Place, until: int = 0) -> Supply:
         """The site's outlook, for the time limit at least. It is kept until the hour ends or a grid value changes."""
