@@ -12,6 +12,7 @@ from tests.harness import MACHINE, SITE, T0, batch, iso, meter, record, site_fil
 from tests.routes import AREAS
 
 H = 3600
+ROLES = {"node": "n1", "enrol": "e", "scheduler": "s", "user": "ada", "billing": "b", "admin": "a"}
 GOOD = batch([0, 10], meter("node", [0, 3000]))
 SOUTH = toml("[site.south]", SITE | {"zone": "ES"}) + toml(
     "[machine.s]", MACHINE | {"site": "south", "cluster": "deneb"}
@@ -42,7 +43,7 @@ def test_each_role_on_each_route(books, area):
     books.apply()
     books.record(record(1, 0, H))
     values = area.prepare(books) if hasattr(area, "prepare") else {}
-    for role, name in {"node": "n1", "scheduler": "s", "user": "ada", "billing": "b", "admin": "a"}.items():
+    for role, name in ROLES.items():
         token = books.token(role, name)
         values |= area.again(books) if hasattr(area, "again") else {}
         for (method, path), (allowed, options) in area.ROUTES.items():

@@ -102,7 +102,13 @@ def _add_meter_options(parser: argparse.ArgumentParser) -> None:
 def _add_options(parser: argparse.ArgumentParser, needs_service: bool) -> None:
     add = parser.add_argument
     add("--url", required=needs_service, help="the service's address")
-    add("--token-file", required=needs_service, type=Path, metavar="F", help="holds this node's token")
+    add(
+        "--token-file",
+        required=needs_service,
+        type=Path,
+        metavar="F",
+        help="holds this node's token, or one to enrol with",
+    )
     add("--ca-file", type=Path, metavar="F", help="trust these certificates instead of the public ones")
     add("--allow-plain-http", action="store_true", help="send the token unencrypted beyond loopback")
     add("--node", type=_name, metavar="NAME", help="this node's name in the scheduler (%(default)s)")
@@ -112,6 +118,7 @@ def _add_options(parser: argparse.ArgumentParser, needs_service: bool) -> None:
     add("--root", type=Path, metavar="DIR", help="the prefix of /sys, /proc and /dev (%(default)s)")
     add("--interval", type=_positive, metavar="S", help="seconds between readings (%(default)s)")
     add("--push-interval", type=_positive, metavar="S", help="seconds between pushes (%(default)s)")
+    add("--flush", type=_positive, metavar="S", help="when stopped, go on pushing this long (60 if enrolled)")
     _add_meter_options(parser)
     parser.set_defaults(**vars(Settings()))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import json
 import re
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
@@ -73,6 +74,9 @@ class Client:
             raise SetupError(f"--ca-file: {settings.ca_file} does not exist")
         self._url = settings.url.rstrip("/")
         self._token_file = settings.token_file
+        self._node = settings.node
+        self._enrolled: str | None = None  # in memory only, so that it never gets into an image
+        self.has_enrolled = False
         self._token()
         self._session = session(settings.ca_file)
 
@@ -82,15 +86,25 @@ class Client:
     def whoami(self) -> requests.Response:
         return self._request("GET", "/v1/whoami")
 
+    def enrol(self, dry_run: bool = False) -> requests.Response:
+        """Trade an image's token for this node's own, which then serves until it is refused."""
+        reply = self._request("POST", "/v1/enrolments", json.dumps({"node": self._node, "dry_run": dry_run}).encode())
+        if reply.status_code == 201:
+            self._enrolled, self.has_enrolled = document(reply).get("token"), True
+        return reply
+
     def hang_up(self) -> None:
         """Thousands of nodes should not each hold a connection between pushes."""
         self._session.close()
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> requests.Response:
-        headers = {"Authorization": f"Bearer {self._token()}", "Content-Type": "application/json"}
-        return self._session.request(
+        headers = {"Authorization": f"Bearer {self._enrolled or self._token()}", "Content-Type": "application/json"}
+        reply = self._session.request(
             method, self._url + path, data=body, headers=headers, timeout=TIMEOUT_S, allow_redirects=False
         )
+        if reply.status_code == 401:
+            self._enrolled = None
+        return reply
 
     def _token(self) -> str:
         """Read afresh each time, so that a new token needs no restart."""

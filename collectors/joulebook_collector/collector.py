@@ -29,7 +29,7 @@ from .spool import Spool
 
 log = logging.getLogger(__name__)
 
-LAST_PUSH_S = 3
+DISKLESS_FLUSH_S = 60
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def _boot_id(root: Path) -> str:
 class Collector:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        client = Client(settings)
+        self._client = client = Client(settings)
         self._spool = Spool(settings.spool, settings.spool_mb * 2**20)
         self._journal = Journal(settings.spool / "journal", settings.node, self._spool)
         self._lock = threading.Lock()  # the sender's thread brings the service's time
@@ -100,7 +100,8 @@ class Collector:
         with self._lock:
             self._read()
             self._seal()
-        self._sender.finish(LAST_PUSH_S)
+        # A node that enrols has booted from an image, and its spool will not outlive it.
+        self._sender.finish(self._settings.flush or (DISKLESS_FLUSH_S if self._client.has_enrolled else 0))
 
     def _resume(self, boot: str) -> Timeline:
         """Spool what an earlier process left, under that process's clock."""

@@ -163,6 +163,7 @@ def _service(settings: Settings) -> Iterator[Finding]:
         yield from _secret(settings.token_file, "token")
     try:
         reply = client.whoami()
+        trial = client.enrol(dry_run=True) if document(reply).get("role") == "enrol" else None
     except requests.exceptions.SSLError as error:
         yield Finding("FAIL", f"TLS failed: {error}", "give the certificate of your site's CA with --ca-file")
         return
@@ -171,7 +172,7 @@ def _service(settings: Settings) -> Iterator[Finding]:
         return
     finally:
         client.hang_up()
-    yield _identity(settings, reply)
+    yield _identity(settings, reply) if trial is None else _enrolment(settings, trial)
     if date := http_date(reply.headers.get("Date", "")):
         yield _clock(time.time() - date)
 
@@ -180,6 +181,13 @@ def _clock(skew_s: float) -> Finding:
     if abs(skew_s) > MAX_SKEW_S:
         return Finding("FAIL", f"this clock is {skew_s:+.0f} s off the service's", "check NTP on both")
     return Finding("ok", "this clock agrees with the service's")
+
+
+def _enrolment(settings: Settings, reply: requests.Response) -> Finding:
+    if reply.status_code == 204:
+        return Finding("ok", f"{settings.url} lets this node enrol as {settings.node}")
+    remedy = "check --node, the site file's nodes, and that the service finds this address under that name"
+    return Finding("FAIL", f"cannot enrol: {describe(reply)}", remedy)
 
 
 def _identity(settings: Settings, reply: requests.Response) -> Finding:

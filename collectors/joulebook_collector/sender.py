@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import logging
 import math
@@ -27,6 +28,8 @@ FUTURE_READINGS = "urn:joulebook:future-readings"
 MAX_BACKOFF_S = 300
 MAX_RETRY_AFTER_S = 3600
 MAX_FAILURES_IN_A_ROW = 5
+LAST_TRY_S = 3
+MAX_FLUSH_PAUSE_S = 5
 
 
 def backoff_s(failures: int) -> float:
@@ -53,7 +56,7 @@ class _Unavailable(Exception):
 
     def __init__(self, reply: requests.Response) -> None:
         super().__init__(describe(reply))
-        self.retry_after_s = _retry_after_s(reply)
+        self.status, self.retry_after_s = reply.status_code, _retry_after_s(reply)
 
 
 class Sender:
@@ -71,6 +74,7 @@ class Sender:
         self._failures = 0
         self._strikes: Counter[Path] = Counter()  # failures that may be the batch's own
         self._not_before: dict[Path, float] = {}
+        self._flush_until = 0.0
         self._wake, self._stop = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
 
@@ -80,11 +84,14 @@ class Sender:
     def push(self) -> None:
         self._wake.set()
 
-    def finish(self, timeout_s: float) -> None:
-        """Try once more, whatever the back-off, and give up after `timeout_s`."""
+    def finish(self, flush_s: float = 0) -> None:
+        """Try once more, whatever the back-off; and then again until the spool is empty, for up to `flush_s`."""
+        self._flush_until = uptime() + flush_s
         self._stop.set()
         self._wake.set()
-        self._thread.join(timeout_s)
+        self._thread.join(max(flush_s, LAST_TRY_S))
+        if left := self._spool.unsent():
+            log.warning("stopping with %d batches still in the spool", left)
 
     def drain(self) -> float:
         """Send what is due. Return the pause that a failure of the service calls for, or 0."""
@@ -98,6 +105,8 @@ class Sender:
             self._failures = 0
             return 0
         except _Unavailable as error:
+            if error.status == 401 and self._client.has_enrolled:
+                self._greeted = False  # so that it enrols again
             return error.retry_after_s + self._failed(str(error))
         except (OSError, SetupError) as error:  # requests' errors are OSErrors
             return self._failed(str(error))
@@ -105,20 +114,26 @@ class Sender:
             self._client.hang_up()
 
     def _run(self) -> None:
-        while True:
-            last_try = self._stop.is_set()
-            try:
-                pause_s = self.drain()
-            except Exception as error:  # were this thread to die, the node would fall silent unnoticed
-                pause_s = self._failed(repr(error))
-            if last_try:
-                return
-            if pause_s:
+        while not self._stop.is_set():
+            if pause_s := self._attempt():
                 self._stop.wait(pause_s)
             else:
                 due = min(self._not_before.values(), default=math.inf)
                 self._wake.wait(min(due - uptime(), MAX_BACKOFF_S))
                 self._wake.clear()
+        for tries in itertools.count(1):
+            self._not_before.clear()
+            self._attempt()
+            pause_s = min(backoff_s(tries), MAX_FLUSH_PAUSE_S * random.uniform(0.5, 1))
+            if not self._spool.unsent() or uptime() + pause_s >= self._flush_until:
+                return
+            time.sleep(pause_s)
+
+    def _attempt(self) -> float:
+        try:
+            return self.drain()
+        except Exception as error:  # were this thread to die, the node would fall silent unnoticed
+            return self._failed(repr(error))
 
     def _whoami(self) -> dict[str, Any]:
         """It costs the service ten times what a batch does, so a steady node never asks."""
@@ -127,7 +142,12 @@ class Sender:
             if reply.status_code != 200:
                 raise _Unavailable(reply)
             self._note_time(reply)
-            self._identity, self._greeted = document(reply), True
+            identity = document(reply)
+            if identity.get("role") == "enrol":
+                if (reply := self._client.enrol()).status_code != 201:
+                    raise _Unavailable(reply)
+                log.info("enrolled in cluster %s", identity.get("cluster"))
+            self._identity, self._greeted = identity, True
         return self._identity
 
     def _note_time(self, reply: requests.Response) -> None:

@@ -43,6 +43,7 @@ class Settings:
     root: Path = Path("/")
     interval: float = 10
     push_interval: float = 300
+    flush: float | None = None
     gpu_order: str = "minor"
     cray_accels: Sequence[int] = ()
     node_meters: Sequence[str] = NODE_METERS

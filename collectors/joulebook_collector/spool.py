@@ -68,6 +68,9 @@ class Spool:
     def waiting(self) -> list[Path]:
         return _batch_files(self._queue)
 
+    def unsent(self) -> int:
+        return len(self.waiting()) + len(_batch_files(self._held))
+
     def set_aside(self, path: Path) -> None:
         with suppress(FileNotFoundError):
             path.replace(self._refused / path.name)

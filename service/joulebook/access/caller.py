@@ -10,7 +10,7 @@ from joulebook.core.catalog import Catalog
 from joulebook.db.schema import aliases, members, people, projects
 from joulebook.errors import Forbidden, Invalid
 
-Role = Literal["node", "scheduler", "user", "billing", "admin"]
+Role = Literal["node", "enrol", "scheduler", "user", "billing", "admin"]
 
 
 @dataclass(frozen=True)

@@ -53,13 +53,17 @@ class NewToken(TypedDict):
     token: str | None
 
 
+def new_secret() -> str:
+    return "jb_" + secrets.token_urlsafe(32)
+
+
 def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def create(db: Database, caller: Caller, request: TokenRequest, key: str | None = None) -> NewToken:
     caller.require()
-    secret = "jb_" + secrets.token_urlsafe(32)
+    secret = new_secret()
     with db.write() as conn:
         if earlier := idempotency.earlier_reply(conn, caller, key, request):
             return NewToken(id=earlier["id"], token=None)
@@ -70,10 +74,10 @@ def create(db: Database, caller: Caller, request: TokenRequest, key: str | None 
             raise Invalid(f"site: the site file has no site {site!r}")
         # Whatever narrows the token also narrows whose cluster or login it may name.
         maker = Caller(caller.name, "admin", site=site)
-        if request.role in ("node", "scheduler"):
+        if request.role in ("node", "enrol", "scheduler"):
             cluster = maker.cluster_to_write(request.cluster, catalog)
         elif request.cluster:
-            raise Invalid("cluster: only node and scheduler tokens have one; limit the others with a site")
+            raise Invalid("cluster: only node, enrol and scheduler tokens have one; limit the others with a site")
         if request.role == "node" and not re.fullmatch(NAME, request.name):
             raise Invalid(f"name: expected the name of one node, got {request.name!r}")
         if request.role == "user":

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import socket
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -11,10 +12,12 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from joulebook.api import problems
+from joulebook.api import enrolment, problems
 from joulebook.api.gate import Gate
+from joulebook.api.metrics import LogCounter, Metrics
 from joulebook.api.poller import polling
 from joulebook.api.routes import router
+from joulebook.api.traffic import Traffic
 from joulebook.api.worker import working
 from joulebook.db.database import Database
 from joulebook.errors import Invalid
@@ -22,8 +25,10 @@ from joulebook.web import pages, sign_in
 from joulebook.web.headers import with_headers
 from joulebook.web.sign_in_settings import Settings
 
+log = logging.getLogger(__name__)
 
-def create_app(db: Database) -> ASGIApp:
+
+def create_app(db: Database, certificate: Path | None = None) -> ASGIApp:
     app = FastAPI(
         title="Joulebook",
         summary="Energy- and carbon-aware accounting for HPC centres",
@@ -35,7 +40,10 @@ def create_app(db: Database) -> ASGIApp:
     )
     settings = Settings.from_environment()
     app.state.db, app.state.sign_in = db, settings
+    app.state.enrolment, traffic = enrolment.Desk(db), Traffic()
+    app.add_route("/metrics", Metrics(db, traffic, certificate).answer)
     app.include_router(router)
+    app.include_router(enrolment.router)
     app.include_router(sign_in.router)
     app.include_router(pages.router, include_in_schema=False)
 
@@ -45,7 +53,7 @@ def create_app(db: Database) -> ASGIApp:
         await asyncio.to_thread(db.revision)  # not on the routes' threads, which may all be waiting to write
         return {"status": "ok"}
 
-    return Gate(with_headers(app, settings.https), db)
+    return traffic.watch(Gate(with_headers(app, settings.https), db))
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -59,8 +67,8 @@ def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Pat
     """Until SIGINT or SIGTERM. An interval of 0 leaves settlement and polling to another process."""
     cert, key = tls or (None, None)
     config = uvicorn.Config(
-        create_app(db),
-        log_level="warning",
+        create_app(db, cert),
+        log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
@@ -69,8 +77,11 @@ def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Pat
         ssl_certfile=cert,
         ssl_keyfile=key,
     )
+    logging.getLogger().addHandler(LogCounter())
     gc.freeze()  # what the imports made lives for good, and need not be scanned again
     with ExitStack() as background:
+        log.info("started", extra={"facts": {"version": version("joulebook"), "port": on.getsockname()[1]}})
+        background.callback(log.info, "stopped")
         if settle_every_s:
             background.enter_context(working(db, settle_every_s))
             background.enter_context(polling(db, settle_every_s))

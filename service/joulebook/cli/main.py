@@ -1,7 +1,6 @@
 """The command's entry point, and the commands that serve."""
 
 import gc
-import logging
 import signal
 import sys
 from pathlib import Path
@@ -17,6 +16,7 @@ from joulebook.cli import (
     grid,
     import_grid,
     import_jobs,
+    logs,
     notices,
     people,
     quote,
@@ -62,8 +62,8 @@ for commands in (
 PORT = 8470
 
 
-def _run_as_service() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+def _run_as_service(log_format: logs.Format, log_level: logs.Level) -> None:
+    logs.start(log_format, log_level)
     # The server raises a signal again once it has stopped; this lets everything around it clean up.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit(0))
@@ -77,6 +77,8 @@ def serve(
     settle_every: Annotated[
         float, typer.Option(min=0, help="Seconds; 0 leaves it, and polling, to another process.")
     ] = 2,
+    log_format: Annotated[logs.Format, typer.Option(help="auto is text on a terminal, else JSON.")] = "auto",
+    log_level: Annotated[logs.Level, typer.Option(help="debug adds a line for each request.")] = "info",
 ) -> None:
     """Run the API and the background worker."""
     import ssl
@@ -85,17 +87,19 @@ def serve(
     from joulebook.cli.local import explained
     from joulebook.db.database import Database, configured_url
 
-    _run_as_service()
+    _run_as_service(log_format, log_level)
     db = Database(configured_url())
     with explained(db):
         db.migrate()
     if tls:
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls)
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls, password="")  # or it would ask for one
         except ssl.SSLError:
-            raise JoulebookError(f"--tls: expected a PEM certificate and then its key, got {tls[0]} {tls[1]}") from None
+            expected = "a PEM certificate and then its key, with no passphrase"
+            raise JoulebookError(f"--tls: expected {expected}, got {tls[0]} {tls[1]}") from None
     socket = api.listen(host, port)
-    typer.echo(f"Serving {db.url} at {'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}")
+    url = f"{'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}"
+    typer.echo(f"Serving {logs.without_secrets(str(db.url))} at {url}")
     api.serve(db, socket, settle_every, tls)
 
 
@@ -106,7 +110,7 @@ def demo(
     """Serve a sample site from a database of its own, with a live collector on this machine."""
     from joulebook.cli.demo import run
 
-    _run_as_service()
+    _run_as_service("text", "warning")
     run([PORT, 0] if port is None else [port])
 
 
@@ -115,5 +119,5 @@ def main() -> None:
     try:
         app(prog_name="joulebook")
     except (JoulebookError, OSError, UnicodeError) as error:
-        typer.echo(f"joulebook: {error}", err=True)
+        typer.echo(f"joulebook: {logs.without_secrets(str(error))}", err=True)
         sys.exit(1)

@@ -28,8 +28,8 @@ def settle(as_json: Json = False) -> None:
 @token.command("create")
 def create_token(
     name: Annotated[str, typer.Argument(help="The node's name, the user's login, or a label.")],
-    role: Annotated[Literal["node", "scheduler", "user", "billing", "admin"], typer.Option()],
-    cluster: Annotated[str | None, typer.Option(help="For a node or a scheduler.")] = None,
+    role: Annotated[Literal["node", "enrol", "scheduler", "user", "billing", "admin"], typer.Option()],
+    cluster: Annotated[str | None, typer.Option(help="For the roles node, enrol and scheduler.")] = None,
     site: Annotated[str | None, typer.Option(help="Limit it to one site.")] = None,
     as_json: Json = False,
 ) -> None:

@@ -1,0 +1,69 @@
+"""The log on standard error: lines for a person or JSON for a program, with no secret in either."""
+
+import json
+import logging
+import os
+import re
+import sys
+from datetime import UTC, datetime
+from typing import Any, Literal
+from urllib.parse import unquote
+
+Format = Literal["auto", "text", "json"]
+Level = Literal["debug", "info", "warning", "error"]
+
+SECRET_VARIABLE = r"PGPASSWORD|JOULEBOOK_(\w*(TOKEN|PASSWORD|SECRET)\w*|WEBHOOK_URL)"
+SHORTEST = 6  # hiding anything shorter would spoil ordinary words, and so give it away
+# Our own messages hold no secret. These are for a library's, and for what an exception quotes. Each keeps its group.
+SECRET_FORMS = re.compile(
+    r"(\bjb_)[\w-]{20,}"
+    r"|(\b(?:Bearer|Basic|MUNGE)[ :])[\w+/=.:-]{16,}"
+    r"|([?&](?:code|state|\w*(?:token|secret|password|key))=)[^&\s'\"]+"
+    r"|(://[^\s/:@]*:)[^\s/]+(?=@)"
+    r"|(\[parameters: ).*"
+)
+
+
+def _configured_secrets() -> list[str]:
+    values = [value for name, value in os.environ.items() if re.fullmatch(SECRET_VARIABLE, name)]
+    values += map(unquote, re.findall(r"://[^/:@]*:(.+)@", os.environ.get("JOULEBOOK_DB", "")))
+    parts = {part.strip() for value in values for part in (value, *value.split(","))}
+    return sorted((part for part in parts if len(part) >= SHORTEST), key=len, reverse=True)
+
+
+def without_secrets(text: str, secrets: list[str] | None = None) -> str:
+    for secret in _configured_secrets() if secrets is None else secrets:
+        text = text.replace(secret, "***")
+    return SECRET_FORMS.sub(lambda found: f"{found[found.lastindex or 0]}***", text)
+
+
+class Formatter(logging.Formatter):
+    """A record's `facts`, given as `extra={"facts": {...}}`, are fields of their own."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json, self._secrets = as_json, _configured_secrets()
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        message = self._clean(record.getMessage().strip())
+        facts = {name: self._clean(value) for name, value in getattr(record, "facts", {}).items() if value is not None}
+        trace = {"exception": self._clean(self.formatException(record.exc_info))} if record.exc_info else {}
+        if self._as_json:
+            head = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
+            return json.dumps(head | facts | trace)
+        words = [time, record.levelname, f"{record.name}:", message, *(f"{k}={v}" for k, v in facts.items())]
+        line = "".join(c if c.isprintable() else " " for c in " ".join(words))  # nobody else's text starts a line
+        return "\n".join([line, *trace.values()])
+
+    def _clean(self, value: Any) -> Any:
+        return value if isinstance(value, int | float) else without_secrets(str(value), self._secrets)
+
+
+def start(form: Format = "auto", level: Level = "info") -> None:
+    """Libraries say no more than their warnings, whatever the level: their debugging quotes whole requests."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter(form == "json" or (form == "auto" and not sys.stderr.isatty())))
+    logging.basicConfig(handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING)
+    logging.getLogger("joulebook").setLevel(level.upper())
+    logging.captureWarnings(True)
