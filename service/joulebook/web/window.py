@@ -1,7 +1,7 @@
 """The days that a page is about, and totals over them as charts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from operator import itemgetter
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from joulebook.errors import Invalid
 from joulebook.reports.filters import Period
 from joulebook.reports.outline import Outline
 from joulebook.reports.totals import Report
+from joulebook.web.filters import span
 from joulebook.web.forms import parse
 
 USUAL_DAYS = 30
@@ -26,6 +27,7 @@ Row = Mapping[str, Any]
 class Window:
     first: date
     last: date
+    moved_back: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, asked: Mapping[str, str], outline: Outline) -> "Window":
@@ -36,7 +38,7 @@ class Window:
         elif "from" in asked:
             last = max(last, period.first)
         elif outline.last_used and (last - outline.last_used).days >= USUAL_DAYS:
-            last = outline.last_used
+            return replace(cls._ending(outline.last_used, USUAL_DAYS), moved_back=True)
         window = cls(period.first, last) if "from" in asked else cls._ending(last, USUAL_DAYS)
         if window.last.year - window.first.year > MOST_YEARS:
             raise Invalid(f"from: a page shows at most {MOST_YEARS} years")
@@ -45,6 +47,10 @@ class Window:
     @classmethod
     def _ending(cls, last: date, days: int) -> "Window":
         return cls(max(last - timedelta(days=days - 1), Period().first), last)
+
+    @property
+    def in_words(self) -> str:
+        return span(self.first, self.last) + " (nothing has ended since)" * self.moved_back
 
     @property
     def query(self) -> dict[str, str]:
