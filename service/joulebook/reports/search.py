@@ -21,7 +21,7 @@ from joulebook.sites.store import load_catalog
 
 # No index serves a word inside a name, or a charge, so one request looks at so many runs.
 SEARCHED = 20_000
-RANKED = 5000
+RANKED = 3000
 NEWEST_FIRST = runs.c.end.desc(), runs.c.id.desc()
 
 
