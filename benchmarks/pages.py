@@ -124,7 +124,7 @@ def meters(db: Database, today: int, nodes: int, days: int) -> None:
     first = pl.DataFrame({"cluster": "vega", "node": "n0", "hour": np.arange(now - days * DAY, now, HOUR), **books})
     last = sent[0]._replace(cluster="vega", end=clock.now(), fresh=False)
     with db.write() as conn:
-        bulk.insert(conn, hours, first.cast({name: pl.Int64 for name in books}))
+        bulk.insert(conn, hours, first.cast(dict.fromkeys(books, pl.Int64)))
         for k in range(1, nodes):
             repeat(conn, hours, (h.cluster == "vega") & (h.node == "n0"), node=func.lower(f"n{k}"))
         bulk.insert_rows(conn, batches, last._fields, (last._replace(node=f"n{k}") for k in range(nodes)))

@@ -76,7 +76,7 @@ def burns(conn: Connection, project_id: int, history: bool) -> list[Burn]:
         for day in (today - timedelta(days=k) for k in range(HISTORY_DAYS * history)):
             used, t = max(used - charged.get(day, 0), 0), max(site.midnight(day), since)
             if t <= now:
-                past.append((t, sum(g.amount for g in left.grants if g.since <= t) - used * (t > since)))
+                past.append((t, sum(g.amount for g in left.grants if g.since <= t) - used))
             if t == since:
                 break
         found.append(

@@ -68,6 +68,7 @@ def metered(db: Database, caller: Caller, request: Period) -> Metered:
         found = [_by_day(conn, cluster, site, request) for cluster, site in clusters_of(conn, caller).items()]
     figures = {f"{name}_j": pl.sum(f"{name}_mj") / 1000 for name in BOOKS}
     days: Any = pl.concat(found).group_by("day").agg(**figures).sort("day").to_dicts() if found else []
+    days = [day for day in days if day["meter_j"]]
     total: Any = {name: float(sum(day[name] for day in days)) for name in figures}
     return Metered(total=total, days=days)
 
