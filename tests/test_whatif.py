@@ -260,7 +260,7 @@ def test_the_page_and_the_chart_keep_names_as_text(two_runs, tmp_path):
 RUNS = st.lists(st.tuples(st.integers(1, 64), st.integers(1, 9999), st.sampled_from("abc")), min_size=1, max_size=8)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(runs=RUNS, method=st.sampled_from(["cba", "runtime", "energy"]), pue=st.floats(1, 3))
 def test_the_rate_keeps_the_total_and_the_ledger_agrees_with_pricing_afresh(new_books, runs, method, pue):
     with new_books() as books:

@@ -63,6 +63,16 @@ def test_an_array_of_ten_thousand_tasks_sends_one_message(post, books):
     assert not post.round(NOW + 12 * H)
 
 
+def test_an_array_waits_for_tasks_that_are_only_queued(post, books):
+    books.import_jobs(job("77_0", raw_id="78"))
+    group = {"user": "ada", "project": "physics", "nodes": 1, "cores": 8, "time_limit_s": H, "jobs": {"77": 1}}
+    assert books.http("PUT", "queue", json={"groups": [group]}).json()["jobs"] == 1
+    assert not post.round() + post.round(NOW + 5 * H)
+    books.import_jobs(job("77_1", NOW + 5 * H, raw_id="77"))
+    assert not post.round()
+    assert post.subjects(NOW + 6 * H) == ["Array 77 on vega: 2 completed, 2 kWh"]
+
+
 def test_jobs_that_end_close_together_share_a_message(post, books):
     books.import_jobs(job(1))
     assert len(post.round()) == 1
@@ -153,6 +163,8 @@ def test_addresses_by_person_by_file_and_by_site(post, books):
     assert post.log("error").count(("the person has no address",)) == 3
     books.env["JOULEBOOK_MAIL_DOMAIN"] = "north=n.example, south=s.example"
     assert books.json("messages", "show", "--user=south/ada")["address"] == "ada@s.example"
+    books.ok("person", "join", "south/ada", "eve", "--yes")
+    assert "another site" in books.run("messages", "address", "eve", "", token=books.token("admin", site="north")).err
     assert "only an admin" in books.run("messages", "address", "bob", "x@y.z", token=books.token("user", "bob")).err
 
 

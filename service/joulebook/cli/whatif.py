@@ -13,6 +13,7 @@ from joulebook.cli.files import about, progress
 from joulebook.cli.options import From, Json, To, answer
 from joulebook.cli.show import table
 from joulebook.quantities import amount, number, percent
+from joulebook.whatif.answer import moving_most
 
 app = typer.Typer()
 Method = StrEnum("Method", ["eba", "cba", "energy", "runtime", "peak", "cost"])
@@ -72,15 +73,16 @@ def _show(result: Any, by: str | None, most: int = 10) -> None:
         return typer.echo("No runs have been charged in this period.")
     for row in result["exchanges"]:
         totals = f"{amount(row['today'], row['unit'], 6)} today, {amount(row['proposed'], row['proposed_unit'], 6)}"
+        moved = f" ({_signed(row['rate'] - 1)})" if row["rate"] and row["unit"] == row["proposed_unit"] else ""
         rate = f"1 {row['unit']} = {amount(row['rate'], row['proposed_unit'], 6)}" if row["rate"] else "none"
-        typer.echo(f"{row['runs']:,} runs: {totals} proposed. The rate that keeps the total level: {rate}.")
+        typer.echo(f"{row['runs']:,} runs: {totals} proposed{moved}. The rate that keeps the total level: {rate}.")
     for noun in [by] if by else By:
         rows = result[f"{noun}s"]
-        shown = rows if by or len(rows) <= most else rows[: most // 2] + rows[-most // 2 :]
+        shown = rows if by else moving_most(rows, most)
         typer.echo()
         table([noun.capitalize(), ">Runs", ">Today", ">Proposed", ">At the rate", ">Change"], map(_cells, shown))
         if len(shown) < len(rows):
-            typer.echo(f"The greatest rises and falls of {len(rows):,}; --by {noun} shows all.")
+            typer.echo(f"The {most} of {len(rows):,} that move most; --by {noun} shows all.")
     if result["allocations"] and not by:
         typer.echo()
         table(["Project", ">Grant", "Until", ">Left", ">Converted"], map(_grant_cells, result["allocations"][:most]))
@@ -88,8 +90,12 @@ def _show(result: Any, by: str | None, most: int = 10) -> None:
             typer.echo(f"The first of {len(result['allocations']):,} grants; --grants FILE writes them out.")
 
 
+def _signed(share: float) -> str:
+    return "+" * (share > 0) + percent(share)
+
+
 def _cells(row: Any) -> list[str]:
-    change = "" if row["change"] is None else "+" * (row["change"] > 0) + percent(row["change"])
+    change = "" if row["change"] is None else _signed(row["change"])
     today, proposed = amount(row["today"], row["unit"]), amount(row["proposed"], row["proposed_unit"])
     return [row["name"], number(row["runs"]), today, proposed, amount(row["levelled"], row["unit"]), change]
 

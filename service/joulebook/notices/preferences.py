@@ -19,6 +19,7 @@ from joulebook.files.rows import Rows
 from joulebook.notices import recipients as found
 from joulebook.notices.settings import ADDRESS, KINDS, Channel, Kind, Settings
 from joulebook.notices.tables import recipients
+from joulebook.people.person import find_whole
 
 MAX_ADDRESS = 254
 AN_ADDRESS = "an address such as ada@example.org"
@@ -113,7 +114,7 @@ def import_addresses(db: Database, caller: Caller, file: BinaryIO) -> Outcome:
                         person_id, _ = parties.find_or_add(conn, caller, "user", user)
                         parties.require_present(conn, person_id)
                         outcome.count(stored=_set_address(conn, caller, person_id, address), of=1)
-                    except (Invalid, Conflict) as error:
+                    except (Invalid, Conflict, Forbidden) as error:
                         problems.append((line, str(error)))
             outcome.keep(Rows(pl.DataFrame(problems, {"line": pl.Int64, "problem": pl.String}, orient="row")))
     return outcome
@@ -129,6 +130,7 @@ def _set_wants(conn: Connection, person_id: int, wants: dict[Kind, bool]) -> Non
 
 def _set_address(conn: Connection, caller: Caller, person_id: int, address: str) -> bool:
     """Gives whether that is a change."""
+    find_whole(conn, caller, parties.names(conn, "user", [person_id])[person_id])  # their mail covers all their sites
     found.enter(conn, [person_id])
     other = (recipients.c.person_id == person_id) & recipients.c.address.is_distinct_from(address or None)
     if changed := bool(conn.execute(recipients.update().where(other).values(address=address or None)).rowcount):

@@ -51,3 +51,14 @@ class Comparison(TypedDict):
     machines: list[Share]
     allocations: list[Allocation]
     notes: list[str]
+
+
+def moving_most(rows: list[Share], count: int) -> list[Share]:
+    """Those whose part of the total moves most, in their order: a tiny project's great change is of little weight."""
+    totals = {unit: sum(row["today"] for row in rows if row["unit"] == unit) for unit in {row["unit"] for row in rows}}
+
+    def weight(k: int) -> float:
+        row = rows[k]
+        return 0 if row["levelled"] is None else abs(row["levelled"] - row["today"]) / totals[row["unit"]]
+
+    return [rows[k] for k in sorted(sorted(range(len(rows)), key=weight, reverse=True)[:count])]

@@ -3,7 +3,7 @@
 from markupsafe import Markup
 
 from joulebook import charts
-from joulebook.whatif.answer import Comparison, Share
+from joulebook.whatif.answer import Comparison, Share, moving_most
 
 BARS = 20
 DOCUMENT = Markup("""<!doctype html>
@@ -16,7 +16,7 @@ DOCUMENT = Markup("""<!doctype html>
 .chart {{ margin-block: 2.5rem; }}
 {style}</style>
 <h1>Who would pay more</h1>
-<p>{changes}</p>
+<p>Proposed: {changes}.</p>
 <p>Each change is measured after the exchange rate has brought the total back to today's.</p>
 {charts}
 </html>
@@ -24,16 +24,12 @@ DOCUMENT = Markup("""<!doctype html>
 
 
 def winners_and_losers(noun: str, rows: list[Share]) -> Markup:
-    """Those whose part of the total moves most, since a tiny project's great change is of little weight."""
-    totals = dict.fromkeys((row["unit"] for row in rows), 0.0)
-    for row in rows:
-        totals[row["unit"]] += row["today"]
     known = [row for row in rows if row["change"] is not None]
-    largest = sorted(known, key=lambda row: -abs(row["change"] or 0) * row["today"] / totals[row["unit"]])[:BARS]
+    largest = moving_most(known, BARS)
     twice = len({row["name"] for row in largest}) < len(largest)
     bars = {
         row["name"] + f" ({row['unit']} to {row['proposed_unit']})" * twice: round(100 * (row["change"] or 0), 2)
-        for row in sorted(largest, key=lambda row: -(row["change"] or 0))
+        for row in largest
     }
     title = f"The {BARS} {noun} that move most" if len(known) > BARS else noun.capitalize()
     return charts.diverging(title, bars, "%", ("Pays less", "Pays more")) if bars else Markup()
@@ -42,4 +38,6 @@ def winners_and_losers(noun: str, rows: list[Share]) -> Markup:
 def document(comparison: Comparison) -> str:
     """A page that stands alone."""
     drawn = Markup().join(winners_and_losers(noun, comparison[noun]) for noun in ("projects", "users", "machines"))
-    return DOCUMENT.format(style=Markup(charts.STYLE), changes="; ".join(comparison["changes"]), charts=drawn)
+    return DOCUMENT.format(
+        style=Markup(charts.STYLE), changes="; ".join(comparison["changes"]) or "nothing new", charts=drawn
+    )

@@ -97,7 +97,7 @@ def _way(history: History, side: Side, notes: list[str]) -> Afresh | None:
 
 
 def _specs(catalog: Catalog) -> list[dict[str, object]]:
-    return [dict(version.spec) for version in (*catalog.sites, *catalog.machines)]
+    return [dict(version.spec) for version in catalog.sites] + [dict(version.spec) for version in catalog.machines]
 
 
 def _charged(conn: Connection, side: Side, sums: pl.DataFrame, now: int) -> pl.DataFrame:

@@ -56,5 +56,5 @@ def shares(both: pl.DataFrame, by: str, names: dict[int, str] | dict[str, str]) 
         levelled=levelled,
         change=pl.when(col("today") > 0).then(pl.when(change == 0).then(0.0).otherwise(change)),  # never -0
     )
-    ranked = rows.sort(*UNITS, col("today") - col("levelled"), "name")
+    ranked = rows.sort(*UNITS, -col("change"), "name")
     return [Share(**row) for row in ranked.iter_rows(named=True)]  # type: ignore[typeddict-item]

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import ValidationError
 from starlette.datastructures import UploadFile
 
+from joulebook.core.tariffs import RULES
 from joulebook.errors import Invalid
 from joulebook.fields import describe_all
 from joulebook.web.render import render
@@ -17,14 +18,7 @@ from joulebook.whatif.proposal import Proposal
 
 router = APIRouter()
 FIELDS = [field.alias or name for name, field in Proposal.model_fields.items()]
-METHODS = {
-    "eba": "eba: energy and TDP",
-    "cba": "cba: carbon",
-    "energy": "energy",
-    "runtime": "runtime: core-hours",
-    "peak": "peak: GFLOPS-hours",
-    "cost": "cost: money",
-}
+METHODS = {method: method for method in RULES}
 
 
 async def _given(request: Request, caller: Visitor) -> dict[str, str]:
