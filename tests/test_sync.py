@@ -108,6 +108,9 @@ def test_a_job_stays_held_until_its_late_record_comes(slurm, site):
     for slurm.now in (H, 2 * H, DAY, 2 * DAY):
         sync.cycle()
         assert (site.held(), site.charged()) == (8, [])
+    slurm.job(1, 0, State="COMPLETED")  # as a real slurmdbd shows it for a while
+    sync.cycle()
+    assert (site.held(), sync.follower.refused) == (8, 0)
     slurm.job(1, 0, 1800)
     slurm.job(2, 2000, 2900)
     sync.cycle()

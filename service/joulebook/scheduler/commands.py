@@ -26,7 +26,8 @@ def run(*command: str) -> str:
     said = done.stderr.decode(errors="replace").strip()
     # sacct can lose slurmdbd, say so, and still exit with 0.
     if done.returncode or re.search(r"error:.*(?:slurmdbd|database|persist)", said, re.IGNORECASE):
-        raise JoulebookError(f"{command[0]} failed: {said or f'exit status {done.returncode}'}")
+        reason = said.splitlines()[-1] if said else f"exit status {done.returncode}"
+        raise JoulebookError(f"{command[0]} failed: {reason}")
     return done.stdout.decode(errors="replace")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from joulebook.runs.records import UNFINISHED
 from joulebook.runs.sacct_lines import COMMAND
 from joulebook.scheduler import commands
 
@@ -56,6 +57,9 @@ def between(since: float, until: float, *options: str) -> list[Record]:
     records: list[Record] = []
     for row in commands.rows(output, delimiter, len(FIELDS)):
         if "." not in row[RAW_ID]:
+            # When slurmdbd catches up, a job's start arrives with its last state, and its end some time later.
+            if not row[END].isdigit() and row[STATE] not in ("PENDING", *UNFINISHED):
+                row[STATE] = "RUNNING" if row[START].isdigit() else "PENDING"
             records.append(Record(row, []))
         if records:
             records[-1].lines.append("|".join(row))
