@@ -68,6 +68,17 @@ def test_the_plugin_and_the_sync_both_read_what_the_job_asks_for(cluster, servic
         assert {field: group[field] for field in same} == {field: expected[field] for field in same}, options
 
 
+def test_amounts_for_each_node_are_multiplied_out(cluster, service):
+    """Slurm asks before it finds that the sandbox, with its one node of 8 cores, is too small."""
+    for options, size in {
+        "-N3 --ntasks-per-node=2 -c4 --gres=gpu:2 --mem=2G": [3, 24, 6, 6],
+        "-n6 --ntasks-per-node=4 --gpus-per-node=1 --mem-per-cpu=1G": [2, 6, 2, 6],
+        "-n20 --gres=gpu:1 --mem=1G": [3, 20, 3, 3],
+    }.items():
+        cluster.try_sbatch("sbx1", "--hold", *options.split())
+        assert [service.asked[-1][field] for field in ("nodes", "cores", "gpus", "memory_gb")] == size
+
+
 def test_the_user_reads_the_price_or_the_refusal(cluster, service):
     admitted = cluster.try_sbatch("sbx1", "--hold")
     assert admitted.stderr.splitlines() == ["sbatch: About 100% of 2 kWh.", "sbatch: Cheaper: -p cpu"]
