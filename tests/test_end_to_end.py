@@ -79,10 +79,11 @@ class Job:
     SCRIPT = """j=$SLURM_JOB_ID; echo $SLURM_JOB_GPUS >$j.new; mv $j.new $j.gpus
         until [ -e $j.done ]; do sleep 0.02; done"""
 
-    def __init__(self, slurm, user, cores, gpus, busy_cores, gpu_w, seconds):
+    def __init__(self, slurm, user, cores, gpus, busy_cores, gpu_w, seconds, hold=False):
         options = [
             "--parsable",
             "--time=2",
+            *["--hold"] * hold,
             f"--cpus-per-task={cores}",
             f"--gres=gpu:{gpus}",
             "--wrap",

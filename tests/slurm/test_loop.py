@@ -53,14 +53,13 @@ def quoted_held_metered_and_charged(site, node, package):
     # The node has no history, so a little more than its idle 28 W, and at most all that these parts can draw.
     assert 28 * 120 < option["ceiling"] * 3.6e6 <= (108 + 2 * 400) * 120 + 1
     site.books.ok("grant", "physics", f"{1.5 * option['ceiling']:.6f}", "kWh", "--enforce")
-    time.sleep(1)  # Slurm's times are whole seconds, and the job must end within the grant
 
-    job = Job(cluster.directory, "sbx1", cores=4, gpus=2, busy_cores=4, gpu_w=150, seconds=3)
+    job = Job(cluster.directory, "sbx1", cores=4, gpus=2, busy_cores=4, gpu_w=150, seconds=4, hold=True)
     assert site.balance("physics")["held"] == pytest.approx(option["ceiling"])
     assert "is held for other jobs" in cluster.try_sbatch("sbx1", *SIZE).stderr
     soon(lambda: site.holds("physics") == {job.id: 1})
+    cluster.admin("scontrol", "release", job.id)
     run_hardware(node, package, [job])
-    # The record may come before the last reading, which then corrects the charge.
     drawn_kwh = pytest.approx(job.drawn_j / 3.6e6, rel=0.02)
     soon(lambda: [(run["metered_share"], run["charge"]) for run in site.runs(job.id)] == [(1, drawn_kwh)])
     soon(lambda: not site.holds("physics"))
