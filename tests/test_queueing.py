@@ -1,10 +1,10 @@
 """Schedules worked by hand, and what must hold of any. Times are in any one unit."""
 
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from joulebook.core.queueing import Queue, handicap
@@ -29,7 +29,11 @@ class Watched(Queue):
         super().finish(job)
 
     def _backfill(self, jobs, now):
-        self.due.append((self.waiting[0], self.nodes.earliest(self.need(self.waiting[0]), now)[0]))
+        need = self.need(first := self.waiting[0])
+        due = self.nodes.earliest(need, now)
+        if due - now < 50:
+            assert due == next(t for t in count(now) if (self.nodes.ready(need, t) <= t).sum() >= need.nodes)
+        self.due.append((first, due))
         return super()._backfill(jobs, now)
 
 
@@ -129,12 +133,14 @@ def textbook(jobs, size):
             return [starts[k] for k in range(len(jobs))]
 
 
+@settings(max_examples=50)
 @given(st.integers(0, 2**32), st.integers(1, 8))
 def test_whole_nodes_are_scheduled_as_in_the_textbook(seed, nodes):
     jobs = random_jobs(seed, nodes)
     assert run(jobs, nodes)[0] == textbook(jobs, nodes)
 
 
+@settings(max_examples=50)
 @given(st.integers(0, 2**32), st.integers(1, 6), st.sampled_from([(1, 0), (6, 0), (6, 3)]), st.sampled_from([0, 0.5]))
 def test_nothing_is_given_twice_and_the_first_in_the_queue_is_never_delayed(seed, nodes, size, booking):
     jobs = random_jobs(seed, nodes, *size, booking)

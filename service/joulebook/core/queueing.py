@@ -30,6 +30,7 @@ class Queue:
         self.waiting = array("q")
         self.held: dict[int, tuple[Ints, int]] = {}  # by job, running or booked: its nodes, and when its limit ends
         self._backlog = 0  # core-ms
+        self._known_due: int | None = None  # until a job ends or another is first
 
     def need(self, job: int) -> Need:
         return Need(*self._needs[:, job].tolist())
@@ -66,11 +67,11 @@ class Queue:
 
     def expected_start(self, job: int, now: int) -> int:
         """A user's guess: when there is room, plus the time that the whole machine needs for those who wait."""
-        return self.nodes.earliest(self.need(job), now)[0] + self._backlog // (self.nodes.count * self.nodes.cores.size)
+        return self.nodes.earliest(self.need(job), now) + self._backlog // (self.nodes.count * self.nodes.cores.size)
 
     def dispatch(self, now: int) -> list[int]:
         """Start all that may start, and give them."""
-        started = []
+        self._known_due, started = None, []
         while self.waiting:
             need = self.need(job := self.waiting[0])
             (room,) = (self.nodes.ready(need, now) <= now).nonzero()
@@ -86,19 +87,28 @@ class Queue:
         hopeful = nodes <= _with_at_least(self.nodes.cores.free, cores)
         if self.nodes.gpus.size:
             hopeful &= nodes <= _with_at_least(self.nodes.gpus.free, gpus)
-        first, due = self.need(self.waiting[0]), None
+        first = self.need(self.waiting[0])
         while len(jobs) and hopeful[k := hopeful.argmax()]:
             hopeful[k] = False
-            due = due or self.nodes.earliest(first, now)[0]
             need = self.need(job := int(jobs[k]))
-            room = self.nodes.fullest_first((self.nodes.ready(need, now) <= now).nonzero()[0])
+            (room,) = (self.nodes.ready(need, now) <= now).nonzero()
             as_long = need.limit if self.nodes.booked else 0
-            if len(room) >= need.nodes and now + need.limit > due:
-                room, as_long = self._sparing(first, due, need, room), as_long or due - now + 1
+            if len(room) >= need.nodes:
+                room = self.nodes.fullest_first(room)
+                if (due := self._due(first, now, before=now + need.limit)) is not None:
+                    room, as_long = self._sparing(first, due, need, room), as_long or due - now + 1
             if len(room) >= need.nodes:
                 yield self._start(job, need, room, now)
             else:  # nor is there room for any job that needs as much
                 hopeful &= (nodes <= len(room)) | (cores < need.cores) | (gpus < need.gpus) | (limit < as_long)
+
+    def _due(self, first: Need, now: int, before: int) -> int | None:
+        """When the first in the queue can start, if that is before this time."""
+        if self._known_due is None:
+            if self.nodes.booked and self.nodes.earliest_unbooked(first, now) >= before:
+                return None
+            self._known_due = self.nodes.earliest(first, now)
+        return self._known_due if self._known_due < before else None
 
     def _sparing(self, first: Need, due: int, need: Need, room: Ints) -> Ints:
         """The nodes of `room` that a job may keep past the time when the first is due."""

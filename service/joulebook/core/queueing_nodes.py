@@ -83,26 +83,33 @@ class Nodes:
 
         So the nodes that are ready by `start` can take the job then.
         """
-        cores: int | Ints = need.cores
-        gpus: int | Ints = need.gpus
-        if self.booked:
-            during = self._during(start, start + need.limit)
-            cores = self._with_booked(need.cores, CORES, during)
-            gpus = need.gpus and self._with_booked(need.gpus, GPUS, during)
-        ready = self.cores.ready(cores)
-        return np.maximum(ready, self.gpus.ready(gpus)) if need.gpus else ready
+        if not self.booked:
+            return self._ready(need.cores, need.gpus)
+        during = self._during(start, start + need.limit)
+        return self._ready(self._beside(need.cores, CORES, during), need.gpus and self._beside(need.gpus, GPUS, during))
 
-    def earliest(self, need: Need, now: int) -> tuple[int, Ints]:
-        """When the job can start if all others use their whole limits, and `ready` for that time."""
-        start = now
+    def earliest_unbooked(self, need: Need, now: int) -> int:
+        """`earliest`, were there no bookings; so it is never later, and much quicker to find."""
+        return max(now, _enough(self._ready(need.cores, need.gpus), need))
+
+    def earliest(self, need: Need, now: int) -> int:
+        """When the job can start, if all others use their whole limits."""
+        start = self.earliest_unbooked(need, now)
+        if not self.booked:
+            return start
+        _, node, _, end, cores, gpus = self._bookings
+        excludes = (cores > self.cores.size - need.cores) | (gpus > self.gpus.size - need.gpus)
+        soonest = self._ready(need.cores, need.gpus).copy()  # for each node, a time before which it has no room
         while True:
-            soonest = ready = self.ready(need, start)
-            if self.booked:
-                during, soonest = self._during(start, start + need.limit), ready.copy()
-                np.minimum.at(soonest, self._bookings[NODE][during], self._bookings[END][during])
-            enough = max(start, int(np.partition(soonest, need.nodes - 1)[need.nodes - 1]))
-            if enough == start or not self.booked:
-                return enough, ready
+            during = self._during(start, start + need.limit)
+            np.maximum.at(soonest, node, np.where(during & excludes, end, ALWAYS))
+            if _enough(soonest, need) <= start:
+                # Bookings that leave room one by one may not together: then a job or one of them must end first.
+                ready = self.ready(need, start)
+                np.minimum.at(ready, node, np.where(during, end, FOREVER))
+                np.maximum(soonest, ready, out=soonest)
+            if (enough := _enough(soonest, need)) <= start:
+                return start
             start = enough
 
     def fullest_first(self, nodes: Ints) -> Ints:
@@ -112,10 +119,19 @@ class Nodes:
         room = self.cores.free[nodes] + self.gpus.free[nodes] * (self.cores.size + 1)
         return nodes[room.argsort(kind="stable")]
 
+    def _ready(self, cores: int | Ints, gpus: int | Ints) -> Ints:
+        ready = self.cores.ready(cores)
+        return np.maximum(ready, self.gpus.ready(gpus)) if self.gpus.size else ready
+
     def _during(self, start: int, end: int) -> Bools:
         return (self._bookings[START] < end) & (self._bookings[END] > start)  # type: ignore[no-any-return]
 
-    def _with_booked(self, amount: int, row: int, during: Bools) -> Ints:
+    def _beside(self, amount: int, row: int, during: Bools) -> Ints:
         total = np.full(self.count, amount)
         np.add.at(total, self._bookings[NODE], self._bookings[row] * during)
         return total
+
+
+def _enough(times: Ints, need: Need) -> int:
+    """When as many nodes as the job needs have reached their time."""
+    return int(times.min() if need.nodes == 1 else np.partition(times, need.nodes - 1)[need.nodes - 1])

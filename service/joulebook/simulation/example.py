@@ -13,7 +13,7 @@ MACHINES = pl.DataFrame(
     {
         "machine": ["veteran", "racer", "frugal"],
         "cores_per_node": [32, 96, 64],
-        "nodes": [40, 24, 32],
+        "nodes": [16, 12, 14],
         "node_tdp_w": [300, 720, 280],
         "idle_w": [110, 240, 70],
         "node_gflops": [900, 5200, 2100],
