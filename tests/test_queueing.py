@@ -73,7 +73,7 @@ def test_four_whole_nodes(jobs, starts):
 
 
 def test_bookings_leave_room_for_jobs_that_cannot_wait():
-    assert run([job(0, 5, at=50)] * 5, nodes=5)[0] == [50, 50, 50, 50, 0]
+    assert run([job(0, 5, at=50)] * 5, nodes=6)[0] == [50, 50, 0, 0, 0]
 
 
 def test_jobs_share_a_node_until_its_cores_or_its_gpus_run_out():

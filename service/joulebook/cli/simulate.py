@@ -92,9 +92,9 @@ def simulate(
         if history:
             study = call("simulate", **fields, **{"from": first, "to": last})
         else:
-            files = {"machines": hosts, "jobs": jobs, "is_site": bool(site), "is_trace": bool(trace), "repeat": repeat}
+            files: dict[str, Any] = {"machines": hosts, "jobs": jobs, "is_site": bool(site), "is_trace": bool(trace)}
             files |= {name: date.fromisoformat(day) for name, day in (("first", first), ("last", last)) if day}
-            files |= {"grid": tuple(grid or ()), "zones": "low_carbon_zone" if low_carbon else "zone"}
+            files |= {"grid": tuple(grid or ()), "zones": "low_carbon_zone" if low_carbon else "zone", "repeat": repeat}
             study = _from_files(files, fields, realistic or model == "realistic")
     answer(study, as_json, _show)
     if html:

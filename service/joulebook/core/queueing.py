@@ -3,6 +3,7 @@
 from array import array
 from bisect import insort
 from collections.abc import Iterator
+from math import ceil
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from joulebook.core.units import DAY, HOUR, Floats, Ints
 
 DEPTH = 1000  # how far down the queue backfill looks; real schedulers stop too
 MOST_HANDICAP = DAY
-# Jobs that can wait all want the same hours, and would book them solid against those that cannot.
-SPARE = 0.25  # of the other nodes must still have room, for a job to book ahead
+# A node that is booked for noon can take no long job all morning. So only this share of them may be booked ahead.
+BOOKABLE = 1 / 3
 
 
 def handicap(node_hours: Floats) -> Ints:
@@ -47,11 +48,11 @@ class Queue:
         if self.waiting:
             return False
         need = self.need(job)
-        ready = self.nodes.ready(need, start)
-        (room,) = (ready <= start).nonzero()
-        if len(room) < need.nodes + (start > now) * int(SPARE * (self.nodes.count - need.nodes)):
+        among = max(need.nodes, ceil(BOOKABLE * self.nodes.count)) if start > now else None
+        (room,) = (self.nodes.ready(need, start)[:among] <= start).nonzero()
+        if len(room) < need.nodes:
             return False
-        nodes = room[(-ready[room]).argsort(kind="stable")[: need.nodes]]  # leave idle nodes to others meanwhile
+        nodes = room[: need.nodes].copy()
         self.nodes.book(job, nodes, need, start)
         self.held[job] = nodes, start + need.limit
         return True

@@ -41,8 +41,8 @@ def simulate(db: Database, caller: Caller, request: HistoryRequest) -> Study:
 
 def _runs(conn: Connection, caller: Caller, catalog: Catalog, period: Period) -> pl.DataFrame:
     e = entries.c
-    days = ((day - clock.EPOCH.date()).days for day in (period.first, period.last))
-    ran = select(e.run).where(e.day.between(*days), caller.at_site(entries)).group_by(e.run)
+    first, last = ((day - clock.EPOCH.date()).days for day in (period.first, period.last))
+    ran = select(e.run).where(e.day.between(first, last), caller.at_site(entries)).group_by(e.run)
     ran = ran.having(func.sum(e.core_ms) > 0)
     if not 0 < (count := conn.scalar(select(func.count()).select_from(ran.subquery())) or 0) <= MAX_JOBS:
         raise Invalid(f"expected 1 to {MAX_JOBS:,} charged runs in this period, got {count:,}")

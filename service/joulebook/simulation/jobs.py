@@ -84,7 +84,8 @@ def rate(hosts: list[Host], jobs: Jobs, of_carbon: bool = False) -> Rate:
 
 def least(table: Floats, fits: Bools) -> Ints:
     """For each kind, the machine with the lowest figure. Ties go to the earlier one."""
-    return np.where(fits, table, np.inf).argmin(axis=0)
+    rows: Ints = np.where(fits, table, np.inf).argmin(axis=0)
+    return rows
 
 
 def within_size(hosts: list[Host], nodes: Floats) -> Bools:
@@ -98,8 +99,8 @@ def require_size(jobs: int, hosts: list[Host]) -> None:
         raise Invalid(f"a simulation of these machines may have at most {most:,} jobs, got {jobs:,}")
 
 
-def require_fit(kinds: Kinds, fits: Bools, subject: str = "no machine can") -> None:
-    if len(misfits := (~fits).nonzero()[0]):
+def require_fit(kinds: Kinds, rows: int | slice = slice(None), subject: str = "no machine can") -> None:
+    if len(misfits := np.flatnonzero(~np.atleast_2d(kinds.fits[rows]).any(axis=0))):
         first, others = int(misfits[0]), len(misfits) - 1
         more = f", or {others:,} more" if others else ""
         raise Invalid(f"{subject} run {kinds.names[first]}{more}")

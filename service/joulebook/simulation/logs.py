@@ -60,7 +60,7 @@ def logged(runs: pl.DataFrame, hosts: list[Host]) -> Jobs:
         limit=np.fmax(elapsed, job["time_limit_s"] * SECOND * slower),
         energy_j=np.broadcast_to(np.nan, fits.shape),
     )
-    require_fit(kinds, fits.any(axis=0))
+    require_fit(kinds)
     submit = runs["submit"].to_numpy()
     modelled = np.array([_energy_j(kinds, host, row) for row, host in enumerate(hosts)])
     load = np.nan_to_num(ratio(job["energy_j"], modelled[origin, each]), nan=1)
@@ -70,7 +70,7 @@ def logged(runs: pl.DataFrame, hosts: list[Host]) -> Jobs:
 def _nodes(job: dict[str, Floats], machine: Machine) -> Floats:
     shares = job["cores"] / machine.cores, job["cards"] / (machine.gpus or np.inf)
     memory = job["memory_gb"] / (machine.memory_gb or np.inf)
-    return np.ceil(np.fmax(np.maximum(*shares), memory) - 1e-9).clip(1)  # type: ignore[no-any-return]
+    return np.ceil(np.fmax(np.maximum(*shares), memory) - 1e-9).clip(1)
 
 
 def _energy_j(kinds: Kinds, host: Host, row: int) -> Floats:

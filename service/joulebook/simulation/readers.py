@@ -29,8 +29,8 @@ def site_file(file: BinaryIO) -> list[Host]:
 
     now, found = clock.now(), parse(streams.text(file).read(MAX_CHARS + 1))
     made = list(edits(found, Catalog([], [], [], []), None, now))
-    kinds = ("site", "machine", "tariffs")
-    catalog = Catalog(*([Version(0, e.name, ALWAYS, e.spec) for e in made if e.kind == kind] for kind in kinds), [])
+    sites, tariffs = ([Version(0, e.name, ALWAYS, e.spec) for e in made if e.kind == k] for k in ("site", "tariffs"))
+    catalog = Catalog(sites, [], tariffs, [])
     return [
         Host(name, m, Model.of(m), found.site[m.site], catalog.tariff_for(m.site, "", now), listed_nodes(m))
         for name, m in found.machine.items()

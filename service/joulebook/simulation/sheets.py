@@ -22,16 +22,15 @@ from joulebook.simulation.settings import MAX_JOBS, MAX_NODES
 col = pl.col
 MAX_MACHINES = 1000
 MAX_SECONDS = 1000 * DAY // SECOND
-# For each column of figures: its least and its most.
-MACHINE = {"cores_per_node": (1, 1e5), "node_tdp_w": (1e-3, 1e6), "static_intensity_g_per_kwh": (0, 5000)}
+Ranges = dict[str, tuple[float, float]]  # for each column of figures, its least and its most
+MACHINE: Ranges = {"cores_per_node": (1, 1e5), "node_tdp_w": (1e-3, 1e6), "static_intensity_g_per_kwh": (0, 5000)}
 MACHINE |= {"carbon_rate_g_per_kwh": (0, 1e5)}
-MACHINE_MAY = {"idle_w": (0, 1e6), "nodes": (1, MAX_NODES), "max_nodes_per_job": (1, MAX_NODES), "pue": (1, 10)}
-MACHINE_MAY |= {"node_gflops": (0, 1e8), "price_per_kwh": (0, 1e4)}
-ON_EACH = {"nodes": (1, MAX_NODES), "duration_s": (0, MAX_SECONDS), "energy_j": (0, 1e15)}
-WORKLOAD_MAY = {"count": (0, MAX_JOBS), "req_walltime_s": (0, MAX_SECONDS), "deadline_s": (0, MAX_SECONDS)}
+MACHINE_MAY: Ranges = {"idle_w": (0, 1e6), "nodes": (1, MAX_NODES), "max_nodes_per_job": (1, MAX_NODES)}
+MACHINE_MAY |= {"pue": (1, 10), "node_gflops": (0, 1e8), "price_per_kwh": (0, 1e4)}
+ON_EACH: Ranges = {"nodes": (1, MAX_NODES), "duration_s": (0, MAX_SECONDS), "energy_j": (0, 1e15)}
+WORKLOAD_MAY: Ranges = {"count": (0, MAX_JOBS), "req_walltime_s": (0, MAX_SECONDS), "deadline_s": (0, MAX_SECONDS)}
 COUNTS = ("count", "cores", "cores_per_node", "nodes", "max_nodes_per_job")
 PRICE, CURRENCY, CORE_GFLOPS = 0.2, "EUR", 20
-Ranges = dict[str, tuple[float, float]]
 
 
 def machines(file: BinaryIO, zones: str, method: str | None, outcome: Outcome) -> list[Host]:
@@ -80,7 +79,7 @@ def workload(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> tuple[Kinds
     on_each = {f"{host.name}_{name}": limits for host in hosts for name, limits in ON_EACH.items()}
 
     def check(cells: Cells) -> None:
-        _figures(cells, {"cores": (1, 1e8)} | on_each | WORKLOAD_MAY, ["cores"])
+        _figures(cells, {"cores": (1, 1e8), **on_each, **WORKLOAD_MAY}, ["cores"])
         for host in hosts:
             theirs = [f"{host.name}_{name}" for name in ON_EACH]
             for name in theirs:
@@ -116,7 +115,7 @@ def workload(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> tuple[Kinds
         limit=np.fmax(elapsed, rows["req_walltime_s"].to_numpy() * SECOND),
         energy_j=energy_j,
     )
-    require_fit(kinds, fits.any(axis=0))
+    require_fit(kinds)
     return kinds, rows["count"].cast(pl.Int64).to_numpy()
 
 

@@ -73,7 +73,7 @@ def _given(policy: str, hosts: list[Host], jobs: Jobs, settings: Settings) -> In
     if policy in POLICIES:
         chosen = known.get(policy, np.full(len(kinds.work), -1))
     elif (name := policy.removeprefix("fixed:")) in names:
-        require_fit(kinds, kinds.fits[names.index(name)], f"machine {name} cannot")
+        require_fit(kinds, names.index(name), f"machine {name} cannot")
         chosen = np.full(len(kinds.work), names.index(name))
     else:
         raise Invalid(
