@@ -41,6 +41,11 @@ class Layout:
     cpu_row: int | None = None
     memory_row: int | None = None
 
+    @property
+    def gauge_rows(self) -> list[int]:
+        """All the other rows are cumulative."""
+        return [row for row in (self.memory_row, *(job.memory_row for job in self.jobs)) if row]
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -66,9 +66,19 @@ def insert_rows(
     rows: Iterable[tuple[Any, ...]],
     on_conflict: str = "",
 ) -> None:
-    marks = ", ".join(["?" if conn.dialect.name == "sqlite" else "%s"] * len(columns))
+    marks = ", ".join([_mark(conn)] * len(columns))
     with _cursor(conn) as cursor:
         cursor.executemany(f"INSERT INTO {table.name} ({_names(columns)}) VALUES ({marks}) {on_conflict}", rows)
+
+
+def delete_rows(conn: Connection, table: Table, columns: Sequence[str], keys: Iterable[tuple[Any, ...]]) -> None:
+    matches = " AND ".join(f'"{name}" = {_mark(conn)}' for name in columns)
+    with _cursor(conn) as cursor:
+        cursor.executemany(f"DELETE FROM {table.name} WHERE {matches}", keys)
+
+
+def _mark(conn: Connection) -> str:
+    return "?" if conn.dialect.name == "sqlite" else "%s"
 
 
 @contextmanager
@@ -90,10 +100,16 @@ def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
 IGNORE = "ON CONFLICT DO NOTHING"
 
 
-def insert_missing(conn: Connection, table: Table, found: Select[*tuple[Any, ...]]) -> Insert:
-    """A statement that adds the rows of a query, but for those that the table has."""
+def insert_missing(conn: Connection, table: Table, found: Select[*tuple[Any, ...]], least: str = "") -> Insert:
+    """A statement that adds the rows of a query. Those that the table has stay, with the lesser value of `least`."""
     dialect = sqlite if conn.dialect.name == "sqlite" else postgresql
-    statement: Insert = dialect.insert(table).from_select(table.columns.keys(), found).on_conflict_do_nothing()
+    adding = dialect.insert(table).from_select(table.columns.keys(), found)
+    statement: Insert = adding.on_conflict_do_nothing()
+    if least:
+        new = adding.excluded[least]
+        statement = adding.on_conflict_do_update(
+            index_elements=table.primary_key, set_={least: new}, where=new < table.c[least]
+        )
     return statement
 
 

@@ -1,11 +1,11 @@
-"""Opening the database, and its three kinds of transaction."""
+"""Opening the database, and its kinds of transaction."""
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url
@@ -16,6 +16,18 @@ from joulebook.errors import Invalid, Unavailable
 
 LOCK_WAIT_S = 120
 BOOKS_LOCK = 0x4A6F756C65
+TRIES_WITHOUT_LOCK = 3
+_GENERATION = "SELECT number FROM generation"
+
+
+class Change(NamedTuple):
+    """A change to the books that has been worked out, and whether more of its kind may be waiting."""
+
+    write: Callable[[Connection], object]
+    more: bool = False
+
+
+Plan = Callable[[Connection], Change | None]
 
 
 def configured_url() -> str:
@@ -39,7 +51,9 @@ class Database:
         # that waited for the lock would keep a connection from the readers.
         self._turn = threading.Lock()
         if self.sqlite:
-            self.engine = create_engine(self.url, connect_args={"timeout": LOCK_WAIT_S}, max_overflow=-1)
+            # The connection that was used last is the one whose cache of pages is still good.
+            waiting = {"timeout": LOCK_WAIT_S}
+            self.engine = create_engine(self.url, connect_args=waiting, max_overflow=-1, pool_use_lifo=True)
             event.listen(self.engine, "connect", _tune_sqlite)
             return
         try:
@@ -57,12 +71,42 @@ class Database:
     @contextmanager
     def append(self) -> Iterator[Connection]:
         """For rows that depend on no others. They are on disk when the block ends."""
-        with self.write() if self.sqlite else self.engine.begin() as conn:
+        with self._locked() if self.sqlite else self.engine.begin() as conn:
             yield conn
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """For changing the books: one at a time, across all processes."""
+        with self._locked() as conn:
+            _count_change(conn)
+            yield conn
+
+    def revise(self, plan: Plan) -> bool:
+        """Work a change out on a snapshot, and take the lock only to write it; true if there may be more.
+
+        If the books changed meanwhile it is worked out again, and in the end under the lock.
+        """
+        for _ in range(TRIES_WITHOUT_LOCK):
+            with self.read() as conn:
+                seen = conn.exec_driver_sql(_GENERATION).scalar_one()
+                if (change := plan(conn)) is None:
+                    return False
+            with self._locked() as conn:
+                if conn.exec_driver_sql(_GENERATION).scalar_one() == seen:
+                    _count_change(conn)
+                    change.write(conn)
+                    return change.more
+        with self.write() as conn:
+            return carry_out(conn, plan)
+
+    def checkpoint(self) -> None:
+        """Fold SQLite's log into its file, which else falls to some commit that others are waiting for."""
+        if self.sqlite:
+            with self.engine.connect() as conn:
+                conn.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+
+    @contextmanager
+    def _locked(self) -> Iterator[Connection]:
         if not self._turn.acquire(timeout=LOCK_WAIT_S):
             raise Unavailable("the database is busy; nothing was changed, so try again")
         try:
@@ -98,7 +142,7 @@ class Database:
             path.touch(mode=0o600)  # it will hold who ran what
         settings = config.Config()
         settings.set_main_option("script_location", "joulebook:migrations")
-        with self.write() as conn:
+        with self._locked() as conn:
             settings.attributes["connection"] = conn
             try:
                 command.upgrade(settings, "head")
@@ -106,7 +150,20 @@ class Database:
                 raise Unavailable(f"the database {self.url} is of a newer release: {error}") from None
 
 
+def carry_out(conn: Connection, plan: Plan) -> bool:
+    """`Database.revise`, for one who holds the lock."""
+    if (change := plan(conn)) is None:
+        return False
+    change.write(conn)
+    return change.more
+
+
+def _count_change(conn: Connection) -> None:
+    conn.exec_driver_sql("UPDATE generation SET number = number + 1")
+
+
 def _tune_sqlite(connection: Any, _: Any) -> None:
     connection.isolation_level = None  # we say BEGIN ourselves
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "cache_size=-65536"):
+    log = "journal_mode=WAL", "synchronous=FULL", "wal_autocheckpoint=10000"
+    for pragma in (*log, "foreign_keys=ON", "cache_size=-65536"):
         connection.execute(f"PRAGMA {pragma}")

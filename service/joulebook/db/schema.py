@@ -88,7 +88,10 @@ replies = keyed(
     *required(Text, "key", "request", "reply"),
 )
 
-# One row for each batch of readings. It is `fresh` until its hours have been queued.
+# One row, which counts the changes to the books. Work done on a snapshot is good while it stands still.
+generation = Table("generation", metadata, *required(BigInteger, "number"))
+
+# One row for each batch of readings, and later for each block of them. A batch is `fresh` until its hours are queued.
 batches = Table(
     "batches",
     metadata,
@@ -99,6 +102,15 @@ batches = Table(
     *required(LargeBinary, "data"),
     Index("batches_by_node", "cluster", "node", "end", "start", "digest", unique=True),
     partial("batches_fresh", ["id"], FRESH),
+)
+# A node's periods of six hours whose readings have not been thinned. A `loose` one has batches outside its block.
+periods = keyed(
+    "periods",
+    ["cluster", "node", "end"],
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "end"),
+    *required(Boolean, "loose"),
+    Index(None, "loose", "cluster", "end"),
 )
 # The books of each node and hour that has readings.
 hours = keyed(
@@ -113,6 +125,8 @@ stale_hours = keyed(
     ["cluster", "node", "hour"],
     *required(Text, "cluster", "node"),
     *required(BigInteger, "hour"),
+    Column("due", BigInteger, nullable=False, server_default="0"),
+    Index(None, "due", "cluster", "node", "hour"),
 )
 # Each run's part of such an hour, slot by slot.
 profiles = Table(
@@ -160,6 +174,14 @@ disputes = Table(
     "disputes", metadata, *required(Text, "cluster", "job", "records"), PrimaryKeyConstraint("cluster", "job")
 )
 stale_runs = keyed("stale_runs", ["segment"], Column("segment", BigInteger, autoincrement=False))
+# Those of them that could not be priced, and are passed over until `retry_at`.
+stuck_runs = keyed(
+    "stuck_runs",
+    ["segment"],
+    Column("segment", BigInteger, autoincrement=False),
+    *required(BigInteger, "retry_at"),
+    *required(Text, "problem"),
+)
 # Which runs were on a node. Kept only from a cluster's first reading on, so old logs load fast.
 placements = keyed(
     "placements",

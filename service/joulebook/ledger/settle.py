@@ -1,92 +1,100 @@
-"""Settlement: from new facts to ledger entries. Each step is a short transaction that any process may take."""
+"""Settlement: from new facts to ledger entries. Any process may take any step, and holds the lock only to write it."""
 
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
+from functools import partial
 
-import polars as pl
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
+from joulebook import clock
 from joulebook.access.caller import Caller
-from joulebook.db import bulk
-from joulebook.db.database import Database
-from joulebook.db.schema import FRESH, batches, entries, profiles, runs, stale_hours, stale_runs
-from joulebook.ledger.post import post
-from joulebook.readings import hours, store
-from joulebook.sites.store import load_catalog
+from joulebook.core.units import FOREVER
+from joulebook.db.database import Database, Plan, carry_out
+from joulebook.db.schema import FRESH, batches, entries, stuck_runs
+from joulebook.ledger.charge import RUNS_AT_ONCE, charge, in_portions, whole_runs
+from joulebook.readings import hours, retention, store
+from joulebook.readings.queue import AT_ONCE
 
-RUNS_AT_ONCE = 20_000
-PROFILES_AT_ONCE = 100_000
+__all__ = ["RUNS_AT_ONCE", "in_portions", "keep_up", "settle", "settle_now", "settle_within", "whole_runs"]
+
+# The worker's portions are small enough that each is written within milliseconds.
+BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2
+# How long one kind of work may keep the others waiting.
+TURN_S = 5
+# Hours that are attributed before they are due, each round. It costs little, and keeps a small site's meters current.
+SPARE_HOURS = 8
 
 
 class Settled(TypedDict):
     entries: int
 
 
-def _attribute(conn: Connection) -> bool:
-    return hours.refresh(conn, load_catalog(conn))
+def settle(db: Database, due_by: int | None = None, go_on: Callable[[], bool] = lambda: True) -> None:
+    """Charge every finished run by the facts at hand, and attribute the hours that are due, by default now."""
+    while _queue_fresh(db, store.QUEUED_AT_ONCE) and go_on():
+        pass
+    plans: list[Plan] = [partial(hours.refresh, due_by=due_by or clock.now()), charge]
+    for plan in plans:
+        while db.revise(plan) and go_on():
+            pass
 
 
-def _charge(conn: Connection) -> bool:
-    ids = conn.scalars(select(stale_runs.c.segment).order_by(stale_runs.c.segment).limit(RUNS_AT_ONCE)).all()
-    for rows in in_portions(conn, whole_runs(conn, ids)):
-        post(conn, load_catalog(conn), rows, hours.profiles_of(conn, rows["id"].to_list()))
-    conn.execute(stale_runs.delete().where(bulk.among(conn, stale_runs.c.segment, ids)))
-    return len(ids) == RUNS_AT_ONCE
+def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
+    """The worker's round: all that some charge waits for, and then other work for up to `chores_s` of each kind."""
+
+    def repeat(step: Callable[[], bool], for_s: float) -> bool:
+        until = time.monotonic() + for_s
+        while (more := step()) and go_on() and time.monotonic() < until:
+            db.checkpoint()
+        return more
+
+    def revising(plan: Callable[..., object], **options: int) -> Callable[[], bool]:
+        return partial(db.revise, partial(plan, **options))  # type: ignore[arg-type]
+
+    pressing = [
+        partial(_queue_fresh, db, BATCHES),
+        revising(hours.refresh, due_by=AT_ONCE, most=HOURS),
+        revising(charge, most=RUNS, patient=True),
+    ]
+    while any([repeat(step, TURN_S) for step in pressing]):  # noqa: C419
+        if not go_on():
+            return
+    if not repeat(revising(hours.refresh, due_by=clock.now(), most=HOURS), chores_s):
+        revising(hours.refresh, due_by=FOREVER, most=SPARE_HOURS)()
+    for tidy in (retention.compact, retention.thin_out):
+        repeat(revising(tidy, most=PERIODS), chores_s / 2)
+    db.checkpoint()
 
 
-def whole_runs(conn: Connection, ids: Iterable[int]) -> pl.DataFrame:
-    """All the segments of the finished runs that these are segments of."""
-    rows = bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids), runs.c.final))
-    resized = rows.filter((pl.col("id") != pl.col("run")) | (pl.col("since") != pl.col("began")))
-    others = select(runs).where(
-        bulk.among(conn, runs.c.job, resized["job"]), bulk.among(conn, runs.c.run, resized["run"])
-    )
-    return pl.concat([rows, bulk.load(conn, others)]).unique("id").sort("id")
-
-
-def in_portions(conn: Connection, rows: pl.DataFrame) -> list[pl.DataFrame]:
-    """Whole runs, few enough at a time that their profiles fit in memory."""
-    p = profiles.c
-    counted = select(p.segment.label("id"), func.count().label("profiles")).where(
-        bulk.among(conn, p.segment, rows["id"])
-    )
-    sizes = rows.join(bulk.load(conn, counted.group_by(p.segment)), on="id", how="left", maintain_order="left")
-    portion = (pl.col("profiles").fill_null(0).cum_sum() // PROFILES_AT_ONCE).max().over("run")
-    return sizes.with_columns(profiles=portion).partition_by("profiles", include_key=False)
-
-
-# Each step, with a query that finds whether it has work. A step returns whether it may have more.
-STEPS: list[tuple[Callable[[Connection], bool], Select[int]]] = [
-    (store.queue_fresh, select(batches.c.id).where(FRESH).limit(1)),
-    (_attribute, select(stale_hours.c.hour).limit(1)),
-    (_charge, select(stale_runs.c.segment).limit(1)),
-]
-
-
-def settle(db: Database, go_on: Callable[[], bool] = lambda: True) -> None:
-    """Do all that is due, asking `go_on` between transactions."""
-    for step, due in STEPS:
-        with db.read() as conn:
-            more = conn.execute(due).first() is not None
-        while more:
-            with db.write() as conn:
-                more = step(conn)
-            if not go_on():
-                return
+def _queue_fresh(db: Database, most: int) -> bool:
+    with db.read() as conn:
+        if conn.scalar(select(batches.c.id).where(FRESH).limit(1)) is None:
+            return False
+    with db.write() as conn:
+        return store.queue_fresh(conn, most)
 
 
 def settle_within(conn: Connection) -> None:
-    for step, _ in STEPS:
-        while step(conn):
+    """For a change that must be seen whole or not at all. It fails if it makes a run impossible to price."""
+    while store.queue_fresh(conn):
+        pass
+    plans: list[Plan] = [partial(hours.refresh, due_by=clock.now()), partial(charge, strict=True)]
+    for plan in plans:
+        while carry_out(conn, plan):
             pass
 
 
 def settle_now(db: Database, caller: Caller) -> Settled:
-    """Settle, and count the entries posted meanwhile."""
+    """Do all of the worker's work, due or not, and count the entries posted meanwhile."""
     caller.require()
-    with db.read() as conn:
+    with db.write() as conn:
         last = conn.scalar(select(func.max(entries.c.id))) or 0
-    settle(db)
+        conn.execute(stuck_runs.update().values(retry_at=0))
+    settle(db, FOREVER)
+    for tidy in (retention.compact, retention.thin_out):
+        while db.revise(tidy):
+            pass
     with db.read() as conn:
         return Settled(
             entries=conn.scalar(select(func.count()).where(entries.c.id > last, caller.at_site(entries))) or 0

@@ -17,12 +17,23 @@ from joulebook.core.catalog import Catalog
 from joulebook.core.ledger import TOTALS, differences, standing
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import FRESH, batches, daily, entries, hours, runs, spending, stale_hours, stale_runs
+from joulebook.db.schema import (
+    FRESH,
+    batches,
+    daily,
+    entries,
+    hours,
+    runs,
+    spending,
+    stale_hours,
+    stale_runs,
+    stuck_runs,
+)
 from joulebook.ledger.post import by_period, owed, posted
 from joulebook.ledger.settle import RUNS_AT_ONCE, in_portions, whole_runs
 from joulebook.readings import codec
 from joulebook.readings.attribute import work_out
-from joulebook.readings.hours import HOURS_AT_ONCE, profiles_of, stored_profiles, summary
+from joulebook.readings.hours import HOURS_AT_ONCE, on_runs, profiles_of, stored_profiles, summary
 from joulebook.runs.ids import run_id
 from joulebook.sites.store import load_catalog
 
@@ -50,7 +61,7 @@ def verify(db: Database, caller: Caller) -> Verdict:
             return conn.scalar(select(func.count()).select_from(table).where(*where)) or 0
 
         catalog = load_catalog(conn)
-        checks = (_check_hours(conn, catalog), _check_runs(conn, catalog), _check_sums(conn))
+        checks = (_check_hours(conn, catalog), _check_stuck(conn), _check_runs(conn, catalog), _check_sums(conn))
         problems = [problem for check in checks for problem in islice(check, MAX_PROBLEMS)]
         return Verdict(
             ok=not problems,
@@ -65,7 +76,7 @@ def verify(db: Database, caller: Caller) -> Verdict:
 def _check_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
     """Every joule is in one place, and the readings put it there again."""
     key = tuple_(*hours.primary_key)
-    settled = select(hours).where(~exists().where(tuple_(*stale_hours.c) == key)).order_by(*hours.primary_key)
+    settled = select(hours).where(~exists().where(tuple_(*stale_hours.primary_key) == key)).order_by(*hours.primary_key)
     rows = conn.execute(settled.limit(HOURS_AT_ONCE)).all()
     while rows:
         for row, (at, hour) in zip(rows, work_out(conn, catalog, [(c, n, h) for c, n, h, *_ in rows]), strict=True):
@@ -75,6 +86,9 @@ def _check_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
                 yield f"{where}: its readings are set aside, and its runs estimated: {hour.problem}"
             elif row.runs_mj + row.unmatched_mj + row.site_mj != hour.meter or row.site_mj < 0:
                 yield f"{where}: runs + site + unmatched is not the {hour.meter} mJ that the meters read"
+            elif hour.thinned:
+                if row.runs_mj != on_runs(parts):
+                    yield f"{where}: its runs' parts do not add up to what the books say"
             elif (
                 summary(hour) != row[3:]
                 or parts.keys() != hour.profiles.keys()
@@ -82,6 +96,13 @@ def _check_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
             ):
                 yield f"{where}: the readings are attributed otherwise than the books say"
         rows = conn.execute(settled.where(key > tuple_(*rows[-1][:3])).limit(HOURS_AT_ONCE)).all()
+
+
+def _check_stuck(conn: Connection) -> Iterator[str]:
+    query = select(runs, stuck_runs.c.problem).join(stuck_runs, stuck_runs.c.segment == runs.c.id)
+    rows = bulk.load(conn, query.where(runs.c.id == runs.c.run).order_by(runs.c.id).limit(MAX_PROBLEMS))
+    for name, problem in rows.select(run_id(), "problem").iter_rows():
+        yield f"run {name}: it cannot be priced, so its charge is missing or out of date: {problem}"
 
 
 def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:

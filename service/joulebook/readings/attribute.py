@@ -47,6 +47,7 @@ class Hour:
     awaited: set[str] = field(default_factory=set)
     set_aside: list[SetAside] = field(default_factory=list)
     problem: str | None = None  # why all of its readings were set aside
+    thinned: bool = False  # so its runs' parts can no longer be worked out to the last mJ
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,13 @@ def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterato
     windows = list(_windows(keys))
     holders = _holders(conn, catalog, windows)
     for cluster, of_cluster in groupby(windows, lambda window: window.cluster):
-        batches = {w: store.load(conn, cluster, w.node, w.start, w.end) for w in of_cluster}
-        last_end = _last_ends(conn, cluster, [batch for found in batches.values() for batch in found])
-        odd = odd_edges(conn, catalog.zones_of(cluster), min(w.start for w in batches), max(w.end for w in batches))
-        for window, found in batches.items():
-            hours = _hours(window, found, holders[window], last_end, odd, catalog)
+        chains = {w: store.load(conn, cluster, w.node, w.start, w.end) for w in of_cluster}
+        last_end = _last_ends(conn, cluster, [chain.batch for found in chains.values() for chain in found])
+        odd = odd_edges(conn, catalog.zones_of(cluster), min(w.start for w in chains), max(w.end for w in chains))
+        for window, found in chains.items():
+            hours = _hours(window, [chain.batch for chain in found], holders[window], last_end, odd, catalog)
+            for hour, books in hours.items():
+                books.thinned = any(c.thinned and c.start < hour + HOUR and c.end > hour for c in found)
             yield from (((cluster, window.node, hour), books) for hour, books in hours.items())
 
 

@@ -2,9 +2,13 @@
 
 import struct
 import threading
+from functools import lru_cache
+from typing import Any
 
+import msgspec
 import numpy as np
 import zstandard
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from joulebook.core.readings import Batch, Layout
@@ -12,6 +16,9 @@ from joulebook.core.units import Ints
 
 _HEAD = struct.Struct("<III")  # rows, columns, bytes of layout
 _LAYOUT = TypeAdapter(Layout)
+_read_layout = msgspec.json.Decoder(Layout).decode
+_known_layout = lru_cache(maxsize=256)(_read_layout)
+SMALL_LAYOUT = 4096
 
 
 class _Zstd(threading.local):
@@ -19,10 +26,21 @@ class _Zstd(threading.local):
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        self.compress_quickly = zstandard.ZstdCompressor(level=-1, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
 
 
-_zstd = _Zstd()
+zstd = _Zstd()
+
+
+def zigzag(numbers: Ints) -> Ints:
+    """0, -1, 1, -2 become 0, 1, 2, 3."""
+    return (numbers << 1) ^ (numbers >> 63)
+
+
+def unzigzag(folded: NDArray[Any]) -> Ints:
+    """From unsigned numbers of any width."""
+    return ((folded >> 1) ^ -(folded & 1)).view(f"<i{folded.itemsize}").astype(np.int64, copy=False)  # type: ignore[no-any-return]
 
 
 def pack(values: Ints, layout: bytes = b"") -> bytes:
@@ -30,23 +48,31 @@ def pack(values: Ints, layout: bytes = b"") -> bytes:
     deltas = values.astype("<i8", order="C")
     for _ in range(2):
         deltas[:, 1:] = deltas[:, 1:] - deltas[:, :-1]
-    planes = ((deltas << 1) ^ (deltas >> 63)).view(np.uint8).reshape(-1, 8).T
-    return _zstd.compress(_HEAD.pack(*values.shape, len(layout)) + layout + planes.tobytes())
+    planes = zigzag(deltas).view(np.uint8).reshape(-1, 8).T
+    return zstd.compress_quickly(_HEAD.pack(*values.shape, len(layout)) + layout + planes.tobytes())
 
 
 def unpack(data: bytes) -> tuple[Ints, bytes]:
-    raw = _zstd.decompress(data)
+    raw = zstd.decompress(data)
     rows, columns, size = _HEAD.unpack_from(raw)
     planes = np.frombuffer(raw, np.uint8, offset=_HEAD.size + size).reshape(8, -1)
-    zigzag = planes.T.copy().view("<u8").reshape(rows, columns)
-    deltas = (zigzag >> 1).astype(np.int64) ^ -(zigzag & 1).astype(np.int64)
+    deltas = unzigzag(planes.T.copy().view("<u8").reshape(rows, columns))
     return deltas.cumsum(axis=1).cumsum(axis=1), raw[_HEAD.size : _HEAD.size + size]
 
 
+def layout_bytes(layout: Layout) -> bytes:
+    return _LAYOUT.dump_json(layout, exclude_none=True)
+
+
+def layout_from(text: bytes) -> Layout:
+    """A node's batches mostly have the same."""
+    return _known_layout(text) if len(text) <= SMALL_LAYOUT else _read_layout(text)
+
+
 def encode(batch: Batch) -> bytes:
-    return pack(batch.values, _LAYOUT.dump_json(batch.layout, exclude_none=True))
+    return pack(batch.values, layout_bytes(batch.layout))
 
 
 def decode(data: bytes) -> Batch:
     values, layout = unpack(data)
-    return Batch(_LAYOUT.validate_json(layout), values)
+    return Batch(layout_from(layout), values)

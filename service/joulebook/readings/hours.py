@@ -3,48 +3,59 @@
 import json
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from joulebook.core.attribution import METERED
-from joulebook.core.catalog import Catalog
 from joulebook.core.pricing import Profile
+from joulebook.core.units import Ints
 from joulebook.db import bulk
+from joulebook.db.database import Change
 from joulebook.db.schema import awaited, hours, profiles, runs, stale_hours
 from joulebook.readings import codec
 from joulebook.readings.attribute import Hour, Key, work_out
 from joulebook.runs.queue import queue_runs
+from joulebook.sites.store import load_catalog
 
 HOURS_AT_ONCE = 240
 KEY = ["cluster", "node", "hour"]
 _PROFILES = select(profiles.c.segment, profiles.c.data).where(*(profiles.c[name] == bindparam(name) for name in KEY))
 
 
-def refresh(conn: Connection, catalog: Catalog) -> bool:
-    """Attribute some stale hours, and queue the runs whose part changed; true if there may be more."""
-    keys = [(c, n, h) for c, n, h in conn.execute(select(stale_hours).order_by(*stale_hours.c).limit(HOURS_AT_ONCE))]
-    if not keys:
-        return False
-    worked = dict(work_out(conn, catalog, keys))
+def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Change | None:
+    """Attribute some stale hours, and queue the runs whose part changed."""
+    h = stale_hours.c
+    first = select(h.cluster, h.node, h.hour).where(h.due <= due_by).order_by(h.due, *stale_hours.primary_key)
+    if not (keys := sorted((c, n, hour) for c, n, hour in conn.execute(first.limit(most)))):
+        return None
+    worked = dict(work_out(conn, load_catalog(conn), keys))
+    summaries = [(*key, *summary(hour)) for key, hour in worked.items()]
+    strangers = [(*key, job) for key, hour in worked.items() for job in hour.awaited]
     old = {(*key, *row) for key in keys for row in stored_profiles(conn, key).items()}
-    new = [
-        (*key, segment, codec.pack(table)) for key, hour in worked.items() for segment, table in hour.profiles.items()
-    ]
-    for table in (stale_hours, hours, profiles, awaited):
-        _clear(conn, table, keys)
-    bulk.insert_rows(conn, hours, hours.columns.keys(), [(*key, *summary(hour)) for key, hour in worked.items()])
-    bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], new)
-    bulk.insert_rows(
-        conn, awaited, [*KEY, "job"], [(*key, job) for key, hour in worked.items() for job in hour.awaited]
-    )
-    queue_runs(conn, bulk.among(conn, runs.c.id, {row[3] for row in old.symmetric_difference(new)}))
-    return len(keys) == HOURS_AT_ONCE
+    new = {(*key, id_, codec.pack(table)) for key, hour in worked.items() for id_, table in hour.profiles.items()}
+    # The same figures may have been packed otherwise, and then their runs are priced again to no effect.
+    gone, added = old - new, sorted(new - old)
+
+    def write(conn: Connection) -> None:
+        for table in (stale_hours, hours, awaited):
+            bulk.delete_rows(conn, table, KEY, keys)
+        bulk.delete_rows(conn, profiles, [*KEY, "segment"], [row[:4] for row in gone])
+        bulk.insert_rows(conn, hours, hours.columns.keys(), summaries)
+        bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], added)
+        bulk.insert_rows(conn, awaited, [*KEY, "job"], strangers)
+        if gone or added:
+            queue_runs(conn, bulk.among(conn, runs.c.id, {row[3] for row in (*gone, *added)}))
+
+    return Change(write, more=len(keys) == most)
 
 
 def summary(hour: Hour) -> tuple[int, int, int, int, str | None, str | None]:
     """The columns of `hours` after its key."""
-    on_runs = sum(int(table[METERED].sum()) for table in hour.profiles.values())
     set_aside = json.dumps([vars(jump) for jump in hour.set_aside]) if hour.set_aside else None
-    return hour.meter, on_runs, hour.unmatched, hour.site, set_aside, hour.problem
+    return hour.meter, on_runs(hour.profiles), hour.unmatched, hour.site, set_aside, hour.problem
+
+
+def on_runs(parts: dict[int, Ints]) -> int:
+    return sum(int(table[METERED].sum()) for table in parts.values())
 
 
 def stored_profiles(conn: Connection, key: Key) -> dict[int, bytes]:
@@ -56,8 +67,3 @@ def profiles_of(conn: Connection, segments: Sequence[int]) -> list[Profile]:
     query = select(p.segment, p.node, p.data).where(bulk.among(conn, p.segment, segments))
     rows = conn.execute(query.order_by(p.segment, p.node, p.hour))
     return [Profile(segment, node, codec.unpack(data)[0]) for segment, node, data in rows]
-
-
-def _clear(conn: Connection, table: Table, keys: list[Key]) -> None:
-    statement = table.delete().where(*(table.c[name] == bindparam(name) for name in KEY))
-    conn.execute(statement, [dict(zip(KEY, key, strict=True)) for key in keys])

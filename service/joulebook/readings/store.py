@@ -1,24 +1,30 @@
-"""Batches on disk: one compressed row each."""
+"""Batches on disk: one compressed row each, until they are compacted into blocks."""
 
 import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, exists, select
 
 from joulebook import clock
 from joulebook.access.caller import Caller
-from joulebook.core.holdings import REACH
-from joulebook.core.readings import Batch
-from joulebook.core.units import HOUR
+from joulebook.core.chains import Chain, link
+from joulebook.core.holdings import HOOK_SLACK, REACH
+from joulebook.core.units import FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import FRESH, batches, stale_hours, tokens
+from joulebook.db.schema import FRESH, batches, periods, placements, stale_hours, tokens
 from joulebook.errors import Forbidden
-from joulebook.readings import codec, wire
+from joulebook.readings import blocks, codec, wire
+from joulebook.readings.queue import AT_ONCE, COMPLETE_AFTER
 from joulebook.runs.queue import meter_from
 
 QUEUED_AT_ONCE = 5000
+_BLOCKS = batches.alias("blocks")
+_SOONER = "ON CONFLICT (cluster, node, hour) DO UPDATE SET due = excluded.due WHERE excluded.due < stale_hours.due"
+_LOOSE = 'ON CONFLICT (cluster, node, "end") DO UPDATE SET loose = TRUE WHERE NOT periods.loose'
 
 
 class Row(NamedTuple):
@@ -36,8 +42,7 @@ def prepare(caller: Caller, cluster: str, body: bytes) -> Row:
     if caller.role == "node" and node != caller.name:
         raise Forbidden(f"the token is for node {caller.name}, not {node}")
     data = codec.encode(batch)
-    digest = int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
-    return Row(cluster, node, int(batch.t[0]), int(batch.t[-1]), digest, data)
+    return Row(cluster, node, int(batch.t[0]), int(batch.t[-1]), digest_of(data), data)
 
 
 def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:
@@ -50,31 +55,70 @@ def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:
     return revoked
 
 
-def queue_fresh(conn: Connection) -> bool:
+def digest_of(data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
+
+
+def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
     """Queue the hours of new batches; true if there may be more."""
-    b = batches.c
-    rows = conn.execute(select(b.id, b.cluster, b.node, b.start, b.end).where(FRESH).limit(QUEUED_AT_ONCE)).all()
-    touched = {
-        (cluster, node, hour * HOUR)
-        for _, cluster, node, start, end in rows
-        for hour in range((start - REACH) // HOUR, (end + REACH) // HOUR + 1)
-    }
-    for cluster in {cluster for cluster, _, _ in touched}:
-        meter_from(conn, cluster, min(hour for of, _, hour in touched if of == cluster))
-    bulk.insert_rows(conn, stale_hours, ["cluster", "node", "hour"], sorted(touched), bulk.IGNORE)
-    conn.execute(batches.update().where(bulk.among(conn, b.id, [row.id for row in rows])).values(fresh=False))
-    return len(rows) == QUEUED_AT_ONCE
+    b, p = batches.c, placements.c
+    rows = conn.execute(select(b.id, b.cluster, b.node, b.start, b.end, b.digest).where(FRESH).limit(most)).all()
+    if not rows:
+        return False
+    if again := _compacted_already(conn, rows):
+        conn.execute(batches.delete().where(bulk.among(conn, b.id, again)))
+    new = [row for row in rows if row.id not in again]
+    for cluster in {row.cluster for row in new}:
+        meter_from(conn, cluster, (min(row.start for row in new if row.cluster == cluster) - REACH) // HOUR * HOUR)
+    these = bulk.among(conn, b.id, [row.id for row in new])
+    ended = p.cluster == b.cluster, p.node == b.node, p.end.between(b.start, FOREVER - 1), p.since <= b.end
+    awaited = set(conn.scalars(select(b.id).where(these, exists().where(*ended))))
+
+    due: dict[tuple[str, str, int], int] = {}
+    for id_, cluster, node, start, end, _ in new:
+        for hour in range((start - REACH) // HOUR * HOUR, end + REACH + 1, HOUR):
+            if id_ in awaited and start - HOOK_SLACK - HOUR < hour <= end + HOOK_SLACK:
+                due[cluster, node, hour] = AT_ONCE
+            else:
+                due.setdefault((cluster, node, hour), hour + COMPLETE_AFTER)
+    stale = [(*key, at) for key, at in sorted(due.items())]
+    bulk.insert_rows(conn, stale_hours, stale_hours.columns.keys(), stale, _SOONER)
+    loose = sorted({(row.cluster, row.node, blocks.period_of(row.end), True) for row in new})
+    bulk.insert_rows(conn, periods, periods.columns.keys(), loose, _LOOSE)
+    conn.execute(batches.update().where(these).values(fresh=False))
+    return len(rows) == most
 
 
-_OVERLAPPING = (
-    select(batches.c.data)
+def _compacted_already(conn: Connection, rows: Sequence[Any]) -> set[int]:
+    """Batches that are sent again, and that the table's own index no longer knows."""
+    b, block, now = batches.c, _BLOCKS.c, clock.now()
+    if not (late := {row.id: row.digest for row in rows if blocks.period_of(row.end) < now}):
+        return set()
+    around = block.end.between(b.end, b.end + blocks.PERIOD), block.start <= b.start, ~block.fresh
+    query = select(block.id, b.id).where(block.cluster == b.cluster, block.node == b.node, *around)
+    again: set[int] = set()
+    for id_, pairs in groupby(sorted(conn.execute(query.where(bulk.among(conn, b.id, late)))), itemgetter(0)):
+        known = set(blocks.digests(conn.execute(select(b.data).where(b.id == id_)).scalar_one()))
+        again.update(batch for _, batch in pairs if late[batch] in known)
+    return again
+
+
+_STORED = (
+    select(batches.c.id, batches.c.data, batches.c.digest)
     .where(batches.c.cluster == bindparam("cluster"), batches.c.node == bindparam("node"), ~batches.c.fresh)
     .where(batches.c.end.between(bindparam("start"), bindparam("latest")), batches.c.start <= bindparam("end"))
-    .order_by(batches.c.end, batches.c.start, batches.c.digest)
 )
 
 
-def load(conn: Connection, cluster: str, node: str, start: int, end: int) -> list[Batch]:
-    """In an order that does not depend on when they arrived."""
-    span = {"start": start - REACH, "end": end + REACH, "latest": end + REACH + wire.MAX_SPAN}
-    return [codec.decode(data) for data in conn.scalars(_OVERLAPPING, {"cluster": cluster, "node": node, **span})]
+def of_period(conn: Connection, cluster: str, node: str, end: int) -> Sequence[Any]:
+    """The `id`, `data` and `digest` of its block and its loose batches."""
+    span = {"start": end - blocks.PERIOD + 1, "end": end, "latest": end}
+    return conn.execute(_STORED, {"cluster": cluster, "node": node, **span}).all()
+
+
+def load(conn: Connection, cluster: str, node: str, start: int, end: int) -> list[Chain]:
+    """All that can bear on a span."""
+    start, end = start - REACH, end + REACH
+    span = {"start": start, "end": end, "latest": end + wire.MAX_SPAN + blocks.PERIOD}
+    rows = conn.execute(_STORED, {"cluster": cluster, "node": node, **span})
+    return link(chain for _, data, digest in rows for chain in blocks.decode(data, digest, start, end))

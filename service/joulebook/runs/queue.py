@@ -1,26 +1,29 @@
 """Which runs were on which node, and the runs whose charge is out of date."""
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
 
 from joulebook.core.holdings import REACH
 from joulebook.core.hostlists import expand
-from joulebook.core.units import FOREVER, HOUR
+from joulebook.core.units import FOREVER
 from joulebook.db import bulk
-from joulebook.db.schema import hours, metered_clusters, placements, runs, stale_runs
-from joulebook.readings.queue import queue_hours
+from joulebook.db.schema import metered_clusters, placements, runs, stale_runs, stuck_runs
+from joulebook.readings.queue import queue_spans
 
 WHEREABOUTS = select(runs.c.id, runs.c.cluster, runs.c.nodes, runs.c.since, runs.c.end)
+PROGRESS = {"elapsed", "cpu_s", "energy_j", "revised_at"}
 
 
 def queue_runs(conn: Connection, where: ColumnElement[bool]) -> None:
     conn.execute(bulk.insert_missing(conn, stale_runs, select(runs.c.id).where(where, runs.c.final)))
+    concerned = exists().where(runs.c.id == stuck_runs.c.segment, where)
+    conn.execute(stuck_runs.update().where(concerned).values(retry_at=0))
 
 
 def revisit(conn: Connection, where: ColumnElement[bool]) -> None:
     """Queue runs, and their hours too."""
     queue_runs(conn, where)
-    _queue_their_hours(conn, _by_node(bulk.load(conn, WHEREABOUTS.where(where))))
+    queue_spans(conn, _by_node(bulk.load(conn, WHEREABOUTS.where(where))))
 
 
 def metered_since(conn: Connection, cluster: str) -> int:
@@ -40,7 +43,10 @@ def meter_from(conn: Connection, cluster: str, hour: int) -> None:
 
 def move(conn: Connection, old: pl.DataFrame, new: pl.DataFrame) -> None:
     """Take rows off their nodes and put others on, and queue the hours of both."""
-    old, new = _by_node(old), _by_node(new)
+    # How far a running job has got changes nobody's part of an hour.
+    held = [name for name in runs.columns.keys() if name not in PROGRESS]  # noqa: SIM118
+    running = old.filter(pl.col("end") == FOREVER).join(new, on=held, how="semi", nulls_equal=True)["id"].implode()
+    old, new = (_by_node(rows.filter(~pl.col("id").is_in(running))) for rows in (old, new))
     if len(old):
         key = placements.primary_key.columns
         conn.execute(
@@ -48,7 +54,7 @@ def move(conn: Connection, old: pl.DataFrame, new: pl.DataFrame) -> None:
             old.select(key.keys()).to_dicts(),
         )
     bulk.insert(conn, placements, new)
-    _queue_their_hours(conn, pl.concat([old, new]))
+    queue_spans(conn, pl.concat([old, new]))
 
 
 def _by_node(rows: pl.DataFrame) -> pl.DataFrame:
@@ -59,14 +65,3 @@ def _by_node(rows: pl.DataFrame) -> pl.DataFrame:
         orient="row",
     )
     return rows.join(names, on="nodes").select("cluster", "node", "end", "since", segment="id")
-
-
-def _queue_their_hours(conn: Connection, placed: pl.DataFrame) -> None:
-    spans = placed.select(
-        of_cluster="cluster",
-        of_node="node",
-        first=(pl.col("since") - REACH) // HOUR * HOUR,
-        last=(pl.col("end") + REACH) // HOUR * HOUR,
-    ).unique()
-    on_node = (hours.c.cluster == bindparam("of_cluster")) & (hours.c.node == bindparam("of_node"))
-    queue_hours(conn, on_node & hours.c.hour.between(bindparam("first"), bindparam("last")), spans.to_dicts())
