@@ -1,18 +1,26 @@
-"""What the service's benchmarks share: a site, its server, and CPU time."""
+"""What the service's benchmarks share: a site, its server, the peers, and CPU time."""
 
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import requests
+from sqlalchemy import create_engine, make_url
 
 from joulebook.access.caller import operator
 from joulebook.db.database import Database
 from joulebook.sites.apply import ApplyRequest, apply
 
 COMMAND = [sys.executable, "-m", "joulebook"]
+PEERS = Path(os.environ.get("BENCH_PEERS", Path(__file__).parents[1] / ".peers"))
 SITE = """
 [site.north]
 zone = "FR"
@@ -34,20 +42,35 @@ gpus = 4
 
 
 @contextmanager
-def new_site() -> Iterator[tuple[Database, Path]]:
-    """On SQLite, or on the empty database that BENCH_DB names. Commands started meanwhile act on it."""
-    with tempfile.TemporaryDirectory() as directory:
-        os.environ["JOULEBOOK_DB"] = os.environ.get("BENCH_DB") or f"sqlite:///{directory}/books.db"
-        db = Database(os.environ["JOULEBOOK_DB"])
+def new_site(toml: str = SITE) -> Iterator[tuple[Database, Path]]:
+    """On SQLite, or in a new database on the PostgreSQL server that BENCH_DB names. Commands meanwhile act on it."""
+    with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
+        server = os.environ.get("BENCH_DB")
+        url = stack.enter_context(_postgres(server)) if server else f"sqlite:///{directory}/books.db"
+        os.environ["JOULEBOOK_DB"], db = url, Database(url)
+        stack.callback(db.engine.dispose)
         db.migrate()
-        apply(db, operator(), ApplyRequest(toml=SITE))
+        apply(db, operator(), ApplyRequest(toml=toml))
         yield db, Path(directory)
 
 
 @contextmanager
-def serving() -> Iterator[tuple[int, int]]:
-    """The process id and port of a service with no worker."""
-    command = [*COMMAND, "serve", "--port=0", "--settle-every=0"]
+def _postgres(server: str) -> Iterator[str]:
+    name, url = f"bench_{uuid.uuid4().hex}", make_url(server).set(drivername="postgresql+psycopg")
+    with create_engine(url, isolation_level="AUTOCOMMIT").connect() as conn:
+        if conn.exec_driver_sql("SHOW fsync").scalar() != "on":
+            print("This PostgreSQL does not sync to disk, which flatters it.", file=sys.stderr)
+        conn.exec_driver_sql(f"CREATE DATABASE {name}")
+        try:
+            yield url.set(database=name).render_as_string(hide_password=False)
+        finally:
+            conn.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def serving(worker: bool = False) -> Iterator[tuple[int, int]]:
+    """The process id and port of a service."""
+    command = [*COMMAND, "serve", "--port=0", *([] if worker else ["--settle-every=0"])]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
@@ -56,6 +79,63 @@ def serving() -> Iterator[tuple[int, int]]:
             server.terminate()
 
 
+def peer(package: str) -> Path:
+    """The program of a Debian package, which is unpacked and not installed."""
+    if not (program := PEERS / "usr" / "bin" / package).exists():
+        if not shutil.which("apt-get"):
+            sys.exit(f"put the peer at {program}")
+        with tempfile.TemporaryDirectory() as directory:
+            subprocess.run(["apt-get", "download", package], cwd=directory, check=True)
+            subprocess.run(["dpkg", "-x", next(Path(directory).glob("*.deb")), PEERS], check=True)
+    return program
+
+
+@contextmanager
+def peer_serving(package: str = "prometheus") -> Iterator[tuple[int, int, Path]]:
+    """The process id, port and data of an empty Prometheus or VictoriaMetrics."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as directory:
+        flags = [f"-storageDataPath={directory}", f"-httpListenAddr=127.0.0.1:{port}"]
+        if package == "prometheus":
+            flags = ["--config.file=/dev/null", f"--storage.tsdb.path={directory}", "--web.enable-admin-api"]
+            flags += ["--web.enable-remote-write-receiver", f"--web.listen-address=127.0.0.1:{port}"]
+        with subprocess.Popen([peer(package), *flags], stderr=subprocess.DEVNULL) as process:
+            try:
+                while process.poll() is None and not _ready(port):
+                    time.sleep(0.1)
+                yield process.pid, port, Path(directory)
+            finally:
+                process.terminate()
+
+
+def _ready(port: int) -> bool:
+    with suppress(requests.ConnectionError):
+        return requests.get(f"http://127.0.0.1:{port}/-/ready", timeout=10).ok
+    return False
+
+
 def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """With the children that have ended."""
+    return sum(map(int, _status(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def database_cpu_seconds(db: Database) -> float:
+    """Of all of a PostgreSQL server's processes, which must be on this machine; SQLite has none."""
+    if db.sqlite:
+        return 0
+    with db.read() as conn:
+        main = int(_status(conn.exec_driver_sql("SELECT pg_backend_pid()").scalar_one())[1])
+    total = cpu_seconds(main)
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            total += cpu_seconds(int(process.name)) if int(_status(int(process.name))[1]) == main else 0
+    return total
+
+
+def peak_memory_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def _status(pid: int) -> list[str]:
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

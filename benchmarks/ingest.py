@@ -1,29 +1,25 @@
 """Readings taken in for each CPU-second of the server, beside Prometheus's remote write.
 
-    python benchmarks/ingest.py [PROMETHEUS]
+    python benchmarks/ingest.py [--nodes N] [--trials N] [--victoria-metrics]
 
 1,000 nodes with 8 meters, read every 10 s with 5% noise, over 64 connections.
 """
 
+import argparse
 import asyncio
 import json
-import socket
 import statistics
 import struct
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import cramjam
 import numpy as np
-import requests
-from common import cpu_seconds, new_site, serving
+from common import cpu_seconds, database_cpu_seconds, new_site, peer_serving, serving
 
 from joulebook.access import tokens
 from joulebook.access.caller import operator
-from joulebook.ledger.settle import settle
+from joulebook.db.database import Database
 
 NODES, CONNECTIONS, TRIALS = 1000, 64, 3
 KINDS = ["cpu", "cpu", "memory", "memory", "gpu", "gpu", "gpu", "gpu"]
@@ -33,12 +29,13 @@ SHAPES = {"1 min": (6, 21), "5 min": (30, 13), "1 h": (360, 3)}
 Batch = tuple[str, list[int], list[list[float]]]
 
 
-def workload(size: int, rounds: int) -> Iterator[Batch]:
+def workload(size: int, rounds: int, nodes: int, end: int = 0, digits: int = 3) -> Iterator[Batch]:
+    """Until `end`, or now. The counters have so many `digits` of a joule."""
     rng = np.random.default_rng(1)
-    t = int(time.time()) - 10 * np.arange(size * rounds, -1, -1)
-    energy = (2000 * rng.normal(1, 0.05, (NODES, len(KINDS), len(t)))).cumsum(axis=2).round(3)
+    t = (end or int(time.time())) - 10 * np.arange(size * rounds, -1, -1)
+    energy = (2000 * rng.normal(1, 0.05, (nodes, len(KINDS), len(t)))).cumsum(axis=2).round(digits)
     for first in range(0, size * rounds, size):
-        for node in range(NODES):
+        for node in range(nodes):
             span = slice(first, first + size + 1)
             yield f"n{node:04}", t[span].tolist(), energy[node, :, span].tolist()
 
@@ -49,11 +46,14 @@ def request(path: str, headers: str, body: bytes) -> bytes:
     )
 
 
-def for_joulebook(batch: Batch, token: str | None) -> bytes:
+def as_json(batch: Batch) -> bytes:
     node, t, energy = batch
     meters = [{"id": f"m{k}", "kind": kind, "energy_j": energy[k]} for k, kind in enumerate(KINDS)]
-    body = json.dumps({"node": node, "t": t, "meters": meters}, separators=(",", ":"))
-    return request("/v1/readings", f"Authorization: Bearer {token}", body.encode())
+    return json.dumps({"node": node, "t": t, "meters": meters}, separators=(",", ":")).encode()
+
+
+def node_tokens(db: Database, nodes: Iterable[str]) -> dict[str, str]:
+    return {node: tokens.create(db, operator(), tokens.TokenRequest(name=node, role="node"))["token"] for node in nodes}
 
 
 def for_prometheus(batch: Batch) -> bytes:
@@ -73,8 +73,8 @@ def for_prometheus(batch: Batch) -> bytes:
     return request("/api/v1/write", "Content-Encoding: snappy", bytes(cramjam.snappy.compress_raw(b"".join(series))))
 
 
-def cost(pid: int, port: int, requests_: list[bytes]) -> float:
-    """The server's CPU time for all rounds but the first. Prometheus refuses a node that lags by a round."""
+def push(port: int, requests_: list[bytes], nodes: int, cpu: Callable[[], float] = lambda: 0) -> float:
+    """The CPU time of all rounds but the first. Prometheus refuses a node that lags by a round."""
 
     async def send(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, mine: list[bytes]) -> None:
         for one in mine:
@@ -83,63 +83,56 @@ def cost(pid: int, port: int, requests_: list[bytes]) -> float:
                 raise RuntimeError(head)
 
     async def rounds() -> float:
-        lanes = [await asyncio.open_connection("127.0.0.1", port) for _ in range(CONNECTIONS)]
-        used = []
-        for first in range(0, len(requests_), NODES):
-            some = requests_[first : first + NODES]
+        lanes = [await asyncio.open_connection("127.0.0.1", port) for _ in range(min(CONNECTIONS, nodes))]
+        for first in range(0, len(requests_), nodes):
+            some = requests_[first : first + nodes]
             await asyncio.gather(*(send(*lane, some[k::CONNECTIONS]) for k, lane in enumerate(lanes)))
-            used.append(cpu_seconds(pid))
-        return used[-1] - used[0]
+            if not first:
+                before = cpu()
+        return cpu() - before
 
     return asyncio.run(rounds())
 
 
-def joulebook(batches: list[Batch], settling: bool) -> float:
+def joulebook(batches: list[Batch], nodes: int) -> float:
     with new_site() as (db, _), serving() as (pid, port):
-        wanted = {node: tokens.TokenRequest(name=node, role="node") for node, _, _ in batches}
-        secrets = {node: tokens.create(db, operator(), want)["token"] for node, want in wanted.items()}
-        seconds = cost(pid, port, [for_joulebook(batch, secrets[batch[0]]) for batch in batches])
-        if settling:
-            before = time.process_time()
-            settle(db)
-            print(f"  attributing all of it afterwards: {time.process_time() - before:.1f} CPU-s")
-        return seconds
+        secrets = node_tokens(db, (node for node, _, _ in batches[:nodes]))
+        sent = [request("/v1/readings", f"Authorization: Bearer {secrets[b[0]]}", as_json(b)) for b in batches]
+        return push(port, sent, nodes, lambda: cpu_seconds(pid) + database_cpu_seconds(db))
 
 
-def prometheus(binary: str, requests_: list[bytes]) -> float:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with tempfile.TemporaryDirectory() as directory:
-        flags = [
-            "--config.file=/dev/null",
-            f"--storage.tsdb.path={directory}",
-            "--web.enable-remote-write-receiver",
-        ]
-        with subprocess.Popen(
-            [binary, *flags, f"--web.listen-address=127.0.0.1:{port}"], stderr=subprocess.DEVNULL
-        ) as peer:
-            try:
-                time.sleep(2)
-                requests.get(f"http://127.0.0.1:{port}/-/ready", timeout=10).raise_for_status()
-                return cost(peer.pid, port, requests_)
-            finally:
-                peer.terminate()
+def other(package: str, requests_: list[bytes], nodes: int) -> float:
+    with peer_serving(package) as (pid, port, _):
+        return push(port, requests_, nodes, lambda: cpu_seconds(pid))
 
 
-def main(binary: str | None = None) -> None:
+def median_ratio(tops: list[float], bottoms: list[float]) -> float:
+    return statistics.median(top / bottom for top, bottom in zip(tops, bottoms, strict=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=NODES)
+    parser.add_argument("--trials", type=int, default=TRIALS)
+    parser.add_argument("--victoria-metrics", action="store_true", help="run that too")
+    args = parser.parse_args()
+    peers = ["prometheus", *["victoria-metrics"] * args.victoria_metrics]
     for name, (size, rounds) in SHAPES.items():
-        batches, millions = list(workload(size, rounds)), NODES * len(KINDS) * size * (rounds - 1) / 1e6
-        theirs = [for_prometheus(batch) for batch in batches] if binary else []
-        ours, peer = [], []
-        for trial in range(TRIALS):
-            ours.append(millions / joulebook(batches, settling=trial == 0))
-            peer += [millions / prometheus(binary, theirs)] if binary else []
-        line = f"{name}: Joulebook {statistics.median(ours):.2f} M readings a CPU-second"
-        if peer:
-            ratio = statistics.median(a / b for a, b in zip(ours, peer, strict=True))
-            line += f", Prometheus {statistics.median(peer):.2f} M, median ratio {ratio:.2f}"
+        batches = list(workload(size, rounds, args.nodes))
+        theirs = [for_prometheus(batch) for batch in batches]
+        trials = [
+            [joulebook(batches, args.nodes), *(other(package, theirs, args.nodes) for package in peers)]
+            for _ in range(args.trials)
+        ]
+        millions = args.nodes * len(KINDS) * size * (rounds - 1) / 1e6
+        ours, *others = map(list, zip(*trials, strict=True))
+        line = f"Ingest, batches of {name}: {millions / statistics.median(ours):.2f} M readings a CPU-second"
+        for package, seconds in zip(peers, others, strict=True):
+            line += (
+                f"; {package} {millions / statistics.median(seconds):.2f} M, ratio {median_ratio(seconds, ours):.2f}"
+            )
         print(line, flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

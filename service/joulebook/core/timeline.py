@@ -92,33 +92,43 @@ def paint(target: Floats, values: Floats) -> None:
     np.copyto(target, values, where=~np.isnan(values))
 
 
-def _rates(batch: Batch, edges: Ints, limit_w: float) -> tuple[Floats, Floats, list[SetAside]]:
-    """Every row in each interval, read as a counter and as a gauge, and the meters' absurd jumps."""
+def _rates(batch: Batch, edges: Ints, limit_w: float) -> tuple[Floats, dict[int, Floats], list[SetAside]]:
+    """Every counter's rate and every gauge's level in each interval, and the meters' absurd jumps."""
     t, values = batch.t, batch.values
-    count = len(t)
-    # Each step between two instants lies between two values that were read, or else in a gap.
-    read = values != NOT_READ
-    before = np.maximum.accumulate(np.where(read, np.arange(count), -1), axis=1)[:, :-1]
-    after = np.minimum.accumulate(np.where(read, np.arange(count), count)[:, ::-1], axis=1)[:, -2::-1]
-    known = (before >= 0) & (after < count)
-    before, after = np.where(known, before, 0), np.where(known, after, 1)
-    rows = np.arange(len(values))[:, None]
-    since, length = t[before], t[after] - t[before]
-    rise = np.where(known, values[rows, after] - values[rows, before], np.nan)
+    since, length, rise = _steps(t, values)
 
     # The second of slack is for counters that move in ticks, read a few ms apart.
     absurd = rise > limit_w * (length + SECOND)
     jumps = []
     if absurd.any():
+        starts, ends = np.broadcast_to(since, rise.shape), np.broadcast_to(since + length, rise.shape)
         for meter in batch.layout.meters:
             row = meter.row
-            for i in np.unique(before[row, absurd[row]]):
-                jumps.append(SetAside(meter.id, int(t[i]), int(t[after[row, i]]), rise[row, i] / 1000))
+            for start in np.unique(starts[row, absurd[row]]).tolist():
+                i = np.searchsorted(t, start)
+                jumps.append(SetAside(meter.id, start, int(ends[row, i]), rise[row, i] / 1000))
             rise[row, absurd[row]] = np.nan
 
     # Rounding the running total, not the parts, makes the parts add up to the counter exactly.
-    step = np.searchsorted(t, edges[:-1], "right") - 1
-    since, length, rise = since[:, step], length[:, step], rise[:, step]
+    step = t.searchsorted(edges[:-1], "right") - 1
+    since, length, rise = (array.take(step, axis=1) for array in (since, length, rise))
     amounts = np.rint(rise * ((edges[1:] - since) / length)) - np.rint(rise * ((edges[:-1] - since) / length))
-    gauges = np.where(read, values / 1000, np.nan)[:, step + 1]
-    return amounts / np.diff(edges), gauges, jumps
+    levels = {row: values[row, step + 1] for row in batch.layout.gauge_rows}
+    gauges = {row: np.where(level == NOT_READ, np.nan, level / 1000) for row, level in levels.items()}
+    return amounts / (edges[1:] - edges[:-1]), gauges, jumps
+
+
+def _steps(t: Ints, values: Ints) -> tuple[Ints, Ints, Floats]:
+    """Each step between two instants lies between two values that were read, or else in a gap, where its rise is NaN.
+
+    Gives when the first was read, how much later the second, and the rise; the times in one row if all rows agree.
+    """
+    read, count = values != NOT_READ, len(t)
+    if read.all():
+        return t[None, :-1], (t[1:] - t[:-1])[None], (values[:, 1:] - values[:, :-1]).astype(float)
+    before = np.maximum.accumulate(np.where(read, np.arange(count), -1), axis=1)[:, :-1]
+    after = np.minimum.accumulate(np.where(read, np.arange(count), count)[:, ::-1], axis=1)[:, -2::-1]
+    known = (before >= 0) & (after < count)
+    before, after = np.where(known, before, 0), np.where(known, after, 1)
+    rows = np.arange(len(values))[:, None]
+    return t[before], t[after] - t[before], np.where(known, values[rows, after] - values[rows, before], np.nan)

@@ -50,6 +50,7 @@ class Database:
         # Threads queue here: on SQLite its own wait polls and would starve one, and on PostgreSQL each
         # that waited for the lock would keep a connection from the readers.
         self._turn = threading.Lock()
+        self._revising = threading.Lock()  # two at once would only spoil each other's work
         if self.sqlite:
             # The connection that was used last is the one whose cache of pages is still good.
             waiting = {"timeout": LOCK_WAIT_S}
@@ -86,18 +87,19 @@ class Database:
 
         If the books changed meanwhile it is worked out again, and in the end under the lock.
         """
-        for _ in range(TRIES_WITHOUT_LOCK):
-            with self.read() as conn:
-                seen = conn.exec_driver_sql(_GENERATION).scalar_one()
-                if (change := plan(conn)) is None:
-                    return False
-            with self._locked() as conn:
-                if conn.exec_driver_sql(_GENERATION).scalar_one() == seen:
-                    _count_change(conn)
-                    change.write(conn)
-                    return change.more
-        with self.write() as conn:
-            return carry_out(conn, plan)
+        with self._revising:
+            for _ in range(TRIES_WITHOUT_LOCK):
+                with self.read() as conn:
+                    seen = conn.exec_driver_sql(_GENERATION).scalar_one()
+                    if (change := plan(conn)) is None:
+                        return False
+                with self._locked() as conn:
+                    if conn.exec_driver_sql(_GENERATION).scalar_one() == seen:
+                        _count_change(conn)
+                        change.write(conn)
+                        return change.more
+            with self.write() as conn:
+                return carry_out(conn, plan)
 
     def checkpoint(self) -> None:
         """Fold SQLite's log into its file, which else falls to some commit that others are waiting for."""

@@ -9,8 +9,8 @@ from typing_extensions import TypedDict
 
 from joulebook import clock
 from joulebook.access.caller import Caller
-from joulebook.core.units import FOREVER
-from joulebook.db.database import Database, Plan, carry_out
+from joulebook.core.units import FOREVER, HOUR
+from joulebook.db.database import Change, Database, Plan, carry_out
 from joulebook.db.schema import FRESH, batches, entries, stuck_runs
 from joulebook.ledger.charge import RUNS_AT_ONCE, charge, in_portions, whole_runs
 from joulebook.readings import hours, retention, store
@@ -30,59 +30,57 @@ class Settled(TypedDict):
     entries: int
 
 
-def settle(db: Database, due_by: int | None = None, go_on: Callable[[], bool] = lambda: True) -> None:
-    """Charge every finished run by the facts at hand, and attribute the hours that are due, by default now."""
-    while _queue_fresh(db, store.QUEUED_AT_ONCE) and go_on():
-        pass
-    plans: list[Plan] = [partial(hours.refresh, due_by=due_by or clock.now()), charge]
-    for plan in plans:
-        while db.revise(plan) and go_on():
-            pass
-
-
-def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
-    """The worker's round: all that some charge waits for, and then other work for up to `chores_s` of each kind."""
-
-    def repeat(step: Callable[[], bool], for_s: float) -> bool:
-        until = time.monotonic() + for_s
-        while (more := step()) and go_on() and time.monotonic() < until:
-            db.checkpoint()
-        return more
-
-    def revising(plan: Callable[..., object], **options: int) -> Callable[[], bool]:
-        return partial(db.revise, partial(plan, **options))  # type: ignore[arg-type]
-
-    pressing = [
-        partial(_queue_fresh, db, BATCHES),
-        revising(hours.refresh, due_by=AT_ONCE, most=HOURS),
-        revising(charge, most=RUNS, patient=True),
-    ]
-    while any([repeat(step, TURN_S) for step in pressing]):  # noqa: C419
-        if not go_on():
-            return
-    if not repeat(revising(hours.refresh, due_by=clock.now(), most=HOURS), chores_s):
-        revising(hours.refresh, due_by=FOREVER, most=SPARE_HOURS)()
-    for tidy in (retention.compact, retention.thin_out):
-        repeat(revising(tidy, most=PERIODS), chores_s / 2)
-    db.checkpoint()
-
-
-def _queue_fresh(db: Database, most: int) -> bool:
-    with db.read() as conn:
-        if conn.scalar(select(batches.c.id).where(FRESH).limit(1)) is None:
-            return False
-    with db.write() as conn:
-        return store.queue_fresh(conn, most)
+def settle(db: Database, go_on: Callable[[], bool] = lambda: True) -> None:
+    """Charge every finished run by the facts at hand. Hours that no run waits for are left to the worker at first."""
+    _finish(db, _plans(clock.now() - HOUR), go_on)
 
 
 def settle_within(conn: Connection) -> None:
     """For a change that must be seen whole or not at all. It fails if it makes a run impossible to price."""
-    while store.queue_fresh(conn):
-        pass
-    plans: list[Plan] = [partial(hours.refresh, due_by=clock.now()), partial(charge, strict=True)]
-    for plan in plans:
+    for plan in _plans(clock.now() - HOUR, strict=True):
         while carry_out(conn, plan):
             pass
+
+
+def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
+    """The worker's round: all that some charge waits for, and then each kind of chore for up to `chores_s`."""
+
+    def repeat(plan: Plan, for_s: float) -> bool:
+        until = time.monotonic() + for_s
+        while (more := db.revise(plan)) and go_on() and time.monotonic() < until:
+            db.checkpoint()
+        return more
+
+    pressing: list[Plan] = [
+        partial(_queue_fresh, most=BATCHES),
+        partial(hours.refresh, due_by=AT_ONCE, most=HOURS),
+        partial(charge, most=RUNS, patient=True),
+    ]
+    while sum(repeat(plan, TURN_S) for plan in pressing):
+        if not go_on():
+            return
+    if not repeat(partial(hours.refresh, due_by=clock.now(), most=HOURS), chores_s):
+        db.revise(partial(hours.refresh, due_by=FOREVER, most=SPARE_HOURS))
+    for tidy in (retention.compact, retention.thin_out):
+        repeat(partial(tidy, most=PERIODS), chores_s)
+    db.checkpoint()
+
+
+def _plans(due_by: int, strict: bool = False) -> list[Plan]:
+    return [_queue_fresh, partial(hours.refresh, due_by=due_by), partial(charge, strict=strict)]
+
+
+def _finish(db: Database, plans: list[Plan], go_on: Callable[[], bool] = lambda: True) -> None:
+    for plan in plans:
+        while db.revise(plan):
+            if not go_on():
+                return
+
+
+def _queue_fresh(conn: Connection, most: int = store.QUEUED_AT_ONCE) -> Change | None:
+    if not (count := len(conn.execute(select(batches.c.id).where(FRESH).limit(most)).all())):
+        return None
+    return Change(partial(store.queue_fresh, most=most), more=count == most)
 
 
 def settle_now(db: Database, caller: Caller) -> Settled:
@@ -91,10 +89,7 @@ def settle_now(db: Database, caller: Caller) -> Settled:
     with db.write() as conn:
         last = conn.scalar(select(func.max(entries.c.id))) or 0
         conn.execute(stuck_runs.update().values(retry_at=0))
-    settle(db, FOREVER)
-    for tidy in (retention.compact, retention.thin_out):
-        while db.revise(tidy):
-            pass
+    _finish(db, [*_plans(FOREVER), retention.compact, retention.thin_out])
     with db.read() as conn:
         return Settled(
             entries=conn.scalar(select(func.count()).where(entries.c.id > last, caller.at_site(entries))) or 0

@@ -43,13 +43,15 @@ def unzigzag(folded: NDArray[Any]) -> Ints:
     return ((folded >> 1) ^ -(folded & 1)).view(f"<i{folded.itemsize}").astype(np.int64, copy=False)  # type: ignore[no-any-return]
 
 
-def pack(values: Ints, layout: bytes = b"") -> bytes:
+def pack(values: Ints, layout: bytes = b"", quickly: bool = False) -> bytes:
     # A steady counter's second differences are near 0, so all but their lowest bytes are too.
-    deltas = values.astype("<i8", order="C")
-    for _ in range(2):
-        deltas[:, 1:] = deltas[:, 1:] - deltas[:, :-1]
-    planes = zigzag(deltas).view(np.uint8).reshape(-1, 8).T
-    return zstd.compress_quickly(_HEAD.pack(*values.shape, len(layout)) + layout + planes.tobytes())
+    rises = values.astype("<i8", order="C")
+    rises[:, 1:] -= values[:, :-1]
+    bends = rises.copy()
+    bends[:, 1:] -= rises[:, :-1]
+    planes = zigzag(bends).view(np.uint8).reshape(-1, 8).T
+    compress = zstd.compress_quickly if quickly else zstd.compress
+    return compress(_HEAD.pack(*values.shape, len(layout)) + layout + planes.tobytes())
 
 
 def unpack(data: bytes) -> tuple[Ints, bytes]:
@@ -67,10 +69,6 @@ def layout_bytes(layout: Layout) -> bytes:
 def layout_from(text: bytes) -> Layout:
     """A node's batches mostly have the same."""
     return _known_layout(text) if len(text) <= SMALL_LAYOUT else _read_layout(text)
-
-
-def encode(batch: Batch) -> bytes:
-    return pack(batch.values, layout_bytes(batch.layout))
 
 
 def decode(data: bytes) -> Batch:

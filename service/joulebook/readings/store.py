@@ -38,11 +38,11 @@ class Row(NamedTuple):
 
 
 def prepare(caller: Caller, cluster: str, body: bytes) -> Row:
-    node, batch = wire.parse(body, clock.now())
+    node, layout, values = wire.receive(body, clock.now())
     if caller.role == "node" and node != caller.name:
         raise Forbidden(f"the token is for node {caller.name}, not {node}")
-    data = codec.encode(batch)
-    return Row(cluster, node, int(batch.t[0]), int(batch.t[-1]), digest_of(data), data)
+    data = codec.pack(values, layout, quickly=True)
+    return Row(cluster, node, values.item(0, 0), values.item(0, -1), digest_of(data), data)
 
 
 def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:

@@ -1,21 +1,28 @@
 """A batch of readings as a node sends it."""
 
-from typing import Annotated, Literal
+import struct
+from functools import lru_cache
+from math import nan
+from typing import Annotated, Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from joulebook.core.attribution import SLOT
 from joulebook.core.readings import NOT_READ, Batch, Layout, Meter, Sighting
-from joulebook.core.units import DAY, SECOND, Ints
+from joulebook.core.units import DAY, SECOND, Floats, Ints
 from joulebook.errors import FutureReadings, Invalid
 from joulebook.fields import Text, describe_all
+from joulebook.readings import codec
 
 MAX_AHEAD = 300 * SECOND
 MAX_SPAN = 32 * DAY
 MAX_METERS = 256
+MAX_INSTANTS = 100_000
 MAX_WORK = 1_000_000  # jobs x intervals
 MAX_VALUE = 9e15  # its thousandths still fit 64 bits
+SMALL_OUTLINE = 2048  # bytes; so all that are remembered take under 100 MB
 
 Series = Annotated[list[float | None], Field(fail_fast=True)]
 Instant = Annotated[float, Field(ge=0, le=1e10)]
@@ -55,7 +62,7 @@ class Readings(Wire):
 
     format: Literal[1] = 1
     node: Text
-    t: list[float] = Field(min_length=2, max_length=100_000, fail_fast=True)
+    t: list[float] = Field(min_length=2, max_length=MAX_INSTANTS, fail_fast=True)
     meters: list[MeterReadings] = Field(max_length=MAX_METERS, fail_fast=True)
     cpus: int | None = Field(None, gt=0, le=10**6, description="Logical CPUs")
     cpu_s: Series | None = Field(None, description="Busy CPU time of the whole node")
@@ -63,75 +70,116 @@ class Readings(Wire):
     jobs: list[JobReadings] | None = Field(None, max_length=4096, fail_fast=True)
 
 
+class Received(NamedTuple):
+    node: str
+    layout: bytes
+    values: Ints
+
+
+class _Outline(NamedTuple):
+    """A batch without its numbers."""
+
+    node: str
+    layout: bytes
+    gauges: list[int]
+    jobs: int
+    cards: int
+
+
 def parse(body: bytes, now: int) -> tuple[str, Batch]:
     """The node's name and its batch."""
+    node, layout, values = receive(body, now)
+    return node, Batch(codec.layout_from(layout), values)
+
+
+def receive(body: bytes, now: int) -> Received:
+    """The numbers are checked as one array. The models check the rest, once for as long as a node repeats it."""
     try:
-        wire = Readings.model_validate_json(body)
+        outline, numbers = _take_apart(msgspec.json.decode(body))
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, struct.error):
+        # The models say what is wrong, or mend what they tolerate.
+        outline, numbers = _take_apart(_validated(body))
+    values = _checked(numbers, outline)
+    t = values[0]
+    if np.count_nonzero(t[1:] <= t[:-1]):
+        raise Invalid("t: expected times that rise by at least a millisecond")
+    first, last = int(t[0]), int(t[-1])
+    if last - first > MAX_SPAN:
+        raise Invalid(f"t: a batch may span at most {MAX_SPAN // DAY} days")
+    work = outline.jobs * (len(t) + (last - first) // SLOT)
+    if outline.cards > MAX_METERS or work > MAX_WORK or work * outline.cards > 10 * MAX_WORK:
+        raise Invalid("jobs: too many jobs and GPUs for so long a batch; send it in shorter parts")
+    if last > now + MAX_AHEAD:
+        raise FutureReadings(f"t: expected Unix seconds up to now; the last is {(last - now) // SECOND} s ahead")
+    return Received(outline.node, outline.layout, values)
+
+
+def _validated(body: bytes) -> dict[str, Any]:
+    try:
+        batch = Readings.model_validate_json(body).model_dump()
     except ValidationError as error:
         many = error.error_count() > 1000  # too dear to spell out
         raise Invalid(
             "expected a batch of readings, got other keys" if many else describe_all(error.errors())
         ) from None
-    table = _Table(wire.t)
-    meters = tuple(
-        Meter(m.id, m.kind, table.add(m.energy_j, "meters", k, "energy_j"), m.source) for k, m in enumerate(wire.meters)
-    )
+    for row, (owner, key) in enumerate(_series(batch), 1):
+        if len(owner[key]) != len(batch["t"]):
+            problem = f"expected {len(batch['t'])} values, one for each of t, got {len(owner[key])}"
+            raise _wrong(_outline(_take_out(batch)[0]), row, problem)
+    return batch
+
+
+def _series(batch: Any) -> list[tuple[Any, str]]:
+    """Where each series but `t` is, in the order of the rows."""
+    found = [(meter, "energy_j") for meter in batch["meters"]]
+    for owner in (*(batch.get("jobs") or ()), batch):
+        found += [(owner, key) for key in ("cpu_s", "memory_used_gb") if owner.get(key) is not None]
+        if busy := owner.get("gpu_s"):
+            found += [(busy, card) for card in busy]
+    return found
+
+
+def _take_out(batch: Any) -> tuple[bytes, list[Any]]:
+    """The batch as JSON in which each series holds only the number of its row, and the series."""
+    series, batch["t"] = [batch["t"]], [0, 0]
+    for row, (owner, key) in enumerate(_series(batch), 1):
+        series.append(owner[key])
+        owner[key] = [row]
+    return msgspec.json.encode(batch), series
+
+
+def _take_apart(batch: Any) -> tuple[_Outline, Floats]:
+    text, series = _take_out(batch)
+    if not 2 <= len(series[0]) <= MAX_INSTANTS:
+        raise ValueError("t")
+    outline = _known_outline(text) if len(text) <= SMALL_OUTLINE else _outline(text)
+    doubles = struct.Struct(f"{len(series[0])}d").pack  # it takes only numbers, and only so many
+    try:
+        rows = [doubles(*row) for row in series]
+    except struct.error:
+        rows = [doubles(*series[0]), *(doubles(*[nan if v is None else v for v in row]) for row in series[1:])]
+    return outline, np.ndarray((len(rows), len(series[0])), float, b"".join(rows))
+
+
+def _outline(text: bytes) -> _Outline:
+    wire = Readings.model_validate_json(text)
+    meters = tuple(Meter(m.id, m.kind, _row(m.energy_j) or 0, m.source) for m in wire.meters)
     if len({meter.id for meter in meters}) < len(meters):
         raise Invalid("meters: expected each id once")
-    jobs = tuple(_sighting(job, k, table) for k, job in enumerate(wire.jobs or ()))
-    cpu_row, memory_row = (
-        table.optional(wire.cpu_s, "cpu_s"),
-        table.optional(wire.memory_used_gb, "memory_used_gb"),
-    )
-    batch = Batch(Layout(meters, jobs, wire.cpus, cpu_row, memory_row), table.checked())
-    t = batch.t
-    if not (t[1:] > t[:-1]).all():
-        raise Invalid("t: expected times that rise by at least a millisecond")
-    if t[-1] - t[0] > MAX_SPAN:
-        raise Invalid(f"t: a batch may span at most {MAX_SPAN // DAY} days")
-    if jobs:
-        cards = {gpu for job in jobs for gpu in job.gpus or job.gpu_rows} | {m.id for m in meters if m.kind == "gpu"}
-        work = len(jobs) * (len(t) + (t[-1] - t[0]) // SLOT)
-        if len(cards) > MAX_METERS or work > MAX_WORK or work * len(cards) > 10 * MAX_WORK:
-            raise Invalid("jobs: too many jobs and GPUs for so long a batch; send it in shorter parts")
-    if t[-1] > now + MAX_AHEAD:
-        raise FutureReadings(f"t: expected Unix seconds up to now; the last is {(t[-1] - now) // SECOND} s ahead")
-    return wire.node, batch
+    jobs = tuple(map(_sighting, wire.jobs or ()))
+    layout = Layout(meters, jobs, wire.cpus, _row(wire.cpu_s), _row(wire.memory_used_gb))
+    cards = {gpu for job in jobs for gpu in job.gpus or job.gpu_rows} | {m.id for m in meters if m.kind == "gpu"}
+    return _Outline(wire.node, codec.layout_bytes(layout), layout.gauge_rows, len(jobs), len(cards))
 
 
-class _Table:
-    """Gathers a batch's series, so that they are checked as one array."""
-
-    def __init__(self, t: list[float]) -> None:
-        self.series: list[Series | list[float]] = [t]
-        self.paths: list[tuple[str | int, ...]] = [("t",)]
-
-    def add(self, series: Series, *path: str | int) -> int:
-        self.series.append(series)
-        self.paths.append(path)
-        if len(series) != len(self.series[0]):
-            raise self._wrong(-1, f"expected {len(self.series[0])} values, one for each of t, got {len(series)}")
-        return len(self.series) - 1
-
-    def optional(self, series: Series | None, *path: str | int) -> int | None:
-        return None if series is None else self.add(series, *path)
-
-    def checked(self) -> Ints:
-        values = np.array(self.series, float)
-        highest = np.fmax.accumulate(values, axis=1)
-        if (wrong := (values < 0) | (highest > MAX_VALUE)).any():
-            raise self._wrong(int(wrong.any(axis=1).argmax()), f"expected values from 0 to {MAX_VALUE:g}")
-        if (falls := values < highest).any():
-            for row in np.flatnonzero(falls.any(axis=1)).tolist():
-                if self.paths[row][-1] != "memory_used_gb":
-                    raise self._wrong(row, f"expected values that never fall, but [{falls[row].argmax()}] does")
-        return np.fmax(np.rint(values * 1000), NOT_READ).astype(np.int64)  # type: ignore[no-any-return]
-
-    def _wrong(self, row: int, message: str) -> Invalid:
-        return Invalid(describe_all([{"loc": self.paths[row], "msg": message, "type": ""}]))
+_known_outline = lru_cache(maxsize=2**14)(_outline)
 
 
-def _sighting(job: JobReadings, k: int, table: _Table) -> Sighting:
+def _row(series: Series | None) -> int | None:
+    return int(series[0] or 0) if series else None
+
+
+def _sighting(job: JobReadings) -> Sighting:
     known = job.gpus is not None or job.gpu_shares
     return Sighting(
         job.id,
@@ -141,7 +189,29 @@ def _sighting(job: JobReadings, k: int, table: _Table) -> Sighting:
         cpus=job.cpus,
         memory_gb=job.memory_gb,
         gpus=dict.fromkeys(job.gpus or (), 1.0) | job.gpu_shares if known else None,
-        cpu_row=table.optional(job.cpu_s, "jobs", k, "cpu_s"),
-        memory_row=table.optional(job.memory_used_gb, "jobs", k, "memory_used_gb"),
-        gpu_rows={gpu: table.add(series, "jobs", k, "gpu_s", gpu) for gpu, series in job.gpu_s.items()},
+        cpu_row=_row(job.cpu_s),
+        memory_row=_row(job.memory_used_gb),
+        gpu_rows={gpu: _row(series) or 0 for gpu, series in job.gpu_s.items()},
     )
+
+
+def _checked(numbers: Floats, outline: _Outline) -> Ints:
+    if np.count_nonzero(wrong := (numbers < 0.0) | (numbers > MAX_VALUE)):
+        raise _wrong(outline, int(wrong.any(axis=1).argmax()), f"expected values from 0 to {MAX_VALUE:g}")
+    falls = numbers < np.fmax.accumulate(numbers, axis=1)
+    for row in outline.gauges:
+        falls[row] = False
+    if np.count_nonzero(falls):
+        row, column = np.argwhere(falls)[0].tolist()
+        raise _wrong(outline, row, f"expected values that never fall, but [{column}] does")
+    return np.fmax(np.rint(numbers * 1000.0), float(NOT_READ)).astype(np.int64)  # type: ignore[no-any-return]
+
+
+def _wrong(outline: _Outline, row: int, message: str) -> Invalid:
+    layout = codec.layout_from(outline.layout)
+    names = {0: "t", layout.cpu_row: "cpu_s", layout.memory_row: "memory_used_gb"}
+    names |= {meter.row: f"meters[{k}].energy_j" for k, meter in enumerate(layout.meters)}
+    for k, job in enumerate(layout.jobs):
+        names |= {job.cpu_row: f"jobs[{k}].cpu_s", job.memory_row: f"jobs[{k}].memory_used_gb"}
+        names |= {theirs: f"jobs[{k}].gpu_s.{card}" for card, theirs in job.gpu_rows.items()}
+    return Invalid(f"{names[row]}: {message}")
