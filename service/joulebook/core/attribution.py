@@ -58,7 +58,8 @@ def attribute(
     # Elements are in order of holder and then time, so each (holder, slot) is one stretch of them.
     slots = len(cuts) - 1
     key = held.holder * slots + np.searchsorted(cuts, held.edges[held.interval], "right") - 1
-    keys, starts = np.unique(key, return_index=True)
+    starts = np.flatnonzero(np.diff(key, prepend=-1))
+    keys = key[starts]
     sums = np.add.reduceat(rates * np.diff(held.edges)[held.interval], starts, axis=1)
     sums[METERED] = np.floor(sums[METERED] + 1e-3)  # the fractions of a mJ are the site's
     table, holder, slot = whole(sums), keys // slots, keys % slots
@@ -87,8 +88,9 @@ def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Hold
     def draw(row: int, part: Component, share: Floats, use: Floats, busy: Floats) -> Floats:
         of_idle, of_above = split(Claims(held.interval, share * held.active, use, final), busy[held.coarse])
         idle = np.minimum(part.watts, part.idle_w)
-        rates[METERED][row] += of_idle * idle[when] + of_above * (part.watts - idle)[when]
-        rates[IDLE] += of_idle * idle[when]
+        for_idle = of_idle * idle[when]
+        rates[METERED][row] += for_idle + of_above * (part.watts - idle)[when]
+        rates[IDLE] += for_idle
         return of_above
 
     of_busy = draw(CPU, parts.cpu, held.cpu, held.cpu_use, line.cpu_use)
@@ -108,23 +110,24 @@ def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Hold
     if parts.unread_gpus.watts.any():
         draw(GPU, parts.unread_gpus, ratio(unread_cards, parts.unread_gpus.seen[when]), unknown, unbounded)
 
+    count = sum((share > 0 for share in held.gpus.values()), np.zeros(len(when)))
+    duty = np.array([h.duty for h in holders])[held.holder]
+    rates[COVERED] = held.logged
+    rates[SLICED] = held.logged * duty * np.where(cards < count, (logged_cards - cards).clip(0), 0)
+
     # What no meter saw is modelled, with the best measure of CPU use that there is.
     cpu = held.cpu * held.active
     rated = Model.of(machine)
-    models = Model(*np.array([h.model or rated for h in holders]).reshape(-1, len(rated)).T[:, held.holder])
+    each = [h.model or rated for h in holders] or [rated]
+    models = each[0] if len(set(each)) == 1 else Model(*np.array(each).T[:, held.holder])
     logged_use = np.array([h.cpu_use for h in holders], float)[held.holder]
     mean_use = np.where(np.isnan(logged_use), models.use, logged_use)
     use = np.where(np.isnan(line.cpu_use[when]), cpu * mean_use, of_busy * line.cpu_use[when])
     use = np.minimum(np.where(np.isnan(held.cpu_use), use, held.cpu_use), held.cpu) * (held.active > 0)
     idle, above = estimate(models, cpu, held.memory * held.active, unseen_cards.clip(0) * held.active, use)
-    unseen = 1 - np.array([parts.cpu.seen, parts.memory.seen, parts.gpus_seen, parts.rest_seen])[:, when]
+    unseen = 1 - np.array([parts.cpu.seen, parts.memory.seen, parts.gpus_seen, parts.rest_seen]).take(when, axis=1)
     rates[MODELLED] = (idle + above) * unseen
     rates[IDLE] += (idle * unseen).sum(axis=0)
-
-    count = sum((share > 0 for share in held.gpus.values()), np.zeros(len(when)))
-    duty = np.array([h.duty for h in holders])[held.holder]
-    rates[COVERED] = held.logged
-    rates[SLICED] = held.logged * duty * np.where(cards < count, (logged_cards - cards).clip(0), 0)
     return rates
 
 
@@ -134,7 +137,9 @@ def _gpu_shares(line: Timeline, held: Holdings, unplaced: Floats) -> Iterator[tu
     none = np.zeros(len(when))
     listed = {gpu: track.listed[when] for gpu, track in sorted(line.meters["gpu"].items())}
     free = {
-        gpu: there & (sum_by(held.interval, held.gpus.get(gpu, none) * held.active, size) == 0)[held.interval]
+        gpu: there & (sum_by(held.interval, held.gpus[gpu] * held.active, size) == 0)[held.interval]
+        if gpu in held.gpus
+        else there
         for gpu, there in listed.items()
     }
     has_all = unplaced >= sum(listed.values(), none)

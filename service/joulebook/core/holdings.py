@@ -7,7 +7,7 @@ import numpy as np
 
 from joulebook.core.model import Model
 from joulebook.core.specs import Machine
-from joulebook.core.timeline import Seen, Timeline, paint
+from joulebook.core.timeline import Seen, Timeline, distinct, paint
 from joulebook.core.units import FOREVER, SECOND, Bools, Floats, Ints
 
 # Slurm logs whole seconds on its own clock; a hook tells the same moment on the clock of the readings.
@@ -81,9 +81,9 @@ def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: 
     """Those with a record come first."""
     recorded = _hook_times(line, [h for h, _ in holders if h.run is not None])
     hooked = recorded + [(h.start, h.end) for h, _ in holders[len(recorded) :]]
-    times = np.c_[[(h.start, h.end) for h, _ in holders], hooked].astype(np.int64).reshape(-1, 4)
-    times = times.clip(line.edges[0], line.edges[-1])
-    edges = np.union1d(line.edges, times)
+    times = np.array([(h.start, h.end, *hooks) for (h, _), hooks in zip(holders, hooked, strict=True)], np.int64)
+    times = times.reshape(-1, 4).clip(line.edges[0], line.edges[-1])
+    edges = distinct(np.concatenate([line.edges, times.ravel()]))
     at = np.searchsorted(edges, times)
     first = at.min(axis=1)
     counts = at.max(axis=1) - first
@@ -137,8 +137,12 @@ def _hook_times(line: Timeline, holders: Sequence[Holder]) -> list[tuple[int, in
         best = min(abs(mark - getattr(other, edge)) for other in attempts[holder.job])
         return mark if abs(mark - logged) <= min(best, HOOK_SLACK) else logged
 
-    times = [(nearest(h, "start") if h.first else h.start, nearest(h, "end") if h.last else h.end) for h in holders]
-    return [(start, max(start, end)) for start, end in times]
+    def times(h: Holder) -> tuple[int, int]:
+        seen = h.job in line.jobs
+        start = nearest(h, "start") if seen and h.first else h.start
+        return start, max(start, nearest(h, "end") if seen and h.last else h.end)
+
+    return [times(h) for h in holders]
 
 
 def _sharpen(held: Holdings, span: slice, holder: Holder, seen: Seen, machine: Machine) -> None:

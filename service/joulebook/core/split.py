@@ -29,9 +29,15 @@ def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
 
     # Jobs with no final record get only the room that is left, so a cgroup left behind or a
     # record stuck at RUNNING never takes from a run that the scheduler vouches for.
-    held, wanted = total(claims.share * final), total(claims.share * ~final)
-    room = np.minimum(ratio(np.maximum(1 - held, 0), wanted), 1)
-    share = claims.share * np.where(final, 1 / np.maximum(held, 1)[i], room[i])
+    held = total(claims.share * final)
+    scale = (1 / np.maximum(held, 1))[i]
+    if not final.all():
+        room = np.minimum(ratio(np.maximum(1 - held, 0), total(claims.share * ~final)), 1)
+        scale = np.where(final, scale, room[i])
+    share = claims.share * scale
+    by_share = ratio(share, total(share)[i])
+    if np.isnan(claims.use).all():
+        return share, by_share
 
     # A run that holds it all leaves nothing to system processes.
     owned = total(final & (claims.share > 1 - 1e-9)) > 0
@@ -45,4 +51,4 @@ def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
     # Those with no measure of their own share the use that nobody else explains.
     everyone = np.fmax(busy, used)
     use = np.where(measured, use, ratio(everyone - used, unmeasured)[i] * share)
-    return share, np.where(by_use[i], ratio(use, everyone[i]), ratio(share, total(share)[i]))
+    return share, np.where(by_use[i], ratio(use, everyone[i]), by_share)

@@ -54,7 +54,7 @@ class Timeline:
 
 def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) -> Timeline:
     """Cover `cuts[0]` to `cuts[-1]`. Where batches overlap, the later in the list counts."""
-    edges = np.unique(np.concatenate([cuts, *(batch.t for batch in batches)]).clip(cuts[0], cuts[-1]))
+    edges = distinct(np.concatenate([cuts, *(batch.t for batch in batches)]).clip(cuts[0], cuts[-1]))
     size = len(edges) - 1
     line = Timeline(edges, defaultdict(dict), np.full(size, np.nan), np.full(size, np.nan), {}, [])
     for batch in batches:
@@ -86,6 +86,12 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
             )
             line.jobs.setdefault(job.job, []).append(seen)
     return line
+
+
+def distinct(times: Ints) -> Ints:
+    """As `np.unique`, but quick for times that are mostly in order already."""
+    times = np.sort(times, kind="stable")
+    return times[np.concatenate([[True], times[1:] != times[:-1]])]
 
 
 def paint(target: Floats, values: Floats) -> None:

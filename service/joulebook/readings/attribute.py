@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -15,7 +16,7 @@ from joulebook.core.holdings import REACH, Holder
 from joulebook.core.hostlists import expand
 from joulebook.core.readings import Batch
 from joulebook.core.specs import Machine
-from joulebook.core.timeline import SetAside
+from joulebook.core.timeline import SetAside, distinct
 from joulebook.core.units import FOREVER, HOUR, Ints
 from joulebook.db import bulk
 from joulebook.db.schema import placements, runs
@@ -81,7 +82,7 @@ def _hours(
     hours = {hour: Hour() for hour in range(window.start, window.end, HOUR)}
     try:
         for start, end, machine in _spans(window, placed, catalog):
-            cuts = np.unique(np.r_[np.arange(window.start, window.end, SLOT), odd, end].clip(start, end))
+            cuts = distinct(np.concatenate([np.arange(window.start, window.end, SLOT), odd, [end]]).clip(start, end))
             _enter(hours, cuts, attribution.attribute(batches, [h for h, _ in placed], last_end, machine.spec, cuts))
     except (OverflowError, MemoryError) as error:
         # One node's readings must never stop everyone's bills: the hour at fault is estimated instead.
@@ -109,6 +110,8 @@ def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict
     ids = {segment for found in on_node.values() for segment in found}
     rows = allocate(segments(bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids)))), catalog)
     holders, places = {}, {}
+    model = cache(lambda machine_id, fit_id: catalog.model(catalog.machine[machine_id], fit_id))
+    single = cache(lambda nodes: len(expand(nodes)) == 1)
     for row in rows.iter_rows(named=True):
         nodes, length, held = row["node_count"], row["end"] - row["since"], row["cpu"] * row["elapsed"]
         places[row["id"]] = catalog.at(row["epoch"]), row["partition"], row["home"]
@@ -121,10 +124,10 @@ def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict
             cpu=row["cpu"] / nodes,
             memory=row["memory"] / nodes,
             gpus=row["gpu"] / nodes,
-            model=catalog.model(catalog.machine[row["machine_id"]], row["fit_id"]),
+            model=model(row["machine_id"], row["fit_id"]),
             cpu_use=row["busy_ms"] / held if held and row["busy_ms"] is not None else None,
             duty=min(row["elapsed"] / length, 1) if length and row["end"] < FOREVER else 1,
-            alone=row["listed"] == 1 and len(expand(row["nodes"])) == 1,
+            alone=row["listed"] == 1 and single(row["nodes"]),
             exclusive=row["exclusive"],
             first=row["since"] == row["began"],
             last=row["state"] != "RESIZING",
@@ -166,19 +169,19 @@ def _spans(window: _Window, placed: Placed, catalog: Catalog) -> Iterator[tuple[
 
 
 def _enter(hours: dict[int, Hour], cuts: Ints, result: Attribution) -> None:
-    hour_of = cuts[:-1] // HOUR * HOUR
-    for hour, meter, unmatched, site in np.c_[hour_of, result.meter, result.unmatched, result.site].tolist():
+    starts = list(range(int(cuts[0]) // HOUR * HOUR, int(cuts[-1]), HOUR))
+    sums = np.add.reduceat([result.meter, result.unmatched, result.site], cuts.searchsorted(starts), axis=1)
+    for hour, meter, unmatched, site in zip(starts, *sums.tolist(), strict=True):
         books = hours[hour]
-        books.meter, books.unmatched, books.site = (
-            books.meter + meter,
-            books.unmatched + unmatched,
-            books.site + site,
-        )
+        books.meter += meter
+        books.unmatched += unmatched
+        books.site += site
     for segment, table in result.profiles.items():
-        starts = table[START] // HOUR * HOUR
-        for hour in set(starts.tolist()):
-            profiles, part = hours[hour].profiles, table[:, starts == hour]
-            profiles[segment] = np.hstack([profiles[segment], part]) if segment in profiles else part
+        bounds = [*table[START].searchsorted(starts).tolist(), table.shape[1]]
+        for hour, (first, last) in zip(starts, pairwise(bounds), strict=True):
+            if first < last:
+                profiles, part = hours[hour].profiles, table[:, first:last]
+                profiles[segment] = np.hstack([profiles[segment], part]) if segment in profiles else part
     for stranger in result.awaited:
         for hour, books in hours.items():
             if stranger.start < hour + HOUR and stranger.end > hour:
