@@ -148,7 +148,7 @@ def test_readings_that_are_within_the_period_or_were_not_believed_are_not_thinne
     books.runs()
     assert stored(books) == (1, 31)
     books.apply(site=KEEP)
-    books.send(batch([300, 310], meter("node", [0, 1e15])))
+    books.send(batch([300, 310], meter("node", [0, 1e9])))
     books.runs()
     assert stored(books) == (1, 32)
 

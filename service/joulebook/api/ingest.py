@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from typing import NamedTuple
 from urllib.parse import parse_qs
 
 from starlette.exceptions import HTTPException
@@ -10,14 +11,12 @@ from starlette.types import Message, Receive, Scope, Send
 
 from joulebook.access.caller import Caller
 from joulebook.db.database import Database
-from joulebook.errors import Unauthenticated
+from joulebook.errors import JoulebookError, Unauthenticated
 from joulebook.readings import store
 from joulebook.sites.store import load_catalog
 
 # A batch waits this long for others to share its sync to disk. No collector minds.
 GATHER_S = 0.02
-# Parsing a body larger than this would hold up every other request.
-INLINE_BYTES = 256 * 1024
 # The most that is kept in memory for batches that are not on disk yet; nodes have spools, and can come back.
 MAX_WAITING = 1024
 MAX_WAITING_BYTES = 64 * 2**20
@@ -31,14 +30,20 @@ def come_back_later(status: int = 503) -> HTTPException:
     return HTTPException(status, "too many readings are arriving at once; send these again later", wait)
 
 
+class _Sent(NamedTuple):
+    caller: Caller
+    cluster: str
+    body: bytes
+    saved: asyncio.Future[Exception | None]
+
+
 class Ingest:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._waiting: list[tuple[Caller, store.Row, asyncio.Future[bool]]] = []
+        self._waiting: list[_Sent] = []
         self._writer: asyncio.Task[None] | None = None
         self._requests = self._bytes = 0
-        self._bytes_of: Counter[int | None] = Counter()  # in long bodies, by token
-        self._parsing = asyncio.Lock()  # a long body takes many times its size meanwhile
+        self._bytes_of: Counter[int | None] = Counter()  # of bodies that are still arriving, by token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller: Caller = scope["caller"]
@@ -50,25 +55,21 @@ class Ingest:
         try:
             cluster = caller.cluster or await asyncio.to_thread(self._cluster, caller, scope["query_string"])
             first = await receive()
-            if first.get("more_body") or len(first.get("body", b"")) > INLINE_BYTES:
-                row = await self._long(caller, cluster, first, receive)
-            else:
-                row = store.prepare(caller, cluster, first.get("body", b""))
-            del first
-            self._bytes += (size := len(row.data))
+            body = await self._in_parts(caller, first, receive) if first.get("more_body") else first.get("body", b"")
+            self._bytes += (size := len(body))
             saved = asyncio.get_running_loop().create_future()
-            self._waiting.append((caller, row, saved))
+            self._waiting.append(_Sent(caller, cluster, body, saved))
             self._writer = self._writer or asyncio.create_task(self._write())
-            if not await saved:
-                raise Unauthenticated("the token has been revoked")
+            if refusal := await saved:
+                raise refusal
         finally:
             self._requests -= 1
             self._bytes -= size
         await send({"type": "http.response.start", "status": 204})
         await send({"type": "http.response.body"})
 
-    async def _long(self, caller: Caller, cluster: str, message: Message, receive: Receive) -> store.Row:
-        """A body that comes in parts. It counts as it arrives, and no one token may take all the room."""
+    async def _in_parts(self, caller: Caller, message: Message, receive: Receive) -> bytes:
+        """A long body counts as it arrives, and no one token may take all the room."""
         body, token = bytearray(), caller.token_id
         try:
             async with asyncio.timeout(BODY_WAIT_S):
@@ -81,12 +82,8 @@ class Ingest:
                     if self._bytes > MAX_WAITING_BYTES:
                         raise come_back_later()
                     if not message.get("more_body"):
-                        break
+                        return bytes(body)
                     message = await receive()
-            if len(body) <= INLINE_BYTES:
-                return store.prepare(caller, cluster, bytes(body))
-            async with self._parsing:
-                return await asyncio.to_thread(lambda: store.prepare(caller, cluster, bytes(body)))
         except TimeoutError:
             raise HTTPException(408, f"the body did not arrive within {BODY_WAIT_S} s") from None
         finally:
@@ -103,13 +100,28 @@ class Ingest:
         while self._waiting:
             await asyncio.sleep(GATHER_S)
             group, self._waiting = self._waiting, []
-            saving = asyncio.to_thread(store.save, self._db, [(caller, row) for caller, row, _ in group])
-            (revoked,) = await asyncio.gather(saving, return_exceptions=True)
-            for caller, _, saved in group:
-                if saved.done():  # cancelled
-                    continue
-                if isinstance(revoked, BaseException):
-                    saved.set_exception(revoked)
-                else:
-                    saved.set_result(caller.token_id not in revoked)
+            try:
+                refusals = await asyncio.to_thread(self._save, group)
+            except Exception as error:
+                refusals = [error] * len(group)
+            for sent, refusal in zip(group, refusals, strict=True):
+                if not sent.saved.done():  # else cancelled
+                    sent.saved.set_result(refusal)
         self._writer = None
+
+    def _save(self, group: list[_Sent]) -> list[Exception | None]:
+        """Bodies are parsed one at a time, since each takes many times its size; and in a row, which is faster."""
+        refusals: list[Exception | None] = [None] * len(group)
+        rows = []
+        for k, (caller, cluster, body, _) in enumerate(group):
+            try:
+                rows.append((caller, store.prepare(caller, cluster, body)))
+            except JoulebookError as error:
+                refusals[k] = type(error)(*error.args)  # without its traceback, which keeps all that was parsed
+            except Exception as error:
+                refusals[k] = error
+        if rows and (revoked := store.save(self._db, rows)):
+            for k, sent in enumerate(group):
+                if sent.caller.token_id in revoked:
+                    refusals[k] = Unauthenticated("the token has been revoked")
+        return refusals

@@ -30,9 +30,11 @@ class Settled(TypedDict):
     entries: int
 
 
-def settle(db: Database, go_on: Callable[[], bool] = lambda: True) -> None:
+def settle(db: Database, go_on: Callable[[], bool] | None = None) -> None:
     """Charge every finished run by the facts at hand. Hours that no run waits for are left to the worker at first."""
-    _finish(db, _plans(clock.now() - HOUR), go_on)
+    if go_on:
+        return keep_up(db, 1, go_on)
+    _finish(db, _plans(clock.now() - HOUR))
 
 
 def settle_within(conn: Connection) -> None:
@@ -70,11 +72,10 @@ def _plans(due_by: int, strict: bool = False) -> list[Plan]:
     return [_queue_fresh, partial(hours.refresh, due_by=due_by), partial(charge, strict=strict)]
 
 
-def _finish(db: Database, plans: list[Plan], go_on: Callable[[], bool] = lambda: True) -> None:
+def _finish(db: Database, plans: list[Plan]) -> None:
     for plan in plans:
         while db.revise(plan):
-            if not go_on():
-                return
+            pass
 
 
 def _queue_fresh(conn: Connection, most: int = store.QUEUED_AT_ONCE) -> Change | None:
