@@ -170,6 +170,7 @@ def addresses() -> dict[str, list[str]]:
             *("/runs", "/runs?q=absent", "/runs?q=7", "/runs/7", "/billing", f"/billing?month={month}"),
             *(f"/billing/{tab}?{year}" for tab in ("year", "sustainability")),
             *(f"/v1/report?by={by}&{span}" for by in ("project", "user", "machine", "day") for span in spans[::2]),
+            *("/v1/balances", f"/v1/meters?from={today - timedelta(days=1)}"),
         ],
     }
 

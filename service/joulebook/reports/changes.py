@@ -104,7 +104,7 @@ def _with_memory_used(conn: Connection, catalog: Catalog, books: pl.DataFrame) -
     held = metered.with_columns(held=(col("memory_gb") * col("elapsed")).sum().over(kind))
     looks = held.sort("held", "elapsed", descending=True).unique(kind, keep="first", maintain_order=True)[:MEMORY_LOOKS]
     peaks = looks.select(kind).with_columns(
-        peak_gb=pl.Series([_peak_gb(conn, r) for r in looks.to_dicts()], dtype=float)
+        peak_gb=pl.Series([_peak_gb(conn, r) for r in looks.to_dicts()], dtype=pl.Float64)
     )
     return books.join(peaks, on=kind, how="left", nulls_equal=True)
 

@@ -87,12 +87,12 @@ def collectors(db: Database, caller: Caller) -> Collectors:
     now, h = clock.now(), hours.c
     with db.read() as conn:
         clusters = clusters_of(conn, caller)
-        nodes = [(cluster, *row) for cluster in clusters for row in _nodes(conn, cluster, now)]
+        nodes = [node for cluster in clusters for node in _nodes(conn, cluster, now)]
         odd = h.set_aside.is_not(None) | h.problem.is_not(None)
         query = select(hours).where(odd, h.hour > now - 30 * DAY, h.cluster.in_(clusters))
         refused = conn.execute(query.order_by(h.hour.desc()).limit(LISTED)).all()
     silent = sorted((node for node in nodes if node[2] < now - SILENT_AFTER), key=lambda node: -node[2])
-    gaps = sorted((node for node in nodes if node[3]), key=lambda node: -node[3])
+    gaps = [Gap(cluster=c, node=node, hours=missing) for c, node, _, missing in nodes if missing]
     set_aside = [
         SetAside(**jump, cluster=row.cluster, node=row.node, problem=row.problem)
         for row in refused
@@ -103,7 +103,7 @@ def collectors(db: Database, caller: Caller) -> Collectors:
         silent_nodes=len(silent),
         nodes_with_gaps=len(gaps),
         silent=[Silent(cluster=c, node=node, last_reading=clock.iso(last)) for c, node, last, _ in silent[:LISTED]],
-        gaps=[Gap(cluster=c, node=node, hours=missing) for c, node, _, missing in gaps[:LISTED]],
+        gaps=sorted(gaps, key=lambda gap: -gap["hours"])[:LISTED],
         set_aside=set_aside[:LISTED],
     )
 
@@ -112,7 +112,7 @@ def _whole_hour(hour: int) -> Jump:
     return Jump(meter="", start=clock.iso(hour), end=clock.iso(hour + HOUR), energy_j=0)
 
 
-def _nodes(conn: Connection, cluster: str, now: int) -> list[Any]:
+def _nodes(conn: Connection, cluster: str, now: int) -> list[tuple[str, str, int, int | None]]:
     """Each node with its last reading and its missing hours. It steps through the index, a node at a time."""
     b, h = batches.c, hours.c
 
@@ -125,4 +125,4 @@ def _nodes(conn: Connection, cluster: str, now: int) -> list[Any]:
     missing = select((func.max(h.hour) - func.min(h.hour)) // HOUR + 1 - func.count())
     missing = missing.where(h.cluster == cluster, h.node == walk.c.node, h.hour >= now - DAY, h.meter_mj > 0)
     query = select(walk.c.node, last.scalar_subquery(), missing.scalar_subquery()).where(walk.c.node.is_not(None))
-    return list(conn.execute(query))
+    return [(cluster, node, latest, gap) for node, latest, gap in conn.execute(query)]

@@ -82,7 +82,7 @@ def footprint(request: Request, db: Db, caller: Visitor, asked: Asked) -> Respon
     found = sustainability(db, caller, wanted) if site.sites else None
     chart = None
     if found and found["months"]:
-        window = Window(*map(date.fromisoformat, (found["first_day"], found["last_day"])))
+        window = Window(date.fromisoformat(found["first_day"]), date.fromisoformat(found["last_day"]))
         chart = window.carbon(
             [row | {"month": row["name"], "operational_g": row["location_g"]} for row in found["months"]]
         )
