@@ -1,6 +1,7 @@
 """Schedules worked by hand, and what must hold of any. Times are in any one unit."""
 
 from itertools import count, pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from joulebook.core.queueing import Queue, handicap
 from joulebook.core.queueing_nodes import Nodes
 from joulebook.core.queueing_replay import replay
-from joulebook.core.units import HOUR
+from joulebook.core.units import DAY, HOUR
 
 
 def job(submit, elapsed, nodes=1, limit=None, cores=1, gpus=0, at=None):
@@ -74,6 +75,11 @@ def test_four_whole_nodes(jobs, starts):
 
 def test_bookings_leave_room_for_jobs_that_cannot_wait():
     assert run([job(0, 5, at=50)] * 5, nodes=6)[0] == [50, 50, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("day", "waits"), [(2, 0), (4, 50)])
+def test_nothing_is_booked_ahead_where_jobs_have_lately_queued(day, waits):
+    assert run([job(0, 5), job(1, 5), job(day * DAY, 5, at=day * DAY + 50)], nodes=1)[0][2] == day * DAY + waits
 
 
 def test_jobs_share_a_node_until_its_cores_or_its_gpus_run_out():
@@ -144,7 +150,8 @@ def test_whole_nodes_are_scheduled_as_in_the_textbook(seed, nodes):
 @given(st.integers(0, 2**32), st.integers(1, 6), st.sampled_from([(1, 0), (6, 0), (6, 3)]), st.sampled_from([0, 0.5]))
 def test_nothing_is_given_twice_and_the_first_in_the_queue_is_never_delayed(seed, nodes, size, booking):
     jobs = random_jobs(seed, nodes, *size, booking)
-    starts, queue = run(jobs, nodes, *size)
+    with mock.patch("joulebook.core.queueing.CALM", 0):
+        starts, queue = run(jobs, nodes, *size)
     used = np.zeros((2, nodes, max(starts) + 30), int)
     for k, (start, j) in enumerate(zip(starts, jobs, strict=True)):
         assert start == j["at"] if k in queue.booked else start >= j["submit"]

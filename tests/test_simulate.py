@@ -258,6 +258,16 @@ def test_a_job_is_moved_or_put_off_only_if_it_then_keeps_its_deadline(centre, se
     assert 0 < (start - jobs.submit)[replay.booked].max() <= slack * HOUR
 
 
+def test_on_a_busy_real_machine_waiting_for_clean_hours_costs_no_deadline(command):
+    site = site_file(site={"zone": "DE"}, machine={"nodes": "n[1-100]", "cores": 1})
+    files = "--trace", shared("jobs/swf/KTH-SP2-1996-cln.swf"), "--site", command.file(site)
+    study = command.json(
+        "simulate", *files, "--grid", shared("outside/electricitymaps"), *policies("greenest", "usual")
+    )
+    assert study["jobs_deferred"] > 0
+    assert study["deadlines_missed"] <= study["others"][0]["deadlines_missed"]
+
+
 def test_a_tables_deadline_rules_out_the_slow_machine(command):
     workload = WORKLOAD.replace("count", "deadline_s,count").replace("\n6", "\n5400,6")
     args = "--no-queues", "--policy", "cheapest"

@@ -8,12 +8,13 @@ from math import ceil
 import numpy as np
 
 from joulebook.core.queueing_nodes import Need, Nodes
-from joulebook.core.units import DAY, HOUR, Floats, Ints
+from joulebook.core.units import ALWAYS, DAY, HOUR, Floats, Ints
 
 DEPTH = 1000  # how far down the queue backfill looks; real schedulers stop too
 MOST_HANDICAP = DAY
 # A node that is booked for noon can take no long job all morning. So only this share of them may be booked ahead.
 BOOKABLE = 1 / 3
+CALM = 3 * DAY  # and none where a job has queued this lately: there, an idle hour is lost to those who come later
 
 
 def handicap(node_hours: Floats) -> Ints:
@@ -31,6 +32,7 @@ class Queue:
         self.waiting = array("q")
         self.held: dict[int, tuple[Ints, int]] = {}  # by job, running or booked: its nodes, and when its limit ends
         self._backlog = 0  # core-ms
+        self._last_queued = ALWAYS
         self._known_due: int | None = None  # until a job ends or another is first
 
     def need(self, job: int) -> Need:
@@ -45,7 +47,7 @@ class Queue:
 
     def book(self, job: int, start: int, now: int) -> bool:
         """Set nodes aside from `start`, if that delays no job which is already here. Then `begin` it at that time."""
-        if self.waiting:
+        if self.waiting or (start > now and now < self._last_queued + CALM):
             return False
         need = self.need(job)
         among = max(need.nodes, ceil(BOOKABLE * self.nodes.count)) if start > now else None
@@ -77,6 +79,7 @@ class Queue:
             need = self.need(job := self.waiting[0])
             (room,) = (self.nodes.ready(need, now) <= now).nonzero()
             if len(room) < need.nodes:
+                self._last_queued = now
                 started += self._backfill(np.frombuffer(self.waiting[1:DEPTH], np.int64), now)
                 break
             started.append(self._start(job, need, self.nodes.fullest_first(room), now))

@@ -74,9 +74,9 @@ def _expected_mean(past: Steps, start: Ints, length: Ints) -> Floats:
     def area(until: Ints) -> Floats:
         hour, within = np.divmod(until, HOUR)
         at = hour + row[:, None] * level.shape[1]
-        return before.take(at) + above.take(at) * within
+        return before.take(at) + above.take(at) * within  # type: ignore[no-any-return]
 
-    return level[row, :1] + (area(begin + length) - area(begin)) / length  # type: ignore[no-any-return]
+    return level[row, :1] + (area(begin + length) - area(begin)) / length
 
 
 def _ranked(score: Floats, hour: Ints, hosts: int) -> Options:
