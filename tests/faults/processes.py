@@ -1,0 +1,54 @@
+"""The real service as a process, and how long and with which seed the faults go on."""
+
+import os
+import subprocess
+import time
+
+import pytest
+
+from tests.harness import BIN
+
+ROUNDS = int(os.environ.get("JOULEBOOK_TEST_ROUNDS", "1"))
+SEED = int(os.environ.get("JOULEBOOK_TEST_SEED", "0"))
+PATIENCE_S = 180
+
+
+def only_on(database):
+    return pytest.mark.parametrize("new_database", [database], indirect=True)
+
+
+def eventually(condition):
+    deadline, pause_s = time.monotonic() + PATIENCE_S, 0.01
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(pause_s)
+        pause_s = min(1.5 * pause_s, 0.5)  # asking takes CPU time from those who are waited for
+    return result
+
+
+class Service:
+    """Its worker hardly rests, so that a fault is likely to find it at work. `url` is None while it is down."""
+
+    def __init__(self, env, directory):
+        self._env, self._log, self.url = os.environ | env, directory / "log", None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        print(self._log.read_text()[-5000:])  # shown if the test fails
+
+    def start(self):
+        command = [BIN / "joulebook", "serve", "--port=0", "--settle-every=0.05"]
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(command, env=self._env, stdout=subprocess.PIPE, stderr=log, text=True)
+        with self.process.stdout as out:
+            assert (serving := out.readline()), self._log.read_text()
+        self.url = serving.split()[-1]
+
+    def kill(self):
+        self.url = None
+        self.process.kill()
+        self.process.wait()
