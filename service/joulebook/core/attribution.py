@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from joulebook.core.components import Component, Components, components
+from joulebook.core.believable import believed
+from joulebook.core.components import Component, Components
 from joulebook.core.holdings import Holder, Holdings, hold, unrecorded
 from joulebook.core.model import CPU, GPU, MEMORY, Model, estimate
 from joulebook.core.readings import Batch
@@ -48,7 +49,7 @@ def attribute(
 ) -> Attribution:
     """Attribute the slots between `cuts`. `last_end` is when each recorded job last ended, on any node."""
     line = lay_out(batches, cuts, machine.cores, machine.limit_w)
-    parts = components(line, machine)
+    parts = believed(line, machine, cuts)
     strangers = unrecorded(line, holders, last_end)
     known = [(h, line.jobs.get(h.job, [])) for h in sorted(holders, key=lambda h: (h.start, h.job))]
     everyone = [h for h, _ in known + strangers]
@@ -124,7 +125,8 @@ def _rates(line: Timeline, parts: Components, held: Holdings, holders: list[Hold
     mean_use = np.where(np.isnan(logged_use), models.use, logged_use)
     use = np.where(np.isnan(line.cpu_use[when]), cpu * mean_use, of_busy * line.cpu_use[when])
     use = np.minimum(np.where(np.isnan(held.cpu_use), use, held.cpu_use), held.cpu) * (held.active > 0)
-    idle, above = estimate(models, cpu, held.memory * held.active, unseen_cards.clip(0) * held.active, use)
+    unseen_cards = unseen_cards.clip(0, np.maximum(logged_cards, machine.gpus))  # whatever the node says that it has
+    idle, above = estimate(models, cpu, held.memory * held.active, unseen_cards * held.active, use)
     unseen = 1 - np.array([parts.cpu.seen, parts.memory.seen, parts.gpus_seen, parts.rest_seen]).take(when, axis=1)
     rates[MODELLED] = (idle + above) * unseen
     rates[IDLE] += (idle * unseen).sum(axis=0)

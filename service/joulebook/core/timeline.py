@@ -9,6 +9,9 @@ import numpy as np
 from joulebook.core.readings import NOT_READ, Batch, Sighting
 from joulebook.core.units import SECOND, Bools, Floats, Ints
 
+# The most (series, interval) values that one call lays out, which keeps it within a few hundred MB.
+MAX_VALUES = 8_000_000
+
 
 @dataclass(frozen=True)
 class SetAside:
@@ -57,9 +60,12 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
     edges = distinct(np.concatenate([cuts, *(batch.t for batch in batches)]).clip(cuts[0], cuts[-1]))
     size = len(edges) - 1
     line = Timeline(edges, defaultdict(dict), np.full(size, np.nan), np.full(size, np.nan), {}, [])
+    room = MAX_VALUES - size * len({(meter.kind, meter.id) for batch in batches for meter in batch.layout.meters})
     for batch in batches:
         first, last = (int(i) for i in np.searchsorted(edges, batch.t[[0, -1]].clip(cuts[0], cuts[-1])))
         span, layout = slice(first, last), batch.layout
+        if (room := room - len(batch.values) * (last - first)) < 0:
+            raise OverflowError("more meters and readings than a node has")
         rates, gauges, jumps = _rates(batch, edges[first : last + 1], limit_w)
         line.set_aside.extend(jump for jump in jumps if cuts[0] <= jump.start < cuts[-1])
         for meter in layout.meters:
