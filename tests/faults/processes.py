@@ -45,7 +45,8 @@ class Service:
         with self._log.open("a") as log:
             self.process = subprocess.Popen(command, env=self._env, stdout=subprocess.PIPE, stderr=log, text=True)
         with self.process.stdout as out:
-            assert (serving := out.readline()), self._log.read_text()
+            serving = out.readline()
+        assert serving, self._log.read_text()
         self.url = serving.split()[-1]
 
     def kill(self):
