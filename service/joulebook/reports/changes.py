@@ -113,8 +113,8 @@ def _peak_gb(conn: Connection, run: dict[str, Any]) -> float:
     """As if each node used as much as the first, which often uses most."""
     nodes, peak = expand(run["nodes"]), 0
     start = max(run["began"], run["end"] - HOUR)
-    for batch in readings.load(conn, run["cluster"], nodes[0], start, run["end"]) if nodes else ():
-        for job in batch.layout.jobs:
+    for chain in readings.load(conn, run["cluster"], nodes[0], start, run["end"]) if nodes else ():
+        for job in chain.batch.layout.jobs:
             if job.job == run["job"] and job.memory_row is not None:
-                peak = max(peak, int(np.max(batch.values[job.memory_row])))
+                peak = max(peak, int(np.max(chain.batch.values[job.memory_row])))
     return peak / 1000 * len(nodes)
