@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 run: .venv/installed
 	@$(BIN)/joulebook demo
@@ -15,6 +15,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Beside the peers, which are fetched into .peers if they are not there. It takes about a quarter of an hour.
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/ingest.py --victoria-metrics
+	$(BIN)/python benchmarks/settle.py
+	$(BIN)/python benchmarks/jobs.py 1000000 sacct
+	$(BIN)/python benchmarks/soak.py --minutes 5
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -24,4 +31,8 @@ $(BIN)/pip:
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ .venv/installed
+
+.venv/installed-bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench,postgres]'
 	@touch $@ .venv/installed

@@ -74,7 +74,9 @@ def serving(worker: bool = False) -> Iterator[tuple[int, int]]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
-            yield server.pid, int(server.stdout.readline().rpartition(":")[2])
+            port = int(server.stdout.readline().rpartition(":")[2])
+            requests.get(f"http://127.0.0.1:{port}/healthz", timeout=60).raise_for_status()
+            yield server.pid, port
         finally:
             server.terminate()
 

@@ -10,8 +10,12 @@ PERIOD = 6 * 3_600_000
 
 
 def upgrade() -> None:
-    op.create_table("generation", sa.Column("number", sa.BigInteger(), nullable=False))
-    op.execute("INSERT INTO generation VALUES (0)")
+    op.create_table(
+        "generation",
+        sa.Column("id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sqlite_with_rowid=False,
+    )
     op.add_column("stale_hours", sa.Column("due", sa.BigInteger(), nullable=False, server_default="0"))
     op.create_index("stale_hours_by_due", "stale_hours", ["due", "cluster", "node", "hour"])
     op.create_table(

@@ -79,8 +79,9 @@ class Database:
     def write(self) -> Iterator[Connection]:
         """For changing the books: one at a time, across all processes."""
         with self._locked() as conn:
-            _count_change(conn)
             yield conn
+            if conn.in_transaction():  # a dry run has rolled it back
+                _count_change(conn)
 
     def revise(self, plan: Plan) -> bool:
         """Work a change out on a snapshot, and take the lock only to write it; true if there may be more.
@@ -90,11 +91,11 @@ class Database:
         with self._revising:
             for _ in range(TRIES_WITHOUT_LOCK):
                 with self.read() as conn:
-                    seen = conn.exec_driver_sql(_GENERATION).scalar_one()
+                    seen = conn.exec_driver_sql(_GENERATION).scalar()
                     if (change := plan(conn)) is None:
                         return False
                 with self._locked() as conn:
-                    if conn.exec_driver_sql(_GENERATION).scalar_one() == seen:
+                    if conn.exec_driver_sql(_GENERATION).scalar() == seen:
                         _count_change(conn)
                         change.write(conn)
                         return change.more
@@ -161,7 +162,9 @@ def carry_out(conn: Connection, plan: Plan) -> bool:
 
 
 def _count_change(conn: Connection) -> None:
-    conn.exec_driver_sql("UPDATE generation SET number = number + 1")
+    conn.exec_driver_sql(
+        "INSERT INTO generation VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET number = generation.number + 1"
+    )
 
 
 def _tune_sqlite(connection: Any, _: Any) -> None:

@@ -89,7 +89,7 @@ replies = keyed(
 )
 
 # One row, which counts the changes to the books. Work done on a snapshot is good while it stands still.
-generation = Table("generation", metadata, *required(BigInteger, "number"))
+generation = keyed("generation", ["id"], Column("id", BigInteger, autoincrement=False), *required(BigInteger, "number"))
 
 # One row for each batch of readings, and later for each block of them. A batch is `fresh` until its hours are queued.
 batches = Table(
