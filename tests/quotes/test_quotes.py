@@ -120,12 +120,14 @@ def test_machines_that_do_not_fit_say_why(books):
     apply(books, GPUS | {"memory_gb": 100, "max_time_limit_s": DAY})
     for job, unfit in [
         ({"gpus": 3}, {"lean": "it has no GPUs"}),
-        ({"cores": 320}, {"lean": "the job would need 5 of its 4 nodes"}),
+        ({"cores": 320}, {"lean": "the job would need 5 nodes, and it has 4"}),
         ({"nodes": 1, "memory_gb": 150}, {"m": "the job would need 2 of its nodes, and asks for 1"}),
         ({"time_limit_s": 2 * DAY}, {"m": "the time limit is above its longest"}),
     ]:
         assert ask(books, **job).json()["unfit"] == unfit
-    assert "no machine fits the job; m: the job would need 9 of its 8" in ask(books, gpus=17).json()["detail"]
+    assert (
+        "no machine fits the job; m: the job would need 9 nodes, and it has 8" in ask(books, gpus=17).json()["detail"]
+    )
     assert ask(books, partition="cpus").json()["notes"] == ["no machine lists the partition 'cpus'"]
     for bad in ({"cores": 0}, {"cores": 10**7, "time_limit_s": 8e7}, {"time_limit_s": 1e300}, {"tasks": 10**30}):
         assert ask(books, **bad).status_code == 422

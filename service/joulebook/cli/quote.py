@@ -34,6 +34,7 @@ def _deadline(text: str) -> str:
 
 @app.command(context_settings={"ignore_unknown_options": True})
 def quote(
+    context: typer.Context,
     words: Annotated[list[str] | None, typer.Argument(metavar="[SBATCH OPTIONS] [SCRIPT]", show_default=False)] = None,
     by: Annotated[
         str | None,
@@ -45,11 +46,16 @@ def quote(
 ) -> None:
     """Show what a job would take, emit and cost on each machine. It reads a script and options as sbatch does."""
     typed, rest = sbatch.parse(words or [])
+    if ("h", "") in typed:
+        return typer.echo(context.get_help())
     script: list[tuple[str, str]] = []
     if rest:
         script = _directives(rest[0])
-        if len(rest) > 1 and rest[1].startswith("-"):  # sbatch would hand these to the script, but ours runs nothing
-            typed += sbatch.parse(rest[1:])[0]
+        if after := sbatch.parse(rest[1:])[0]:
+            typed += after
+            typer.echo(
+                "joulebook: options after the script count here, but sbatch takes only those before it", err=True
+            )
     elif not typed:
         raise typer.BadParameter("give a job script, or options such as -n 8 -t 2:00:00")
     if ignored := [("--" if name[1:] else "-") + name for name, _ in typed if name not in sbatch.USED]:

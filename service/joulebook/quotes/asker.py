@@ -1,5 +1,7 @@
 """Whose job a quote is for, and which machines they are shown."""
 
+from contextlib import suppress
+
 from sqlalchemy import ColumnElement, Connection, select
 
 from joulebook.access import parties
@@ -22,7 +24,10 @@ def person(conn: Connection, caller: Caller, catalog: Catalog, name: str | None)
 def project(conn: Connection, caller: Caller, catalog: Catalog, name: str | None, person_id: int | None) -> int | None:
     """By default that of the person's latest run, or their only one."""
     if name:
-        return parties.find(conn, "project", name, _visible(caller, catalog, "project"))
+        visible = _visible(caller, catalog, "project")
+        with suppress(NotFound):
+            return parties.find(conn, "project", name, visible)
+        return parties.find(conn, "project", name.lower(), visible)  # Slurm takes an account in any case
     if person_id is None:
         return None
     theirs = select(members.c.project_id).where(members.c.person_id == person_id, members.c.role != "none")

@@ -42,9 +42,8 @@ class Estimate:
 
     def measure(self, start: ArrayLike, time_s: ArrayLike, load: ArrayLike, supply: Supply) -> Columns:
         place, machine = self.place, self.place.machine.spec
-        memory = (place.nodes * (machine.memory_gb or 0) if self.job.all_memory else self.job.memory_gb) or np.nan
         elapsed = np.maximum(np.multiply(time_s, SECOND), 1)
-        planned = plans.Plans(start, elapsed, place.nodes, place.cores, place.gpus, memory, load=load)
+        planned = plans.Plans(start, elapsed, place.nodes, place.cores, place.gpus, place.memory_gb, load=load)
         try:
             return plans.measure(planned, machine, self.model, self.site, supply)
         except OverflowError:

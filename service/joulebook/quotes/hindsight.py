@@ -44,7 +44,6 @@ class _Case:
     id: int
     start: int
     place: Place
-    memory_gb: float
     qos: str
     time_s: float
     load: float
@@ -122,7 +121,7 @@ def _cases(
         slower, heavier, _ = ratios[basis][pair] if basis in ratios else (0, 0, 0)
         carried = time_s * math.exp(slower), load * math.exp(heavier)
         if basis == "run" or carried[0] <= (place.machine.spec.max_time_limit_s or math.inf):
-            yield _Case(run.id, run.began, place, run.memory_gb or math.nan, run.qos, *carried, basis)
+            yield _Case(run.id, run.began, place, run.qos, *carried, basis)
 
 
 def _priced(
@@ -136,7 +135,7 @@ def _priced(
 ) -> Iterator[tuple[Any, ...]]:
     site, model = catalog.site[site_id].spec, catalog.model(machine, catalog.latest_fit)
     unit = tariffs.unit_of(tariff, site)
-    given = [(c.start, c.time_s * SECOND, c.place.nodes, c.place.cores, c.place.gpus, c.memory_gb) for c in cases]
+    given = [(c.start, c.time_s * SECOND, c.place.nodes, c.place.cores, c.place.gpus, c.place.memory_gb) for c in cases]
     table, loads = np.array(given), np.array([case.load for case in cases])
     factors = np.array([plans.factor(tariff, case.qos, case.place.partitions[0]) for case in cases])
 

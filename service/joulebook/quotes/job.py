@@ -26,9 +26,15 @@ class Job(BaseModel, extra="forbid", allow_inf_nan=False):
     qos: Optional = ""
     exclusive: bool = False
     name: Annotated[str, AfterValidator(clean_name)] = ""
+    # With these, a job that leaves `nodes` open grows with the number that it needs of each machine.
+    min_nodes: int = Field(1, ge=1, le=MAX_NODES)
+    cores_per_task: int = Field(1, ge=1, le=10_000_000, description="So many must be on one node")
+    gpus_per_node: int = Field(0, ge=0, le=1000)
+    memory_gb_per_node: float = Field(0, ge=0, le=1e9)
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
+        self.gpus = max(self.gpus, self.gpus_per_node)
         for field in ("cores", "gpus"):
             if getattr(self, field) * (self.time_limit_s or 0) > MAX_SECONDS[field]:
                 raise ValueError(f"{field}: no machine gives a job so much time")

@@ -20,6 +20,7 @@ class Place:
     nodes: int
     cores: int  # these two as the scheduler will log them
     gpus: int
+    memory_gb: float  # NaN if the job does not say
     limit_s: float
     partitions: tuple[str, ...]  # in which it may run there; the first is the one to ask for
     asked: bool
@@ -59,10 +60,17 @@ def misfit(machine: Machine, job: Job) -> str | None:
         return "it has no GPUs"
     if machine.gpu_jobs_only and not job.gpus:
         return "it is kept for jobs with GPUs"
+    for what, need, has in (
+        ("cores", job.cores_per_task, machine.cores),
+        ("GPUs", job.gpus_per_node, machine.gpus),
+        ("GB of memory", job.memory_gb_per_node, machine.memory_gb or math.inf),
+    ):
+        if need > has:
+            return f"the job needs {need:g} {what} on one node, and its nodes have {has:g}"
     if job.nodes and needed > job.nodes:
         return f"the job would need {needed:,} of its nodes, and asks for {job.nodes:,}"
     if needed > (size := _size(machine.nodes)):
-        return f"the job would need {needed:,} of its {size:,} nodes"
+        return f"the job would need {needed:,} nodes, and it has {size:,}"
     if (job.time_limit_s or 0) > (machine.max_time_limit_s or math.inf):
         return "the time limit is above its longest"
     return None
@@ -74,9 +82,10 @@ def _size(hostlist: str) -> int:
 
 
 def _nodes_needed(machine: Machine, job: Job) -> int:
-    needs = [(job.cores, machine.cores), (job.gpus, machine.gpus)]
+    whole_tasks = machine.cores // job.cores_per_task * job.cores_per_task or machine.cores
+    needs = [(job.cores, whole_tasks), (job.gpus, machine.gpus)]
     by_memory = math.ceil(job.memory_gb / machine.memory_gb) if job.memory_gb and machine.memory_gb else 1
-    return max(job.nodes or 1, by_memory, *(math.ceil(need / has) for need, has in needs if has))
+    return max(job.nodes or job.min_nodes, by_memory, *(math.ceil(need / has) for need, has in needs if has))
 
 
 def place_on(version: Version[Machine], cluster: list[Version[Machine]], job: Job, asked: bool, fits: bool) -> Place:
@@ -86,14 +95,18 @@ def place_on(version: Version[Machine], cluster: list[Version[Machine]], job: Jo
     flags = {"partition": partitions[0], "constraint": machine.constraint}
     if not machine.constraint:
         rivals = [v.spec for v in cluster if v is not version]
-        beside = (m.nodes for m in rivals if m.nodes and (partitions[0] in m.partitions or not m.partitions))
-        flags["exclude"] = ",".join(beside) if partitions[0] else ",".join(m.nodes for m in rivals if m.nodes)
+        # A partition that no machine lists may have the nodes of any.
+        if any(partitions[0] in m.partitions for m in (machine, *rivals)):
+            rivals = [m for m in rivals if partitions[0] in m.partitions or not m.partitions]
+        flags["exclude"] = ",".join(m.nodes for m in rivals if m.nodes)
     nodes = min(_nodes_needed(machine, job), MAX_NODES)
+    node_memory = (job.all_memory and machine.memory_gb) or job.memory_gb_per_node
     return Place(
         version,
         nodes,
         max(job.cores, nodes * (machine.cores if job.exclusive else 1)),
-        max(job.gpus, nodes * machine.gpus * job.exclusive),
+        max(job.gpus, nodes * (machine.gpus if job.exclusive else job.gpus_per_node)),
+        max(job.memory_gb or 0, nodes * node_memory) or math.nan,
         job.time_limit_s or machine.default_time_limit_s or machine.max_time_limit_s or DEFAULT_LIMIT_S,
         partitions,
         asked,

@@ -89,7 +89,7 @@ def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
     now = clock.now()
     by = clock.instant(request.by) if request.by else None
     if by is not None and not now < by <= now + MAX_DAYS_AHEAD * DAY:
-        raise Invalid(f"by: expected a time within the next {MAX_DAYS_AHEAD} days, got {request.by}")
+        raise Invalid(f"by: expected a time within the next {MAX_DAYS_AHEAD} days, got {request.by:%Y-%m-%d %H:%M %z}")
     with db.read() as conn:
         catalog = load_catalog(conn)
         setup, clusters = catalog.at(now), asker.clusters(caller, catalog, request.cluster, now)
