@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from joulebook import clock
-from tests.harness import BIN, KWH, MACHINE, T0, record, toml
+from tests.harness import BIN, KWH, MACHINE, SITE, T0, record, toml
 
 H = 3600
 JOB = {"user": "ada", "project": "physics", "partition": "cpu", "nodes": 1, "cores": 8, "gpus": 0, "time_limit_s": H}
@@ -118,6 +118,8 @@ def test_a_cap_counts_a_members_charges_and_holds(books):
     assert "ada has 2 left of their cap in physics" in admit(books)["reason"]
     assert admit(books, user="ben")["admitted"]
     assert books.json("caps", "physics") == [{"user": "ada", "unit": "core-h", "cap": 70, "available": 2}]
+    books.ok("cap", "physics", "ada", 50, "core-h")
+    assert "ada has nothing left of their cap" in admit(books)["reason"]
     books.ok("cap", "physics", "ada", "none", "core-h")
     assert admit(books)["admitted"]
 
@@ -190,3 +192,57 @@ def test_another_scheduler_binds_and_frees_holds_itself(books):
 def test_an_admission_sent_again_holds_once(books):
     first, again = (books.http("POST", "admissions", json=JOB, headers={"Idempotency-Key": "k"}).json() for _ in "12")
     assert (first, balance(books)) == (again, (8, 32))
+
+
+def test_a_queued_job_is_held_under_the_tariff_in_force(books):
+    jobs = {"jobs": {"7": 1}}
+    queue(books, jobs)
+    books.ok("grant", "physics", 1, "kWh")
+    tomorrow = clock.moment(clock.now() + 24 * H * 1000).date().isoformat()
+    tariffs = [{"method": "runtime", "partition_factors": {"cpu": 2}}, {"method": "energy", "from": tomorrow}]
+    books.apply(machine={"partitions": ["cpu"]}, tariffs=tariffs)
+    queue(books, jobs)
+    assert balance(books) == (16, 24)
+    with later(24 * H):
+        queue(books, jobs)
+        assert (balance(books), books.json("holds")[0]["unit"]) == ((0, 40), "kWh")
+
+
+def test_a_new_job_is_not_held_at_the_price_of_an_older_one(books):
+    books.ok("grant", "physics", 100, "gCO2e")
+    books.apply(machine={"partitions": ["cpu"]}, tariffs=[{"method": "cba"}])
+    queue(books, {"user": "ben", "jobs": {"7": 1}})
+    now = int(time.time()) - T0
+    books.import_grid((now - H, now + 2 * H, 500))
+    queue(books, {"user": "ben", "jobs": {"7": 1, "8": 1}})
+    # 80 Wh, at 100 and then at 500 g/kWh.
+    assert {hold["job_id"]: hold["amount"] for hold in books.json("holds")} == pytest.approx({"7": 8, "8": 40})
+
+
+def test_a_queue_read_before_a_change_does_not_undo_it(books):
+    queue(books, {"cores": 30, "jobs": {"7": 1}}, age_s=60)
+    assert admit(books, cores=30, job_id="7")["amount"] == 0  # it was cut to one core, and grows again
+    queue(books, {"cores": 1, "jobs": {"7": 1}}, age_s=30)
+    assert balance(books) == (30, 10)
+
+
+def test_a_hold_that_is_bound_after_its_job_was_charged_is_freed(books):
+    with later(-60):
+        single, array = admit(books)["hold"], admit(books, tasks=3)["hold"]
+    books.record(just_ran(7, 1, cores=1), just_ran("8_0", 1, cores=1))
+    for hold, job in ((single, "7"), (array, "8"), (array, "8")):
+        books.http("PUT", f"holds/{hold}", json={"job_id": job})
+    assert balance(books) == (16, 22)
+
+
+def test_a_joined_projects_holds_are_seen_at_the_site_of_their_job(books):
+    south = toml("[site.south]", SITE) + toml("[machine.s]", MACHINE | {"site": "south", "cluster": "deneb"})
+    books.apply(machine={"partitions": ["cpu"]}, tariffs=[{"method": "runtime"}], more=south)
+    books.ok("member", "south/phys", "south/zoe")
+    books.ok("enforce", "phys")
+    books.ok("project", "join", "physics", "phys", "--yes")
+    hold = admit(books, cluster="deneb", user="zoe", project="phys")["hold"]
+    north, south = (books.token("admin", site, site=site) for site in ("north", "south"))
+    assert (balance(books), books.json("holds", token=north)) == ((8, 32), [])
+    assert "there is no hold" in books.run("release", hold, token=north).err
+    assert [row["user"] for row in books.json("holds", token=south)] == ["zoe"]

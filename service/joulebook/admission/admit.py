@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass
 
 from pydantic import Field
-from sqlalchemy import Connection, func, or_, select
+from sqlalchemy import Connection, bindparam, func, or_, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -25,6 +25,9 @@ from joulebook.sites.store import load_catalog
 
 UNBOUND_LIFE = 300 * SECOND
 WORTH_A_WORD = 0.9  # of the expected charge
+# Rows that another transaction is deleting are left to it: waiting could deadlock.
+_EXPIRED = select(holds.c.id).where(holds.c.expires <= bindparam("now")).with_for_update(skip_locked=True)
+_SWEEP = holds.delete().where(holds.c.id.in_(_EXPIRED))
 
 
 class AdmissionRequest(OwnedJob):
@@ -77,7 +80,9 @@ def admit(db: Database, caller: Caller, request: AdmissionRequest, key: str | No
         hold = None if reason or asked.project_id is None else secrets.token_hex(10)
         if hold:
             row = asked.hold() | {"per_task": -(-needed // request.tasks), "tasks": request.tasks, "shape": ""}
-            conn.execute(holds.delete().where(holds.c.expires <= now))
+            conn.execute(_SWEEP, {"now": now})
+            if request.job_id:  # or a queue that was read before this change could shrink the hold that it counts on
+                conn.execute(holds.update().filter_by(cluster=cluster, job=request.job_id).values(placed_at=now))
             conn.execute(
                 holds.insert().values(**row, id=hold, cluster=cluster, placed_at=now, expires=now + UNBOUND_LIFE)
             )
@@ -131,7 +136,8 @@ def _refusal(request: AdmissionRequest, unit: str, needed: int, means: _Means) -
         has = f"{number(funds.available / scale)} available{held}" if means.member else "less available"
         return f"{needs}, and project {request.project} has {has}"
     if means.room is not None and needed > means.room:
-        return f"{needs}, and {request.user} has {number(means.room / scale)} left of their cap in {request.project}"
+        left = number(means.room / scale) if means.room > 0 else "nothing"
+        return f"{needs}, and {request.user} has {left} left of their cap in {request.project}"
     return None
 
 

@@ -1,9 +1,10 @@
 """Listing holds; and binding or freeing one, for a scheduler that sends no queue."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, exists, select, true
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -11,12 +12,15 @@ from joulebook.access import audit, parties
 from joulebook.access.caller import Caller
 from joulebook.core.tariffs import scale_of
 from joulebook.core.units import FOREVER
+from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import holds, projects
+from joulebook.db.schema import entries, holds, projects, runs
 from joulebook.errors import Conflict, NotFound
 from joulebook.fields import Reason, Text
 from joulebook.ledger.amounts import in_words
+from joulebook.ledger.holds import replace_by_charges
 from joulebook.paging import Limit, Page, paged
+from joulebook.sites.store import load_catalog
 
 
 class HoldsRequest(BaseModel, extra="forbid"):
@@ -44,13 +48,12 @@ class Hold(TypedDict):
 def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
     """Those of the jobs whose runs the caller may see."""
     h = holds.c
-    joined = select(holds, projects.c.site).join(projects, projects.c.id == h.project_id).subquery()
-    visible: Any = joined
-    query = select(joined).where(caller.sees_people(visible), joined.c.expires > clock.now())
+    theirs = replace(caller, site=None).sees_people(holds)  # a hold's site is its cluster's
     with db.read() as conn:
+        query = select(holds).where(theirs, _in_reach(conn, caller), h.expires > clock.now())
         if request.project:
             query = query.filter_by(project_id=parties.find(conn, "project", request.project, caller.knows(projects)))
-        query = query.where(joined.c.id > (request.cursor or "")).order_by(joined.c.id)
+        query = query.where(h.id > (request.cursor or "")).order_by(h.id)
         rows = conn.execute(query.limit(request.limit + 1)).all()
         project = parties.names(conn, "project", {row.project_id for row in rows})
         user = parties.names(conn, "user", {row.person_id for row in rows})
@@ -75,9 +78,14 @@ def bind(db: Database, caller: Caller, hold: Text, request: Binding) -> None:
     """The hold then lasts until the job is charged, or it is freed."""
     caller.require("scheduler")
     with db.write() as conn:
-        if _find(conn, caller, hold).job not in (None, request.job_id):
+        if (row := _find(conn, caller, hold)).job not in (None, request.job_id):
             raise Conflict("the hold is bound to another job")
         conn.execute(holds.update().where(holds.c.id == hold).values(job=request.job_id, expires=FOREVER))
+        if row.job is None:  # a short job may have been charged already
+            r = runs.c
+            ended = select(runs).where(r.cluster == row.cluster, r.project_id == row.project_id, r.end >= row.placed_at)
+            charged = ended.where(exists().where(entries.c.run == r.id))
+            replace_by_charges(conn, bulk.load(conn, charged), only=hold)
 
 
 def release(db: Database, caller: Caller, hold: Text, reason: Reason = "") -> None:
@@ -91,9 +99,18 @@ def release(db: Database, caller: Caller, hold: Text, reason: Reason = "") -> No
             audit.record(conn, caller, "release", what, reason, project_id=row.project_id, person_id=row.person_id)
 
 
+def _in_reach(conn: Connection, caller: Caller) -> ColumnElement[bool]:
+    """By cluster, since a joined project has jobs at several sites."""
+    if caller.cluster:
+        return holds.c.cluster == caller.cluster
+    if caller.site is None:
+        return true()
+    machines = (version.spec for version in load_catalog(conn).machines)
+    return holds.c.cluster.in_({machine.cluster for machine in machines if machine.site == caller.site})
+
+
 def _find(conn: Connection, caller: Caller, hold: str) -> Row[*tuple[Any, ...]]:
-    query = select(holds).join(projects, projects.c.id == holds.c.project_id).where(caller.at_site(projects))
-    row = conn.execute(query.where(holds.c.id == hold, holds.c.expires > clock.now())).first()
-    if row is None or caller.cluster not in (None, row.cluster):
+    query = select(holds).where(holds.c.id == hold, holds.c.expires > clock.now(), _in_reach(conn, caller))
+    if (row := conn.execute(query).first()) is None:
         raise NotFound(f"there is no hold {hold!r}; it may have expired")
     return row

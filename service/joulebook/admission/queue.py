@@ -56,16 +56,17 @@ def follow(db: Database, caller: Caller, request: QueueRequest) -> Held:
     with db.write() as conn:
         now, ours = clock.now(), h.cluster == cluster
         stored = _bound(conn, cluster)
+        # A hold that is newer than the list is not the list's to change, nor one whose run has yet to be charged.
+        older = ~col("job").is_in(stored.filter(col("placed_at") > read_at)["job"].implode())
         same = ["job", "shape", "tasks"]
-        outdated = stored.join(wanted, on=same, how="anti")
-        # A hold that is newer than the list, or whose run has yet to be charged, is not the list's to free.
-        waits = (col("placed_at") > read_at) | col("job").is_in(_uncharged(conn, cluster, now).implode())
+        outdated = stored.filter(older).join(wanted, on=same, how="anti")
+        waits = col("job").is_in(_uncharged(conn, cluster, now).implode())
         gone = outdated.filter(col("job").is_in(wanted["job"].implode()) | ~waits)
         conn.execute(holds.delete().where(bulk.among(conn, h.id, gone["id"])))
         superseded = bulk.among(conn, h.id, request.holds) | (h.placed_at < read_at - APPEARS_WITHIN)
         conn.execute(holds.delete().where(ours, h.job.is_(None), superseded))
 
-        new = wanted.join(stored, on=same, how="anti")
+        new = wanted.filter(older).join(stored, on=same, how="anti")
         ids = pl.Series([secrets.token_hex(10) for _ in range(len(new))], dtype=pl.String)
         bulk.insert(conn, holds, new.with_columns(id=ids, cluster=pl.lit(cluster), placed_at=read_at, expires=FOREVER))
     return Held(jobs=len(wanted), notes=notes[:MAX_NOTES])
@@ -76,15 +77,17 @@ def _bound(conn: Connection, cluster: str) -> pl.DataFrame:
 
 
 def _priced(conn: Connection, catalog: Catalog, cluster: str, groups: list[Any], notes: list[str]) -> pl.DataFrame:
-    """A hold for each job. A request is priced once, for as long as some job in the queue makes it."""
-    known = {row["shape"]: row for row in _bound(conn, cluster).select(*PRICED).unique("shape").to_dicts()}
+    """A hold for each job. A group is priced when it has a new job, and again if the definitions change."""
+    now, stored = clock.now(), _bound(conn, cluster)
+    known = {row["shape"]: row for row in stored.select(*PRICED).unique("shape").to_dicts()}
+    held, terms = set(stored.select("job", "shape").iter_rows()), _terms(catalog, cluster, now)
     jobs: list[tuple[str, int, str]] = []
     for number, listed in enumerate(groups):
         try:
             group = Group.model_validate(listed)
-            shape = hashlib.sha256(group.model_dump_json(exclude={"jobs"}).encode()).hexdigest()[:24]
-            if shape not in known:
-                known[shape] = ask(conn, catalog, cluster, group, clock.now()).hold() | {"shape": shape}
+            shape = hashlib.sha256((terms + group.model_dump_json(exclude={"jobs"})).encode()).hexdigest()[:24]
+            if any((job, shape) not in held for job in group.jobs):
+                known[shape] = ask(conn, catalog, cluster, group, now).hold() | {"shape": shape}
         except (Invalid, ValidationError) as error:  # one absurd job must not stop the others' holds
             reason = describe_all(error.errors()) if isinstance(error, ValidationError) else error
             notes.append(f"groups[{number}] is not held: {reason}")
@@ -92,6 +95,14 @@ def _priced(conn: Connection, catalog: Catalog, cluster: str, groups: list[Any],
             jobs += ((job, tasks, shape) for job, tasks in group.jobs.items())
     queued = pl.DataFrame(jobs, {"job": pl.String, "tasks": pl.Int64, "shape": pl.String}, orient="row")
     return queued.unique("job").join(pl.DataFrame(list(known.values()), PRICED), on="shape").drop_nulls("project_id")
+
+
+def _terms(catalog: Catalog, cluster: str, now: int) -> str:
+    """Differs once another definition or tariff has come into force."""
+    setup = catalog.at(now)
+    versions = [v.id for kind in (setup.sites, setup.machines, setup.tariffs) for v in kind.values()]
+    begun = sum(since <= now for site in catalog.sites_of(cluster) for since, _, _ in setup.tariffs_at(site))
+    return f"{versions} {begun}"
 
 
 def _uncharged(conn: Connection, cluster: str, now: int) -> pl.Series:

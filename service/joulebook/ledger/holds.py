@@ -25,7 +25,7 @@ def array_of(label: pl.Expr) -> pl.Expr:
     return label.str.extract(r"^(\d+)[_\[]\d")
 
 
-def replace_by_charges(conn: Connection, charged: pl.DataFrame) -> None:
+def replace_by_charges(conn: Connection, charged: pl.DataFrame, only: str | None = None) -> None:
     """Free a task's hold for each of these runs: its own, or else one of its array's."""
     h = holds.c
     if charged.is_empty() or not conn.scalar(select(h.id).limit(1)):
@@ -38,7 +38,7 @@ def replace_by_charges(conn: Connection, charged: pl.DataFrame) -> None:
     by_array = ended.join(bound, on=["cluster", "job"], how="anti").with_columns(job="array")
     # An old log may have another job of the same id.
     done = pl.concat([ended, by_array]).join(bound, on=["cluster", "job"]).filter(col("end") > col("placed_at") - HOUR)
-    if len(done):
+    if len(done := done.filter(id=only) if only else done):
         counts = done.group_by(hold="id").len("done").to_dicts()
         conn.execute(holds.update().where(h.id == bindparam("hold")).values(tasks=h.tasks - bindparam("done")), counts)
         conn.execute(holds.delete().where(bulk.among(conn, h.id, done["id"]), h.tasks <= 0))
