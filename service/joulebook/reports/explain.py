@@ -20,6 +20,7 @@ from joulebook.db.schema import adjustments, runs
 from joulebook.ledger.post import posted
 from joulebook.ledger.settle import whole_runs
 from joulebook.reports.figures import CHARGE, FIGURES, Figures, joules, share
+from joulebook.reports.invoiced import invoiced
 from joulebook.reports.runs import LISTED, Run, describe
 from joulebook.runs.ids import Reference, find_run
 from joulebook.runs.merge import segments
@@ -37,6 +38,7 @@ class Part(Figures):
     """A run on one machine. Shares held are in nodes, and for GPUs in cards.
 
     `adjusted` is the part of the `charge` that is an admin's decision, or else the refund for a failed node.
+    The `price` and `currency` of its `tariff` are those of the run's statement.
     """
 
     site: str
@@ -114,7 +116,8 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         decided = _adjustments(conn, run)
         catalog, entries = load_catalog(conn), posted(conn, rows["id"])
         record = segments(whole_runs(conn, rows["id"]))
-    began, end = rows.select("began", "end").row(0)
+        began, end = rows.select("began", "end").row(0)
+        parts = [_part(conn, account, catalog, began) for account in standing(entries).iter_slices(1)]
     history: Any = entries.select(
         "id",
         "kind",
@@ -129,7 +132,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         **found,
         elapsed_s=float(clock.now() - began if end == FOREVER else record["elapsed"].sum()) / SECOND,
         logged_energy_j=float(record["energy_j"].sum()) or None,
-        parts=[_part(account, catalog) for account in standing(entries).iter_slices(1)],
+        parts=parts,
         entries=history,
         adjustments=decided,
     )
@@ -152,7 +155,7 @@ def _adjustments(conn: Connection, run: int) -> list[Adjustment]:
     ]
 
 
-def _part(account: pl.DataFrame, catalog: Catalog) -> Part:
+def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog, began: int) -> Part:
     site_id, machine_id, *tariff_id = account.select("site_id", "machine_id", "tariffs_id", "tariff").row(0)
     site, machine, tariff = (
         catalog.site[site_id].spec,
@@ -178,6 +181,8 @@ def _part(account: pl.DataFrame, catalog: Catalog) -> Part:
         charge=CHARGE,
     ).row(0, named=True)
     fit = catalog.fit(catalog.machine[machine_id], account["fit_id"].item())
+    billed, billed_site = invoiced(conn, catalog, account.row(0, named=True), began)
+    money = {"price": billed.price, "currency": billed.currency or billed_site.currency}
     part.update(
         fit=fit and fit.model_dump(),
         pue=site.pue,
@@ -187,7 +192,7 @@ def _part(account: pl.DataFrame, catalog: Catalog) -> Part:
             method: _under(account, tariff.model_copy(update={"method": method}), site, machine)
             for method in get_args(Method)
         },
-        tariff=tariff.model_dump(mode="json"),
+        tariff=tariff.model_dump(mode="json") | money,
         machine_definition=machine.model_dump(mode="json"),
         site_definition=site.model_dump(mode="json"),
     )
