@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from joulebook.core.adjustments import adjusted
-from tests.harness import KWH, MACHINE, SITE, record, toml
+from tests.harness import KWH, MACHINE, SITE, T0, record, toml
 
 H = 3600
 SOON, LATER = ((datetime.now(UTC) + timedelta(days=n)).date().isoformat() for n in (30, 300))
@@ -60,8 +60,28 @@ def test_a_grant_can_be_amended_and_withdrawn(books):
     fund(books, "biology")
     books.ok("transfer", "physics", "biology", 30, "kWh", "--reason", "spare")
     assert "30 kWh of grant 1 has been transferred" in books.run("amend", grant, "--amount", 0, "--reason", "x").err
+    assert "30 kWh of that has been transferred" in books.ok("amend", grant, "--amount", 80, "--reason", "x")
+    assert left(books) == 50
     books.ok("amend", books.json("grants", "biology")[1]["id"], "--amount", 0, "--reason", "withdrawn")
     assert left(books, "biology") == 30
+
+
+def test_an_admin_is_told_when_a_limit_stops_every_job_or_none(books):
+    stops = "physics has no kWh available now, so its jobs will be refused"
+    assert books.json("grant", "physics", 5, "kWh", "--from", SOON, "--enforce")["notes"][-1] == stops
+    assert books.json("amend", 1, "--from", "2026-01-01", "--reason", "x")["notes"] == []
+    assert books.json("amend", 1, "--amount", 0, "--reason", "x")["notes"] == [stops]
+    books.ok("member", "biology", "ada")
+    assert books.json("cap", "physics", "ada", 1, "kWh")["notes"] == ["ada is not yet a member of physics"]
+
+
+def test_a_change_is_recorded_with_its_unit_and_one_to_nothing_as_a_waiver(books):
+    books.import_jobs(record(1, 0, H, energy_j=4 * KWH))
+    for amount in ("1.50", "0"):
+        books.ok("adjust", 1, "--amount", amount, "--reason", "agreed")
+    changes = [(change["action"], change["what"]) for change in books.json("audit", "physics")]
+    assert changes == [("change", f"run vega:1:{T0} to 1.5 kWh"), ("waive", f"run vega:1:{T0}")]
+    assert "waived the charge: agreed" in books.ok("explain", 1)
 
 
 @pytest.mark.parametrize(("option", "charge"), [(["--waive"], 0), (["--amount", "1.5"], 1.5)])
@@ -200,9 +220,39 @@ def test_a_row_with_an_id_follows_its_source_and_one_without_is_never_granted_tw
     assert left(books) == 0
 
 
+@pytest.mark.parametrize("edited", [f",physics,100,kWh,2026-01-01,{LATER}", f"7,physics,100,kWh,2026-01-01,{SOON}"])
+def test_an_edited_row_without_an_id_is_not_granted_again_in_silence(books, edited):
+    header = "id,project,amount,unit,from,until\n"
+    first = load(books, f"{header},physics,100,kWh,2026-01-01,{SOON}\n,physics,100,kWh,2025-01-01,2025-12-31\n")
+    again = load(books, header + edited)
+    assert "much like" not in first.out + first.err
+    assert "line 2 adds a grant much like grant 1;" in again.out + again.err
+
+
 def test_bad_rows_of_grants_are_listed_and_leave_nothing(books):
     rows = ["a,1,kWh,", "b,lots,kWh,", "c,1,pounds,", "d,-1,kWh,", "e,1,kWh,2020-01-01", "f,1,kWh,soon", "a,1,kWh,"]
     result = load(books, "\n".join(["project,amount,unit,until", *rows]))
     causes = [line.split(": ")[1] for line in result.err.splitlines() if "grants.csv:" in line]
     assert causes == ["amount", "unit", "amount", "until", "until", "id"]
     assert [b["project"] for b in books.json("balance")] == ["a"]
+
+
+def test_explain_shows_the_money_that_the_statement_asks(books):
+    def money(price):
+        books.apply("--from", "2026-01-01", "--yes", tariffs=[{"method": "energy", "price": price, "currency": "EUR"}])
+        return next(line.split()[-2:] for line in books.ok("explain", 1).splitlines() if line.startswith("  Charge"))
+
+    books.import_jobs(record(1, 0, H, energy_j=4 * KWH))
+    assert (money(0.25), money(0.5)) == (["1", "EUR"], ["2", "EUR"])
+    assert books.json("close", "2026-01")["statements"][0]["due"] == {"EUR": "2.00"}
+    assert money(9) == ["2", "EUR"]
+
+
+def test_a_joined_project_is_funded_in_the_unit_of_each_of_its_sites(books):
+    south = toml("[site.south]", SITE) + toml("[machine.s]", MACHINE | {"site": "south", "cluster": "deneb"})
+    books.apply(tariffs=[{"method": "energy"}, {"site": "south", "method": "cba"}], more=south)
+    fund(books, "north/physics")
+    books.ok("member", "south/phys", "south/zoe")
+    books.ok("project", "join", "physics", "phys", "--yes")
+    assert "physics has no gCO2e available" in books.ok("enforce", "physics")
+    assert books.json("grant", "physics", 5, "gCO2e", "--enforce")["notes"] == []

@@ -15,12 +15,13 @@ from joulebook.access import parties
 from joulebook.access.caller import Caller
 from joulebook.billing.months import Year, after, first_date, first_day, sites_for
 from joulebook.billing.tables import cost_centres
-from joulebook.core.ledger import Grant, draw
+from joulebook.core.ledger import draw
 from joulebook.core.tariffs import scale_of
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import daily, grants, projects, spending
 from joulebook.fields import Text
+from joulebook.ledger.balances import net_of_transfers
 from joulebook.sites.store import load_catalog
 
 
@@ -119,11 +120,7 @@ def _charged(conn: Connection, *where: ColumnElement[bool]) -> dict[tuple[int, s
 
 def _to_date(rows: Sequence[Any], periods: Mapping[int, int], t: int, charged_since: int) -> dict[str, int]:
     """What grants had come to just before `t`. What was charged since, less later periods, cuts the one it is in."""
-    amounts: dict[int, int] = defaultdict(int)
-    for row in rows:
-        amounts[row.amends or row.id] += row.amount if row.since < t else 0
-    given = (row for row in rows if row.amount and not row.amends and row.since < t)
-    started = [Grant(row.id, amounts[row.id], row.since, row.until) for row in given]
+    started = [grant for grant in net_of_transfers(rows, t - 1) if grant.since < t]
     if earlier := {since: amount for since, amount in periods.items() if since < t}:
         earlier[max(earlier)] -= charged_since - sum(amount for since, amount in periods.items() if since >= t)
     drawn = draw(started, earlier)

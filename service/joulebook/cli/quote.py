@@ -53,9 +53,7 @@ def quote(
         script = _directives(rest[0])
         if after := sbatch.parse(rest[1:])[0]:
             typed += after
-            typer.echo(
-                "joulebook: options after the script count here, but sbatch takes only those before it", err=True
-            )
+            typer.echo("joulebook: options after the script count here; sbatch takes only those before it", err=True)
     elif not typed:
         raise typer.BadParameter("give a job script, or options such as -n 8 -t 2:00:00")
     if ignored := [("--" if name[1:] else "-") + name for name, _ in typed if name not in sbatch.USED]:

@@ -17,7 +17,7 @@ from joulebook.db.database import Database
 from joulebook.db.schema import adjustments, projects, runs
 from joulebook.errors import Conflict, Invalid
 from joulebook.fields import NeededReason, Text
-from joulebook.ledger.amounts import to_steps
+from joulebook.ledger.amounts import in_words, to_steps
 from joulebook.ledger.post import post, posted
 from joulebook.ledger.settle import whole_runs
 from joulebook.readings.hours import profiles_of
@@ -72,7 +72,8 @@ def adjust(db: Database, caller: Caller, request: AdjustRequest, key: str | None
             decision = _move(conn, caller, run, request.project)
         else:
             decision = {} if request.action == "restore" else _fixed(standing(before), request.amount or Decimal())
-        row = {"run": run, "action": request.action, "reason": request.reason, "by": caller.name, "at": clock.now()}
+        action = "waive" if request.amount == 0 else request.action
+        row = {"run": run, "action": action, "reason": request.reason, "by": caller.name, "at": clock.now()}
         conn.execute(adjustments.insert().values(**row, **decision))
         post(conn, catalog, whole_runs(conn, [run]), profiles, "adjustment")
 
@@ -83,9 +84,9 @@ def adjust(db: Database, caller: Caller, request: AdjustRequest, key: str | None
             run_id=run_id,
             posted=[Posted(project=names[p], amount=n / scale_of(unit), unit=unit) for p, unit, n in sums.iter_rows()],
         )
-        what = request.project or request.amount
-        what = f"run {run_id}" if what is None else f"run {run_id} to {what}"
-        audit.record(conn, caller, request.action, what, request.reason, project_id=rows["project_id"][-1])
+        to = in_words(decision["amount"], decision["unit"]) if action == "change" else request.project
+        what = f"run {run_id} to {to}" if to else f"run {run_id}"
+        audit.record(conn, caller, action, what, request.reason, project_id=rows["project_id"][-1])
         idempotency.remember(conn, caller, key, request, reply)
     return reply
 

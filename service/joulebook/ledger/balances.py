@@ -1,6 +1,8 @@
 """What is left of a project's grants. The page, the command and admission all read it here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection, select
 from typing_extensions import TypedDict
@@ -50,10 +52,14 @@ class ProjectBalance(TypedDict):
 
 
 def standing_grants(conn: Connection, project_id: int, unit: str, as_of: int) -> list[Grant]:
-    """Soonest-expiring first, less what had been transferred out of them by then."""
+    """Soonest-expiring first."""
     g = grants.c
     query = select(g.id, g.amends, g.amount, g.since, g.until).where(g.project_id == project_id, g.unit == unit)
-    rows = conn.execute(query.order_by(g.until, g.since, g.id)).all()
+    return net_of_transfers(conn.execute(query.order_by(g.until, g.since, g.id)).all(), as_of)
+
+
+def net_of_transfers(rows: Sequence[Any], as_of: int) -> list[Grant]:
+    """From one account's rows of `grants`, in their order: less what had been transferred out of them by then."""
     amounts = {row.id: row.amount for row in rows if row.amends is None and row.amount}
     for row in rows:
         if row.amends and row.since <= as_of:

@@ -78,6 +78,18 @@ def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
         yield cells
 
 
+def _look_alikes(conn: Connection, project_id: int, terms: dict[str, Any], row: dict[str, Any]) -> list[str]:
+    """Editing the dates or the note of a row with no id, or giving it one, makes a second grant."""
+    g = grants.c
+    same = select(g.id).filter_by(project_id=project_id, unit=terms["unit"], amount=terms["amount"])
+    loaded = g.ref.startswith("row|") if row["id"] else g.ref.is_not(None)
+    return [
+        f"line {row['line']} adds a grant much like grant {id_}; if it replaces that, run: "
+        f"joulebook amend {id_} --amount 0 --reason replaced"
+        for id_ in conn.scalars(same.where(loaded, g.amount > 0, g.since < terms["until"], g.until > terms["since"]))
+    ]
+
+
 def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any], outcome: Outcome) -> bool:
     """Gives whether it changed anything."""
     given = {name: row[name] for name in ("project", "unit", "until", "enforce")}
@@ -86,6 +98,7 @@ def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any
     old = conn.execute(select(grants).filter_by(project_id=project_id, ref=row["ref"])).first()
     terms, notes = terms_of(conn, catalog, project_id, request, old.since if old else None)
     if old is None:
+        notes += _look_alikes(conn, project_id, terms, row)
         add(conn, caller, project_id, terms | {"ref": row["ref"]}, request.note)
     elif terms["unit"] != old.unit:
         raise Invalid(f"unit: this id is grant {old.id}, which is in {old.unit}; give a new grant a new id")

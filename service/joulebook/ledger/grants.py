@@ -17,11 +17,11 @@ from joulebook.core.tariffs import scale_of, units_due
 from joulebook.core.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import entries, grants, projects, runs, spending, stale_runs
+from joulebook.db.schema import aliases, entries, grants, projects, runs, spending, stale_runs
 from joulebook.errors import Invalid, NotFound
 from joulebook.fields import Day, NeededReason, Reason, Text
 from joulebook.ledger.amounts import in_words, known_unit, to_steps
-from joulebook.ledger.balances import drawn_grants, lock
+from joulebook.ledger.balances import drawn_grants, funds, lock
 from joulebook.ledger.post import by_period
 from joulebook.paging import Limit, Page, paged
 from joulebook.sites.store import load_catalog
@@ -90,6 +90,7 @@ def grant(db: Database, caller: Caller, request: GrantRequest, key: str | None =
         grant_id = add(conn, caller, project_id, terms, request.note)
         if request.enforce:
             set_enforced(conn, caller, project_id, True, request.note)
+        notes += stopped(conn, catalog, project_id)
         reply = Granted(**_shown(grant_id, request.project, terms), notes=notes)
         idempotency.remember(conn, caller, key, request, reply)
     return reply
@@ -103,11 +104,17 @@ def terms_of(
     project = conn.execute(select(projects).where(projects.c.id == project_id)).one()
     period = _period(catalog.at(now).sites[project.site].spec, request.since, request.until, since or now, FOREVER)
     notes = []
-    if unit not in (due := units_due(catalog, project.site, project.name, now)):
+    if unit not in (due := _units_due(conn, catalog, project)):
         notes.append(f"new runs of {project.name} are charged in {', '.join(sorted(due))}, not {unit}")
         if request.enforce:
             raise Invalid(f"unit: {notes[0]}, so enforcing this grant would stop them all")
     return {"unit": unit, "amount": to_steps(request.amount, unit), **period}, notes
+
+
+def _units_due(conn: Connection, catalog: Catalog, project: Row[*tuple[Any, ...]]) -> set[str]:
+    """A joined project is charged at every site where it has a name."""
+    sites = {project.site, *conn.scalars(select(aliases.c.site).filter_by(kind="project", party_id=project.id))}
+    return {unit for site in sites for unit in units_due(catalog, site, project.name, clock.now())}
 
 
 def _period(site: Site, first: date | None, last: date | None, since: int, until: int) -> dict[str, int]:
@@ -137,6 +144,14 @@ def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bo
     return changed
 
 
+def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
+    """A note for each unit in which an enforced project cannot pay for anything."""
+    now, project = clock.now(), conn.execute(select(projects).filter_by(id=project_id)).one()
+    due = _units_due(conn, catalog, project) if project.enforced else set()
+    empty = [unit for unit in sorted(due) if funds(conn, project_id, unit, now).available <= 0]
+    return [f"{project.name} has no {unit} available now, so its jobs will be refused" for unit in empty]
+
+
 def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest) -> Granted:
     """Change a grant's amount or dates, as if it had always had them."""
     caller.require()
@@ -144,11 +159,19 @@ def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest
     with db.write() as conn:
         if not (old := conn.execute(query.where(grants.c.id == grant_id, grants.c.amends.is_(None))).first()):
             raise NotFound(f"there is no grant {grant_id}")
-        site = load_catalog(conn).at(clock.now()).sites[old.site].spec
+        catalog = load_catalog(conn)
+        site = catalog.at(clock.now()).sites[old.site].spec
         amount = old.amount if request.amount is None else to_steps(request.amount, old.unit)
         terms = {"unit": old.unit, "amount": amount} | _period(site, request.since, request.until, old.since, old.until)
         change(conn, caller, old, terms, request.reason)
-    return Granted(**_shown(grant_id, old.name, terms), notes=[])
+        gone = _transferred(conn, old)
+        notes = [f"{in_words(gone, old.unit)} of that has been transferred to other projects"] * bool(gone)
+        notes += stopped(conn, catalog, old.project_id)
+    return Granted(**_shown(grant_id, old.name, terms), notes=notes)
+
+
+def _transferred(conn: Connection, grant: Row[*tuple[Any, ...]]) -> int:
+    return -sum(conn.scalars(select(grants.c.amount).filter_by(project_id=grant.project_id, amends=grant.id)))
 
 
 def change(conn: Connection, caller: Caller, old: Row[*tuple[Any, ...]], terms: dict[str, Any], reason: str) -> bool:
@@ -156,9 +179,8 @@ def change(conn: Connection, caller: Caller, old: Row[*tuple[Any, ...]], terms: 
     if all(getattr(old, name) == value for name, value in terms.items()):
         return False
     lock(conn, old.project_id)
-    gone = -sum(conn.scalars(select(grants.c.amount).filter_by(project_id=old.project_id, amends=old.id)))
-    if terms["amount"] < gone:
-        raise Invalid(f"amount: {in_words(gone, old.unit)} of grant {old.id} has been transferred, so no less can be")
+    if terms["amount"] < (gone := _transferred(conn, old)):
+        raise Invalid(f"amount: {in_words(gone, old.unit)} of grant {old.id} has been transferred; give at least that")
     conn.execute(grants.update().where(grants.c.id == old.id).values(**terms))
     if (terms["since"], terms["until"]) != (old.since, old.until):
         _recut_spending(conn, old.project_id, old.unit, min(terms["since"], old.since))

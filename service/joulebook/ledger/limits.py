@@ -11,15 +11,15 @@ from joulebook import clock
 from joulebook.access import audit, parties
 from joulebook.access.caller import Caller
 from joulebook.core.catalog import Catalog
-from joulebook.core.tariffs import scale_of, units_due
+from joulebook.core.tariffs import scale_of
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import caps, daily, projects
+from joulebook.db.schema import caps, daily, members, projects
 from joulebook.fields import Reason, Text
 from joulebook.ledger import holds
 from joulebook.ledger.amounts import in_words, known_unit, to_steps
-from joulebook.ledger.balances import funds, standing_grants
-from joulebook.ledger.grants import set_enforced
+from joulebook.ledger.balances import standing_grants
+from joulebook.ledger.grants import set_enforced, stopped
 from joulebook.sites.store import load_catalog
 
 
@@ -56,10 +56,7 @@ def enforce(db: Database, caller: Caller, request: EnforceRequest) -> Noted:
     with db.write() as conn:
         project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
         set_enforced(conn, caller, project_id, request.enforced, request.reason)
-        now, project = clock.now(), conn.execute(select(projects).filter_by(id=project_id)).one()
-        due = units_due(load_catalog(conn), project.site, project.name, now) if request.enforced else set()
-        empty = [unit for unit in sorted(due) if funds(conn, project_id, unit, now).available <= 0]
-    return Noted(notes=[f"{request.project} has no {unit} available, so its jobs will be refused" for unit in empty])
+        return Noted(notes=stopped(conn, load_catalog(conn), project_id))
 
 
 def set_cap(db: Database, caller: Caller, request: CapRequest) -> Noted:
@@ -68,7 +65,7 @@ def set_cap(db: Database, caller: Caller, request: CapRequest) -> Noted:
     with db.write() as conn:
         unit = known_unit(request.unit, load_catalog(conn))
         project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
-        person_id, new = parties.find_or_add(conn, caller, "user", request.user)
+        person_id, _ = parties.find_or_add(conn, caller, "user", request.user)
         key = {"project_id": project_id, "person_id": person_id, "unit": unit}
         conn.execute(caps.delete().filter_by(**key))
         what = f"no cap in {unit}"
@@ -77,8 +74,9 @@ def set_cap(db: Database, caller: Caller, request: CapRequest) -> Noted:
             what = in_words(steps, unit)
         audit.record(conn, caller, "cap", what, request.reason, project_id=project_id, person_id=person_id)
         watched = not conn.scalar(select(projects.c.enforced).filter_by(id=project_id))
+        role = conn.scalar(select(members.c.role).filter_by(project_id=project_id, person_id=person_id))
     return Noted(
-        notes=[f"{request.user} is a new user: no run has named them yet"] * new
+        notes=[f"{request.user} is not yet a member of {request.project}"] * (role in (None, "none"))
         + [f"{request.project} is only watched, so no cap binds yet"] * watched
     )
 
