@@ -22,8 +22,7 @@ def invoiced(conn: Connection, catalog: Catalog, account: dict[str, Any], began:
     month = {"site": name, "month": f"{clock.EPOCH + timedelta(days=account['day']):%Y-%m}"}
     then = catalog
     if last := conn.scalar(select(_closings.c.last_definition).filter_by(**month)):
-        kinds: Any = catalog.sites, catalog.machines, catalog.tariffs, ()
-        then = Catalog(*([version for version in kind if version.id <= last] for kind in kinds))
+        then = Catalog([v for v in catalog.sites if v.id <= last], (), [v for v in catalog.tariffs if v.id <= last], ())
     project = conn.scalar(select(_statements.c.project).filter_by(**month, project_id=project_id))
     project = project or conn.execute(select(projects.c.name).filter_by(id=project_id)).scalar_one()
     tariff, site = then.tariff_for(name, project, began), then.at(began).sites[name].spec
