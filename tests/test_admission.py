@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from joulebook import clock
-from tests.harness import BIN, KWH, MACHINE, SITE, T0, record, toml
+from tests.harness import BIN, KWH, MACHINE, SITE, T0, batch, meter, record, toml
 
 H = 3600
 JOB = {"user": "ada", "project": "physics", "partition": "cpu", "nodes": 1, "cores": 8, "gpus": 0, "time_limit_s": H}
@@ -246,3 +246,15 @@ def test_a_joined_projects_holds_are_seen_at_the_site_of_their_job(books):
     assert (balance(books), books.json("holds", token=north)) == ((8, 32), [])
     assert "there is no hold" in books.run("release", hold, token=north).err
     assert [row["user"] for row in books.json("holds", token=south)] == ["zoe"]
+
+
+def test_a_hold_waits_for_its_charge_however_late_settlement_is(books):
+    queue(books, {"jobs": {"7": 1}})
+    now = int(time.time()) - T0
+    books.send(batch([now - 60, now - 30], meter("node", [0, 6000])))
+    books.record(just_ran(7, 0.5))
+    with later(3 * H):
+        queue(books)
+        assert balance(books) == (8, 32)
+    books.runs()
+    assert balance(books) == (0, 36)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import polars as pl
 from pydantic import BaseModel, Field, SkipValidation, ValidationError
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -16,7 +16,7 @@ from joulebook.core.catalog import Catalog
 from joulebook.core.units import FOREVER, HOUR, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import holds, runs, stale_runs
+from joulebook.db.schema import entries, holds, runs, stale_runs
 from joulebook.errors import Invalid
 from joulebook.fields import Text, describe_all
 from joulebook.sites.store import load_catalog
@@ -60,7 +60,7 @@ def follow(db: Database, caller: Caller, request: QueueRequest) -> Held:
         older = ~col("job").is_in(stored.filter(col("placed_at") > read_at)["job"].implode())
         same = ["job", "shape", "tasks"]
         outdated = stored.filter(older).join(wanted, on=same, how="anti")
-        waits = col("job").is_in(_uncharged(conn, cluster, now).implode())
+        waits = col("job").is_in(_uncharged(conn, cluster, outdated["job"], now).implode())
         gone = outdated.filter(col("job").is_in(wanted["job"].implode()) | ~waits)
         conn.execute(holds.delete().where(bulk.among(conn, h.id, gone["id"])))
         superseded = bulk.among(conn, h.id, request.holds) | (h.placed_at < read_at - APPEARS_WITHIN)
@@ -105,9 +105,10 @@ def _terms(catalog: Catalog, cluster: str, now: int) -> str:
     return f"{versions} {begun}"
 
 
-def _uncharged(conn: Connection, cluster: str, now: int) -> pl.Series:
+def _uncharged(conn: Connection, cluster: str, jobs: pl.Series, now: int) -> pl.Series:
     """Jobs that wait for their last record or for settlement. One that the scheduler has lost waits an hour."""
     r = runs.c
     running = select(r.job).where(r.cluster == cluster, r.end == FOREVER, r.since + r.elapsed > now - HOUR)
-    waiting = select(r.job).where(r.id.in_(select(stale_runs)), r.cluster == cluster, r.end > now - HOUR)
+    waiting = select(r.job).where(r.cluster == cluster, bulk.among(conn, r.job, jobs), r.final)
+    waiting = waiting.where(exists().where(stale_runs.c.segment == r.id), ~exists().where(entries.c.run == r.run))
     return pl.concat(bulk.load(conn, query)["job"] for query in (running, waiting))
