@@ -1,5 +1,7 @@
 """The figures behind the pages, worked by hand. A node has 64 cores, idles at 160 W and is rated at 640 W."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from joulebook.core.ledger import Grant
 from joulebook.core.runway import runway
 from joulebook.reports import power, search
 from tests.harness import GPUS, KWH, MACHINE, batch, iso, meter, record, toml
+from tests.signing_in import signed_in
 
 H, DAY = 3600, 86400
 BY_ENERGY = [{"method": "energy"}]
@@ -17,6 +20,10 @@ def get(books, path, token=None, **params):
     reply = books.http("GET", path, token, params=params)
     assert reply.ok, reply.text
     return reply.json()
+
+
+def shown(books, path, *user):
+    return " ".join(re.sub(r"<[^>]*>", " ", signed_in(books, *user).get(books.url + path).text).split())
 
 
 def changes(books):
@@ -47,6 +54,8 @@ def test_changes_are_priced_in_the_tariffs_unit_and_ranked(books):
     }
     assert list(found) == ["unused_cores", "idle_gpu", "failed"]
     assert [change["example"].split(":")[1] for change in found.values()] == ["3", "1", "4"]
+    assert "0.506 EBA-kWh" in (page := shown(books, "/", "ada"))
+    assert page.index("fewer cores") < page.index("no GPU") < page.index("1 run failed")
     books.post("adjustments", {"run": "4", "action": "change", "amount": 0.1, "reason": "our fault"})
     assert "failed" not in changes(books)
 
@@ -64,6 +73,7 @@ def test_unused_memory_is_known_from_readings_alone(books):
     assert {kind: (c["runs"], c["saved"]) for kind, c in changes(books).items()} == {
         "unused_memory": (1, pytest.approx((16 + 32) / 2 / 1000))
     }
+    assert "Ask for less memory" in shown(books, "/", "ada")
 
 
 def test_another_machine_and_another_hour(books):
@@ -75,6 +85,7 @@ def test_another_machine_and_another_hour(books):
         "another_hour": pytest.approx(0.64 * (400 - 100)),
         "another_machine": pytest.approx((0.64 - 0.32) * 400),
     }
+    assert re.search("192 gCO2e.* waiting 3 hours.* 128 gCO2e.* Run on eco", shown(books, "/", "ada"))
 
 
 def test_power_follows_the_readings_and_the_model_fills_a_gap(books):
@@ -185,3 +196,7 @@ def test_meters_and_collectors(books, at):
     assert [(jump["node"], jump["start"], jump["energy_j"]) for jump in found["set_aside"]] == [
         ("n2", iso(10), 10**9 - 1000)
     ]
+    page = shown(books, "/site/collectors")
+    for said in ("1 of 2 nodes", "n2 vega 1 Jan 2026, 00:00", "n1 vega 2 hours", "277.8 kWh"):
+        assert said in page
+    assert "Runs 200 Wh 50% Idle and system 1,000 J 0.1% Unaccounted 200 Wh 50%" in shown(books, "/site")
