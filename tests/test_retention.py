@@ -164,3 +164,15 @@ def test_a_batch_that_the_last_release_stored_is_read_and_compacted(books):
         conn.execute(store.batches.insert().values(row._asdict()))
     books.send(batch([10, 20], meter("node", [0, 500], "bmc")))
     assert (books.node()["meter_j"], stored(books)) == (3500, (1, 3))
+
+
+def test_damaged_readings_are_reported_and_stop_nobody_else(books):
+    books.apply()
+    books.send(batch([1800, 1810], meter("node", [0, 3000])))
+    with books.db.write() as conn:
+        conn.execute(store.batches.update().values(data=b"rubbish"))
+    books.send(batch([5400, 5410], meter("node", [0, 3000])))
+    books.import_jobs(record(1, 1800, 1810, cores=64), record(2, 5400, 5410, cores=64))
+    books.ok("settle")
+    assert [run["energy_j"] for run in books.json("jobs")] == joules([6400, 3000])
+    assert "damaged" in books.run("verify").out

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -138,7 +139,7 @@ def _gpu_shares(line: Timeline, held: Holdings, unplaced: Floats) -> Iterator[tu
     size, when = len(held.coarse), held.coarse[held.interval]
     none = np.zeros(len(when))
     listed = {gpu: track.listed[when] for gpu, track in sorted(line.meters["gpu"].items())}
-    free = {
+    free: dict[str, Any] = {
         gpu: there & (sum_by(held.interval, held.gpus[gpu] * held.active, size) == 0)[held.interval]
         if gpu in held.gpus
         else there

@@ -97,7 +97,7 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
 def distinct(times: Ints) -> Ints:
     """As `np.unique`, but quick for times that are mostly in order already."""
     times = np.sort(times, kind="stable")
-    return times[np.concatenate([[True], times[1:] != times[:-1]])]
+    return times.compress(np.concatenate([[True], times[1:] != times[:-1]]))
 
 
 def paint(target: Floats, values: Floats) -> None:
@@ -123,7 +123,7 @@ def _rates(batch: Batch, edges: Ints, limit_w: float) -> tuple[Floats, dict[int,
 
     # Rounding the running total, not the parts, makes the parts add up to the counter exactly.
     step = t.searchsorted(edges[:-1], "right") - 1
-    since, length, rise = (array.take(step, axis=1) for array in (since, length, rise))
+    since, length, rise = since.take(step, axis=1), length.take(step, axis=1), rise.take(step, axis=1)
     amounts = np.rint(rise * ((edges[1:] - since) / length)) - np.rint(rise * ((edges[:-1] - since) / length))
     levels = {row: values[row, step + 1] for row in batch.layout.gauge_rows}
     gauges = {row: np.where(level == NOT_READ, np.nan, level / 1000) for row, level in levels.items()}

@@ -12,6 +12,7 @@ from joulebook.core import attribution
 from joulebook.core.allocation import allocate, machine_of
 from joulebook.core.attribution import SLOT, START, Attribution
 from joulebook.core.catalog import Catalog, Version
+from joulebook.core.chains import Chain
 from joulebook.core.holdings import REACH, Holder
 from joulebook.core.hostlists import expand
 from joulebook.core.readings import Batch
@@ -22,6 +23,7 @@ from joulebook.db import bulk
 from joulebook.db.schema import placements, runs
 from joulebook.grid.series import odd_edges
 from joulebook.readings import store
+from joulebook.readings.blocks import Damaged
 from joulebook.runs.merge import segments
 
 Key = tuple[str, str, int]  # cluster, node, hour
@@ -66,14 +68,27 @@ def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterato
     windows = list(_windows(keys))
     holders = _holders(conn, catalog, windows)
     for cluster, of_cluster in groupby(windows, lambda window: window.cluster):
-        chains = {w: store.load(conn, cluster, w.node, w.start, w.end) for w in of_cluster}
-        last_end = _last_ends(conn, cluster, [chain.batch for found in chains.values() for chain in found])
+        chains = {window: _load(conn, window) for window in of_cluster}
+        last_end = _last_ends(conn, cluster, [chain.batch for found in chains.values() for chain in found or ()])
         odd = odd_edges(conn, catalog.zones_of(cluster), min(w.start for w in chains), max(w.end for w in chains))
         for window, found in chains.items():
-            hours = _hours(window, [chain.batch for chain in found], holders[window], last_end, odd, catalog)
-            for hour, books in hours.items():
-                books.thinned = any(c.thinned and c.start < hour + HOUR and c.end > hour for c in found)
-            yield from (((cluster, window.node, hour), books) for hour, books in hours.items())
+            if found is None and window.end - window.start > HOUR:  # the other hours may be sound
+                for hour in range(window.start, window.end, HOUR):
+                    yield from work_out(conn, catalog, [(cluster, window.node, hour)])
+            elif found is None:
+                yield (cluster, window.node, window.start), Hour(problem="their stored bytes are damaged")
+            else:
+                batches = [chain.batch for chain in found]
+                for hour, books in _hours(window, batches, holders[window], last_end, odd, catalog).items():
+                    books.thinned = any(c.thinned and c.start < hour + HOUR and c.end > hour for c in found)
+                    yield (cluster, window.node, hour), books
+
+
+def _load(conn: Connection, window: _Window) -> list[Chain] | None:
+    try:
+        return store.load(conn, window.cluster, window.node, window.start, window.end)
+    except Damaged:
+        return None
 
 
 def _hours(
@@ -84,10 +99,10 @@ def _hours(
         for start, end, machine in _spans(window, placed, catalog):
             cuts = distinct(np.concatenate([np.arange(window.start, window.end, SLOT), odd, [end]]).clip(start, end))
             _enter(hours, cuts, attribution.attribute(batches, [h for h, _ in placed], last_end, machine.spec, cuts))
-    except (OverflowError, MemoryError) as error:
+    except Exception as error:
         # One node's readings must never stop everyone's bills: the hour at fault is estimated instead.
         if len(hours) == 1:
-            return {window.start: Hour(problem=str(error))}
+            return {window.start: Hour(problem=str(error) or type(error).__name__)}
         for hour in hours:
             hours |= _hours(replace(window, start=hour, end=hour + HOUR), batches, placed, last_end, odd, catalog)
     return hours

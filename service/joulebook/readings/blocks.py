@@ -1,7 +1,11 @@
 """A node's chains of batches as one block of bytes, from which nothing is lost."""
 
+import struct
+from contextlib import suppress
+
 import msgspec
 import numpy as np
+from zstandard import ZstdError
 
 from joulebook.core.chains import Chain
 from joulebook.core.readings import NOT_READ, Batch
@@ -11,6 +15,10 @@ from joulebook.readings import codec
 # A block has the batches that end in one such period. A longer one would hardly be smaller, and slower to open.
 PERIOD = 6 * HOUR
 MAGIC = b"JB1"  # a single batch begins with zstd's
+
+
+class Damaged(Exception):
+    """The bytes are not what was written."""
 
 
 class _Entry(msgspec.Struct, array_like=True):
@@ -58,8 +66,13 @@ def encode(chains: list[Chain]) -> bytes:
 
 def decode(data: bytes, digest: int, start: int = ALWAYS, end: int = FOREVER) -> list[Chain]:
     """What touches a span, of a block or of a single batch."""
-    if not data.startswith(MAGIC):
-        return [Chain.of(codec.decode(data), digest)]
+    try:
+        return _chains(data, start, end) if data.startswith(MAGIC) else [Chain.of(codec.decode(data), digest)]
+    except (ZstdError, ValueError, struct.error) as error:
+        raise Damaged(f"stored readings are damaged: {error}") from None
+
+
+def _chains(data: bytes, start: int, end: int) -> list[Chain]:
     block = _read_block(memoryview(data)[len(MAGIC) :])
     heads, bends, digests = _numbers(block.heads).reshape(-1, 3), _numbers(block.bends), _digests(block)
     chains, row, bend, batch = [], 0, 0, 0
@@ -79,8 +92,10 @@ def decode(data: bytes, digest: int, start: int = ALWAYS, end: int = FOREVER) ->
 
 
 def digests(data: bytes) -> list[int]:
-    """Of the batches in a block; a single batch has none."""
-    return _digests(_read_block(memoryview(data)[len(MAGIC) :])) if data.startswith(MAGIC) else []
+    """Of the batches in a block; a single batch has none, nor has a block that cannot be read."""
+    with suppress(ValueError):
+        return _digests(_read_block(memoryview(data)[len(MAGIC) :])) if data.startswith(MAGIC) else []
+    return []
 
 
 def _digests(block: _Block) -> list[int]:

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 PERIODS_AT_ONCE = 40
 # By then its hours have been attributed, and nearly all of its runs' records have come.
 COMPACT_AFTER = HOUR
-# Thirty times what a node with 64 jobs sends. A period with more stays as it is.
+# Thirty times what a node with 64 jobs sends at 10 s. A period with more stays as it is.
 MAX_VALUES = 10_000_000
 KEY = periods.primary_key.columns.keys()
 
@@ -74,8 +74,13 @@ def _rewrite(
     old, new = [], []
     for key in keys:
         rows = store.of_period(conn, *key)
-        if chains := _read(key, rows):
-            data = blocks.encode(alter(key, chains))
+        try:
+            chains = alter(key, chains) if (chains := _read(rows)) else []
+        except (blocks.Damaged, OverflowError) as error:
+            log.warning("node %s of %s: the period to %s stays as it is: %s", key[1], key[0], clock.iso(key[2]), error)
+            continue
+        if chains:
+            data = blocks.encode(chains)
             span = min(chain.start for chain in chains), max(chain.end for chain in chains)
             old += [row.id for row in rows]
             new.append(store.Row(*key[:2], *span, store.digest_of(data), data, fresh=False))
@@ -90,13 +95,12 @@ def _rewrite(
     return Change(write, more=len(keys) == most)
 
 
-def _read(key: Period, rows: Any) -> list[Chain]:
+def _read(rows: Any) -> list[Chain]:
     chains, size = [], 0
     for row in rows:
         chains += (found := blocks.decode(row.data, row.digest))
         if (size := size + sum(chain.batch.values.size for chain in found)) > MAX_VALUES:
-            log.warning("node %s of %s has too many readings before %s to compact", key[1], key[0], clock.iso(key[2]))
-            return []
+            raise OverflowError("it has too many readings")
     return link(chains)
 
 

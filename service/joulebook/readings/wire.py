@@ -204,7 +204,7 @@ def _checked(numbers: Floats, outline: _Outline) -> Ints:
     if np.count_nonzero(falls):
         row, column = np.argwhere(falls)[0].tolist()
         raise _wrong(outline, row, f"expected values that never fall, but [{column}] does")
-    return np.fmax(np.rint(numbers * 1000.0), float(NOT_READ)).astype(np.int64)  # type: ignore[no-any-return]
+    return np.fmax(np.rint(numbers * 1000.0), float(NOT_READ)).astype(np.int64)
 
 
 def _wrong(outline: _Outline, row: int, message: str) -> Invalid:
