@@ -110,18 +110,12 @@ class Ingest:
         self._writer = None
 
     def _save(self, group: list[_Sent]) -> list[Exception | None]:
-        """Bodies are parsed one at a time, since each takes many times its size; and in a row, which is faster."""
-        refusals: list[Exception | None] = [None] * len(group)
-        rows = []
-        for k, (caller, cluster, body, _) in enumerate(group):
-            try:
-                rows.append((caller, store.prepare(caller, cluster, body)))
-            except JoulebookError as error:
-                refusals[k] = type(error)(*error.args)  # without its traceback, which keeps all that was parsed
-            except Exception as error:
-                refusals[k] = error
-        if rows and (revoked := store.save(self._db, rows)):
-            for k, sent in enumerate(group):
-                if sent.caller.token_id in revoked:
-                    refusals[k] = Unauthenticated("the token has been revoked")
-        return refusals
+        rows = store.prepare_all([sent[:3] for sent in group])
+        good = [(sent.caller, row) for sent, row in zip(group, rows, strict=True) if isinstance(row, store.Row)]
+        revoked = store.save(self._db, good) if good else set()
+        return [
+            Unauthenticated("the token has been revoked")
+            if sent.caller.token_id in revoked
+            else (row if isinstance(row, JoulebookError) else None)
+            for sent, row in zip(group, rows, strict=True)
+        ]

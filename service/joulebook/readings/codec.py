@@ -2,6 +2,7 @@
 
 import struct
 import threading
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -43,15 +44,28 @@ def unzigzag(folded: NDArray[Any]) -> Ints:
     return ((folded >> 1) ^ -(folded & 1)).view(f"<i{folded.itemsize}").astype(np.int64, copy=False)  # type: ignore[no-any-return]
 
 
-def pack(values: Ints, layout: bytes = b"", quickly: bool = False) -> bytes:
+def pack(values: Ints) -> bytes:
+    return zstd.compress(_HEAD.pack(*values.shape, 0) + _planes(values).tobytes())
+
+
+def pack_batches(values: Ints, batches: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
+    """Each batch has so many of the rows, and a layout. They are compacted soon, so speed matters more than size."""
+    planes, columns, compress, start = _planes(values), values.shape[1], zstd.compress_quickly, 0
+    for rows, layout in batches:
+        end = start + rows * columns
+        yield compress(_HEAD.pack(rows, columns, len(layout)) + layout + planes[:, start:end].tobytes())
+        start = end
+
+
+def _planes(values: Ints) -> NDArray[np.uint8]:
     # A steady counter's second differences are near 0, so all but their lowest bytes are too.
-    rises = values.astype("<i8", order="C")
-    rises[:, 1:] -= values[:, :-1]
-    bends = rises.copy()
-    bends[:, 1:] -= rises[:, :-1]
-    planes = zigzag(bends).view(np.uint8).reshape(-1, 8).T
-    compress = zstd.compress_quickly if quickly else zstd.compress
-    return compress(_HEAD.pack(*values.shape, len(layout)) + layout + planes.tobytes())
+    bends = values.astype("<i8", order="C")
+    flat = bends.reshape(-1)  # much faster than many short rows
+    for _ in range(2):
+        firsts = bends[:, 0].copy()
+        flat[1:] = flat[1:] - flat[:-1]
+        bends[:, 0] = firsts
+    return np.ascontiguousarray(zigzag(flat).view(np.uint8).reshape(-1, 8).T)
 
 
 def unpack(data: bytes) -> tuple[Ints, bytes]:

@@ -16,12 +16,13 @@ from joulebook.core.units import FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import FRESH, batches, periods, placements, stale_hours, tokens
-from joulebook.errors import Forbidden
+from joulebook.errors import Forbidden, JoulebookError
 from joulebook.readings import blocks, codec, wire
 from joulebook.readings.queue import AT_ONCE, COMPLETE_AFTER
 from joulebook.runs.queue import meter_from
 
 QUEUED_AT_ONCE = 5000
+BYTES_AT_ONCE = 2**16  # of numbers: they stay in the CPU's cache
 _BLOCKS = batches.alias("blocks")
 _SOONER = "ON CONFLICT (cluster, node, hour) DO UPDATE SET due = excluded.due WHERE excluded.due < stale_hours.due"
 _LOOSE = 'ON CONFLICT (cluster, node, "end") DO UPDATE SET loose = TRUE WHERE NOT periods.loose'
@@ -38,11 +39,50 @@ class Row(NamedTuple):
 
 
 def prepare(caller: Caller, cluster: str, body: bytes) -> Row:
-    node, layout, values = wire.receive(body, clock.now())
-    if caller.role == "node" and node != caller.name:
-        raise Forbidden(f"the token is for node {caller.name}, not {node}")
-    data = codec.pack(values, layout, quickly=True)
-    return Row(cluster, node, values.item(0, 0), values.item(0, -1), digest_of(data), data)
+    (row,) = prepare_all([(caller, cluster, body)])
+    if isinstance(row, JoulebookError):
+        raise row
+    return row
+
+
+def prepare_all(sent: Sequence[tuple[Caller, str, bytes]]) -> list[Row | JoulebookError]:
+    """Each batch's row, or why it is refused. The numbers of batches of one length are checked and packed together."""
+    results: dict[int, Row | JoulebookError] = {}
+    alike: dict[int, dict[int, tuple[str, wire.Received]]] = {}
+    now, size = clock.now(), 0
+    for k, (caller, cluster, body) in enumerate(sent):
+        try:
+            batch = wire.receive(body)
+            if caller.role == "node" and batch.outline.node != caller.name:
+                raise Forbidden(f"the token is for node {caller.name}, not {batch.outline.node}")
+        except JoulebookError as error:
+            results[k] = _bare(error)
+        else:
+            alike.setdefault(batch.instants, {})[k] = cluster, batch
+            size += len(batch.numbers)
+        if size > BYTES_AT_ONCE or k == len(sent) - 1:
+            for group in alike.values():
+                results.update(zip(group, _rows(list(group.values()), now), strict=True))
+            alike, size = {}, 0
+    return [results[k] for k in range(len(sent))]
+
+
+def _rows(group: list[tuple[str, wire.Received]], now: int) -> list[Row | JoulebookError]:
+    try:
+        values = wire.checked([batch for _, batch in group], now)
+    except JoulebookError as error:
+        return [_bare(error)] if len(group) == 1 else [row for one in group for row in _rows([one], now)]
+    rows: list[Row | JoulebookError] = []
+    packed, first = codec.pack_batches(values, [(batch.outline.rows, batch.outline.layout) for _, batch in group]), 0
+    for (cluster, (outline, _, _)), data in zip(group, packed, strict=True):
+        rows.append(Row(cluster, outline.node, values.item(first, 0), values.item(first, -1), digest_of(data), data))
+        first += outline.rows
+    return rows
+
+
+def _bare(error: JoulebookError) -> JoulebookError:
+    """Without its traceback, which would keep all that was parsed."""
+    return type(error)(*error.args)
 
 
 def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:

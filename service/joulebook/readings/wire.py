@@ -1,7 +1,9 @@
 """A batch of readings as a node sends it."""
 
 import struct
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 from math import nan
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -11,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from joulebook.core.attribution import SLOT
 from joulebook.core.readings import NOT_READ, Batch, Layout, Meter, Sighting
-from joulebook.core.units import DAY, SECOND, Floats, Ints
+from joulebook.core.units import DAY, SECOND, Ints
 from joulebook.errors import FutureReadings, Invalid
 from joulebook.fields import Text, describe_all
 from joulebook.readings import codec
@@ -70,48 +72,67 @@ class Readings(Wire):
     jobs: list[JobReadings] | None = Field(None, max_length=4096, fail_fast=True)
 
 
-class Received(NamedTuple):
-    node: str
-    layout: bytes
-    values: Ints
-
-
-class _Outline(NamedTuple):
+class Outline(NamedTuple):
     """A batch without its numbers."""
 
     node: str
     layout: bytes
+    rows: int
     gauges: list[int]
     jobs: int
     cards: int
 
 
+class Received(NamedTuple):
+    """A batch whose numbers have yet to be checked. They are doubles, one series after another."""
+
+    outline: Outline
+    instants: int
+    numbers: bytes
+
+
 def parse(body: bytes, now: int) -> tuple[str, Batch]:
     """The node's name and its batch."""
-    node, layout, values = receive(body, now)
-    return node, Batch(codec.layout_from(layout), values)
+    batch = receive(body)
+    return batch.outline.node, Batch(codec.layout_from(batch.outline.layout), checked([batch], now))
 
 
-def receive(body: bytes, now: int) -> Received:
-    """The numbers are checked as one array. The models check the rest, once for as long as a node repeats it."""
+def receive(body: bytes) -> Received:
+    """The models check all but the numbers, once for as long as a node repeats it."""
     try:
-        outline, numbers = _take_apart(msgspec.json.decode(body))
+        return _take_apart(msgspec.json.decode(body))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, struct.error):
-        # The models say what is wrong, or mend what they tolerate.
-        outline, numbers = _take_apart(_validated(body))
-    values = _checked(numbers, outline)
-    t = values[0]
-    if np.count_nonzero(t[1:] <= t[:-1]):
+        return _take_apart(_validated(body))  # the models say what is wrong, or mend what they tolerate
+
+
+def checked(batches: Sequence[Received], now: int) -> Ints:
+    """The rows of batches that have equally many instants, as one array. An error's words are for a single batch."""
+    outlines = [batch.outline for batch in batches]
+    numbers = np.frombuffer(b"".join([batch.numbers for batch in batches])).reshape(-1, batches[0].instants)
+    firsts = list(accumulate([outline.rows for outline in outlines[:-1]], initial=0))
+    if (wrong := (numbers < 0) | (numbers > MAX_VALUE)).any():
+        raise _wrong(outlines[0], int(wrong.any(axis=1).argmax()), f"expected values from 0 to {MAX_VALUE:g}")
+    gaps = np.isnan(numbers).any()
+    falls = numbers[:, 1:] < (np.fmax.accumulate(numbers, axis=1) if gaps else numbers)[:, :-1]
+    falls[[first + row for first, outline in zip(firsts, outlines, strict=True) for row in outline.gauges]] = False
+    if falls.any():
+        row, column = np.argwhere(falls)[0].tolist()
+        raise _wrong(outlines[0], row, f"expected values that never fall, but [{column + 1}] does")
+    thousandths = np.rint(numbers * 1000)
+    values: Ints = (np.fmax(thousandths, NOT_READ) if gaps else thousandths).astype(np.int64)
+
+    t = values[firsts]
+    if (t[:, 1:] <= t[:, :-1]).any():
         raise Invalid("t: expected times that rise by at least a millisecond")
-    first, last = int(t[0]), int(t[-1])
-    if last - first > MAX_SPAN:
-        raise Invalid(f"t: a batch may span at most {MAX_SPAN // DAY} days")
-    work = outline.jobs * (len(t) + (last - first) // SLOT)
-    if outline.cards > MAX_METERS or work > MAX_WORK or work * outline.cards > 10 * MAX_WORK:
-        raise Invalid("jobs: too many jobs and GPUs for so long a batch; send it in shorter parts")
-    if last > now + MAX_AHEAD:
-        raise FutureReadings(f"t: expected Unix seconds up to now; the last is {(last - now) // SECOND} s ahead")
-    return Received(outline.node, outline.layout, values)
+    for outline, first, last in zip(outlines, t[:, 0].tolist(), t[:, -1].tolist(), strict=True):
+        if last - first > MAX_SPAN:
+            raise Invalid(f"t: a batch may span at most {MAX_SPAN // DAY} days")
+        work = outline.jobs * (batches[0].instants + (last - first) // SLOT)
+        if outline.cards > MAX_METERS or work > MAX_WORK or work * outline.cards > 10 * MAX_WORK:
+            raise Invalid("jobs: too many jobs and GPUs for so long a batch; send it in shorter parts")
+        if last > now + MAX_AHEAD:
+            raise FutureReadings(f"t: expected Unix seconds up to now; the last is {(last - now) // SECOND} s ahead")
+    return values
 
 
 def _validated(body: bytes) -> dict[str, Any]:
@@ -148,7 +169,7 @@ def _take_out(batch: Any) -> tuple[bytes, list[Any]]:
     return msgspec.json.encode(batch), series
 
 
-def _take_apart(batch: Any) -> tuple[_Outline, Floats]:
+def _take_apart(batch: Any) -> Received:
     text, series = _take_out(batch)
     if not 2 <= len(series[0]) <= MAX_INSTANTS:
         raise ValueError("t")
@@ -158,10 +179,10 @@ def _take_apart(batch: Any) -> tuple[_Outline, Floats]:
         rows = [doubles(*row) for row in series]
     except struct.error:
         rows = [doubles(*series[0]), *(doubles(*[nan if v is None else v for v in row]) for row in series[1:])]
-    return outline, np.ndarray((len(rows), len(series[0])), float, b"".join(rows))
+    return Received(outline, len(series[0]), b"".join(rows))
 
 
-def _outline(text: bytes) -> _Outline:
+def _outline(text: bytes) -> Outline:
     wire = Readings.model_validate_json(text)
     meters = tuple(Meter(m.id, m.kind, _row(m.energy_j) or 0, m.source) for m in wire.meters)
     if len({meter.id for meter in meters}) < len(meters):
@@ -169,7 +190,8 @@ def _outline(text: bytes) -> _Outline:
     jobs = tuple(map(_sighting, wire.jobs or ()))
     layout = Layout(meters, jobs, wire.cpus, _row(wire.cpu_s), _row(wire.memory_used_gb))
     cards = {gpu for job in jobs for gpu in job.gpus or job.gpu_rows} | {m.id for m in meters if m.kind == "gpu"}
-    return _Outline(wire.node, codec.layout_bytes(layout), layout.gauge_rows, len(jobs), len(cards))
+    rows = 1 + len(_series(msgspec.json.decode(text)))
+    return Outline(wire.node, codec.layout_bytes(layout), rows, layout.gauge_rows, len(jobs), len(cards))
 
 
 _known_outline = lru_cache(maxsize=2**14)(_outline)
@@ -195,23 +217,11 @@ def _sighting(job: JobReadings) -> Sighting:
     )
 
 
-def _checked(numbers: Floats, outline: _Outline) -> Ints:
-    if np.count_nonzero(wrong := (numbers < 0.0) | (numbers > MAX_VALUE)):
-        raise _wrong(outline, int(wrong.any(axis=1).argmax()), f"expected values from 0 to {MAX_VALUE:g}")
-    falls = numbers < np.fmax.accumulate(numbers, axis=1)
-    for row in outline.gauges:
-        falls[row] = False
-    if np.count_nonzero(falls):
-        row, column = np.argwhere(falls)[0].tolist()
-        raise _wrong(outline, row, f"expected values that never fall, but [{column}] does")
-    return np.fmax(np.rint(numbers * 1000.0), float(NOT_READ)).astype(np.int64)
-
-
-def _wrong(outline: _Outline, row: int, message: str) -> Invalid:
+def _wrong(outline: Outline, row: int, message: str) -> Invalid:
     layout = codec.layout_from(outline.layout)
     names = {0: "t", layout.cpu_row: "cpu_s", layout.memory_row: "memory_used_gb"}
     names |= {meter.row: f"meters[{k}].energy_j" for k, meter in enumerate(layout.meters)}
     for k, job in enumerate(layout.jobs):
         names |= {job.cpu_row: f"jobs[{k}].cpu_s", job.memory_row: f"jobs[{k}].memory_used_gb"}
         names |= {theirs: f"jobs[{k}].gpu_s.{card}" for card, theirs in job.gpu_rows.items()}
-    return Invalid(f"{names[row]}: {message}")
+    return Invalid(f"{names.get(row, 'a series')}: {message}")
