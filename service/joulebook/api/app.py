@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import socket
+import sys
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -26,6 +27,9 @@ from joulebook.web.headers import with_headers
 from joulebook.web.sign_in_settings import Settings
 
 log = logging.getLogger(__name__)
+
+# A request waits this long for a busy worker to let it run, after each of its queries. Python's own figure is 5 ms.
+SWITCH_S = 0.0002
 
 
 def create_app(db: Database, certificate: Path | None = None) -> ASGIApp:
@@ -78,6 +82,7 @@ def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Pat
         ssl_keyfile=key,
     )
     logging.getLogger().addHandler(LogCounter())
+    sys.setswitchinterval(SWITCH_S)
     gc.freeze()  # what the imports made lives for good, and need not be scanned again
     with ExitStack() as background:
         log.info("started", extra={"facts": {"version": version("joulebook"), "port": on.getsockname()[1]}})

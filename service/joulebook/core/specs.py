@@ -81,6 +81,7 @@ class Site(Spec):
     time_of_use: tuple[Period, ...] = Field((), max_length=100)
     day_ahead: bool = True
     day_ahead_surcharge_per_kwh: Price = 0
+    keep_readings_days: int | None = Field(None, ge=1, le=36_500)  # in full; then they are thinned
 
     @model_validator(mode="after")
     def _has_a_fallback(self) -> Self:

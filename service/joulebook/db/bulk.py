@@ -24,6 +24,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
+_ARRAYS = {int: "bigint", float: "float8", str: "text", bool: "boolean", bytes: "bytea"}
 
 
 def among(conn: Connection, column: ColumnElement[Any], values: Iterable[Any]) -> ColumnElement[bool]:
@@ -98,6 +99,16 @@ def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
 
 
 IGNORE = "ON CONFLICT DO NOTHING"
+
+
+def insert_new(conn: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
+    """Insert the rows whose keys are not taken. PostgreSQL gets them as arrays, in one statement."""
+    if conn.dialect.name == "sqlite" or not rows:
+        return insert_rows(conn, table, columns, rows, IGNORE)
+    arrays = ", ".join(f"%b::{_ARRAYS[table.c[name].type.python_type]}[]" for name in columns)
+    with _cursor(conn) as cursor:
+        statement = f"INSERT INTO {table.name} ({_names(columns)}) SELECT * FROM unnest({arrays}) {IGNORE}"
+        cursor.execute(statement, [list(column) for column in zip(*rows, strict=True)])
 
 
 def insert_missing(conn: Connection, table: Table, found: Select[*tuple[Any, ...]], least: str = "") -> Insert:

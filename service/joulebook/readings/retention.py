@@ -44,8 +44,7 @@ def thin_out(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
     unsettled = exists().where(*_on_node(stale_hours, p.cluster, p.node), stale_hours.c.hour < p.end)
     settled = select(p.cluster, p.node, p.end).where(p.loose == False, ~unsettled)  # noqa: E712
     for cluster in _clusters(catalog):
-        sites = (catalog.at(now).sites[name].spec for name in catalog.sites_of(cluster))
-        days = [getattr(site, "keep_readings_days", None) for site in sites]
+        days = [catalog.at(now).sites[site].spec.keep_readings_days for site in catalog.sites_of(cluster)]
         if None not in days:
             old = settled.where(p.cluster == cluster, p.end < now - max(filter(None, days)) * DAY)
             if change := _rewrite(conn, old, most, lambda *block: _thinned(conn, catalog, *block), done=True):

@@ -15,7 +15,7 @@ from joulebook.core.holdings import HOOK_SLACK, REACH
 from joulebook.core.units import FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import FRESH, batches, periods, placements, stale_hours, tokens
+from joulebook.db.schema import FRESH, batches, periods, placements, stale_hours
 from joulebook.errors import Forbidden, JoulebookError
 from joulebook.readings import blocks, codec, wire
 from joulebook.readings.queue import AT_ONCE, COMPLETE_AFTER
@@ -24,6 +24,7 @@ from joulebook.runs.queue import meter_from
 QUEUED_AT_ONCE = 5000
 BYTES_AT_ONCE = 2**16  # of numbers: they stay in the CPU's cache
 _BLOCKS = batches.alias("blocks")
+_REVOKED = "SELECT id FROM tokens WHERE revoked_at IS NOT NULL"
 _SOONER = "ON CONFLICT (cluster, node, hour) DO UPDATE SET due = excluded.due WHERE excluded.due < stale_hours.due"
 _LOOSE = 'ON CONFLICT (cluster, node, "end") DO UPDATE SET loose = TRUE WHERE NOT periods.loose'
 
@@ -88,10 +89,10 @@ def _bare(error: JoulebookError) -> JoulebookError:
 def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:
     """Store many batches with one sync to disk. Returns the revoked tokens, whose batches were left out."""
     with db.append() as conn:
-        theirs = bulk.among(conn, tokens.c.id, {caller.token_id for caller, _ in sent})
-        revoked = set(conn.scalars(select(tokens.c.id).where(theirs, tokens.c.revoked_at.is_not(None))))
+        ids = ", ".join({f"{caller.token_id or 0:d}" for caller, _ in sent} | {"0"})  # a built query costs far more
+        revoked = set(conn.exec_driver_sql(f"{_REVOKED} AND id IN ({ids})").scalars())
         rows = [row for caller, row in sent if caller.token_id not in revoked]
-        bulk.insert_rows(conn, batches, Row._fields, rows, bulk.IGNORE)
+        bulk.insert_new(conn, batches, Row._fields, rows)
     return revoked
 
 
