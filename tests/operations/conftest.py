@@ -1,0 +1,91 @@
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import trustme
+
+from tests.collector.fake_node import FakeNode
+from tests.collector.harness import CollectorProcess
+from tests.harness import BIN
+
+# For what no database can change.
+on_sqlite = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
+
+
+def tool(name):
+    if not (path := shutil.which(name, path=f"{BIN}:{os.environ['PATH']}")):
+        pytest.skip(f"needs {name} on PATH")
+    return path
+
+
+def succeeds(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=120, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+class Authority:
+    def __init__(self, directory):
+        self._directory, self._ca, self.file = directory, trustme.CA(), directory / "ca.pem"
+        directory.mkdir()
+        self._ca.cert_pem.write_to_path(self.file)
+
+    def issue(self, name="127.0.0.1", **options):
+        issued, cert, key = (
+            self._ca.issue_cert(name, **options),
+            *(self._directory / f"tls.{e}" for e in ("crt", "key")),
+        )
+        issued.cert_chain_pems[0].write_to_path(cert)
+        issued.private_key_pem.write_to_path(key)
+        return cert, key
+
+
+@pytest.fixture
+def authority(tmp_path):
+    return Authority(tmp_path / "authority")
+
+
+@dataclass
+class Service:
+    url: str
+    banner: str
+    log: Path
+
+
+@contextmanager
+def service(books, *options, **env):
+    """`joulebook serve` as a process, with its log in a file."""
+    log, command = books.directory / "service.log", [BIN / "joulebook", *map(str, options or ["serve", "--port=0"])]
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(
+            command, env=os.environ | books.env | env, stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as process,
+    ):
+        try:
+            assert (banner := process.stdout.readline()), log.read_text()
+            yield Service(banner.split()[-1], banner, log)
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+@pytest.fixture
+def new_collector(tmp_path):
+    """Each is on a freshly booted node n1, and has the `counter` of its CPU."""
+    made = []
+
+    def make(url, token):
+        node = FakeNode(tmp_path / f"node{len(made)}" / "root")
+        made.append(collector := CollectorProcess(node.root.parent, url, node.root, node.env))
+        collector.counter = node.add_rapl("intel-rapl:0", "package-0")
+        collector.token_file.write_text(token)
+        return collector
+
+    yield make
+    for collector in made:
+        collector.kill()
