@@ -19,6 +19,11 @@ groups:
         for: 15m
         labels: { severity: critical }
         annotations: { summary: "Runs wait to be charged, and nothing is posted. Is a worker running?" }
+      - alert: JoulebookRunsStuck
+        expr: max by (job) (joulebook_stuck_runs) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Some runs cannot be priced. The log says why." }
       - alert: JoulebookBehind
         expr: max by (job, queue) (joulebook_backlog) > 20000
         for: 30m

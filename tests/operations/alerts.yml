@@ -35,6 +35,8 @@ tests:
       - { series: 'joulebook_nodes{job="well",cluster="vega",state="reporting"}', values: "90x200" }
       - { series: 'joulebook_feed_failures{job="ill",zone="FR",signal="intensity"}', values: "1+1x200" }
       - { series: 'joulebook_feed_failures{job="well",zone="FR",signal="intensity"}', values: "1x170 0x30" }
+      - { series: 'joulebook_stuck_runs{job="ill"}', values: "1x200" }
+      - { series: 'joulebook_stuck_runs{job="well"}', values: "1x10 0x190" }
       # 14 days are 1,209,600 s.
       - { series: 'joulebook_certificate_expiry_timestamp_seconds{job="ill"}', values: "1215600x200" }
       - { series: 'joulebook_certificate_expiry_timestamp_seconds{job="well"}', values: "1230000x200" }
@@ -51,6 +53,7 @@ tests:
           - { value: 1, labels: '{alertname="JoulebookDown",job="joulebook"}' }
           - { value: 1, labels: '{alertname="JoulebookDatabaseDown",job="ill"}' }
           - { value: 1, labels: '{alertname="JoulebookSettlementStalled",job="ill"}' }
+          - { value: 1, labels: '{alertname="JoulebookRunsStuck",job="ill"}' }
           - { value: 1, labels: '{alertname="JoulebookBehind",job="ill"}' }
           - { value: 1, labels: '{alertname="JoulebookRequestsFail",job="ill"}' }
           - { value: 1, labels: '{alertname="JoulebookNodesRefused",job="ill"}' }

@@ -67,7 +67,8 @@ def service(books, *options, **env):
         ) as process,
     ):
         try:
-            assert (banner := process.stdout.readline()), log.read_text()
+            banner = process.stdout.readline()
+            assert banner, log.read_text()
             yield Service(banner.split()[-1], banner, log)
         finally:
             process.terminate()

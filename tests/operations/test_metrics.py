@@ -9,6 +9,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from joulebook.api import metrics
+from joulebook.db.schema import stale_runs, stuck_runs
 from tests.harness import ROOT, T0, batch, meter, record, toml
 from tests.operations.conftest import on_sqlite, succeeds, tool
 
@@ -39,14 +40,19 @@ def test_the_figures_follow_the_work_and_name_nobody(books, monkeypatch):
     books.apply(more=toml("[[feed]]", {"zone": "FR", "provider": "eco2mix", "url": books.url}))
     books.send(heard("n1", 60), heard("n2", 14 * 60), heard("n3", 16 * 60), heard("n4", 25 * H))
     books.http("POST", "readings", "jb_wrong")
-    books.record(record(1, 0, H))
-    books.http("GET", "balances/physics"), books.http("GET", "report?user=ada")
+    books.http("GET", "report?project=physics&user=ada")
     expected = {"requests_total readings 204": 4, "requests_total readings 401": 1, "requests_total api 500": 0}
-    expected |= {"nodes vega reporting": 2, "nodes vega silent": 1, "backlog batches": 4, "backlog runs": 1}
-    expected |= {"last_entry_timestamp_seconds": 0, "feed_failures intensity FR": 0, "request_seconds_count api": 3}
+    expected |= {"nodes vega reporting": 2, "nodes vega silent": 1, "backlog batches": 4, "backlog runs": 0}
+    expected |= {
+        "last_entry_timestamp_seconds": 0,
+        "feed_failures intensity FR": 0,
+        "stuck_runs": 0,
+        "request_seconds_count api": 1,
+    }
     figures = scrape(books)
     assert {name: figures[name] for name in expected} == expected
     before = time.time()
+    books.record(record(1, 0, H))
     books.ok("settle")
     books.run("grid", "fetch")
     figures = scrape(books)
@@ -54,6 +60,10 @@ def test_the_figures_follow_the_work_and_name_nobody(books, monkeypatch):
     assert before <= figures["last_entry_timestamp_seconds"] <= time.time()
     assert (figures["feed_failures intensity FR"], figures["database_size_bytes"] > 100_000) == (1, True)
     assert not re.search(r"ada|physics|n1", text(books))
+    with books.db.write() as conn:
+        conn.execute(stale_runs.insert(), [{"segment": segment} for segment in (7, 8, 9)])
+        conn.execute(stuck_runs.insert().values(segment=7, retry_at=0, problem="no tariff"))
+    assert [scrape(books)[name] for name in ("backlog runs", "stuck_runs")] == [2, 1]
 
 
 @on_sqlite

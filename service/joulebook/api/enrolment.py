@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
-import random
 from concurrent.futures import ThreadPoolExecutor
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from joulebook.access import enrolment
 from joulebook.access.enrolment import Address, EnrolmentRequest, Node
 from joulebook.access.tokens import NewToken
 from joulebook.api import routes
 from joulebook.api.endpoints import Who
+from joulebook.api.ingest import come_back_later
 from joulebook.db.database import Database
 from joulebook.errors import Forbidden
 
@@ -34,8 +34,7 @@ class Desk:
 
     async def serve(self, caller: Who, body: EnrolmentRequest, source: Address) -> NewToken | None:
         if self._waiting >= MAX_WAITING:
-            wait = {"Retry-After": str(random.randint(5, 60))}
-            raise HTTPException(503, "too many nodes are enrolling at once; try again later", wait)
+            raise come_back_later()
         self._waiting += 1
         try:
             checking = self._threads.submit(enrolment.identify, self._db, caller, body, source, self._directory)

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from joulebook import clock
 from joulebook.core.units import DAY, SECOND
-from joulebook.db.schema import FRESH, batches, entries, feeds, stale_hours, stale_runs
+from joulebook.db.schema import FRESH, batches, entries, feeds, stale_hours, stale_runs, stuck_runs
 from joulebook.notices.tables import outbox
 from joulebook.reports import health
 from joulebook.sites.store import load_catalog
@@ -31,13 +31,15 @@ def vitals(conn: Connection) -> Iterator[GaugeMetricFamily]:
     now = clock.now()
     size = conn.exec_driver_sql(SQLITE_SIZE if conn.dialect.name == "sqlite" else POSTGRES_SIZE)
     yield _gauge("database_size_bytes", "On disk, without the write-ahead log", [], size)
+    stuck = count(stuck_runs)
     backlog = {
         "batches": count(batches, FRESH),
-        "hours": count(stale_hours),
-        "runs": count(stale_runs),
+        "hours": count(stale_hours, stale_hours.c.due <= now),
+        "runs": count(stale_runs) - stuck,
         "messages": count(outbox, outbox.c.due.is_not(None)),
     }
     yield _gauge("backlog", "Work that waits for the worker", ["queue"], backlog.items())
+    yield _gauge("stuck_runs", "Runs that could not be priced", [], [[stuck]])
     posted = conn.scalar(select(entries.c.posted_at).order_by(entries.c.id.desc()).limit(1)) or 0
     yield _gauge("last_entry_timestamp_seconds", "When the ledger last grew", [], [[posted / SECOND]])
     yield _gauge("nodes", "Collectors heard from in the last day", ["cluster", "state"], _nodes(conn, now))
@@ -47,6 +49,6 @@ def vitals(conn: Connection) -> Iterator[GaugeMetricFamily]:
 
 def _nodes(conn: Connection, now: int) -> Iterator[tuple[str, str, int]]:
     for cluster in sorted({version.spec.cluster for version in load_catalog(conn, allow_empty=True).machines}):
-        ages = [now - last for _, last, _ in health._nodes(conn, cluster, now)]
+        ages = [now - last for _, _, last, _ in health._nodes(conn, cluster, now)]
         yield cluster, "reporting", sum(age <= health.SILENT_AFTER for age in ages)
         yield cluster, "silent", sum(health.SILENT_AFTER < age <= DAY for age in ages)
