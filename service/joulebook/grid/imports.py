@@ -46,9 +46,8 @@ class GridFile(BaseModel, extra="forbid"):
 def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile) -> Outcome:
     with db.read() as conn:
         sites = list(sites_in(load_catalog(conn), caller, request.zone).values())
-    outcome, content = Outcome(), streams.unpacked(file)
-    is_json = content.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    for signal, rows in _reply(content, request) if is_json else _table(content, request, sites, outcome):
+    outcome = Outcome()
+    for signal, rows in read(file, request, sites, outcome):
         rows.set(revised_at=pl.lit(None, pl.Int64))
         if signal == "forecast":
             outcome.note("forecasts were stored apart, and price no bill")
@@ -57,6 +56,13 @@ def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile)
         store(db, caller, request.zone, signal, rows, outcome)
     settle(db)
     return outcome
+
+
+def read(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:
+    """The file's values, whatever its form, for `store.check`. `sites` are those in the zone."""
+    content = streams.unpacked(file)
+    is_json = content.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return _reply(content, request) if is_json else _table(content, request, sites, outcome)
 
 
 def _reply(file: BinaryIO, request: GridFile) -> Found:

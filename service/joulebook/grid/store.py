@@ -72,7 +72,7 @@ def receive(db: Database, caller: Caller, request: Values) -> Outcome:
 
 
 def store(db: Database, caller: Caller, zone: str, signal: Signal, rows: Rows, outcome: Outcome) -> None:
-    _check(rows, signal)
+    check(rows, signal)
     values = outcome.keep(rows).select(*SCHEMA).with_columns(pl.col("revised_at").fill_null(clock.now()))
     with db.write() as conn:
         catalog = load_catalog(conn)
@@ -108,7 +108,7 @@ def news(values: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
     return values.join(known, on=[*KEY, "value", "estimated"], how="anti", maintain_order="left")
 
 
-def _check(rows: Rows, signal: Signal) -> None:
+def check(rows: Rows, signal: Signal) -> None:
     field, least, most = (
         ("price_per_kwh", -MAX_PRICE_PER_KWH, MAX_PRICE_PER_KWH)
         if signal == "price"

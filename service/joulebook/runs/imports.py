@@ -33,7 +33,7 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
     timezone = catalog.at(clock.now()).sites[min(catalog.sites_of(cluster))].spec.timezone
     others = {version.spec.cluster for version in catalog.machines} - {cluster}
     content, outcome = streams.unpacked(file), Outcome()
-    name = request.format or _guess(content, request)
+    name = request.format or guess_format(content, request)
     reader = formats.named(name)
     for option in Options.model_fields:
         if getattr(request, option) and option not in getattr(reader, "OPTIONS", []):
@@ -52,7 +52,7 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
     return outcome
 
 
-def _guess(content: streams.Content, options: Options) -> str:
+def guess_format(content: streams.Content, options: Options) -> str:
     if options.columns or options.delimiter:
         return "sacct"
     if not content.peek():

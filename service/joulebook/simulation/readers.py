@@ -1,6 +1,5 @@
 """Site files, job logs and grid files, read as the books read them, but into memory."""
 
-import codecs
 from typing import BinaryIO
 
 import polars as pl
@@ -40,12 +39,12 @@ def site_file(file: BinaryIO) -> list[Host]:
 def trace(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> pl.DataFrame:
     """The finished runs of a log in any format that `import jobs` knows, as `logs.logged` takes them."""
     from joulebook.runs import formats
-    from joulebook.runs.imports import _guess
+    from joulebook.runs.imports import guess_format
 
     content, first = streams.unpacked(file), hosts[0]
     log = Log(content, Options(), first.machine.cluster, set(), first.site.timezone, outcome)
     chunks = []
-    for rows in formats.named(_guess(content, log.options)).read(log):
+    for rows in formats.named(guess_format(content, log.options)).read(log):
         normalise(rows, clock.now())
         chunks.append(outcome.keep(rows).filter(col("end") < FOREVER))
         if sum(map(len, chunks)) > MAX_JOBS:
@@ -77,16 +76,14 @@ def _place(setup: Setup, nodes: str, partition: str) -> tuple[str | None, int | 
 
 def grid_file(file: BinaryIO, zone: str, sites: list[Site], outcome: Outcome) -> Grid:
     """Any file that `import grid` takes."""
-    from joulebook.grid.imports import GridFile, _reply, _table
+    from joulebook.grid.imports import GridFile, read
     from joulebook.grid.series import BILLED
-    from joulebook.grid.store import _check
+    from joulebook.grid.store import check
 
-    content, request = streams.unpacked(file), GridFile(zone=zone)
-    is_json = content.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
     grid = Grid(repeats=True)
-    for signal, rows in _reply(content, request) if is_json else _table(content, request, sites, outcome):
+    for signal, rows in read(file, GridFile(zone=zone), sites, outcome):
         rows.set(revised_at=pl.lit(0, pl.Int64))
-        _check(rows, signal)
+        check(rows, signal)
         values = outcome.keep(rows).select(NO_VALUES.columns).cast(NO_VALUES.schema)
         if signal in BILLED and len(values):
             grid |= Grid({signal: values})
