@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
 
-PRINTABLE = r"^[^\p{Cc}\x{FFFD}]*$"
+PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f\uFFFD]*$"  # spelt so that any reader of the OpenAPI document can use it
 NAME = r"^\w[\w.-]*$"
 ZONE = r"^[A-Za-z][A-Za-z0-9_-]*$"
 CURRENCY = r"^[A-Za-z]{3}$"

@@ -35,7 +35,7 @@ class Group(OwnedJob):
 class QueueRequest(BaseModel, extra="forbid", allow_inf_nan=False):
     cluster: Text | None = Field(None, description="By default, the token's")
     age_s: float = Field(0, ge=0, le=86_400, description="How long ago the queue was read")
-    holds: list[Text] = Field([], description="The holds of admissions that have become these jobs")
+    holds: list[Text] = Field([], fail_fast=True, description="The holds of admissions that have become these jobs")
     groups: list[SkipValidation[Group]] = Field(description="Every job that has not finished, alike ones together")
 
 

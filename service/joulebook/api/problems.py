@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents."""
 
+import errno
 import json
 import logging
 from http import HTTPStatus
@@ -61,6 +62,8 @@ def answer(error: Exception) -> JSONResponse:
         case OperationalError() | PoolTimeout():
             log.error("the database failed: %s", error.args[0])
             return problem(503, "the database is busy or away; nothing was lost")
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
+            return problem(503, "the service has no room for its temporary files; nothing was lost")
     return problem(500, "the service failed; its log says why")
 
 

@@ -43,8 +43,8 @@ def _names(pattern: str) -> tuple[str, ...]:
         return (pattern,)
     try:
         return tuple(map(sys.intern, NodeSet(pattern, resolver=RESOLVER_NOGROUP)))
-    except NodeSetException as error:
-        raise ValueError(f"expected a hostlist such as n[01-04], got {pattern[:80]!r}: {error}") from None
+    except (NodeSetException, AssertionError) as error:  # the second for n[1-2]000000000
+        raise ValueError(f"expected a hostlist such as n[01-04], got {pattern[:80]!r}: {error!s:.200}") from None
 
 
 _remembered = lru_cache(maxsize=2**15)(_names)

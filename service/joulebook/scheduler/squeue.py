@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
+from joulebook.errors import JoulebookError
 from joulebook.runs.records import MAX_DAYS, NO_PROJECT
 from joulebook.scheduler import commands
 
@@ -27,15 +28,17 @@ def read() -> dict[str, Job]:
     wanted = ",".join(f"{field}:{delimiter}" for field in FIELDS)
     output = commands.run("squeue", "--all", "--local", "--noheader", "--noconvert", f"--Format={wanted}")
     shared = cache(lambda shape: shape)  # one copy for all the jobs that are alike
-    return {
-        job: Job(int(submitted), count_tasks(tasks), HOLD.findall(comment), shared(tuple(shape)))
-        for job, submitted, tasks, comment, *shape in commands.rows(output, delimiter, len(FIELDS))
-    }
+    jobs = {}
+    for job, submitted, tasks, comment, *shape in commands.rows(output, delimiter, len(FIELDS)):
+        if not submitted.isdecimal() or len(submitted) > 12:
+            raise JoulebookError(f"expected a time in seconds from squeue, got {submitted!r:.80}")
+        jobs[job] = Job(int(submitted), count_tasks(tasks), HOLD.findall(comment), shared(tuple(shape)))
+    return jobs
 
 
 def count_tasks(indices: str) -> int:
     """Of an array such as `1-9:2,20%4`; any other job is one."""
-    spans = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", indices.partition("%")[0])
+    spans = re.findall(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", indices.partition("%")[0])
     return sum((int(last or first) - int(first)) // int(step or 1) + 1 for first, last, step in spans) or 1
 
 
@@ -53,11 +56,12 @@ def request(jobs: Mapping[str, Job]) -> dict[str, Any]:
 def _described(
     user: str, account: str, partition: str, qos: str, limit: str, sharing: str, tres: str, cores_per_gpu: str
 ) -> dict[str, Any]:
-    held = dict(re.findall(r"([^,=]+)=([^,]*)", tres))
+    """An amount that cannot be read counts as not given, so that one odd job does not stop the sync."""
+    held = dict(re.findall(r"([^,=]+)=(\d{1,12})(?=,|$)", tres))
     typed = sum(int(count) for kind, count in held.items() if kind.startswith("gres/gpu:"))
     gpus = int(held.get("gres/gpu", typed))
-    each = re.search(r"gpu\b[^,]*[:=](\d+)", cores_per_gpu)  # a pending job's CPUs leave out --cpus-per-gpu
-    memory = re.fullmatch(r"([\d.]+)([KMGTP]?)", held.get("mem", ""))
+    each = re.search(r"gpu\b[^,]*[:=](\d{1,9})", cores_per_gpu)  # a pending job's CPUs leave out --cpus-per-gpu
+    memory = re.search(r"(?:^|,)mem=(\d{1,15}(?:\.\d+)?)([KMGTP]?)(?=,|$)", tres)
     fields = {
         "user": commands.name(user),
         "project": commands.name(account) or NO_PROJECT,
@@ -75,7 +79,7 @@ def _described(
 
 def _seconds(limit: str) -> int | None:
     """`[D-][HH:]MM:SS`, or a word for no limit."""
-    if not (parts := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)):
+    if not (parts := re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d{1,9})", limit)):
         return None
     days, hours, minutes, seconds = map(int, parts.groups("0"))
     return min(((days * 24 + hours) * 60 + minutes) * 60 + seconds, MAX_DAYS * 86400) or None

@@ -1,8 +1,10 @@
 """Reading and checking site.toml."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from pydantic import Field, ValidationError
@@ -15,6 +17,9 @@ from joulebook.grid.feeds import Feed
 from joulebook.grid.yearly import yearly_means
 
 MAX_CHARS = 4_000_000
+MAX_PROBLEMS = 100
+# The TOML reader takes memory by the square of a key's parts: 1 GB for a key of 40 kB.
+LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}""")
 
 
 class SiteFile(Spec):
@@ -32,9 +37,11 @@ def parse(text: str) -> SiteFile:
 def read_toml(text: str) -> dict[str, Any]:
     if len(text) > MAX_CHARS:
         raise Invalid(f"a site file may have at most {MAX_CHARS:,} characters")
+    if LONG_KEY.search(text):
+        raise Invalid("a key may have at most 32 parts")
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise Invalid(f"not valid TOML: {error}") from None
 
 
@@ -43,7 +50,7 @@ def check(document: dict[str, Any]) -> SiteFile:
         file = SiteFile.model_validate(document)
     except ValidationError as error:
         errors = (e for e in error.errors() if e["type"] != "default_factory_not_called")
-        raise Invalid("\n".join(map(_explain, errors))) from None
+        raise Invalid("\n".join(map(_explain, islice(errors, MAX_PROBLEMS)))) from None
     file = file.model_copy(update={"site": {name: _with_fallback(site) for name, site in file.site.items()}})
     if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(file), *_feed_problems(file)]:
         raise Invalid("\n".join(problems))
