@@ -17,6 +17,11 @@ def only_on(database):
     return pytest.mark.parametrize("new_database", [database], indirect=True)
 
 
+def briefly_on(database):
+    """A longer run takes both."""
+    return only_on(database) if ROUNDS == 1 else lambda test: test
+
+
 def eventually(condition):
     deadline, pause_s = time.monotonic() + PATIENCE_S, 0.01
     while not (result := condition()):

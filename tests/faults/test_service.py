@@ -7,8 +7,8 @@ import requests
 
 from tests.faults.load import Load
 from tests.faults.postgres import Postgres
-from tests.faults.processes import ROUNDS, eventually, only_on
-from tests.harness import Books
+from tests.faults.processes import PATIENCE_S, ROUNDS, eventually, only_on
+from tests.harness import Books, record
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +90,20 @@ def test_the_database_s_disk_fills(request, database, disk, books_at, loaded):
             assert books.json("verify")["ok"]
     load.check()
     assert not load.refusals[None]
+
+
+@only_on("sqlite")
+def test_an_upload_finds_no_room(books, disk, serve):
+    books.apply()
+    service, headers = serve(books, TMPDIR=str(disk.path)), {"Authorization": f"Bearer {books.token('scheduler')}"}
+
+    def upload(job):
+        log = books.csv(record(job, 0, 3600)).read_bytes()
+        return requests.post(f"{service.url}/v1/imports/jobs", log, headers=headers, timeout=PATIENCE_S)
+
+    assert upload(1).ok
+    with disk.full(service.process):
+        reply = upload(2)
+    assert (reply.status_code, "Retry-After" in reply.headers) == (503, True)
+    assert upload(2).json()["stored"] == 1
+    assert list(books.runs()) == ["1", "2"]

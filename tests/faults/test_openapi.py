@@ -1,0 +1,140 @@
+"""No request that can be made from the OpenAPI document, sound or unsound, gets a 5xx."""
+
+import json
+import os
+import re
+from unittest import SkipTest
+from urllib.parse import quote
+
+import pytest
+import requests
+import schemathesis
+from hypothesis import Phase, given, seed, settings
+from hypothesis.errors import Unsatisfiable
+from schemathesis import GenerationMode
+
+from tests.faults.fuzzing import INTEGERS, REALS, TEXTS, TIMES, Crashes, encoded
+from tests.faults.processes import ROUNDS, SEED, briefly_on
+from tests.harness import GPUS, batch, meter, record
+from tests.routes import AREAS
+
+H = 3600
+# The API under test polls no feed by itself, and has nowhere to send messages. So only this could make it call out.
+LEFT_OUT = "/v1/grid/fetch"
+# Names that are made up find nothing, so most are replaced by those of things that exist.
+KNOWN = {"project": "physics", "user": "ada", "run": "1", "cluster": "vega", "site": "north", "machine": "m"}
+KNOWN |= {"zone": "FR", "unit": "EBA-kWh", "month": "2026-01", "year": "2026"}
+
+
+class Api:
+    def __init__(self, books):
+        books.apply(machine=GPUS)
+        books.send(batch([0, H], meter("node", [0, 500 * H])))
+        books.import_jobs(record(1, 0, H))
+        books.ok("grant", "physics", 100, "EBA-kWh", "--from", "2026-01-01")
+        self._books, self._token, self._crashes, self._answered = books, books.token("admin"), Crashes(), {}
+        self.document = requests.get(f"{books.url}/openapi.json", timeout=60).json()
+
+    def ask(self, endpoint, request):
+        headers = {**request.get("headers", {}), "Authorization": f"Bearer {self._token}"}
+        with self._crashes.of(request, refusals=(requests.exceptions.InvalidHeader, UnicodeError)):  # cannot be sent
+            reply = requests.request(**request | {"headers": headers}, allow_redirects=False, timeout=180)
+            self._answered[endpoint] = reply.ok or self._answered.get(endpoint, False)
+            if reply.status_code == 401:  # it has revoked its own
+                self._token = self._books.token("admin")
+            if reply.status_code >= 500:
+                self._crashes.found[endpoint] = f"{reply.status_code} of {request!r:.900}"
+
+    def check(self):
+        self._crashes.check()
+        assert sum(self._answered.values()) > len(self._answered) / 5, "too few requests got past their checks"
+        self._books.runs()
+
+
+@pytest.fixture
+def api(books, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("JOULEBOOK_")]:
+        monkeypatch.delenv(name)  # such as a mail server or a webhook
+    return Api(books)
+
+
+def cases_of(operation, mode):
+    cases = []
+
+    @seed(SEED)
+    @settings(max_examples=2 * ROUNDS, phases=[Phase.generate])
+    @given(operation.as_strategy(mode))
+    def gather(case):
+        cases.append(case)
+
+    try:
+        gather()
+    except (Unsatisfiable, SkipTest):  # an endpoint that takes nothing cannot be asked wrongly
+        if mode is GenerationMode.POSITIVE:
+            raise
+    return cases
+
+
+def with_known_names(fields, random):
+    if not isinstance(fields, dict):
+        return fields
+    return {key: KNOWN[key] if key in KNOWN and random.random() < 0.85 else value for key, value in fields.items()}
+
+
+@briefly_on("sqlite")
+def test_schemathesis(api, books, random):
+    operations = schemathesis.openapi.from_dict(api.document).exclude(path=LEFT_OUT).get_all_operations()
+    cases = [case for operation in operations for mode in GenerationMode for case in cases_of(operation.ok(), mode)]
+    for case in random.sample(cases, len(cases)):
+        request = case.as_transport_kwargs(books.url)
+        request |= {part: with_known_names(request.get(part), random) for part in ("params", "json")}
+        api.ask(case.operation.label, request)
+    api.check()
+
+
+def fields_of(document, method, path):
+    """Where each goes, its name, and its schema."""
+    operation = document["paths"][path][method.lower()]
+    yield from ((found["in"], found["name"], found["schema"]) for found in operation.get("parameters", []))
+    body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
+    model = document["components"]["schemas"].get(body.get("$ref", "").rpartition("/")[2], {})
+    yield from (("body", name, schema) for name, schema in model.get("properties", {}).items())
+
+
+def edge_for(schema, random):
+    text = json.dumps(schema)
+    values = (
+        TIMES
+        if re.search('"date|Month|Year', text)
+        else INTEGERS + REALS
+        if re.search("integer|number", text)
+        else TEXTS
+    )
+    stated = [json.loads(bound) for bound in re.findall(r'imum": ([^,}]+)', text)]
+    value = random.choice(stated if stated and random.random() < 0.5 else values)
+    return [value] if '"array"' in text else value
+
+
+@briefly_on("postgresql")
+def test_sound_requests_with_one_field_at_the_edge_of_what_computers_hold(api, books, random):
+    """Requests that are made up whole seldom get far, as one wrong field is enough for a refusal."""
+    for area in AREAS:
+        names = area.prepare(books) if hasattr(area, "prepare") else {}
+        names |= area.again(books) if hasattr(area, "again") else {}
+        for (method, name), (_, sound) in area.ROUTES.items():
+            if (path := f"/v1/{name}") == LEFT_OUT:
+                continue
+            for place, field, schema in list(fields_of(api.document, method, path)) * ROUNDS:
+                value, request, in_path = edge_for(schema, random), dict(sound), dict(names)
+                if place == "path":
+                    in_path[field] = quote(encoded(str(value)), safe="")
+                elif place == "body":
+                    request["json"] = request.get("json", {}) | {field: value}
+                else:
+                    part = "params" if place == "query" else "headers"
+                    request[part] = request.get(part, {}) | {field: value if place == "query" else str(value)}
+                if "json" in request:  # as requests would not send NaN
+                    request["data"] = json.dumps(request.pop("json"))
+                    request["headers"] = request.get("headers", {}) | {"Content-Type": "application/json"}
+                api.ask((method, path), request | {"method": method, "url": books.url + path.format(**in_path)})
+    api.check()
