@@ -27,8 +27,9 @@ from joulebook.billing.close import CloseRequest, close
 from joulebook.core.units import DAY, HOUR, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import batches, daily, entries, grid_values, hours, runs
+from joulebook.db.schema import batches, cluster_hours, daily, entries, grid_values, hours, rollups, runs
 from joulebook.ledger.grants import GrantRequest, grant
+from joulebook.ledger.rollups import rolled_up
 from joulebook.readings import store as readings
 from joulebook.runs.imports import JobsFile, import_jobs
 from joulebook.sites.apply import ApplyRequest, apply
@@ -88,7 +89,7 @@ def repeat(conn: Connection, table: Table, where: object, **changed: object) -> 
 def later_weeks(db: Database, start: int, copies: int) -> None:
     r, e = runs.c, entries.c
     with db.write() as conn:
-        size = conn.scalar(select(func.max(r.id)))
+        size, by_day = conn.scalar(select(func.max(r.id))), bulk.load(conn, select(daily))
     for k in range(1, copies):
         ids, days = k * size, k * SLICE_DAYS
         times = {name: r[name] + days * DAY for name in ("start", "end", "began", "since")}
@@ -97,6 +98,7 @@ def later_weeks(db: Database, start: int, copies: int) -> None:
             moved = {"id": e.id + ids, "run": e.run + ids, "ended": e.ended + days * DAY, "day": e.day + days}
             repeat(conn, entries, e.id <= size, **moved)
             repeat(conn, daily, daily.c.day < start // DAY + SLICE_DAYS, day=daily.c.day + days)
+            bulk.add_to(conn, rollups, rolled_up(by_day.with_columns(pl.col("day") + days)))
     with db.write() as conn:
         conn.exec_driver_sql("DELETE FROM spending")
         conn.exec_driver_sql(f"""
@@ -124,7 +126,8 @@ def meters(db: Database, today: int, nodes: int, days: int) -> None:
     first = pl.DataFrame({"cluster": "vega", "node": "n0", "hour": np.arange(now - days * DAY, now, HOUR), **books})
     last = sent[0]._replace(cluster="vega", end=clock.now(), fresh=False)
     with db.write() as conn:
-        bulk.insert(conn, hours, first.cast(dict.fromkeys(books, pl.Int64)))
+        bulk.insert(conn, hours, first := first.cast(dict.fromkeys(books, pl.Int64)))
+        bulk.insert(conn, cluster_hours, first.with_columns(pl.col(*books) * nodes))
         for k in range(1, nodes):
             repeat(conn, hours, (h.cluster == "vega") & (h.node == "n0"), node=func.lower(f"n{k}"))
         bulk.insert_rows(conn, batches, last._fields, (last._replace(node=f"n{k}") for k in range(nodes)))

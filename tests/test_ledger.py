@@ -233,6 +233,8 @@ def test_the_database_keeps_the_ledger_append_only(books, statement):
         ("DELETE FROM runs", "belongs to no finished run"),
         ("UPDATE definitions SET spec = replace(spec, '\"pue\":1.0', '\"pue\":2.0')", "does not follow from"),
         ("UPDATE daily SET amount = amount + 1", "totals for 2026-01-01"),
+        ("UPDATE rollups SET amount = amount + 1", "totals from 2026-01-01"),
+        ("UPDATE cluster_hours SET site_mj = site_mj + 1", "total of cluster vega"),
         ("UPDATE spending SET amount = amount + 1", "kWh balance of project physics"),
     ],
 )

@@ -1,13 +1,13 @@
 """Each project's balances over a fiscal year."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from operator import itemgetter
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, Select, literal_column, select
+from sqlalchemy import Connection, Select, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -19,8 +19,9 @@ from joulebook.core.ledger import draw
 from joulebook.core.tariffs import scale_of
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import daily, grants, projects, spending
+from joulebook.db.schema import grants, projects, spending
 from joulebook.fields import Text
+from joulebook.ledger import rollups
 from joulebook.ledger.balances import net_of_transfers
 from joulebook.sites.store import load_catalog
 
@@ -75,11 +76,8 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
         names = parties.names(conn, "project", found)
         given = _by_account(conn, select(grants).where(bulk.among(conn, grants.c.project_id, found)))
         spent = _by_account(conn, select(spending).where(bulk.among(conn, spending.c.project_id, found)))
-        # For everyone's, reading the days in order beats going through the projects' index.
-        theirs = [bulk.among(conn, daily.c.project_id, found)] if request.project or caller.role == "user" else []
         first, beyond = map(first_day, months)
-        within = _charged(conn, daily.c.day.between(first, beyond - 1), *theirs)
-        later = _charged(conn, daily.c.day >= beyond, *theirs)
+        within, later = _charged(conn, found, first, beyond - 1), _charged(conn, found, beyond, first_day("2300-01"))
 
     rows: Any = []
     for account in given.keys() | within.keys():
@@ -112,9 +110,10 @@ def _by_account(conn: Connection, query: Select[*tuple[Any, ...]]) -> dict[tuple
     return rows
 
 
-def _charged(conn: Connection, *where: ColumnElement[bool]) -> dict[tuple[int, str], int]:
-    project = daily.c.project_id + literal_column("0")  # or SQLite walks the whole table in the order of that index
-    query = select(project, daily.c.unit, bulk.total(daily.c.amount)).where(*where).group_by(project, daily.c.unit)
+def _charged(conn: Connection, ids: Iterable[int], first: int, last: int) -> dict[tuple[int, str], int]:
+    d = rollups.between("project_id", first, last).c
+    query = select(d.project_id, d.unit, bulk.total(d.amount)).group_by(d.project_id, d.unit)
+    query = query.where(bulk.among(conn, d.project_id, ids))
     return {(project_id, unit): amount for project_id, unit, amount in conn.execute(query)}
 
 

@@ -18,6 +18,7 @@ from joulebook.db.database import Database
 from joulebook.db.schema import daily, entries, runs, stale_runs
 from joulebook.errors import Invalid
 from joulebook.fields import Text
+from joulebook.ledger import rollups
 from joulebook.reports.figures import CHARGE, ESTIMATED, FIGURES, Figures, joules
 from joulebook.sites.store import load_catalog
 
@@ -91,9 +92,9 @@ def refusal(period: Period) -> str | None:
 
 def look_over(conn: Connection, period: Period) -> Preview:
     start, end = period.span(period.month)
-    days = daily.c.day.between(first_day(period.month), first_day(after(period.month)) - 1)
-    query = select(daily.c.unit, *(bulk.total(daily.c[name]) for name in TOTALS)).group_by(daily.c.unit)
-    own = bulk.load(conn, query.where(days, daily.c.site == period.site))
+    d = rollups.between("machine", first_day(period.month), first_day(after(period.month)) - 1).c
+    query = select(d.unit, *(bulk.total(d[name]) for name in TOTALS)).group_by(d.unit)
+    own = bulk.load(conn, query.where(d.site == period.site))
     amounts = select(entries.c.unit, bulk.total(entries.c.amount)).group_by(entries.c.unit)
     late = [bulk.load(conn, amounts.where(part)) for part in period.late(conn)]
 

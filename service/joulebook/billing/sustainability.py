@@ -20,6 +20,7 @@ from joulebook.core.units import UWH_PER_KWH
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import daily, grid_values, projects
+from joulebook.ledger import rollups
 from joulebook.reports.figures import FIGURES, joules
 from joulebook.sites.store import load_catalog
 
@@ -66,10 +67,13 @@ class Sustainability(TypedDict):
 
 def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustainability:
     """Energy, location- and market-based operational carbon, and embodied carbon, with method and sources."""
-    d, months = daily.c, (request.year, after(request.year, 12))
+    months = request.year, after(request.year, 12)
+    span = first_day(months[0]), first_day(months[1]) - 1
+    table: Any = daily if request.project or caller.role == "user" else rollups.between("machine", *span)
+    d = table.c
     energy = bulk.total(d.cpu_uwh + d.memory_uwh + d.gpu_uwh).label("cpu_uwh")
     query = select(d.day, d.site, d.machine, energy, *(bulk.total(d[name]) for name in SUMS))
-    query = query.where(caller.sees_totals(daily), d.day.between(first_day(months[0]), first_day(months[1]) - 1))
+    query = query.where(caller.sees_totals(table), d.day.between(*span))
     with db.read() as conn:
         catalog = load_catalog(conn)
         if request.site:

@@ -20,10 +20,11 @@ from sqlalchemy import (
 from joulebook.core.ledger import MEASURES, TOTALS
 from joulebook.db.columns import keyed, metadata, optional, partial, refers, required, serial
 
-REVISION = "0006"
+REVISION = "0007"
 
 # SQLite uses a partial index only for a query that spells its condition alike.
 FRESH = text("fresh")
+SET_ASIDE = column("set_aside").is_not(None) | column("problem").is_not(None)
 
 # Versions of sites, machines, each site's tariffs and each machine's fit; `spec` is JSON.
 definitions = Table(
@@ -119,6 +120,14 @@ hours = keyed(
     *required(Text, "cluster", "node"),
     *required(BigInteger, "hour", "meter_mj", "runs_mj", "unmatched_mj", "site_mj"),
     *optional(Text, "set_aside", "problem"),
+    partial("hours_set_aside", ["cluster", "hour"], SET_ASIDE),
+)
+# Their sums over a cluster's nodes.
+cluster_hours = keyed(
+    "cluster_hours",
+    ["cluster", "hour"],
+    *required(Text, "cluster"),
+    *required(BigInteger, "hour", "meter_mj", "runs_mj", "unmatched_mj", "site_mj"),
 )
 stale_hours = keyed(
     "stale_hours",
@@ -234,6 +243,13 @@ daily = keyed(
     *required(BigInteger, "day", "project_id", "person_id", *TOTALS),
     Index(None, "project_id", "day"),
     Index(None, "person_id", "day"),
+)
+# Coarser sums of those: see ledger/rollups.py. `day` is the first of its span.
+rollups = keyed(
+    "rollups",
+    ["level", "day", "site", "machine", "project_id", "person_id", "unit"],
+    *required(Text, "level", "site", "machine", "unit"),
+    *required(BigInteger, "day", "project_id", "person_id", *TOTALS),
 )
 # A row that `amends` a grant is a transfer out of it, at `since`. `ref` is what a file of grants knows one by.
 grants = Table(

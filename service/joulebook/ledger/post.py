@@ -9,9 +9,10 @@ from joulebook.core.catalog import Catalog
 from joulebook.core.ledger import TOTALS, differences
 from joulebook.core.pricing import Profile, price
 from joulebook.db import bulk
-from joulebook.db.schema import adjustments, daily, entries, grants, projects, spending
+from joulebook.db.schema import adjustments, daily, entries, grants, projects, rollups, spending
 from joulebook.grid.series import supplies
 from joulebook.ledger import holds
+from joulebook.ledger.rollups import rolled_up
 from joulebook.runs.merge import segments
 
 col = pl.col
@@ -36,7 +37,8 @@ def reverse(conn: Connection, runs: pl.Series) -> None:
 
 def _book(conn: Connection, new: pl.DataFrame) -> None:
     bulk.insert(conn, entries, new.with_columns(posted_at=clock.now()))
-    bulk.add_to(conn, daily, by_day(new))
+    bulk.add_to(conn, daily, days := by_day(new))
+    bulk.add_to(conn, rollups, rolled_up(days))
     bulk.add_to(conn, spending, by_period(conn, new))
 
 

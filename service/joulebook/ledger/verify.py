@@ -20,9 +20,11 @@ from joulebook.db.database import Database
 from joulebook.db.schema import (
     FRESH,
     batches,
+    cluster_hours,
     daily,
     entries,
     hours,
+    rollups,
     runs,
     spending,
     stale_hours,
@@ -30,6 +32,7 @@ from joulebook.db.schema import (
     stuck_runs,
 )
 from joulebook.ledger.post import by_period, owed, posted
+from joulebook.ledger.rollups import rolled_up
 from joulebook.ledger.settle import RUNS_AT_ONCE, in_portions, whole_runs
 from joulebook.readings import codec
 from joulebook.readings.attribute import work_out
@@ -148,6 +151,14 @@ def _check_sums(conn: Connection) -> Iterator[str]:
     by_day = bulk.load(conn, select(*key, *(bulk.total(e[name]) for name in TOTALS)).group_by(*key))
     for day in _unequal(by_day, bulk.load(conn, select(daily)), TOTALS)["day"].unique().cast(pl.Date):
         yield f"the report's totals for {day} are not the ledger's"
+    for day in _unequal(rolled_up(by_day), bulk.load(conn, select(rollups)), TOTALS)["day"].unique().cast(pl.Date):
+        yield f"the site's totals from {day} are not the ledger's"
+    h, books = hours.c, cluster_hours.c.keys()[2:]
+    by_hour = select(h.cluster, h.hour, *(bulk.total(h[name]) for name in books)).group_by(h.cluster, h.hour)
+    for cluster in _unequal(bulk.load(conn, by_hour), bulk.load(conn, select(cluster_hours)), books)[
+        "cluster"
+    ].unique():
+        yield f"the meters' total of cluster {cluster} is not the sum of its nodes'"
 
     stored = bulk.load(conn, select(spending))
     amounts, last = [stored.clear()], conn.scalar(select(func.max(e.id))) or 0

@@ -11,7 +11,7 @@ from joulebook.access.caller import Caller
 from joulebook.db.schema import disputes, replies
 
 # The books and their sums, which change only by new entries; and runs, whose change must cause those entries.
-BOOKS = {"entries", "daily", "runs", "departures"}
+BOOKS = {"entries", "daily", "rollups", "runs", "departures"}
 Record = dict[str, Any]
 
 

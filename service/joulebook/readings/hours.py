@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
+import polars as pl
 from sqlalchemy import Connection, bindparam, select
 
 from joulebook.core.attribution import METERED
@@ -10,7 +12,7 @@ from joulebook.core.pricing import Profile
 from joulebook.core.units import Ints
 from joulebook.db import bulk
 from joulebook.db.database import Change
-from joulebook.db.schema import awaited, hours, profiles, runs, stale_hours
+from joulebook.db.schema import awaited, cluster_hours, hours, profiles, runs, stale_hours
 from joulebook.readings import codec
 from joulebook.readings.attribute import Hour, Key, work_out
 from joulebook.runs.queue import queue_runs
@@ -19,6 +21,7 @@ from joulebook.sites.store import load_catalog
 HOURS_AT_ONCE = 240
 KEY = ["cluster", "node", "hour"]
 _PROFILES = select(profiles.c.segment, profiles.c.data).where(*(profiles.c[name] == bindparam(name) for name in KEY))
+_BOOKS = select(*(hours.c[c.name] for c in cluster_hours.c)).where(*(hours.c[name] == bindparam(name) for name in KEY))
 
 
 def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Change | None:
@@ -34,18 +37,29 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Change 
     new = {(*key, id_, codec.pack(table)) for key, hour in worked.items() for id_, table in hour.profiles.items()}
     # The same figures may have been packed otherwise, and then their runs are priced again to no effect.
     gone, added = old - new, sorted(new - old)
+    moved = _moved(conn, summaries)
 
     def write(conn: Connection) -> None:
         for table in (stale_hours, hours, awaited):
             bulk.delete_rows(conn, table, KEY, keys)
         bulk.delete_rows(conn, profiles, [*KEY, "segment"], [row[:4] for row in gone])
         bulk.insert_rows(conn, hours, hours.columns.keys(), summaries)
+        bulk.add_to(conn, cluster_hours, moved)
         bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], added)
         bulk.insert_rows(conn, awaited, [*KEY, "job"], strangers)
         if gone or added:
             queue_runs(conn, bulk.among(conn, runs.c.id, {row[3] for row in (*gone, *added)}))
 
     return Change(write, more=len(keys) == most)
+
+
+def _moved(conn: Connection, summaries: list[tuple[Any, ...]]) -> pl.DataFrame:
+    """What these rows of `hours`, in place of the stored ones, add to their clusters' sums."""
+    rows = [(cluster, hour, *books) for cluster, _, hour, *books, _, _ in summaries]
+    for key in summaries:
+        stored = conn.execute(_BOOKS, dict(zip(KEY, key, strict=False)))
+        rows += [(cluster, hour, *(-mj for mj in books)) for cluster, hour, *books in stored]
+    return pl.DataFrame(rows, cluster_hours.c.keys(), orient="row").group_by("cluster", "hour").sum()
 
 
 def summary(hour: Hour) -> tuple[int, int, int, int, str | None, str | None]:

@@ -12,7 +12,7 @@ from joulebook.core.specs import Site
 from joulebook.core.units import DAY, HOUR, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import batches, hours
+from joulebook.db.schema import SET_ASIDE, batches, cluster_hours, hours
 from joulebook.reports.filters import Period
 from joulebook.reports.meters import BOOKS, Books, Jump, clusters_of, jumps
 
@@ -74,9 +74,8 @@ def metered(db: Database, caller: Caller, request: Period) -> Metered:
 
 
 def _by_day(conn: Connection, cluster: str, site: Site, period: Period) -> pl.DataFrame:
-    h, (start, end) = hours.c, period.instants(site)
-    query = select(h.hour, *(bulk.total(h[f"{name}_mj"]) for name in BOOKS)).group_by(h.hour)
-    rows = bulk.load(conn, query.where(h.cluster == cluster, h.hour >= start, h.hour < end))
+    h, (start, end) = cluster_hours.c, period.instants(site)
+    rows = bulk.load(conn, select(cluster_hours).where(h.cluster == cluster, h.hour >= start, h.hour < end))
     local = pl.col("hour").cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(site.timezone)
     return rows.with_columns(day=local.dt.strftime("%Y-%m-%d"))
 
@@ -88,8 +87,7 @@ def collectors(db: Database, caller: Caller) -> Collectors:
     with db.read() as conn:
         clusters = clusters_of(conn, caller)
         nodes = [node for cluster in clusters for node in _nodes(conn, cluster, now)]
-        odd = h.set_aside.is_not(None) | h.problem.is_not(None)
-        query = select(hours).where(odd, h.hour > now - 30 * DAY, h.cluster.in_(clusters))
+        query = select(hours).where(SET_ASIDE, h.hour > now - 30 * DAY, h.cluster.in_(clusters))
         refused = conn.execute(query.order_by(h.hour.desc()).limit(LISTED)).all()
     silent = sorted((node for node in nodes if node[2] < now - SILENT_AFTER), key=lambda node: -node[2])
     gaps = [Gap(cluster=c, node=node, hours=missing) for c, node, _, missing in nodes if missing]

@@ -12,12 +12,14 @@ from joulebook.core.ledger import TOTALS
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import daily
+from joulebook.ledger import rollups
 from joulebook.reports.figures import CHARGE, FIGURES, Figures
 from joulebook.reports.filters import Filter
 
 col = pl.col
 By = Literal["project", "user", "machine", "day", "month"]
 GROUPS = {"project": "project_id", "user": "person_id", "machine": "machine", "day": "day", "month": "day"}
+ROLLED_UP: dict[By, rollups.Key] = {"project": "project_id", "user": "person_id"}
 
 
 class ReportRequest(Filter):
@@ -43,12 +45,14 @@ class Report(TypedDict):
 
 def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
     personal = request.by == "user" or request.user
-    visible = caller.sees_people(daily) if personal else caller.sees_totals(daily)
-    days = daily.c.day.between(*request.days)
-    group = daily.c[GROUPS[request.by]]
-    query = select(group.label("key"), daily.c.unit, *(bulk.total(daily.c[name]) for name in TOTALS))
+    narrow = caller.role == "user" or request.project or request.user or request.mine
+    table: Any = daily if narrow else rollups.between(ROLLED_UP.get(request.by, "machine"), *request.days)
+    visible = caller.sees_people(table) if personal else caller.sees_totals(table)
+    days = table.c.day.between(*request.days)
+    group = table.c[GROUPS[request.by]]
+    query = select(group.label("key"), table.c.unit, *(bulk.total(table.c[name]) for name in TOTALS))
     with db.read() as conn:
-        query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(group, daily.c.unit)
+        query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(group, table.c.unit)
         sums = bulk.load(conn, query).filter(pl.any_horizontal(col(TOTALS) != 0))
         sums = sums.with_columns(key=_label(conn, request.by, sums["key"]))
     nothing = {**dict.fromkeys(FIGURES, 0.0), "runs": 0, "charges": {}}
