@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import AsyncIterator
 from inspect import Parameter, Signature, getdoc, signature
 from typing import Annotated, Any, BinaryIO
-from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.responses import StreamingResponse
@@ -14,6 +13,7 @@ from joulebook.db.database import Database
 from joulebook.download import Download
 from joulebook.fields import Text
 from joulebook.operations import Operation
+from joulebook.web.downloads import streamed
 
 
 async def _db(request: Request) -> Database:
@@ -45,13 +45,6 @@ PROVIDED = {
     "key": Key,
 }
 FILE_BODY = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
-
-
-def streamed(download: Download) -> StreamingResponse:
-    disposition = f"attachment; filename*=UTF-8''{quote(download.name, safe='')}"
-    return StreamingResponse(
-        download.content, media_type=download.media_type, headers={"Content-Disposition": disposition}
-    )
 
 
 def add_endpoint(router: APIRouter, name: str, operation: Operation) -> None:

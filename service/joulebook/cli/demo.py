@@ -38,7 +38,7 @@ def run(ports: list[int]) -> None:
         (home / "token").touch(mode=0o600)
         (home / "token").write_text(node or "")
 
-        typer.echo("SAMPLE DATA: this site, its jobs, readings and intensities are generated. The last week:\n")
+        typer.echo("SAMPLE DATA: this site, its jobs, readings and intensities are generated. The last ten weeks:\n")
         show.report(report(db, operator(), ReportRequest()), "project")
         typer.echo(_directions(url, admin or "", job, _links(db, url)))
         options = {

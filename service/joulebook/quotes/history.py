@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import Connection, Select, bindparam, func, literal_column, select
 
 from joulebook import clock
 from joulebook.core import prediction_ratios, tariffs
@@ -92,9 +92,10 @@ def ratios(conn: Connection, catalog: Catalog, now: int) -> Ratios:
     def work_out() -> Ratios:
         d = daily.c
         last = conn.scalar(select(func.max(d.day))) or 0
-        movers = select(d.person_id).where(d.day > min(last, now // DAY) - DAYS, d.runs > 0).group_by(d.person_id)
+        person = (d.person_id + literal_column("0")).label("mover")  # or SQLite walks all years by that index
+        movers = select(person).where(d.day > min(last, now // DAY) - DAYS, d.runs > 0).group_by(person)
         movers = movers.having(func.min(d.machine) != func.max(d.machine))
-        ids = bulk.load(conn, movers.order_by(func.max(d.day).desc(), d.person_id).limit(PEOPLE))["person_id"]
+        ids = bulk.load(conn, movers.order_by(func.max(d.day).desc(), person).limit(PEOPLE))["mover"]
         return prediction_ratios.ratios(latest(conn, catalog, "person_id", ids.to_list(), now))
 
     posted = conn.scalar(_LAST_ENTRY) or 0
