@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from joulebook.api import ingest
+from joulebook.api import gate, ingest
 from joulebook.db import database
 from joulebook.ledger import charge, settle
 from joulebook.readings import hours
@@ -170,3 +170,15 @@ def test_long_bodies_count_against_the_memory_until_their_senders_leave(books, m
         books.http("GET", "report")
         assert int(reply_that_is(status).headers["Retry-After"]) > 0
     reply_that_is(204)
+
+
+def test_senders_that_are_not_known_yet_are_limited_too(books, monkeypatch):
+    books.apply()
+    old, new = (books.token("node", "n1", cluster="vega") for _ in range(2))
+
+    def status(token):
+        return books.http("POST", "readings", token, json=batch([0, 10], meter("node", [0, 3000]))).status_code
+
+    assert status(old) == 204
+    monkeypatch.setattr(gate, "MAX_NEW_SENDERS", 0)
+    assert (status(old), status(new)) == (204, 503)

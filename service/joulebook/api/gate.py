@@ -8,13 +8,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from joulebook.access import munge_users, tokens
 from joulebook.access.caller import Caller
 from joulebook.api import problems
-from joulebook.api.ingest import Ingest
+from joulebook.api.ingest import Ingest, come_back_later
 from joulebook.db.database import Database
 
 MAX_FORM = 2**20
 MAX_BODY = 16 * 2**20
 MAX_QUEUE = 128 * 2**20
 MAX_FILE = 8 * 2**30
+MAX_NEW_SENDERS = 128
 
 
 class Gate:
@@ -23,6 +24,7 @@ class Gate:
         self._realm = munge_users.configured_realm()
         # For readings only, whose commit looks again at whether the token has been revoked.
         self._senders: dict[bytes, Caller] = {}
+        self._meeting = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -32,9 +34,8 @@ class Gate:
         try:
             if path == "/v1" or path.startswith("/v1/"):  # the pages sign their users in themselves
                 credentials = headers.get(b"authorization", b"")
-                scope["caller"] = (readings and self._senders.get(credentials)) or await self._identify(credentials)
-                if readings and scope["caller"].token_id:
-                    self._senders[credentials] = scope["caller"]
+                known = readings and self._senders.get(credentials)
+                scope["caller"] = known or await (self._meet if readings else self._identify)(credentials)
                 limit = _limit(path, scope["caller"])
             _require_within(int(headers.get(b"content-length", 0)), limit)
             if b"content-length" not in headers:
@@ -42,6 +43,19 @@ class Gate:
             await (self._ingest if readings else self._app)(scope, receive, send)
         except problems.HANDLED as error:
             await problems.answer(error)(scope, receive, send)
+
+    async def _meet(self, credentials: bytes) -> Caller:
+        """A sender that is new to this process. After a restart all are, and others' tokens queue behind theirs."""
+        if self._meeting >= MAX_NEW_SENDERS:
+            raise come_back_later()
+        self._meeting += 1
+        try:
+            caller = await self._identify(credentials)
+        finally:
+            self._meeting -= 1
+        if caller.token_id:
+            self._senders[credentials] = caller
+        return caller
 
     async def _identify(self, credentials: bytes) -> Caller:
         scheme, _, secret = credentials.decode("latin-1").partition(" ")
