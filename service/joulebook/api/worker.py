@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from joulebook.db.database import Database
-from joulebook.ledger.settle import settle
+from joulebook.ledger.settle import keep_up
 from joulebook.notices import rounds
 from joulebook.notices.settings import Settings
 from joulebook.quotes import history
@@ -22,7 +22,7 @@ def working(db: Database, every_s: float) -> Iterator[None]:
     with (
         messaging(db, every_s),
         repeating("preparing quotes", 5 * every_s, lambda _: history.prepare(db)),
-        repeating("settlement", every_s, lambda stop: settle(db, go_on=lambda: not stop.wait(PAUSE_S))),
+        repeating("settlement", every_s, lambda stop: keep_up(db, every_s, lambda: not stop.wait(PAUSE_S))),
     ):
         yield
 

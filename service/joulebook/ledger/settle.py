@@ -30,10 +30,8 @@ class Settled(TypedDict):
     entries: int
 
 
-def settle(db: Database, go_on: Callable[[], bool] | None = None) -> None:
+def settle(db: Database) -> None:
     """Charge every finished run by the facts at hand. Hours that no run waits for are left to the worker at first."""
-    if go_on:
-        return keep_up(db, 1, go_on)
     _finish(db, _plans(clock.now() - HOUR))
 
 
