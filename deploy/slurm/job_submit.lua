@@ -11,9 +11,9 @@ local PAUSE_S = settings.pause_s or 30
 local MAX_NAME, MAX_MINUTES = 128, 1000 * 24 * 60
 local GPU_FIELDS = { "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task" }
 local PRICED_FIELDS = {
-    "account", "partition", "qos", "time_limit", "time_min", "shared", "min_nodes", "min_cpus", "pn_min_cpus",
-    "num_tasks", "ntasks_per_node", "cpus_per_task", "cpus_per_tres", "min_mem_per_node", "min_mem_per_cpu",
-    "mem_per_tres", "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task",
+    "account", "partition", "qos", "time_limit", "time_min", "shared", "min_nodes", "max_nodes", "min_cpus",
+    "pn_min_cpus", "num_tasks", "ntasks_per_node", "cpus_per_task", "cpus_per_tres", "min_mem_per_node",
+    "min_mem_per_cpu", "mem_per_tres", "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task",
 }
 local SHORT_FIELDS = {
     shared = true, pn_min_cpus = true, ntasks_per_node = true, ntasks_per_tres = true, cpus_per_task = true,
@@ -28,12 +28,18 @@ local function given(job, field)
     if value ~= "" and value ~= (SHORT_FIELDS[field] and slurm.NO_VAL16 or slurm.NO_VAL) then return value end
 end
 
+-- The items between commas. Slurm reads numbers with strtol, which passes over spaces and a plus.
+local function items(list)
+    return (list or ""):gsub("[%s+]", ""):gmatch("[^,]+")
+end
+
 -- The sum over a list such as "gres:gpu:v100:2,gres:gpu". Releases differ in the separators.
 local function count_gpus(list)
     local total = 0
-    for item in (list or ""):gmatch("[^,]+") do
+    for item in items(list) do
         local rest = (item:gsub("^gres[:/]", "") .. ":"):match("^gpu([:=].*)")
-        if rest then total = total + (tonumber(rest:match("[:=](%d+):$") or "") or 1) end
+        local count, kilo = (rest or ""):match("[:=](%d+)([kK]?):$")
+        if rest then total = total + (count and tonumber(count) * (kilo == "" and 1 or 1024) or 1) end
     end
     return total
 end
@@ -41,7 +47,7 @@ end
 -- Of an array such as "1-9:2,20%4".
 local function count_tasks(indices)
     local total = 0
-    for span in (indices or ""):match("[^%%]*"):gmatch("[^,]+") do
+    for span in items(indices) do
         local first, last, step = span:match("(%d+)%-?(%d*):?(%d*)")
         if first then
             local length = math.max((tonumber(last) or tonumber(first)) - tonumber(first), 0)
@@ -72,7 +78,8 @@ local function size_of(get, partition)
     if not nodes and (partition.total_cpus or 0) > 0 then
         nodes = math.min(math.ceil(cores * partition.total_nodes / partition.total_cpus), tasks or 1)
     end
-    nodes = math.max(nodes or 1, 1)
+    -- Of a range, Slurm gives as many as are free.
+    nodes = math.max(nodes or 1, 1, math.min(get("max_nodes") or 1, partition.total_nodes, tasks or math.huge))
     tasks = tasks or nodes * (per_node or 1)
 
     local times = { 1, nodes, nodes * (get("sockets_per_node") or 1), tasks }
@@ -87,6 +94,20 @@ local function size_of(get, partition)
         nodes = nodes, cores = cores, gpus = gpus, memory_gb = memory_mb > 0 and memory_mb / 1024 or nil,
         all_memory = get("min_mem_per_node") == 0 or nil,
     }
+end
+
+local PRINTABLE_UTF8 = {
+    "\194[\160-\191]", "[\195-\223]_", "\224[\160-\191]_", "[\225-\236\238]__", "\237[\128-\159]_",
+    "\239[\128-\190]_", "\240[\144-\191]__",
+}
+
+-- A name as the service can read it. Slurm asks before it checks names, and an unreadable request would start a pause.
+local function readable(name)
+    if not name then return nil end
+    name = name:sub(1, MAX_NAME)
+    local rest = name
+    for _, form in ipairs(PRINTABLE_UTF8) do rest = rest:gsub(form:gsub("_", "[\128-\191]"), ".") end
+    return rest:find("[\128-\255]") and name:gsub("[\128-\255]", "?") or name
 end
 
 -- The fields of POST /v1/admissions, or nil for a job that Slurm will refuse for its partition.
@@ -106,9 +127,9 @@ local function describe(get, all_partitions)
     request.time_limit_s = minutes > 0 and minutes < slurm.NO_VAL and math.min(minutes, MAX_MINUTES) * 60 or nil
     request.user = get("user_name") or string.format("%.0f", get("user_id"))
     -- Slurm matches these in any case, and records them in lower case.
-    request.project = (get("account") or get("default_account") or "unassigned"):lower()
-    request.qos = get("qos") and get("qos"):lower() or get("default_qos")
-    request.name = get("name") and get("name"):sub(1, MAX_NAME):gsub("[\128-\255]", "?")
+    request.project = readable(get("account") or get("default_account") or "unassigned"):lower()
+    request.qos = readable(get("qos") and get("qos"):lower() or get("default_qos"))
+    request.name = readable(get("name"))
     return request
 end
 
@@ -152,6 +173,14 @@ local function post(request)
     return ran and status, body or output
 end
 
+-- The service's words for a request beyond any machine. Let through, it would be neither checked nor held.
+local function too_large(problem)
+    local detail = (problem:match('"detail":"([^"]*)') or ""):gsub("^body: ", "")
+    for _, start in ipairs({ "nodes:", "cores:", "gpus:", "memory_gb:", "partition:", "the job is too large" }) do
+        if detail:sub(1, #start) == start then return detail end
+    end
+end
+
 local paused_at = nil
 
 -- The verdict, the hold and the message for the user; or nothing.
@@ -160,6 +189,8 @@ local function ask(request)
     local status, body = post(request)
     local verdict, hold, message = body:match("^(%l+) ?(%x*)[^\n]*\n?(.-)%s*$")
     if status == "200" and (verdict == "admitted" or verdict == "refused") then return verdict, hold, message end
+    local excess = status == "422" and too_large(body)
+    if excess then return "refused", "", "Joulebook: refused: the job asks for more than can be priced.\n" .. excess end
     -- One odd job must not switch the checks off for everyone.
     paused_at = status ~= "422" and os.time() or nil
     local outcome = paused_at and string.format("jobs go through for %s s", PAUSE_S) or "this job goes through"

@@ -3,8 +3,9 @@
 import json
 import os
 import subprocess
+import time
 
-from tests.harness import BIN
+from tests.harness import BIN, ROOT
 
 
 def _run(slurm, command, env=None):
@@ -40,15 +41,18 @@ class Cluster:
     def show(self, job, field):
         return self.admin("squeue", "--all", "-h", "-t", "all", "-j", job, "-O", f"{field}:").strip()
 
-    def ask(self, url, token, *lines):
-        """Point the plugin at a service, as the docs say."""
+    def ask(self, url, token, timeout_s=50, pause_s=3600):
+        """Point the plugin at a service, as the docs say. No test depends on how soon a busy machine answers."""
         config = self.directory / "etc/admission.curl"
         config.touch(mode=0o600)
-        lines = [f'url = "{url}/v1/admissions"', f'header = "Authorization: Bearer {token}"', 'noproxy = "*"', *lines]
+        lines = [f'url = "{url}/v1/admissions"', f'header = "Authorization: Bearer {token}"', 'noproxy = "*"']
         config.write_text("\n".join([*lines, ""]))
         # slurmctld loads a newer script afresh, which ends any pause.
         script = self.directory / "etc/job_submit.lua"
-        os.utime(script, (script.stat().st_mtime + 1,) * 2)
+        newer = max(script.stat().st_mtime, time.time()) + 1
+        settings = f'curl_config = "{config}", timeout_s = {timeout_s}, pause_s = {pause_s}'
+        script.write_text(f'JOULEBOOK = {{ {settings} }}\ndofile("{ROOT}/deploy/slurm/job_submit.lua")\n')
+        os.utime(script, (newer, newer))
 
     def clear(self):
         (self.directory / "etc/admission.curl").unlink(missing_ok=True)

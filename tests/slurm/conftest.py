@@ -1,6 +1,16 @@
 import pytest
 
+from tests.harness import Books
 from tests.slurm.cluster import Cluster
+
+
+@pytest.fixture
+def books(tmp_path):
+    """On one database: these tests wait for Slurm, and what they store is tested on both elsewhere."""
+    books = Books(f"sqlite:///{tmp_path}/books.db", tmp_path)
+    books.db.migrate()
+    yield books
+    books.close()
 
 
 @pytest.fixture

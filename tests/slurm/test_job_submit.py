@@ -1,13 +1,13 @@
 """job_submit.lua in the real slurmctld, with a service that answers as each test says."""
 
 import threading
-import time
 
 import pytest
 from pytest_httpserver import HTTPServer
 from werkzeug import Response
 
 from joulebook.scheduler import squeue
+from tests.collector.harness import wait_for
 
 TOKEN = "jb_not_for_the_process_list"
 WEEK_S = 7 * 86400
@@ -16,7 +16,8 @@ PLAIN |= {"time_limit_s": WEEK_S, "tasks": 1, "exclusive": False, "name": "wrap"
 
 
 class Service:
-    def __init__(self):
+    def __init__(self, url):
+        self.url = url
         self.asked, self.status, self.answer = [], 200, "admitted 0a1b\nAbout 100% of 2 kWh.\nCheaper: -p cpu\n"
         self.meanwhile = lambda: None
 
@@ -27,14 +28,20 @@ class Service:
         return Response(self.answer, self.status)
 
 
-@pytest.fixture
-def service(cluster):
+@pytest.fixture(scope="module")
+def server():
     with HTTPServer("127.0.0.1", threaded=True) as server:
-        service = Service()
-        server.expect_request("/v1/admissions", "POST").respond_with_handler(service)
-        cluster.ask(server.url_for("").rstrip("/"), TOKEN)
-        yield service
-        server.check()
+        yield server
+
+
+@pytest.fixture
+def service(cluster, server):
+    server.clear()
+    service = Service(server.url_for("").rstrip("/"))
+    server.expect_request("/v1/admissions", "POST").respond_with_handler(service)
+    cluster.ask(service.url, TOKEN)
+    yield service
+    server.check()
 
 
 REQUESTS = {
@@ -47,6 +54,8 @@ REQUESTS = {
     "--gres=gpu:a100 --exclusive=user": {"gpus": 1},
     "-n2 --gpus-per-task=a100:1": {"cores": 2, "gpus": 2},
     "-a 1-9:2,20%2 -p short,short,main": {"tasks": 6, "partition": "short,main"},
+    "-a +1-+5": {"tasks": 5},
+    "-a 1%2,3-6": {"tasks": 5},
     "--mem=0": {"all_memory": True},
     "-p short -t 2000-0 --time-min=5": {"partition": "short", "time_limit_s": 3600},
     "-t 0": {"time_limit_s": None},
@@ -74,6 +83,9 @@ def test_amounts_for_each_node_are_multiplied_out(cluster, service):
         "-N3 --ntasks-per-node=2 -c4 --gres=gpu:2 --mem=2G": [3, 24, 6, 6],
         "-n6 --ntasks-per-node=4 --gpus-per-node=1 --mem-per-cpu=1G": [2, 6, 2, 6],
         "-n20 --gres=gpu:1 --mem=1G": [3, 20, 3, 3],
+        "--gpus=1k --mem=1G": [1, 1, 1024, 1],
+        "-p wide -N1-9 -c2 --gres=gpu:1 --mem=1G": [3, 6, 3, 3],  # it has three nodes
+        "-p wide -N1-9 -n2 --mem=1G": [2, 2, 0, 2],
     }.items():
         cluster.try_sbatch("sbx1", "--hold", *options.split())
         assert [service.asked[-1][field] for field in ("nodes", "cores", "gpus", "memory_gb")] == size
@@ -122,23 +134,45 @@ def test_an_update_is_asked_for_as_the_job_would_be(cluster, service):
 def test_a_users_text_stays_text_and_the_token_stays_hidden(cluster, service):
     listed = []
     service.meanwhile = lambda: listed.append(cluster.admin("ps", "-ww", "-C", "curl,sh", "-o", "args"))
-    name = """a'b"c\\$(touch made)`touch made`;%s\n""" + "é" * 100
+    name = """a'b"c\\$(touch made)`touch made`;%s\n""" + "é" * 40
     cluster.sbatch("sbx1", "--hold", "--job-name", name)
-    assert service.asked[0]["name"] == name.replace("\n", "?").replace("é", "??")[:128]
+    assert service.asked[0]["name"] == name.replace("\n", "?")
     assert "admission.curl" in listed[0]
     assert TOKEN not in listed[0]
     assert "touch made" not in listed[0]
 
 
+def test_a_name_in_any_bytes_can_be_read_by_the_service(cluster, service):
+    """Or one mistyped account would start a pause, and let everyone's jobs through."""
+    for typed, sent in {
+        "caf\udce9": "caf?",
+        "\udced\udca0\udc80": "???",
+        "\x85\ufffd": "?????",
+        "é物理🔭": "é物理🔭",
+        "x" * 200: "x" * 128,
+        "x" + "é" * 100: "x" + "?" * 127,
+    }.items():
+        cluster.try_sbatch("sbx1", "--hold", "--account", typed, "--qos", typed, "--job-name", typed)
+        asked = service.asked.pop()
+        assert [asked[field] for field in ("project", "qos", "name")] == [sent] * 3
+
+
 def test_jobs_go_through_a_silent_service_which_is_then_left_alone(cluster, service):
+    cluster.ask(service.url, TOKEN, timeout_s=0.2)
     service.answer, released = "refused\nNo.\n", threading.Event()
-    service.meanwhile = lambda: released.wait(30)
+    service.meanwhile = lambda: released.wait(50)
     cluster.sbatch("sbx1", "--hold")
     released.set()
+    cluster.sbatch("sbx1", "--hold", "--job-name=second")
+    assert "second" not in [request["name"] for request in service.asked]
+
+
+def test_a_pause_ends(cluster, service):
+    cluster.ask(service.url, TOKEN, pause_s=1)
+    service.status, service.answer = 503, "refused\nNo.\n"
     cluster.sbatch("sbx1", "--hold")
-    assert len(service.asked) == 1
-    time.sleep(3)  # the pause that `start` sets
-    assert cluster.try_sbatch("sbx1", "--hold").returncode
+    service.status = 200
+    wait_for(lambda: "No." in cluster.try_sbatch("sbx1", "--test-only").stderr)
 
 
 def test_a_job_that_the_service_cannot_read_starts_no_pause(cluster, service):
@@ -146,3 +180,10 @@ def test_a_job_that_the_service_cannot_read_starts_no_pause(cluster, service):
     cluster.sbatch("sbx1", "--hold")
     service.status, service.answer = 200, "refused\nNo.\n"
     assert cluster.try_sbatch("sbx1", "--hold").returncode
+
+
+def test_a_job_too_large_to_price_is_refused(books, cluster):
+    books.apply(machine={"cluster": "sandbox"})
+    cluster.ask(books.url, books.token("scheduler"))
+    for options in ("--mem=2000000T", "--gres=gpu:99999999", "-n2000000 -O", "-N1 -n60000 -O -t900-0"):
+        assert "more than can be priced" in cluster.try_sbatch("sbx1", "--hold", *options.split()).stderr, options

@@ -16,7 +16,7 @@ class Site:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url, self.token = f"http://127.0.0.1:{self.port}", books.token("scheduler")
-        cluster.ask(self.url, self.token, "max-time = 20")  # a test machine may be busy
+        cluster.ask(self.url, self.token)
         cluster.login_node(self.url)
 
     def service(self):
@@ -47,6 +47,20 @@ def soon(condition):
     return result
 
 
+def a_trial_and_an_update(site):
+    """These come first, as their holds never become jobs, and take 15 s to be freed."""
+    cluster = site.cluster
+    site.books.ok("grant", "biology", 0.01, "kWh", "--enforce")
+    assert "expect about" in cluster.try_sbatch("sbx3", "--test-only", "--time=1").stderr
+    assert site.holds("biology") == {None: 1}
+    small = cluster.sbatch("sbx3", "--time=1", "--hold")
+    assert cluster.user("root", "scontrol", "update", f"JobId={small}", "TimeLimit=6-0").returncode
+    assert cluster.show(small, "TimeLimit") == "1:00"
+    site.books.ok("grant", "biology", 100, "kWh")
+    cluster.admin("scontrol", "update", f"JobId={small}", "TimeLimit=6-0")
+    cluster.admin("scancel", small)
+
+
 def quoted_held_metered_and_charged(site, node, package):
     cluster = site.cluster
     (option,) = cluster.json("sbx1", "quote", "--account=physics", *SIZE)["options"]
@@ -73,15 +87,11 @@ def refused_until_there_is_a_grant(site):
     assert refused.returncode
     assert "refused: the job may cost up to" in refused.stderr
     assert "project physics has" in refused.stderr
-    small = cluster.sbatch("sbx1", "--time=1", "--hold")
-    assert cluster.user("root", "scontrol", "update", f"JobId={small}", "TimeLimit=6-0").returncode
-    assert cluster.show(small, "TimeLimit") == "1:00"
 
     site.books.ok("grant", "physics", 100, "kWh")
     admitted = cluster.try_sbatch("sbx1", *longer)
     assert (admitted.returncode, "expect about" in admitted.stderr) == (0, True)
-    cluster.admin("scontrol", "update", f"JobId={small}", "TimeLimit=6-0")
-    return small, admitted.stdout.strip()
+    cluster.admin("scancel", admitted.stdout.strip())
 
 
 def arrays_requeues_and_cancellations(site):
@@ -108,7 +118,6 @@ def nobody_sees_anothers_runs(cluster, of_sbx1):
 
 def test_the_loop_is_closed(books, cluster, tmp_path):
     books.apply(machine=NODE | {"gpu_tdp_w": 400}, tariffs=[{"method": "energy"}])
-    books.ok("grant", "biology", 100, "kWh", "--enforce")
     site, (node, package) = Site(books, cluster, tmp_path), scripted_node(tmp_path)
 
     with site.sync():  # before the service is up
@@ -116,14 +125,12 @@ def test_the_loop_is_closed(books, cluster, tmp_path):
             site.service(),
             collecting(books, site.url, tmp_path, node.root, node.env, cluster.directory / "joulebook"),
         ):
-            assert "expect about" in cluster.try_sbatch("sbx3", "--test-only", "--time=1").stderr
-            assert site.holds("biology") == {None: 1}
+            a_trial_and_an_update(site)
             soon(lambda: cluster.joulebook("sbx1", "balance", "physics").returncode == 0)  # mirrored
             first = quoted_held_metered_and_charged(site, node, package)
-            cluster.admin("scancel", *refused_until_there_is_a_grant(site))
+            refused_until_there_is_a_grant(site)
             arrays_requeues_and_cancellations(site)
             nobody_sees_anothers_runs(cluster, first)
-            soon(lambda: site.balance("physics")["held"] == site.balance("biology")["held"] == 0)
 
         unseen = cluster.sbatch("sbx1", script="sleep 1")
         waiting = cluster.sbatch("sbx1", "--hold", "--time=1")
@@ -133,6 +140,8 @@ def test_the_loop_is_closed(books, cluster, tmp_path):
         (run,) = soon(lambda: site.runs(unseen))
         assert run["charge"] > 0
         soon(lambda: site.holds("physics") == {waiting: 1})
+        cluster.admin("scancel", waiting)
+        soon(lambda: site.balance("physics")["held"] == site.balance("biology")["held"] == 0)
     assert books.json("verify")["ok"]
 
 
