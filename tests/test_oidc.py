@@ -8,6 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 import requests
+from authlib.integrations.base_client import OpenIDMixin
 
 from joulebook.api.app import listen
 from tests.collector.harness import wait_for
@@ -82,6 +83,8 @@ def test_an_identity_is_bound_once_by_its_claim(site, books, issuer):
     books.ok("person", "unbind", "ada")
     assert site.sign_in("s2", uid=["ada"]) == "ada user None"
     assert site.sign_in("s3", uid="ben") == "ben admin None"
+    books.ok("person", "join", "ada", "ben", "--yes")
+    assert site.sign_in("s2", uid="ada") == site.sign_in("s2") == "ada user None"  # joining gives no role
 
 
 def test_a_leaver_cannot_sign_in_as_their_successor(site, books):
@@ -105,6 +108,14 @@ def test_roles_follow_groups_at_each_sign_in(site, books):
     assert "at south" in site.sign_in("ada", email="ada@uni.example", email_verified=True)  # north's is another
 
 
+@pytest.mark.parametrize("lacking", ["email", "email_verified"])
+def test_what_the_id_token_lacks_is_asked_for(site, monkeypatch, lacking):
+    parse = OpenIDMixin.parse_id_token
+    monkeypatch.setattr(OpenIDMixin, "parse_id_token", lambda *a: {k: v for k, v in parse(*a).items() if k != lacking})
+    site = site(oidc_login_claim="email", login_suffix="@uni.example")
+    assert site.sign_in("s9", email="ada@uni.example", email_verified=True) == "ada user None"
+
+
 def test_the_answer_must_be_to_this_browsers_own_question(site, books, monkeypatch):
     site, browser, other = site(), requests.Session(), requests.Session()
     url = site.start(browser)
@@ -114,6 +125,7 @@ def test_the_answer_must_be_to_this_browsers_own_question(site, books, monkeypat
     site.start(other)
     assert "not started in this browser" in other.get(back).text
     assert "sign-in failed" in browser.get(site.authorize(url.replace(asked["nonce"], "n"), "s1", uid="ada")).text
+    assert "another identity provider" in browser.get(f"{back}&iss=https://other.example").text
     assert "access_denied" in browser.get(f"{back.partition('?')[0]}?error=access_denied&state={asked['state']}").text
 
     # This provider does not check PKCE, so do as RFC 7636 has one do.

@@ -175,6 +175,11 @@ def test_a_proxy_names_the_user(books, monkeypatch):
     books.ok("person", "retire", "ben")
     for name in ("ada", "ada@OTHER", "@UNI", "stranger@UNI", "ben@UNI"):
         assert visit(books, through_proxy(User=name)).status_code == 403
+    assert "has been retired" in visit(books, through_proxy(User="ben~2@UNI")).text
+    books.ok("member", "physics", "cy")
+    books.ok("person", "join", "ada", "cy", "--yes")
+    assert who(books, through_proxy(User="ada@UNI")) == "ada user None"  # joining gives no role
+    assert who(books, through_proxy(User="cy@UNI")) == "ada billing north"
     for elsewhere in ("//other.example", "/\\other.example", "https://other.example", "/\t/other.example"):
         reply = through_proxy(User="ada@UNI").get(
             f"{books.url}/sign-in", params={"next": elsewhere}, allow_redirects=False

@@ -36,6 +36,11 @@ def holders(conn: Connection, kind: str, names: Iterable[str]) -> pl.DataFrame |
     return found.select("name", "site", "until", "party_id", forgotten=pl.col("kept").is_null()) if len(found) else None
 
 
+def was_given_up(conn: Connection, kind: str, site: str, name: str) -> bool:
+    past = holders(conn, kind, [name])
+    return past is not None and site in past["site"]
+
+
 def give_up(conn: Connection, kinds: list[str], party_id: int, until: int, called: str) -> None:
     """From now on the party is found as `called`, an alias of the first kind."""
     if conn.scalar(select(alias_salt.c.salt)) is None:

@@ -21,10 +21,10 @@ def login_site(conn: Connection, configured: str | None) -> str:
 
 def by_login(conn: Connection, site: str, login: str, role: Role) -> int:
     """Staff may never have run a job, so they become known by signing in; but not under a leaver's login."""
-    if person_id := conn.scalar(select(aliases.c.party_id).filter_by(kind="user", site=site, name=login)):
-        return int(person_id)
-    past = former.holders(conn, "user", [login])
-    if role == "user" or (past is not None and site in past["site"]):
+    if person_id := holder(conn, site, login):
+        parties.require_present(conn, person_id)  # a leaver's name, such as ada~12, is an alias too
+        return person_id
+    if role == "user" or former.was_given_up(conn, "user", site, login):
         raise Forbidden(f"there is no user {login!r} at {site}; you can sign in once you have a job or a project")
     return parties.find_or_add(conn, Caller(login, "admin", site=site), "user", f"{site}/{login}")[0]
 
@@ -50,6 +50,5 @@ def bind(conn: Connection, issuer: str, subject: str, site: str, person_id: int)
     conn.execute(aliases.insert().values(kind=KIND, name=f"{issuer} {subject}", site=site, party_id=person_id))
 
 
-def logins(conn: Connection, site: str, person_id: int) -> list[str]:
-    query = select(aliases.c.name).filter_by(kind="user", site=site, party_id=person_id)
-    return list(conn.scalars(query.order_by(aliases.c.name)))
+def holder(conn: Connection, site: str, login: str) -> int | None:
+    return conn.scalar(select(aliases.c.party_id).filter_by(kind="user", site=site, name=login))

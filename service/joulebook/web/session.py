@@ -62,13 +62,8 @@ def csrf_token(request: Request) -> str:
 async def same_origin(request: Request) -> None:
     """Refuse what a browser says that another site sent. Older browsers say it by Origin alone."""
     site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
-    if site:
-        ours = site in ("same-origin", "none")
-    else:
-        ours = origin in (None, settings(request).public_url) or (origin or "").partition("://")[
-            2
-        ] == request.headers.get("Host")
-    if not ours:
+    ours = [None, settings(request).public_url, *(f"{s}://{request.headers.get('Host')}" for s in ("http", "https"))]
+    if not (site in ("same-origin", "none") if site else origin in ours):
         raise Forbidden("this form was sent from another site")
 
 

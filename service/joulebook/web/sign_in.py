@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from contextlib import nullcontext, suppress
 from typing import Annotated
 from urllib.parse import quote, unquote
 
@@ -11,7 +12,7 @@ from sqlalchemy import Connection
 
 from joulebook.access import identities, parties, sessions
 from joulebook.access.caller import Caller
-from joulebook.errors import NotFound
+from joulebook.errors import Forbidden, NotFound
 from joulebook.web import sign_in_oidc as oidc
 from joulebook.web import sign_in_proxy as proxy
 from joulebook.web.render import render
@@ -27,10 +28,13 @@ def _local(path: str) -> str:
     return path if re.fullmatch(r"/(?![/\\])[!-~]{0,1000}", path) else "/"
 
 
-def _start(request: Request, conn: Connection, site: str, person_id: int, groups: list[str]) -> str:
-    """The role follows from the person's own logins, and not from what a claim calls them today."""
+def _start(request: Request, conn: Connection, site: str, person_id: int, login: str, groups: list[str]) -> str:
+    """A login gives a role only if it is both vouched for now and the person's own.
+
+    A claim may have been edited since it was bound, and one site's admin can join anyone's login to their own.
+    """
     config = settings(request)
-    role = config.role_of(identities.logins(conn, site, person_id), groups)
+    role = config.role_of(login if identities.holder(conn, site, login) == person_id else "", groups)
     name = parties.names(conn, "user", [person_id])[person_id]
     who = Caller(name, role, site=None if role == "user" else config.staff_site, person_id=person_id)
     return sessions.start(conn, who, config.lifetime_ms, bound_to(request))
@@ -52,8 +56,8 @@ def sign_in(request: Request, db: Db, next: str = "/", signed_out: bool = False)
         login, groups = config.login_in(named), proxy.groups(request, config)
         with db.write() as conn:
             site = identities.login_site(conn, config.sign_in_site)
-            person_id = identities.by_login(conn, site, login, config.role_of([login], groups))
-            secret = _start(request, conn, site, person_id, groups)
+            person_id = identities.by_login(conn, site, login, config.role_of(login, groups))
+            secret = _start(request, conn, site, person_id, login, groups)
         return _signed_in(request, db, secret, next)
     way_in = "/sign-in" if named else config.oidc_issuer and f"/sign-in/oidc?next={quote(_local(next), safe='')}"
     return render(request, "sign_in.html", way_in=way_in, signed_out=signed_out)
@@ -91,11 +95,13 @@ def from_provider(request: Request, db: Db) -> Response:
     identity, groups = (claims["iss"], claims["sub"]), oidc.groups(config, claims)
     with db.write() as conn:
         site = identities.login_site(conn, config.sign_in_site)
-        if (person_id := identities.bound(conn, *identity)) is None:
+        person_id, login = identities.bound(conn, *identity), ""
+        with suppress(Forbidden) if person_id else nullcontext():
             login = oidc.login(config, claims)
-            person_id = identities.by_login(conn, site, login, config.role_of([login], groups))
+        if person_id is None:
+            person_id = identities.by_login(conn, site, login, config.role_of(login, groups))
             identities.bind(conn, *identity, site, person_id)
-        secret = _start(request, conn, site, person_id, groups)
+        secret = _start(request, conn, site, person_id, login, groups)
     response = _signed_in(request, db, secret, unquote(back))
     set_cookie(request, response, FLOW, "")
     return response

@@ -39,8 +39,8 @@ def _client(settings: Settings) -> _Client:
         client_kwargs={"scope": settings.oidc_scopes, "code_challenge_method": "S256", "default_timeout": TIMEOUT_S},
     )
     described = client.load_server_metadata()
-    if described["issuer"] != settings.oidc_issuer:
-        raise Unavailable(f"an admin must check JOULEBOOK_OIDC_ISSUER: the provider calls itself {described['issuer']}")
+    if (issuer := described.get("issuer")) != settings.oidc_issuer:
+        raise Unavailable(f"an admin must check JOULEBOOK_OIDC_ISSUER: the provider calls itself {issuer}")
     described[ALGORITHMS] = [name for name in described.get(ALGORITHMS, []) if name != "none"] or ["RS256"]
     return client
 
@@ -59,6 +59,8 @@ def claims(settings: Settings, secret: str, answer: Mapping[str, str]) -> Claims
     """What the provider says of the user, given the query with which it sent them back."""
     if not secret or not hmac.compare_digest(answer.get("state", "").encode(), _derived(secret, "state").encode()):
         raise Unauthenticated("this sign-in was not started in this browser, or took too long; start again")
+    if answer.get("iss", settings.oidc_issuer) != settings.oidc_issuer:  # RFC 9207
+        raise Unauthenticated("this answer is from another identity provider")
     if "code" not in answer:
         raise Unauthenticated(f"the identity provider did not sign you in: {answer.get('error', 'no reason'):.80}")
     expected = {"iss": settings.oidc_issuer, "aud": settings.oidc_client_id}
@@ -71,7 +73,7 @@ def claims(settings: Settings, secret: str, answer: Mapping[str, str]) -> Claims
         if (found := client.parse_id_token(token, _derived(secret, "nonce"), checks)) is None:
             raise Unauthenticated("the identity provider sent no ID token")
         # In this flow, a provider may keep all but the subject for its UserInfo endpoint.
-        wanted = [settings.oidc_login_claim]
+        wanted = [settings.oidc_login_claim, *["email_verified"] * (settings.oidc_login_claim == "email")]
         wanted += [settings.oidc_groups_claim] if settings.admin_groups or settings.billing_groups else []
         if any(_claim(found, name) is None for name in wanted) and "userinfo_endpoint" in client.server_metadata:
             if (more := client.userinfo(token=token)).get("sub") != found["sub"]:

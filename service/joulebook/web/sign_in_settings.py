@@ -103,9 +103,9 @@ class Settings(BaseModel, frozen=True, alias_generator=_variable):
             raise Forbidden(f"expected a name such as LOGIN{self.login_suffix}, but yours is {name!r:.200}")
         return login
 
-    def role_of(self, logins: Collection[str], groups: Collection[str]) -> Role:
-        if self.admin_logins.intersection(logins) or self.admin_groups.intersection(groups):
+    def role_of(self, login: str, groups: Collection[str]) -> Role:
+        if login in self.admin_logins or self.admin_groups.intersection(groups):
             return "admin"
-        if self.billing_logins.intersection(logins) or self.billing_groups.intersection(groups):
+        if login in self.billing_logins or self.billing_groups.intersection(groups):
             return "billing"
         return "user"
