@@ -33,7 +33,7 @@ def items(operation: str, /, **fields: Any) -> Iterator[list[Any]]:
 @cache
 def connect() -> Backend:
     # Imported late: a remote command should not wait for the database's libraries.
-    if settings := _remote_settings():
+    if settings := remote_settings():
         from joulebook.cli.remote import Remote
 
         return Remote(token=os.environ.get("JOULEBOOK_TOKEN", ""), **settings)
@@ -43,9 +43,12 @@ def connect() -> Backend:
     return Local(Database(configured_url()))
 
 
-def _remote_settings() -> dict[str, str]:
+def remote_settings() -> dict[str, str]:
     if url := os.environ.get("JOULEBOOK_URL"):
-        return _site_settings() | {"url": url}
+        settings = _site_settings()
+        if settings.get("url", "").rstrip("/") != url.rstrip("/"):
+            settings.pop("ca_bundle", None)  # it vouches for the site's own service, and would shut out any other
+        return settings | {"url": url}
     return {} if os.environ.get("JOULEBOOK_DB") else _site_settings()
 
 

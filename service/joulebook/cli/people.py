@@ -1,7 +1,6 @@
 """Commands for people and signing in."""
 
 import codecs
-import os
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from joulebook.cli import show
-from joulebook.cli.backend import call, items
+from joulebook.cli.backend import call, items, remote_settings
 from joulebook.cli.options import Json, answer, day_option
 from joulebook.quantities import time
 
@@ -33,7 +32,7 @@ def login(
 ) -> None:
     """Print a link that signs a browser in. It works once, within ten minutes."""
     link = call("login", user=user)
-    link["url"] = link["url"] or (os.environ.get("JOULEBOOK_URL") or LOCAL_URL).rstrip("/") + link["path"]
+    link["url"] = link["url"] or remote_settings().get("url", LOCAL_URL).rstrip("/") + link["path"]
     answer(link, as_json, lambda link: typer.echo(link["url"]))
 
 

@@ -75,6 +75,7 @@ class Remote:
             yield
         except requests.exceptions.SSLError as error:
             hint = "for a private authority, set REQUESTS_CA_BUNDLE to its certificate"
+            hint = f"its certificate is checked against {self._verify}" if self._verify else hint
             raise JoulebookError(f"cannot trust {self._url}; {hint}. {error}") from None
         except requests.RequestException as error:
             raise JoulebookError(f"no answer from {self._url}: {error}") from None
