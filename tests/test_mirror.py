@@ -50,6 +50,28 @@ def test_an_admins_word_stands(books):
     assert [role(books, login) for login in ("ada", "ben", "cy")] == ["member", "none", "manager"]
 
 
+def test_an_admin_can_hand_a_membership_back(books):
+    books.apply()
+    books.import_jobs(record(1, 0, H), record(99, 0, H, user="zed"))
+    given = {"ada": "none", "ben": "none", "cy": "manager"}
+    for login in given:
+        for word in (given[login], "auto"):
+            assert books.http("PUT", "members", json={"project": "physics", "user": login, "role": word}).ok
+    assert [role(books, login) for login in given] == ["member", "none", "none"]  # by their jobs
+    mirror(books, physics={"managers": ["ben"]})
+    assert [role(books, login) for login in given] == ["none", "manager", "none"]
+
+
+def test_whoever_ran_on_two_clusters_leaves_when_neither_lists_them(books):
+    books.apply(more=DENEB)
+    books.import_jobs(record(1, 0, H), record(99, 0, H, user="zed"))
+    books.post("runs", {"cluster": "deneb", "runs": [record(1, 0, H)]})
+    mirror(books, physics={})
+    assert role(books, "ada") == "member"
+    mirror(books, "deneb", physics={})
+    assert role(books, "ada") == "none"
+
+
 def test_one_cluster_does_not_undo_another(books):
     books.apply(more=DENEB)
     books.import_jobs(record(99, 0, H, user="zed"))
@@ -69,5 +91,5 @@ def test_a_token_mirrors_only_its_own_clusters_site(books):
     token = books.token("scheduler", cluster="deneb")
     assert mirror(books, "vega", token, physics={}) == 403
     mirror(books, "deneb", token, physics={"managers": ["ada"]}, **{"north/physics": {"managers": ["north/ada"]}})
-    for login, jobs in {"north/zed": ["99"], "south/ada": []}.items():
+    for login, jobs in {"north/zed": ["99"], "north/ada": ["1"], "south/ada": []}.items():
         assert [run["job_id"] for run in books.json("jobs", token=books.token("user", login))] == jobs

@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import polars as pl
 import polars.selectors as cs
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from joulebook.access import former, parties
+from joulebook.notices import outbox
 from joulebook.people import traces
 from tests.harness import KWH, T0, record
 from tests.signing_in import SOUTH, signed_in
@@ -142,6 +144,12 @@ def leave_traces(books):
     books.ok("grant", "north/physics", 9, "kWh", "--from", "2026-01-01", token=books.token("admin", "zoë"))
     assert books.http("POST", "tokens", headers={"Idempotency-Key": "k"}, json={"name": "zoë", "role": "user"}).ok
     signed_in(books, "zoë")
+    books.ok("messages", "address", "zoë", "zlovelace@example.org")
+    asked = {"cluster": "vega", "user": "zoë", "project": "physics", "time_limit_s": H, "name": "secret-next"}
+    assert books.http("POST", "admissions", headers={"Idempotency-Key": "a"}, json=asked).ok
+    with books.db.write() as conn:
+        by_mail = SimpleNamespace(channels=["email"])
+        outbox.queue(conn, by_mail, "jobs", {1: {"name": "secret-plan"}}, T0 * 1000)
     return log
 
 
@@ -158,6 +166,8 @@ def test_a_forgotten_person_is_named_nowhere_even_after_a_reimport(books):
     assert send(books, job(3, 4, user="zlovelace"), cluster="deneb")["unchanged"] == 1
     accounts = [{"name": "biology", "members": ["zoë", "ada"], "managers": ["zoë"]}]
     assert books.http("PUT", "accounts", json={"cluster": "vega", "accounts": accounts}).json()["added"] == 1
+    directory = books.csv({"user": "north/zoë", "email": "zlovelace@example.org"})
+    assert "was a leaver's" in str(books.run("messages", "addresses", directory))
     assert (books.json("report"), books.json("balance", "north/physics")) == before
     assert charges(books) == {"forgotten~1": 5, "ada": 2}
 
@@ -208,14 +218,9 @@ def test_the_export_has_all_that_is_held_and_nothing_of_others(books):
     tables = held["tables"]
     assert {row["name"] for row in tables["disputes"]} == {"secret-plan", "secret-draft"}
     assert sum(row["amount"] for row in tables["entries"]) == 5 * 10**9
-    assert [len(tables[name]) for name in ("people", "aliases", "caps", "grants", "tokens", "sessions")] == [
-        2,
-        2,
-        1,
-        1,
-        2,
-        1,
-    ]
+    counts = {"people": 2, "aliases": 2, "tokens": 2}
+    counts |= dict.fromkeys(["caps", "grants", "sessions", "recipients", "outbox"], 1)
+    assert {name: len(tables[name]) for name in counts} == counts
     assert [word for word in ('"ada"', '"kept"', "digest") if word in text] == []
     assert json.loads(books.ok("person", "export", "zoë"))["runs"] == held["runs"]
 

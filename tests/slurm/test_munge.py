@@ -33,6 +33,13 @@ def test_root_is_only_a_user(books, cluster, realm):
     assert as_root("tokens").status_code == 403
 
 
+def test_a_forgotten_person_does_not_come_back_by_asking(books, cluster, realm):
+    books.import_jobs(record(1, 0, H, user="root"))
+    books.ok("person", "forget", "root", "--yes")
+    assert "was a leaver's" in get(books, "runs", munge.encode(ADDRESS, cluster.socket)).text
+    assert "root" not in books.ok("person", "list")
+
+
 def test_a_credential_works_once_and_only_for_this_service(books, cluster, realm):
     used = munge.encode(ADDRESS, cluster.socket)
     assert get(books, "whoami", used).ok

@@ -106,13 +106,16 @@ def _stored(
         elif row.set_by not in (None, "admin"):
             claims[pair] = json.loads(row.set_by)
     claims |= {pair: {} for pair in enrolled & listed.keys()}
-    claims |= {pair: {cluster: "member"} for pair in _ran_only_on(conn, cluster, enrolled - listed.keys())}
+    claims |= {pair: ran for pair, ran in _by_their_jobs(conn, enrolled - listed.keys()).items() if cluster in ran}
     return roles, claims
 
 
-def _ran_only_on(conn: Connection, cluster: str, pairs: set[Pair]) -> set[Pair]:
-    """A job on another cluster may be why someone is a member, and that is not for this one to undo."""
+def _by_their_jobs(conn: Connection, pairs: set[Pair]) -> dict[Pair, dict[str, str]]:
+    """Each cluster on which someone ran is why they are a member, until its own list says otherwise."""
     query = select(runs.c.person_id, runs.c.project_id, runs.c.cluster).distinct()
-    ran = conn.execute(query.where(bulk.among(conn, runs.c.person_id, {person for person, _ in pairs}))).all()
-    here, elsewhere = ({(p, q) for p, q, name in ran if (name == cluster) == same} for same in (True, False))
-    return (pairs & here) - elsewhere
+    claims: dict[Pair, dict[str, str]] = {}
+    theirs = bulk.among(conn, runs.c.person_id, {person for person, _ in pairs})
+    for person, project, cluster in conn.execute(query.where(theirs)):
+        if (person, project) in pairs:
+            claims.setdefault((person, project), {})[cluster] = "member"
+    return claims

@@ -13,7 +13,7 @@ from joulebook.access.caller import Caller
 from joulebook.access.tables import departures, former_aliases
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import aliases, members, people, projects
+from joulebook.db.schema import aliases, members, people, projects, runs
 from joulebook.errors import Conflict, Invalid, NotFound
 from joulebook.fields import Text
 from joulebook.sites.store import load_catalog
@@ -97,8 +97,10 @@ def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] |
     table, name = TABLES[kind], normalize("NFC", name)
     site, _, bare = name.partition("/")
     named = (aliases.c.name == name) | ((aliases.c.name == bare) & (aliases.c.site == site))
-    query = select(table.c.id, aliases.c.site).join(aliases, aliases.c.party_id == table.c.id)
-    found = dict(conn.execute(query.where(aliases.c.kind == kind, named, true() if visible is None else visible)).all())
+    query = select(table.c.id, aliases.c.site, aliases.c.name).join(aliases, aliases.c.party_id == table.c.id)
+    rows = conn.execute(query.where(aliases.c.kind == kind, named, true() if visible is None else visible)).all()
+    # A scheduler may log a name with a slash in it, which must not make another ambiguous for good.
+    found = {row.id: row.site for row in [row for row in rows if row.name == bare] or rows}
     if len(found) > 1:
         raise Invalid(f"{kind} {name!r} is ambiguous; say {' or '.join(f'{s}/{name}' for s in found.values())}")
     if not found:
@@ -106,8 +108,8 @@ def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] |
     return int(next(iter(found)))
 
 
-def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str) -> tuple[int, bool]:
-    """The id, and whether it is new."""
+def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str, pass_on: bool = False) -> tuple[int, bool]:
+    """The id, and whether it is new. Only `pass_on` gives a leaver's login away, so no old list brings them back."""
     try:
         return find(conn, kind, name, caller.at_site(TABLES[kind])), False
     except NotFound:
@@ -117,6 +119,8 @@ def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str) -> tupl
         site, bare = sites[0], site
     if site not in sites or not bare:
         raise Invalid(f"{kind} {name!r} is new, so write it as SITE/NAME, with one of: {', '.join(sites)}")
+    if not pass_on and former.was_given_up(conn, kind, site, bare):
+        raise Conflict("this login was a leaver's; it passes to someone new with a job, or with `joulebook member`")
     return holder_now(conn, kind, site, bare), True
 
 
@@ -137,17 +141,23 @@ def names(conn: Connection, kind: Kind, ids: Iterable[int]) -> dict[int, str]:
 
 
 class Membership(BaseModel, extra="forbid"):
+    """`auto` takes back an admin's word: the role follows from their jobs and the scheduler's accounts again."""
+
     project: Text
     user: Text
-    role: Literal["member", "manager", "none"] = "member"
+    role: Literal["member", "manager", "none", "auto"] = "member"
 
 
 def set_member(db: Database, caller: Caller, request: Membership) -> None:
     caller.require()
     with db.write() as conn:
         project_id, _ = find_or_add(conn, caller, "project", request.project)
-        person_id, _ = find_or_add(conn, caller, "user", request.user)
+        person_id, _ = find_or_add(conn, caller, "user", request.user, pass_on=request.role != "auto")
         require_present(conn, person_id)
-        row = {"person_id": person_id, "project_id": project_id, "role": request.role, "set_by": "admin"}
-        bulk.upsert(conn, members, pl.DataFrame([row]), "excluded.{0}")
+        pair = {"person_id": person_id, "project_id": project_id}
+        if request.role == "auto":
+            conn.execute(members.delete().filter_by(**pair, set_by="admin"))
+            enrol(conn, bulk.load(conn, select(runs.c.person_id, runs.c.project_id).filter_by(**pair).limit(1)))
+        else:
+            bulk.upsert(conn, members, pl.DataFrame([pair | {"role": request.role, "set_by": "admin"}]), "excluded.{0}")
         audit.record(conn, caller, "member", f"role {request.role}", project_id=project_id, person_id=person_id)

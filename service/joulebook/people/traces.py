@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, MetaData, Table, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, MetaData, Table, exists, false, func, or_, select
 
 from joulebook.access.caller import Caller
 from joulebook.db.schema import disputes, replies
@@ -61,7 +61,13 @@ def in_reach(caller: Caller, table: Table) -> bool:
 
 
 def rename_in_replies(conn: Connection, old: Collection[str], new: str) -> None:
-    """They are not deleted, or a request sent again would be carried out again."""
+    """They are not deleted, or a request sent again would be carried out again.
+
+    An admission's is, as it has the job's name, and the login within sentences. A second hold would soon expire.
+    """
+    asked_for = [f'"user":{json.dumps(name, ensure_ascii=False)}' for name in old]
+    theirs = or_(false(), *(replies.c.request.contains(text, autoescape=True) for text in asked_for))
+    conn.execute(replies.delete().where(theirs, replies.c.reply.contains('"admitted"')))
     for column in (replies.c.request, replies.c.reply):
         for quoted in {json.dumps(name, ensure_ascii=escaped) for name in old for escaped in (True, False)}:
             renamed = func.replace(column, quoted, json.dumps(new))
