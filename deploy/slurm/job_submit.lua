@@ -50,8 +50,9 @@ local function count_tasks(indices)
     for span in items(indices) do
         local first, last, step = span:match("(%d+)%-?(%d*):?(%d*)")
         if first then
-            local length = math.max((tonumber(last) or tonumber(first)) - tonumber(first), 0)
-            total = total + math.floor(length / math.max(tonumber(step) or 1, 1)) + 1
+            first, last, step = tonumber(first), tonumber(last) or tonumber(first), tonumber(step) or 1
+            if math.max(first, last, step) >= 2 ^ 31 then return 2 ^ 31 end -- in Slurm it would wrap round
+            total = total + math.floor(math.max(last - first, 0) / math.max(step, 1)) + 1
         end
     end
     return math.max(total, 1)
@@ -176,7 +177,7 @@ end
 -- The service's words for a request beyond any machine. Let through, it would be neither checked nor held.
 local function too_large(problem)
     local detail = (problem:match('"detail":"([^"]*)') or ""):gsub("^body: ", "")
-    for _, start in ipairs({ "nodes:", "cores:", "gpus:", "memory_gb:", "partition:", "the job is too large" }) do
+    for _, start in ipairs({ "nodes:", "cores:", "gpus:", "tasks:", "memory_gb:", "partition:", "the job is too" }) do
         if detail:sub(1, #start) == start then return detail end
     end
 end

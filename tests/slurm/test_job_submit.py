@@ -185,5 +185,6 @@ def test_a_job_that_the_service_cannot_read_starts_no_pause(cluster, service):
 def test_a_job_too_large_to_price_is_refused(books, cluster):
     books.apply(machine={"cluster": "sandbox"})
     cluster.ask(books.url, books.token("scheduler"))
-    for options in ("--mem=2000000T", "--gres=gpu:99999999", "-n2000000 -O", "-N1 -n60000 -O -t900-0"):
+    arrays = ["-a 1-9:4294967297", "-a " + ",".join(["1-1000"] * 4001)]
+    for options in ("--mem=2000000T", "--gres=gpu:99999999", "-n2000000 -O", "-N1 -n60000 -O -t900-0", *arrays):
         assert "more than can be priced" in cluster.try_sbatch("sbx1", "--hold", *options.split()).stderr, options

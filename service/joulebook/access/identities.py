@@ -51,4 +51,5 @@ def bind(conn: Connection, issuer: str, subject: str, site: str, person_id: int)
 
 
 def holder(conn: Connection, site: str, login: str) -> int | None:
-    return conn.scalar(select(aliases.c.party_id).filter_by(kind="user", site=site, name=login))
+    found: int | None = conn.scalar(select(aliases.c.party_id).filter_by(kind="user", site=site, name=login))
+    return found
