@@ -81,7 +81,7 @@ def test_a_real_slurms_nodes_and_then_its_log(books):
 def test_it_asks_a_real_slurm(books, slurm):
     with mock.patch.dict(os.environ, SLURM_CONF=str(slurm / "etc/slurm.conf")):
         machines, _ = drafted(books, "--from-slurm")
-    assert [machines["main"][key] for key in ("cluster", "nodes", "cores", "gpus")] == ["sandbox", "n1", 8, 4]
+    assert [machines["a100-v100"][key] for key in ("cluster", "nodes", "cores", "gpus")] == ["sandbox", "n1", 8, 4]
 
 
 @pytest.mark.parametrize(

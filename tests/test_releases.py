@@ -23,7 +23,7 @@ def within(old, new):
 def put_back(books, revision, path):
     """The release's rows, in the tables that its migrations build on this kind of database."""
     stored, old, ours = create_engine(f"sqlite:///{path}"), MetaData(), MetaData()
-    with books.db.write() as conn, stored.connect() as source:
+    with books.db.engine.begin() as conn, stored.connect() as source:
         conn.exec_driver_sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         settings = config.Config(attributes={"connection": conn})
         settings.set_main_option("script_location", "joulebook:migrations")

@@ -14,8 +14,11 @@ app.add_typer(token, name="token")
 
 
 @app.command()
-def member(project: str, user: str, role: Literal["member", "manager", "none"] = "member") -> None:
-    """Say who belongs to a project. Members see its totals; managers see all of its runs."""
+def member(project: str, user: str, role: Literal["member", "manager", "none", "auto"] = "member") -> None:
+    """Say who belongs to a project. Members see its totals; managers see all of its runs.
+
+    `auto` leaves it to the scheduler again.
+    """
     call("member", project=project, user=user, role=role)
 
 

@@ -104,14 +104,14 @@ def terms_of(
     project = conn.execute(select(projects).where(projects.c.id == project_id)).one()
     period = _period(catalog.at(now).sites[project.site].spec, request.since, request.until, since or now, FOREVER)
     notes = []
-    if unit not in (due := _units_due(conn, catalog, project)):
+    if unit not in (due := units_charged(conn, catalog, project)):
         notes.append(f"new runs of {project.name} are charged in {', '.join(sorted(due))}, not {unit}")
         if request.enforce:
             raise Invalid(f"unit: {notes[0]}, so enforcing this grant would stop them all")
     return {"unit": unit, "amount": to_steps(request.amount, unit), **period}, notes
 
 
-def _units_due(conn: Connection, catalog: Catalog, project: Row[*tuple[Any, ...]]) -> set[str]:
+def units_charged(conn: Connection, catalog: Catalog, project: Row[*tuple[Any, ...]]) -> set[str]:
     """A joined project is charged at every site where it has a name."""
     sites = {project.site, *conn.scalars(select(aliases.c.site).filter_by(kind="project", party_id=project.id))}
     return {unit for site in sites for unit in units_due(catalog, site, project.name, clock.now())}
@@ -147,7 +147,7 @@ def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bo
 def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
     """A note for each unit in which an enforced project cannot pay for anything."""
     now, project = clock.now(), conn.execute(select(projects).filter_by(id=project_id)).one()
-    due = _units_due(conn, catalog, project) if project.enforced else set()
+    due = units_charged(conn, catalog, project) if project.enforced else set()
     empty = [unit for unit in sorted(due) if funds(conn, project_id, unit, now).available <= 0]
     return [f"{project.name} has no {unit} available now, so its jobs will be refused" for unit in empty]
 

@@ -3,9 +3,10 @@
 from sqlalchemy import Connection, select
 
 from joulebook.core.catalog import Catalog
-from joulebook.core.tariffs import lacks, units_due
+from joulebook.core.tariffs import lacks
 from joulebook.db.schema import grants, projects
 from joulebook.errors import Conflict, Invalid
+from joulebook.ledger.grants import units_charged
 
 
 def require_figures(catalog: Catalog) -> None:
@@ -22,8 +23,9 @@ def require_figures(catalog: Catalog) -> None:
 def require_grants(conn: Connection, old: Catalog, new: Catalog, now: int) -> None:
     """An enforced project must have a grant in any unit that it will newly be charged in."""
     for project in conn.execute(select(projects).where(projects.c.enforced)).all():
-        held = conn.scalars(select(grants.c.unit).where(grants.c.project_id == project.id, grants.c.until > now))
-        before, after = (units_due(catalog, project.site, project.name, now) for catalog in (old, new))
+        theirs = select(grants.c.unit).where(grants.c.project_id == project.id, grants.c.amount > 0)
+        held = conn.scalars(theirs.where(grants.c.until > now)).all()
+        before, after = (units_charged(conn, catalog, project) for catalog in (old, new))
         if stranded := after - before - set(held):
             unit = min(stranded)
             raise Conflict(
