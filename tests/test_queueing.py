@@ -92,6 +92,23 @@ def test_free_cores_on_two_nodes_do_not_make_one_node():
     assert run([job(0, 10, cores=3), job(0, 20, cores=3), job(1, 5, cores=2)], nodes=2, cores=4)[0] == [0, 0, 10]
 
 
+@pytest.mark.parametrize("booked", [None, 6])
+def test_a_job_takes_the_fullest_node_whether_it_queues_or_books(booked):
+    # The first node is empty again at 5. The third job leaves it so, for the last.
+    jobs = [job(0, 5, cores=4), job(0, 20, cores=2), job(6, 20, cores=2, at=booked), job(7, 5, cores=4)]
+    assert run(jobs, nodes=2, cores=4)[0] == [0, 0, 6, 7]
+
+
+def test_backfill_looks_only_so_far_and_those_behind_keep_their_order():
+    jobs = [job(0, 10), *[job(1, 10, nodes=2)] * 4, job(2, 1)]
+    assert run(jobs, nodes=2)[0] == [0, 10, 20, 30, 40, 2]
+    with mock.patch("joulebook.core.queueing.DEPTH", 2):
+        assert run(jobs, nodes=2)[0] == [0, 10, 20, 30, 40, 50]
+        # On one node, these rank 1, 4, 3, 2 and 1 hours late.
+        hours = [job(k, size * HOUR) for k, size in enumerate([1, 16, 9, 4, 1])]
+        assert [start / HOUR for start in run(hours, nodes=1, ageing=True)[0]] == [0, 15, 6, 2, 1]
+
+
 def test_ageing_favours_small_jobs_until_a_large_one_has_waited():
     # On one node, 16 hours rank 4 hours late, and 1 hour ranks 1 hour late. So those that come by 02:30 go first.
     small = [job((k * 60 + 30) * HOUR // 60, HOUR) for k in range(5)]

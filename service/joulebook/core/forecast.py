@@ -27,7 +27,8 @@ def outlook(past: Steps, now: Ints, hours: int) -> Floats:
     level = usual[:, ahead % 24] + unusual[:, None] * np.exp((seen[:, None] - ahead) * (HOUR / FADE))
     # A grid has a floor, as of its wind and nuclear plants alone, so a low day must not lower a low hour to nothing.
     floor = np.minimum(usual.min(axis=1), present) / 2
-    return np.maximum(level, np.minimum(floor, 2 * floor)[:, None])
+    levels: Floats = np.maximum(level, np.minimum(floor, 2 * floor)[:, None])
+    return levels
 
 
 def _usual_day(past: Steps, hour: Ints, present: Floats) -> Floats:
@@ -42,4 +43,4 @@ def _usual_day(past: Steps, hour: Ints, present: Floats) -> Floats:
     for back in range(24, LOOKBACK // HOUR + 1, 24):
         total += means[at - back]
         days += known[at - back]
-    return np.where(days.all(axis=1)[:, None], ratio(total, days), present[:, None])
+    return np.where(days.all(axis=1, keepdims=True), ratio(total, days), present[:, None])

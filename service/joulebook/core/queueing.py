@@ -3,6 +3,7 @@
 from array import array
 from bisect import insort
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from math import ceil
 
 import numpy as np
@@ -22,14 +23,15 @@ def handicap(node_hours: Floats) -> Ints:
 
     It is bounded, so a job that has waited that long is ahead of every newcomer.
     """
-    return np.minimum(np.sqrt(node_hours) * HOUR, MOST_HANDICAP).astype(np.int64)
+    return np.asarray(np.minimum(np.sqrt(node_hours) * HOUR, MOST_HANDICAP), np.int64)
 
 
 class Queue:
     def __init__(self, nodes: Nodes, needs: Ints, rank: Ints) -> None:
         """`needs` has a row for each field of `Need` and a column for each job. The lowest `rank` is first."""
         self.nodes, self._needs, self._rank = nodes, needs, rank
-        self.waiting = array("q")
+        self.waiting = array("q")  # the first `DEPTH`, in order
+        self._behind: list[tuple[int, int]] = []  # a heap of the others, by rank, so that a backlog slows no start
         self.held: dict[int, tuple[Ints, int]] = {}  # by job, running or booked: its nodes, and when its limit ends
         self._backlog = 0  # core-ms
         self._last_queued = ALWAYS
@@ -42,6 +44,10 @@ class Queue:
         """Gives the jobs that start."""
         insort(self.waiting, job, key=self._rank.item)
         self._backlog += _size(self.need(job))
+        if len(self.waiting) > DEPTH:
+            heappush(self._behind, (self._rank.item(last := self.waiting.pop()), last))
+            if last == job:
+                return []
         # Nothing has come free, so of those behind the first only the newcomer can start.
         return self.dispatch(now) if self.waiting[0] == job else list(self._backfill(np.array([job]), now))
 
@@ -54,7 +60,7 @@ class Queue:
         (room,) = (self.nodes.ready(need, start)[:among] <= start).nonzero()
         if len(room) < need.nodes:
             return False
-        nodes = room[: need.nodes].copy()
+        nodes = (room if start > now else self.nodes.fullest_first(room))[: need.nodes].copy()
         self.nodes.book(job, nodes, need, start)
         self.held[job] = nodes, start + need.limit
         return True
@@ -74,13 +80,14 @@ class Queue:
 
     def dispatch(self, now: int) -> list[int]:
         """Start all that may start, and give them."""
-        self._known_due, started = None, []
+        self._known_due = None
+        started: list[int] = []
         while self.waiting:
             need = self.need(job := self.waiting[0])
             (room,) = (self.nodes.ready(need, now) <= now).nonzero()
             if len(room) < need.nodes:
                 self._last_queued = now
-                started += self._backfill(np.frombuffer(self.waiting[1:DEPTH], np.int64), now)
+                started += self._backfill(np.frombuffer(self.waiting[1:], np.int64), now)
                 break
             started.append(self._start(job, need, self.nodes.fullest_first(room), now))
         return started
@@ -123,6 +130,8 @@ class Queue:
 
     def _start(self, job: int, need: Need, room: Ints, now: int) -> int:
         self.waiting.remove(job)
+        if self._behind:
+            self.waiting.append(heappop(self._behind)[1])
         self._backlog -= _size(need)
         self.held[job] = room[: need.nodes].copy(), now + need.limit
         self.nodes.take(room[: need.nodes], need, now + need.limit)
@@ -135,4 +144,5 @@ def _size(need: Need) -> int:
 
 def _with_at_least(free: Ints, counts: Ints) -> Ints:
     """For each count, the number of nodes that have so many free."""
-    return len(free) - np.bincount(free + 1).cumsum().take(counts, mode="clip")
+    fewer: Ints = np.bincount(free + 1).cumsum().take(counts, mode="clip")
+    return len(free) - fewer

@@ -117,7 +117,8 @@ class Nodes:
         if self.cores.size == 1:
             return nodes
         room = self.cores.free[nodes] + self.gpus.free[nodes] * (self.cores.size + 1)
-        return nodes[room.argsort(kind="stable")]
+        order: Ints = room.argsort(kind="stable")
+        return nodes[order]
 
     def _ready(self, cores: int | Ints, gpus: int | Ints) -> Ints:
         ready = self.cores.ready(cores)
