@@ -4,6 +4,7 @@ import csv
 import gzip
 from dataclasses import replace
 from html.parser import HTMLParser
+from itertools import accumulate
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from joulebook.simulation.jobs import Jobs, rate
 from joulebook.simulation.realistic import Replay
 from joulebook.simulation.settings import Settings
 from tests.harness import GPUS, KWH, MACHINE, T0, Books, iso, record, shared, site_file, toml
+from tests.pages.test_browser import chromium  # noqa: F401
 
 approx = pytest.approx
 MACHINES = """\
@@ -137,14 +139,52 @@ def test_the_papers_results_under_eba(command, paper):
 
 def test_the_papers_results_under_cba(command, paper):
     expected, grid = published("cba_separated"), shared("outside/electricitymaps")
-    for name, result in by_policy(command.json(*paper, "--method", "cba", "--grid", grid)).items():
+    found = by_policy(command.json(*paper, "--method", "cba", "--grid", grid))
+    mixed = found.pop("mixed")
+    for name, result in found.items():
         row = {column: float(value) for column, value in list(expected[name].items())[4:]}
-        # docs/simulation.md says why carbon differs a little, and why that sends Mixed down another path.
-        carbon, rest = (0.011, 0.011) if name == "mixed" else (0.0006, 2e-6)
-        assert result["energy_j"] / KWH / 1e3 == approx(row["total_energy_mwh"], rel=rest)
-        assert result["makespan_s"] / 3600 == approx(row["makespan_h"], rel=rest)
-        ours = result["work_core_hours"] / 1e6, result["charge"] / 1e6, result["operational_g"] / 1e6
-        assert ours == approx((row["work_m_core_h"], row["total_cost_millions"], row["operational_t"]), rel=carbon)
+        assert result["energy_j"] / KWH / 1e3 == approx(row["total_energy_mwh"], abs=0.001)
+        assert result["makespan_s"] / 3600 == approx(row["makespan_h"])
+        assert result["work_core_hours"] / 1e6 == approx(row["work_m_core_h"], rel=0.0004)
+        # The rows were made with other values for Texas, the last machine's zone: see docs/simulation.md.
+        more_g = 0.22 * result["machines"][-1]["energy_j"] / KWH
+        ours = (result["charge"] - more_g) / 1e6, (result["operational_g"] - more_g) / 1e6
+        assert ours == approx((row["total_cost_millions"], row["operational_t"]), abs=0.005)
+    assert mixed["energy_j"] / KWH / 1e3 == approx(float(expected["mixed"]["total_energy_mwh"]), rel=0.005)
+    assert (mixed["energy_j"], mixed["charge"]) == approx(mixed_by_hand(grid))
+
+
+def mixed_by_hand(grid):
+    """The energy and the `cba` of Mixed on the paper's tables, with none of our code. Times are in hours."""
+
+    def rows(path):
+        with path.open(encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    machines, areas, jobs = {m["machine"]: m for m in rows(shared("paper/machines.csv"))}, {}, []
+    for name, m in machines.items():
+        g = [float(row["Carbon Intensity gCO₂eq/kWh (LCA)"]) for row in rows(grid / f"{m['zone']}_2023_hourly.csv")]
+        areas[name] = list(zip(accumulate(g * 2, initial=0), g * 2, strict=False))
+    for row in rows(shared("paper/workload.csv")):
+        job = {}
+        for name, m in machines.items():
+            nodes, seconds, joules = (float(row[f"{name}_{key}"]) for key in ("nodes", "duration_s", "energy_j"))
+            rate = float(m["carbon_rate_g_per_kwh"]) * float(m["node_tdp_w"]) / 2000
+            if nodes <= float(m["max_nodes_per_job"] or "inf"):
+                job[name] = seconds / 3600, joules, nodes * seconds / 3600 * rate
+        jobs += [job] * int(row["count"])
+    free, energy_j, charge = dict.fromkeys(machines, 0), 0, 0
+    for job in jobs * 2:
+        cost, end = {}, {}
+        for name, (hours, joules, embodied) in job.items():
+            a, b = free[name] % 8760, free[name] % 8760 + hours
+            (to_a, at_a), (to_b, at_b) = areas[name][int(a)], areas[name][int(b)]
+            cost[name] = joules / KWH * (to_b + at_b * (b % 1) - to_a - at_a * (a % 1)) / hours + embodied
+            end[name] = free[name] + hours
+        cheap, quick = min(cost, key=cost.get), min(end, key=end.get)
+        name = quick if end[quick] <= end[cheap] / 2 else cheap
+        free[name], energy_j, charge = end[name], energy_j + job[name][1], charge + cost[name]
+    return energy_j, charge
 
 
 def test_a_days_slack_saves_carbon_on_the_papers_workload(command, paper):
@@ -197,6 +237,21 @@ def test_a_share_of_the_users_respond(command, share, moved):
     args = trace(command, *((k * 7200, 3600, 64, k % 10) for k in range(20)), more=lean)
     result = command.json(*args, "--policy", "greedy", "--responsive", share)
     assert (result["jobs_moved"], result["energy_j"]) == approx((2 * moved, (20 - moved) * 0.64 * KWH))
+
+
+def test_a_logged_job_is_at_home_in_whichever_cluster_knows_its_node_or_partition(command):
+    other = toml("[machine.far]", MACHINE | {"cluster": "other", "nodes": "f1", "partitions": ["long"]})
+    site = command.file(site_file(machine={"nodes": "n1"}, more=other), "s.toml")
+    places = {"nodes": "n1"}, {"nodes": "f1"}, {"nodes": "", "partition": "long"}
+    log = command.csv(*(record(k, 0, 3600, **place) for k, place in enumerate(places, 1)))
+    assert shares(command.json("simulate", "--trace", log, "--site", site, "--policy", "usual")) == [1, 2]
+
+
+def test_the_table_says_how_much_energy_the_grid_had_no_value_for(command):
+    args = *trace(command, (0, 4 * 3600, 64, 1)), "--policy", "usual", "--grid"
+    assert "no grid value" not in command.ok(*args, grid_file(command, solar(1)))
+    shown = command.ok(*args, grid_file(command, [(0, 3 * 3600, 100)]))
+    assert "Energy with no grid value 25%" in " ".join(shown.split())
 
 
 def test_eft_goes_where_the_queue_is_shorter(command):
@@ -319,6 +374,15 @@ def test_history_strands_gpus_and_moves_a_job_by_speed_and_load(books):
     assert found["quick"]["energy_j"] == approx(420 * 3600 + 140 * 1800)
 
 
+def test_history_goes_on_without_a_job_that_spanned_two_machines(books):
+    books.apply(machine={"nodes": "n[1-2]"}, more=toml("[machine.new]", MACHINE | {"nodes": "x1"}))
+    books.import_jobs(record(1, 0, 3600, nodes="n[1-2],x1", cores=192), record(2, 0, 3600, nodes="n[1-2]", cores=128))
+    study = books.json("simulate", "--history")
+    assert (study["jobs"], "such as job 1 (192 cores" in study["notes"][0]) == (1, True)
+    assert books.json("simulate", "--history", "--nodes", "m=3")["jobs"] == 2
+    assert "no machine can run job 2" in books.run("simulate", "--history", "--nodes", "m=1").err
+
+
 def test_a_sites_admin_simulates_that_site_alone(books):
     south = toml("[site.south]", {"zone": "FR"}) + toml("[machine.s]", MACHINE | {"site": "south", "cluster": "sol"})
     books.apply(more=south)
@@ -352,6 +416,14 @@ def test_the_table_and_the_page(command, tmp_path):
     assert sum(tag == "figure" for tag, _ in tags) == 8
     assert not {"script", "lean", "img"} & {tag for tag, _ in tags}
     assert {given.get("href") or given.get("src") for _, given in tags} == {None, "data:,"}
+
+
+def test_each_policy_is_named_under_its_bar_on_a_narrow_chart(command, tmp_path, chromium):  # noqa: F811
+    command.ok(*tables(command), "--html", file := tmp_path / "page.html")
+    page = chromium.new_page(viewport={"width": 375, "height": 800})
+    page.goto(file.as_uri())
+    labels = page.locator("figure").first.locator("text:visible").all_text_contents()
+    assert labels == ["greedy", "energy", "runtime", "eft", "mixed"]
 
 
 def test_tables_from_a_spreadsheet_give_the_same(command):
@@ -399,3 +471,4 @@ def test_a_trace_says_which_job_is_too_wide_and_which_lines_it_left_out(command)
     )
     assert "the site's price_per_kwh" in command.run(*trace(command, (0, 9, 1, 1)), "--method", "cost").err
     assert "expected jobs to simulate" in command.run(*trace(command)).err
+    assert "runs from 2026-01-01 to" in command.run(*trace(command, (0, 9, 1, 1)), "--from", "2026-02-01").err

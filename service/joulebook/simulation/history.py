@@ -36,7 +36,10 @@ def simulate(db: Database, caller: Caller, request: HistoryRequest) -> Study:
         catalog = load_catalog(conn)
         found = _runs(conn, caller, catalog, request)
         hosts = adjusted(_hosts(conn, caller, catalog, found), request)
-    return realistic(hosts, logged(found, hosts), request, [])
+    wide: list[str] = []
+    jobs = logged(found, hosts, wide)
+    notes = [f"{len(wide):,} jobs were left out as too wide for any one machine, such as {wide[0]}"] if wide else []
+    return realistic(hosts, jobs, request, notes)
 
 
 def _runs(conn: Connection, caller: Caller, catalog: Catalog, period: Period) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import polars as pl
 
 from joulebook import clock
 from joulebook.core.units import DAY
@@ -49,8 +50,7 @@ def simulate(files: Files, settings: Settings, realistic: bool) -> study.Study:
     start, period = _span(files, *(cycle(series) if series else ANY_YEAR))
     with _opened(files.jobs, notes) as (file, outcome):
         if files.is_trace:
-            runs = readers.trace(file, hosts, outcome)
-            jobs = logged(runs.filter(runs["end"].is_between(*_days(files), closed="left")), hosts)
+            jobs = logged(_ended_in(readers.trace(file, hosts, outcome), *_days(files)), hosts)
         else:
             kinds, counts = sheets.workload(file, hosts if realistic else endless(hosts), outcome)
             require_size(int(counts.sum()) * files.repeat, hosts)
@@ -71,6 +71,14 @@ def _days(files: Files) -> tuple[int, int]:
     if last < first:
         raise Invalid("to: expected a day that is not before from")
     return first * DAY, (last + 1) * DAY
+
+
+def _ended_in(runs: pl.DataFrame, first: int, end: int) -> pl.DataFrame:
+    found = runs.filter(runs["end"].is_between(first, end, closed="left"))
+    if len(runs) and not len(found):
+        earliest, latest = (clock.iso(t)[:10] for t in runs["end"].sort()[[0, -1]])
+        raise Invalid(f"no job ended between --from and --to; the log runs from {earliest} to {latest}")
+    return found
 
 
 def _span(files: Files, start: int, period: int) -> tuple[int, int]:

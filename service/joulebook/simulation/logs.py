@@ -8,18 +8,19 @@ import polars as pl
 from joulebook.core import tariffs
 from joulebook.core.specs import Machine
 from joulebook.core.units import HOUR, J_PER_UWH, SECOND, Floats, ratio
-from joulebook.simulation.hosts import Host, flat
+from joulebook.simulation.hosts import Host, flat, listed_nodes
 from joulebook.simulation.jobs import Jobs, Kinds, require_fit, require_size, within_size
 
 col = pl.col
 FIGURES = ["node_count", "cores", "gpus", "cards", "memory_gb", "exclusive", "elapsed", "time_limit_s", "energy_j"]
 
 
-def logged(runs: pl.DataFrame, hosts: list[Host]) -> Jobs:
+def logged(runs: pl.DataFrame, hosts: list[Host], left_out: list[str] | None = None) -> Jobs:
     """`runs` has the `FIGURES`, `job`, `user`, `submit`, `start` and `home`, its machine's name or null.
 
     Elsewhere a job keeps its cores and GPUs, its time follows their peak speed, and it draws the same
-    multiple of the machine's model.
+    multiple of the machine's model. Given `left_out`, a job that no machine can run because it had more nodes than
+    its own has (it spanned two, or that one has shrunk) is named there, and does not stop the simulation.
     """
     runs = runs.filter(col("elapsed") > 0).with_columns(
         col("gpus", "cards").fill_null(0), submit=pl.min_horizontal("submit", "start")
@@ -60,6 +61,10 @@ def logged(runs: pl.DataFrame, hosts: list[Host]) -> Jobs:
         limit=np.fmax(elapsed, job["time_limit_s"] * SECOND * slower),
         energy_j=np.broadcast_to(np.nan, fits.shape),
     )
+    had = np.array([listed_nodes(machine) or np.inf for machine in machines])
+    if left_out is not None and (lost := ~fits.any(axis=0) & (job["node_count"] > had[origin])).any():
+        left_out.extend(kinds.names.filter(lost))
+        return logged(runs.filter(~lost), hosts)
     require_fit(kinds)
     submit = runs["submit"].to_numpy()
     modelled = np.array([_energy_j(kinds, host, row) for row, host in enumerate(hosts)])

@@ -26,7 +26,6 @@ def page(study: Any) -> str:
 
     carbon = {part: [result[f"{part.lower()}_g"] / KG for result in results] for part in ("Operational", "Embodied")}
     drawn = [
-        one("Work", "work_core_hours", "core-h"),
         by_machine("Charge", "charge", study["unit"]),
         by_machine("Energy", "energy_j", "kWh", KWH),
         charts.bars("Carbon", policies, carbon, "kg"),
@@ -38,6 +37,8 @@ def page(study: Any) -> str:
         one("Mean wait", "mean_wait_s", "h", HOURS),
         one("Worst wait", "worst_wait_s", "h", HOURS),
     ]
+    if study["allocation"] is not None:  # else every policy does all of it
+        drawn.insert(0, one("Work within the allocation", "work_core_hours", "core-h"))
     if study["deadlines_missed"] is not None:
         drawn.append(one("Deadlines missed", "deadlines_missed", "jobs"))
     template = Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text())

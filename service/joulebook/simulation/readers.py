@@ -70,8 +70,13 @@ def _place(setup: Setup, nodes: str, partition: str) -> tuple[str | None, int | 
         names = expand(nodes)
     except ValueError as error:
         raise Invalid(f"nodes: {error}") from None
-    found = (setup.machine_of(cluster, names[0] if names else "", partition) for cluster in setup.listed)
-    return next((version.name for version in found if version), None), len(names) or None
+    node = names[0] if names else ""
+    # The log does not say which cluster is its own, so one that knows the node or the partition goes first.
+    found = sorted(
+        filter(None, (setup.machine_of(cluster, node, partition) for cluster in setup.listed)),
+        key=lambda version: (node not in setup.listed[version.spec.cluster], partition not in version.spec.partitions),
+    )
+    return found[0].name if found else None, len(names) or None
 
 
 def grid_file(file: BinaryIO, zone: str, sites: list[Site], outcome: Outcome) -> Grid:

@@ -14,6 +14,7 @@ FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "charge": ("Charge, {unit}", number),
     "energy_j": ("Energy", energy),
     "operational_g": ("Operational carbon", carbon),
+    "fallback_share": ("Energy with no grid value", percent),
     "embodied_g": ("Embodied carbon", carbon),
     "money": ("Electricity", lambda money: " + ".join(amount(value, unit) for unit, value in money.items())),
     "mean_wait_s": ("Mean wait", duration),
@@ -45,6 +46,7 @@ def rows(study: Any) -> list[list[str]]:
     """A row for each figure that applies, with a cell for each policy."""
     idle = {
         "jobs_within_allocation": study["allocation"] is None,
+        "fallback_share": not any(result["fallback_share"] for result in results(study)),
         "jobs_deferred": study["model"] == "paper",
         "stranded_gpu_hours": study["gpu_utilisation"] is None,
     }
