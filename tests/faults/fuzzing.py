@@ -33,6 +33,8 @@ def damaged(text, random):
                 parts[at] = random.choice(parts)
             case 3:
                 del parts[at + 1 :]
+            case 4:
+                parts[word] = parts[word][:-1] + random.choice(WORDS)
             case _:
                 parts[word] = random.choice(TEXTS)
     return "".join(parts)

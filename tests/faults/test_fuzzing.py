@@ -1,7 +1,9 @@
 """Each parser of ours either takes damaged input or refuses it, and what it takes can be charged and shown."""
 
 import json
+import re
 from io import BytesIO
+from itertools import product
 from typing import get_args
 
 import pytest
@@ -120,6 +122,23 @@ def test_files_of_lines(books, kind, random, crashes):
             text += "".join(damaged(lines(k)[:-1], random) + "\n" for k in range(first, first + 30))
             with crashes.of(text):
                 call(operation, BytesIO(encoded(text)), **fields)
+    use(call, crashes, kind)
+    crashes.check()
+
+
+@only_on("sqlite")
+@pytest.mark.parametrize("kind", FILES)
+def test_each_number_of_a_line_in_other_digits_with_a_sign_or_all_but_zero(books, kind, crashes):
+    """What long runs found, and a short one might miss."""
+    books.apply(machine=GPUS)
+    call, (operation, head, lines) = Local(books.db).call, FILES[kind]
+    ways = [lambda n: n[:-1] + "\u0663", lambda n: f"-{n}", lambda _: "1e-320"]
+    for k, (way, number) in enumerate(product(ways, range(len(re.findall(r"\d+", lines(1))))), 1):
+        parts = re.split(r"(\d+)", lines(k))
+        parts[2 * number + 1] = way(parts[2 * number + 1])
+        head += "".join(parts)
+    with crashes.of(head):
+        call(operation, BytesIO(encoded(head)), **({"zone": "FR"} if kind == "grid" else {}))
     use(call, crashes, kind)
     crashes.check()
 

@@ -19,6 +19,8 @@ def test_a_body_past_its_limit_is_refused_before_a_byte_of_it_is_sent(books):
     books.apply()
     for role, method, path, limit in [
         ("node", "POST", "/v1/readings", 16 * MIB),
+        ("node", "PUT", "/v1/accounts", 64 * KIB),
+        ("user", "POST", "/v1/quotes", 64 * KIB),
         ("scheduler", "POST", "/v1/runs", 16 * MIB),
         ("scheduler", "PUT", "/v1/queue", 128 * MIB),
         ("scheduler", "POST", "/v1/imports/jobs", 8 * GIB),

@@ -27,13 +27,13 @@ RANKS = ["none", "member", "manager"]
 
 class Account(BaseModel, extra="forbid"):
     name: Text
-    members: list[Text] = []
-    managers: list[Text] = []
+    members: list[Text] = Field([], fail_fast=True)
+    managers: list[Text] = Field([], fail_fast=True)
 
 
 class Accounts(BaseModel, extra="forbid"):
     cluster: Text | None = Field(None, description="By default, the token's")
-    accounts: Annotated[list[Account], Field(min_length=1, description="All that the cluster has")]
+    accounts: Annotated[list[Account], Field(min_length=1, fail_fast=True, description="All that the cluster has")]
 
 
 class Mirrored(TypedDict):

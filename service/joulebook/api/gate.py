@@ -11,6 +11,7 @@ from joulebook.api import problems
 from joulebook.api.ingest import Ingest, come_back_later
 from joulebook.db.database import Database
 
+MAX_QUESTION = 2**16
 MAX_FORM = 2**20
 MAX_BODY = 16 * 2**20
 MAX_QUEUE = 128 * 2**20
@@ -65,14 +66,18 @@ class Gate:
 
 
 def _limit(path: str, caller: Caller) -> int:
-    if path == "/v1/queue" and caller.role in ("scheduler", "admin"):  # it cannot be sent in parts
-        return MAX_QUEUE
-    return MAX_FILE if path.startswith("/v1/imports/") else MAX_BODY
+    if path.startswith("/v1/imports/"):
+        return MAX_FILE
+    # JSON is read before the role is checked, and wrong JSON takes some hundred times its size in memory.
+    if caller.role not in ("scheduler", "admin") and path != "/v1/readings":
+        return MAX_QUESTION
+    return MAX_QUEUE if path == "/v1/queue" else MAX_BODY  # a queue cannot be sent in parts
 
 
 def _require_within(size: int, limit: int) -> None:
     if size > limit:
-        raise HTTPException(413, f"the body may have at most {limit // 2**20} MiB")
+        most = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB with this token's role"
+        raise HTTPException(413, f"the body may have at most {most}")
 
 
 def _limited(receive: Receive, limit: int) -> Receive:

@@ -9,14 +9,15 @@ col = pl.col
 
 _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?<date>.+?)"
-    r"(?:(?:[T_]|,? +)(?<h>[01]?\d|2[0-4]):(?<m>[0-5]\d)(?::(?<s>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
-    r"\s*(?<utc>Z|UTC|GMT)?(?:(?<sign>[+-])(?<oh>[01]\d)(?::?(?<om>[0-5]\d))?)?)?$"
+    r"(?:(?:[T_]|,? +)(?<h>[01]?[0-9]|2[0-4]):(?<m>[0-5][0-9])(?::(?<s>[0-5][0-9](?:[.,][0-9]+)?))?\s*(?<half>[ap]m)?"
+    r"\s*(?<utc>Z|UTC|GMT)?(?:(?<sign>[+-])(?<oh>[01][0-9])(?::?(?<om>[0-5][0-9]))?)?)?$"
 )
 _REWRITES = {
     r"^(.*\w{3}) +(\d\d?) ([\d:]+(?: UTC| GMT)?) (\d{4})$": "$1 $2 $4 $3",  # Thu Jan  1 14:30:00 2026
     r"^(\d{8})T?(\d\d)(\d\d)(\d\d)(Z|[+-]\d{4})?$": "$1 $2:$3:$4$5",  # 20260101T143000
     r"^([\d/.-]{8,10})-(\d\d:\d\d)": "$1 $2",  # 2026-01-01-14:30:00
 }
+_YEARS = (-62_135_596_800 * SECOND, 253_402_214_400 * SECOND)  # 1 to 9999; polars also reads -2027 and +12345
 _DATES = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -85,7 +86,7 @@ def _spelled(text: pl.Series) -> pl.DataFrame:
     )
     clock = ((hour * 3600 + minute * 60 + second) * SECOND).round().cast(pl.Int64)
     offset = ((offset_hour + offset_minute / 60) * HOUR * pl.when(col("sign") == "-").then(-1).otherwise(1)).round()
-    epoch = (text.str.extract(r"^(\d{9,10}(?:\.\d+)?)$").cast(pl.Float64) * SECOND).round().cast(pl.Int64)
+    epoch = (text.str.extract(r"^([0-9]{9,10}(?:\.[0-9]+)?)$").cast(pl.Float64) * SECOND).round().cast(pl.Int64)
     zoned = col("utc").is_not_null() | col("sign").is_not_null() | epoch.is_not_null()
     return parts.join(dates, on="date", how="left", maintain_order="left").select(
         "why",
@@ -108,7 +109,7 @@ def _dates(spellings: pl.Series) -> pl.DataFrame:
     midnight = pl.coalesce(*(read(spellings, form) for form in _DATES), settled)
     return pl.select(
         date=spellings,
-        midnight=pl.when(spellings.str.contains(r"\d{4}")).then(midnight),
+        midnight=pl.when(spellings.str.contains(r"\d{4}") & midnight.is_between(*_YEARS)).then(midnight),
         why=pl.when(day_first.is_not_null() | month_first.is_not_null())
         .then(pl.lit("YYYY-MM-DD, as the file does not show whether the day or the month comes first"))
         .otherwise(pl.lit("a time such as 2026-03-01T14:30:00Z")),

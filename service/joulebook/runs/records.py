@@ -69,6 +69,8 @@ class Records(BaseModel, extra="forbid"):
 def normalise(rows: Rows, now: int) -> None:
     """Check what holds for every format, and fill in what follows from the rest."""
     rows.set(**{name: pl.lit(None, dtype) for name, dtype in SCHEMA.items() if name not in rows.frame})
+    # Energy is scaled by ratios of these, which a number such as 1e-320 would make infinite.
+    rows.set(**{field: pl.when(col(field).abs() < 1e-9).then(0).otherwise(field) for field in LIMITS})
     rows.set(state=col("state").str.to_uppercase().str.extract(r"^(\w+)").fill_null(""))
     # A job that never started is kept, at no charge, as an instant at its end.
     never = col("start").is_null()

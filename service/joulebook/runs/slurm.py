@@ -82,7 +82,7 @@ def _small(text: pl.Expr) -> pl.Expr:
 
 def _seconds(text: pl.Expr) -> pl.Expr:
     """`[D-][HH:]MM:SS[.mmm]`."""
-    parts = text.str.extract_groups(r"^(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)$")
+    parts = text.str.extract_groups(r"^(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+(?:\.[0-9]+)?)$")
     days, hours, minutes, seconds = (parts.struct[k].cast(pl.Float64) for k in range(4))
     return (days.fill_null(0) * 24 + hours.fill_null(0)) * 3600 + minutes * 60 + seconds
 

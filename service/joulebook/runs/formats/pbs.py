@@ -129,7 +129,7 @@ def _names(cells: Cells) -> None:
 
 def _holdings(cells: Cells) -> None:
     def count(text: pl.Expr, pattern: str) -> pl.Expr:
-        return text.str.extract(pattern).cast(pl.Float64)
+        return text.str.extract(pattern).cast(pl.Float64, strict=False)  # \d also takes other scripts' digits
 
     def in_nodes(name: str, default: int) -> pl.Expr:
         """From a request such as `4:ppn=8:gpus=1+n7:ppn=2`."""
@@ -180,7 +180,7 @@ def _seconds(text: pl.Expr) -> pl.Expr:
 
 def _times(cells: Cells) -> None:
     for key, field in (("ctime", "submit"), ("start", "start"), ("end", "end")):
-        seconds = col(key).str.extract(r"^(\d{1,10})$").cast(pl.Int64)
+        seconds = col(key).str.extract(r"^([0-9]{1,10})$").cast(pl.Int64)
         cells.expect(key, seconds.is_not_null() | (col(key).is_null() & (key != "end")), "Unix seconds")
         cells.set(**{field: pl.when(seconds > 0).then(seconds * SECOND)})
     for key, field in ((USED + "walltime", "elapsed_s"), (USED + "cput", "cpu_s")):

@@ -34,7 +34,7 @@ def read(log: Log) -> Iterator[Cells]:
     origin = None
     for chunk in numbered(log.lines()):
         # Logs that were joined end to end each have their own origin.
-        given = col("text").str.extract(r"(?i)^;\s*UnixStartTime\s*:\s*(\d{1,10})$").cast(pl.Int64)
+        given = col("text").str.extract(r"(?i)^;\s*UnixStartTime\s*:\s*([0-9]{1,10})$").cast(pl.Int64)
         chunk = chunk.with_columns(origin=given.forward_fill().fill_null(pl.lit(origin, pl.Int64)))
         origin = chunk["origin"][-1] if len(chunk) else origin
         jobs = chunk.filter(~col("text").str.starts_with(";"))
