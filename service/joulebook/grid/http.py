@@ -72,14 +72,14 @@ class Http:
                 with reply:
                     body = _body(reply)
         except (OSError, urllib3.exceptions.HTTPError) as error:
-            raise ProviderError(f"no answer from {where}: {_cause(error)}") from None
+            raise ProviderError(f"no answer from {where}: {root_cause(error)}") from None
         try:
             document = json.loads(body)
         except (ValueError, RecursionError):
             document = {"error": "a reply that is not JSON"}
         if reply.status_code != 200 or (isinstance(document, dict) and "error" in document):
             message = f"{where} answered {reply.status_code}: {_complaint(document) or reply.reason}"
-            raise ProviderError(message, reply.status_code, _retry_at(reply))
+            raise ProviderError(message, reply.status_code, retry_time(reply))
         return document
 
 
@@ -92,8 +92,8 @@ def _body(reply: requests.Response) -> bytearray:
     return body
 
 
-def _cause(error: BaseException) -> BaseException:
-    return _cause(inner) if (inner := error.__cause__ or error.__context__) else error
+def root_cause(error: BaseException) -> BaseException:
+    return root_cause(inner) if (inner := error.__cause__ or error.__context__) else error
 
 
 def _complaint(body: Any) -> str:
@@ -103,7 +103,8 @@ def _complaint(body: Any) -> str:
     return " ".join(_complaint(body[key]) for key in ("error", "message", "detail") if body.get(key))
 
 
-def _retry_at(reply: requests.Response) -> int:
+def retry_time(reply: requests.Response) -> int:
+    """When `Retry-After` allows another request, or 0."""
     with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
         if wait_s := urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0")):
             return clock.now() + int(min(wait_s * SECOND, DAY))

@@ -13,9 +13,10 @@ from joulebook.core.ledger import TOTALS
 from joulebook.core.units import DAY
 from joulebook.db import bulk
 from joulebook.db.schema import daily, people
-from joulebook.notices.facts import Funds, sums_by
+from joulebook.notices.facts import Funds
 from joulebook.notices.outbox import queue
 from joulebook.notices.settings import Settings
+from joulebook.reports.totals import sums_by
 from joulebook.sites.store import load_catalog
 
 col = pl.col

@@ -8,9 +8,7 @@ from sqlalchemy import Connection, select
 from joulebook.access import parties
 from joulebook.db.schema import members
 from joulebook.ledger.balances import by_unit
-from joulebook.reports.totals import _totals as sums_by
 
-__all__ = ["IS_MEMBER", "Funds", "sums_by"]
 IS_MEMBER = members.c.role.in_(["member", "manager"])
 
 

@@ -11,10 +11,11 @@ from joulebook.core.units import DAY, FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.db.schema import entries, holds, metered_clusters, runs
 from joulebook.ledger.holds import MAY_RETURN, array_of
-from joulebook.notices.facts import Funds, sums_by
+from joulebook.notices.facts import Funds
 from joulebook.notices.outbox import MINUTE, queue
 from joulebook.notices.settings import Settings
 from joulebook.notices.tables import ended_jobs, outbox
+from joulebook.reports.totals import sums_by
 from joulebook.runs.ids import run_id
 
 col, r, j = pl.col, runs.c, ended_jobs.c

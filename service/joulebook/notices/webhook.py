@@ -8,7 +8,7 @@ import requests
 
 from joulebook import clock
 from joulebook.core.units import SECOND
-from joulebook.grid.http import _cause, _retry_at
+from joulebook.grid.http import retry_time, root_cause
 from joulebook.notices.message import Message, NotDelivered
 from joulebook.notices.settings import Settings
 
@@ -44,13 +44,13 @@ class Webhook:
                 self._url, body, headers=headers, timeout=SILENCE_S, allow_redirects=False, stream=True
             )
         except OSError as error:  # its own text has the URL, which may hold a secret
-            raise NotDelivered(f"no answer from the webhook: {_cause(error)}"[:500], "channel") from None
+            raise NotDelivered(f"no answer from the webhook: {root_cause(error)}"[:500], "channel") from None
         reply.close()
         if (status := reply.status_code) == 410:
             raise NotDelivered("the webhook answered 410, and wants no more", "for good")
         if not 200 <= status < 300:
             scope = "channel" if status in (429, 502, 503, 504) else "attempt"
-            raise NotDelivered(f"the webhook answered {status}", scope, _retry_at(reply) - clock.now())  # type: ignore[arg-type]
+            raise NotDelivered(f"the webhook answered {status}", scope, retry_time(reply) - clock.now())  # type: ignore[arg-type]
 
     def close(self) -> None:
         self._session.close()

@@ -56,8 +56,8 @@ def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
         sums = bulk.load(conn, query).filter(pl.any_horizontal(col(TOTALS) != 0))
         sums = sums.with_columns(key=_label(conn, request.by, sums["key"]))
     nothing = {**dict.fromkeys(FIGURES, 0.0), "runs": 0, "charges": {}}
-    total: Any = _totals(sums.with_columns(key=0)).get(0, nothing)
-    rows: Any = [{request.by: name, **figures} for name, figures in _totals(sums).items()]
+    total: Any = sums_by(sums.with_columns(key=0)).get(0, nothing)
+    rows: Any = [{request.by: name, **figures} for name, figures in sums_by(sums).items()]
     return Report(total=total, rows=rows)
 
 
@@ -67,7 +67,7 @@ def _label(conn: Connection, by: By, keys: pl.Series) -> pl.Series:
     return keys if by == "machine" else keys.cast(pl.Date).dt.strftime("%Y-%m" if by == "month" else "%Y-%m-%d")
 
 
-def _totals(sums: pl.DataFrame) -> dict[Any, dict[str, Any]]:
+def sums_by(sums: pl.DataFrame) -> dict[Any, dict[str, Any]]:
     """By key. Units are never added: each has its own charge."""
     figures = sums.group_by("key").agg(col(TOTALS[1:]).sum()).sort("key").select("key", "runs", **FIGURES)
     totals = {row.pop("key"): {**row, "charges": {}} for row in figures.iter_rows(named=True)}
