@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from joulebook.billing import close as closing
 from joulebook.billing.tables import closings, statement_lines, statements
-from tests.billing.months import DAY, FEB, PRICED, SOUTH, H, close, export, pick, rows, used, wrong
+from tests.billing.months import DAY, FEB, MAR, PRICED, SOUTH, H, close, export, pick, rows, used, wrong
 from tests.harness import KWH, record
 
 
@@ -64,16 +64,36 @@ def test_months_close_in_order_once_and_only_when_they_have_ended(books):
     assert "expected a month such as 2026-03" in books.run("close", "2026-13").err
 
     first = books.json("close", "2026-02")
-    assert "before 2026-02 will be on no statement; to bill them, close 2026-01 first" in first["notes"][0]
+    assert "runs from 2026-01 on, and those before 2026-02 are on no statement" in first["notes"][0]
     assert pick(first["statements"], "due") == [(eur("0.50"),)]
     assert books.json("close", "2026-02")["statements"] == first["statements"]
-    assert "began with 2026-02" in books.run("close", "2026-01").err
+    assert "close 2026-01 first" in books.run("close", "2025-12").err
     assert "the next at north is 2026-03" in books.run("close", "2026-04").err
 
     books.import_jobs(used(1, 5))  # before billing began
     assert close(books, "2026-03") == {}
     assert pick(rows(books, "2026-01"), "charge", "provisional") == [("5.0", "true")]
     assert [change["action"] for change in books.http("GET", "audit").json()["items"]].count("close") == 2
+
+
+def test_months_before_billing_began_can_be_closed_later_and_each_kwh_is_billed_once(books):
+    books.apply(tariffs=[PRICED])
+    books.import_jobs(used(1, 4), used(2, 4, FEB), used(3, 4, MAR))
+    assert close(books, "2026-03") == {"physics": eur("1.00")}
+    books.import_jobs(used(1, 5), used(2, 6, FEB), used(3, 5, MAR))
+    assert close(books, "2026-04") == {"physics": eur("0.25")}  # March's correction alone
+    books.import_jobs(used(2, 5, FEB), used(3, 3, MAR))
+    assert close(books, "2026-02") == {"physics": eur("1.25")}
+    books.import_jobs(used(1, 6), used(2, 2, FEB))
+    assert close(books, "2026-01") == {"physics": eur("1.50")}
+    before = [export(books, f"2026-0{k}").read_bytes() for k in range(1, 5)]
+
+    books.import_jobs(used(1, 2))
+    assert books.http("GET", "closings/preview").json()["corrections"] == {"kWh": -4 - 3 - 2}
+    assert sorted(pick(rows(books, "2026-05"), "job_id", "charge")) == [("1", "-4.0"), ("2", "-3.0"), ("3", "-2.0")]
+    assert close(books, "2026-05") == {"physics": eur("-2.25")}  # which leaves 1.75, for 2 + 2 + 3 kWh
+    assert [s["month"][-1] for s in books.json("statements")] == list("34215")
+    assert [export(books, f"2026-0{k}").read_bytes() for k in range(1, 5)] == before
 
 
 def test_later_facts_are_corrections_in_the_next_open_month(books):

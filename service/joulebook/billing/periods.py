@@ -1,5 +1,6 @@
 """A site's billing month: which entries it has, and at what prices."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,7 @@ from functools import cached_property
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from joulebook.billing.money import price_of
-from joulebook.billing.months import after, first_date, first_day
+from joulebook.billing.months import after, first_date, first_day, month_of
 from joulebook.billing.tables import closings
 from joulebook.core.catalog import Catalog
 from joulebook.core.specs import Site
@@ -26,7 +27,7 @@ class Closing:
 
 @dataclass(frozen=True)
 class Period:
-    """An entry belongs to the first closing of its site that covers both its month and its id."""
+    """An entry belongs to its own month's closing if it was posted by then, and else to the next month's to close."""
 
     site: str
     month: str
@@ -58,8 +59,14 @@ class Period:
             first = select(cast(first_day(min(self.closed)), BigInteger).label("day")).cte(recursive=True)
             days = first.union_all(select(first.c.day + 1).where(first.c.day < first_day(self.month) - 1))
             latest = select(func.max(entries.c.id)).where(entries.c.day == days.c.day).scalar_subquery()
-            if changed := conn.scalars(select(days.c.day).where(latest > before.last_entry)).all():
-                yield bulk.among(conn, entries.c.day, changed) & (entries.c.id > before.last_entry) & self._posted
+            by_last = defaultdict(list)
+            for day, last in conn.execute(select(days.c.day, latest).where(latest > before.last_entry)):
+                # A month from before billing began may have been closed since, with what it had by then.
+                billed = max(before.last_entry, self.closed[month_of(day)].last_entry)
+                if last > billed:
+                    by_last[billed].append(day)
+            for billed, changed in sorted(by_last.items()):
+                yield bulk.among(conn, entries.c.day, changed) & (entries.c.id > billed) & self._posted
 
     def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
         """The entries, as conditions that an index serves."""

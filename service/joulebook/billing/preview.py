@@ -8,11 +8,11 @@ from sqlalchemy import Connection, func, select
 
 from joulebook import clock
 from joulebook.access.caller import Caller
-from joulebook.billing.months import Month, after, first_day, sites_for
+from joulebook.billing.months import Month, after, first_day, month_of, sites_for
 from joulebook.billing.periods import Period, closed_months
 from joulebook.core.catalog import Catalog
 from joulebook.core.ledger import TOTALS
-from joulebook.core.units import DAY, FOREVER
+from joulebook.core.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import daily, entries, runs, stale_runs
@@ -82,7 +82,8 @@ def refusal(period: Period) -> str | None:
     if month in closed:
         return f"{month} is already closed at {site}"
     if closed and month < min(closed):
-        return f"billing at {site} began with {min(closed)}, so earlier months cannot be closed"
+        before = after(min(closed), -1)
+        return None if month == before else f"closed months have no gaps, so close {before} first at {site}"
     if clock.now() < period.span(month)[1]:
         return f"{month} has not ended at {site}"
     if closed and month != after(max(closed)):
@@ -99,10 +100,7 @@ def look_over(conn: Connection, period: Period) -> Preview:
     late = [bulk.load(conn, amounts.where(part)) for part in period.late(conn)]
 
     counted = select(func.count()).select_from(runs).where(runs.c.site == period.site, runs.c.id == runs.c.run)
-    waiting = (
-        runs.c.id.in_(select(stale_runs.c.segment)),
-        (runs.c.end + 0).between(start, end - 1),
-    )  # not by `end`'s index
+    ended = (runs.c.end + 0).between(start, end - 1)  # not by `end`'s index
     figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
     return Preview(  # type: ignore[no-any-return]
         site=period.site,
@@ -110,9 +108,9 @@ def look_over(conn: Connection, period: Period) -> Preview:
         closed_at=clock.iso(closed_at) if (closed_at := period.closing.closed_at) else None,
         refusal=refusal(period),
         charges=_by_unit(own),
-        corrections=_by_unit(late[0]) if late else {},
+        corrections=_by_unit(pl.concat(late).group_by("unit").sum()) if late else {},
         running=conn.scalar(counted.where(runs.c.end == FOREVER, runs.c.began < end)) or 0,
-        unsettled=conn.scalar(counted.where(*waiting)) or 0,
+        unsettled=conn.scalar(counted.where(runs.c.id.in_(select(stale_runs.c.segment)), ended)) or 0,
         notes=_history(conn, period),
         **figures.row(0, named=True),  # type: ignore[typeddict-item]
     )
@@ -123,11 +121,11 @@ def _by_unit(sums: pl.DataFrame) -> dict[str, float]:
 
 
 def _history(conn: Connection, period: Period) -> list[str]:
-    before = select(daily.c.day).where(daily.c.site == period.site, daily.c.day < first_day(period.month))
-    if period.closed or (day := conn.scalar(before.order_by(daily.c.day).limit(1))) is None:
+    month = period.month
+    before = select(daily.c.day).where(daily.c.site == period.site, daily.c.day < first_day(month))
+    if month > min(period.closed, default=month) or not (day := conn.scalar(before.order_by(daily.c.day).limit(1))):
         return []
-    earliest = f"{clock.moment(day * DAY):%Y-%m}"
     return [
-        f"billing at {period.site} begins with the first month closed, so the runs before {period.month} "
-        f"will be on no statement; to bill them, close {earliest} first"
+        f"{period.site} has runs from {month_of(day)} on, and those before {month} are on no statement; "
+        f"to bill them, close their months too, going back from {after(month, -1)}"
     ]

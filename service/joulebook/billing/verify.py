@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import islice
 
 import polars as pl
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from joulebook.access.caller import Caller
 from joulebook.billing.close import number
 from joulebook.billing.periods import Period
 from joulebook.billing.postings import add_up, lines_from_ledger
 from joulebook.billing.statements import draw_up, issued, issued_lines, payers
-from joulebook.billing.tables import SUMS, closings
+from joulebook.billing.tables import SUMS, closings, statements
 from joulebook.db.database import Database
 from joulebook.ledger.verify import MAX_PROBLEMS, Verdict
 from joulebook.ledger.verify import verify as verify_ledger
@@ -29,7 +29,9 @@ def verify(db: Database, caller: Caller) -> Verdict:
 
 def problems(conn: Connection) -> Iterator[str]:
     """Each closing's entries add up to its lines, and those to its statements, which are numbered without gaps."""
-    catalog, counts = load_catalog(conn, allow_empty=True), dict[str, int]()
+    catalog, s = load_catalog(conn, allow_empty=True), statements.c
+    place = func.row_number().over(partition_by=s.site, order_by=s.id)  # as issued, which may not be by month
+    expected = {given: number(site, k) for given, site, k in conn.execute(select(s.number, s.site, place))}
     for site, month in conn.execute(select(closings.c.site, closings.c.month).order_by(*closings.primary_key)).all():
         period = Period.load(conn, catalog, site, month)
         lines, stored, names = lines_from_ledger(conn, period), issued(conn, site, month), payers(conn, period)
@@ -39,9 +41,8 @@ def problems(conn: Connection) -> Iterator[str]:
 
         drafts = {(draft["project_id"], draft["cost_centre"]): draft for draft in draw_up(period, lines, names)}
         for summary in stored:
-            counts[site] = counts.get(site, 0) + 1
-            if summary["number"] != (expected := number(site, counts[site])):
-                yield f"statement {summary['number']} stands where {expected} should"
+            if (given := summary["number"]) != expected[given]:
+                yield f"statement {given} stands where {expected[given]} should"
             if drafts.pop((summary["project_id"], summary["cost_centre"]), None) != {**summary, "number": None}:
                 yield f"statement {summary['number']}: its totals are not the ledger's"
         for draft in drafts.values():

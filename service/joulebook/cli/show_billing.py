@@ -29,6 +29,8 @@ def closing(result: Any) -> None:
     share = percent(result["estimated_share"])
     typer.echo(f"Still estimated: {energy(result['estimated_j'])} of {energy(result['energy_j'])} ({share}).")
     typer.echo(f"Still running: {result['running']:,}. A run is billed in the month in which it ends.")
+    if result["unsettled"]:
+        typer.echo(f"Not yet priced: {result['unsettled']:,}. They will be corrections in the next open month.")
     for note in filter(None, [*result["notes"], result["refusal"]]):
         typer.echo(f"Note: {note}.")
     statements(result["statements"])
