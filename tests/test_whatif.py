@@ -206,11 +206,63 @@ def test_converted_allocations_load_and_let_the_tariff_change(two_runs, tmp_path
 
 def test_in_the_same_unit_the_file_grants_only_the_rise(two_runs, tmp_path):
     two_runs.ok("grant", "physics", 100, "core-h")
-    for factor, available, note in ((0.5, 100, "cannot lower"), (1.5, 150, "")):
-        proposal = two_runs.file(toml("[[tariff]]", {"method": "runtime", "qos_factors": {'""': factor}}))
+
+    def tariff(factor):
+        return {"method": "runtime", "qos_factors": {'""': factor}}
+
+    def available(factor, note=""):
+        proposal = two_runs.file(toml("[[tariff]]", tariff(factor)))
         assert note in two_runs.run("whatif", proposal, "--grants", tmp_path / "grants.csv").err
         two_runs.ok("grant", "--file", tmp_path / "grants.csv")
-        assert two_runs.json("balance", "physics")["core-h"]["available"] == available
+        return two_runs.json("balance", "physics")["core-h"]["available"]
+
+    assert available(0.5, "cannot lower") == 100
+    assert [available(factor) for factor in (1.5, 1.5, 0.5, 2)] == [150, 150, 100, 200]  # each replaces the last
+    two_runs.apply(tariffs=[tariff(2)])
+    assert available(3) == 300
+
+
+def test_a_later_file_withdraws_the_conversion_of_a_grant_that_has_been_spent_since(two_runs, tmp_path):
+    two_runs.ok("grant", "physics", 128, "core-h", "--from=2026-01-01")
+    two_runs.ok("cap", "physics", "ada", 100, "core-h")
+    for more, granted in (([], 2), ([ADA | {"job_id": "3", "nodes": "n3"}], 0)):
+        two_runs.record(*more)
+        result = two_runs.run("whatif", "--method=energy", "--grants", tmp_path / "grants.csv")
+        assert "caps in core-h are not converted" in result.err
+        two_runs.ok("grant", "--file", tmp_path / "grants.csv")
+        assert two_runs.json("balance", "physics")["kWh"]["granted"] == granted
+
+
+def test_only_runs_whose_measures_may_move_are_priced_afresh(books):
+    def file(pue=1, tdp=640, method="eba"):
+        other = toml("[machine.d]", MACHINE | {"cluster": "deneb", "cpu_tdp_w": tdp})
+        return site_file({"pue": pue}, tariffs=[{"method": method}], more=other)
+
+    def proposed(**change):
+        with mock.patch.object(history, "price", wraps=history.price) as price:
+            result = figures(proposing(books, file(**change))["projects"], "proposed")
+        return *result["physics"], *result["biology"], sum(len(call.args[0]) for call in price.call_args_list)
+
+    books.ok("apply", books.file(file()))
+    books.import_jobs(ADA)
+    books.post("runs", {"cluster": "deneb", "runs": [BOB]})
+    # Both held 0.64 kWh of TDP, and drew 1 and 3 kWh.
+    assert proposed(pue=2) == (1.64, 3.64, 0)
+    assert proposed(tdp=1000) == (0.82, 2, 1)
+    assert proposed(pue=2, method="cba") == (200, 600, 2)
+
+
+def test_thinned_hours_keep_their_split(books):
+    site = {"keep_readings_days": 1}
+    books.apply(site=site, tariffs=[{"method": "energy"}])
+    jobs = [{"id": "1", "cpus": 8, "cpu_s": [0, 800, 800]}]
+    books.send(batch([0, 100, 300], meter("node", [0, 22_000, 72_000]), cpus=64, cpu_s=[0, 800, 7200], jobs=jobs))
+    books.record(record(1, 0, 300))
+    books.runs()
+    result = proposing(books, site_file(site, {"cpu_tdp_w": 700}))
+    # An eighth of 160 W for 300 s, and all of the 60 W above that for the first 100 s.
+    assert figures(result["users"])["ada"] == pytest.approx((12_000 / KWH, 12_000 / KWH), abs=1e-8)
+    assert "have been thinned: 1" in result["notes"][0]
 
 
 def test_a_sites_admin_sees_only_that_site(books):

@@ -2,14 +2,14 @@
 
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from joulebook import clock
 from joulebook.access import parties
 from joulebook.access.caller import Caller
 from joulebook.core.tariffs import scale_of, unit_of
 from joulebook.core.units import FOREVER
-from joulebook.db.schema import grants, projects
+from joulebook.db.schema import caps, definitions, grants, projects
 from joulebook.ledger.balances import drawn_grants
 from joulebook.whatif.answer import Allocation, Exchange
 from joulebook.whatif.proposal import Side
@@ -24,6 +24,8 @@ def converted(
     names = parties.names(conn, "project", {account.id for account in accounts})
     rate_of = {(row["unit"], row["proposed_unit"]): row["rate"] for row in rates}
     sites, found = today.catalog.at(now).sites, []
+    # A rise is for the definitions that stand. Once others are applied, it is a grant like any other.
+    rise = f" after definition {conn.scalar(select(func.max(definitions.c.id)))}"
 
     def unit_at(side: Side, site: str, project: str) -> str:
         return unit_of(side.tariff(site, project), side.catalog.at(now).sites[site].spec)
@@ -35,10 +37,16 @@ def converted(
             if unit != unit_at(proposed, home, name):
                 notes.append(f"some grants in {unit} are not converted, as no run of the period gives them a rate")
             continue
+        if new_unit != unit and conn.scalar(select(caps.c.unit).filter_by(project_id=project_id, unit=unit).limit(1)):
+            notes.append(f"members' caps in {unit} are not converted, and will not limit charges in {new_unit}")
+        theirs = select(grants.c.id, grants.c.ref).filter_by(project_id=project_id).where(grants.c.ref.is_not(None))
+        refs = dict(conn.execute(theirs).all())
         for grant, drawn in drawn_grants(conn, project_id, unit, now).items():
-            if grant.until <= now or drawn >= grant.amount:
+            id_ = f"grant {grant.id} in {new_unit}" + rise * (new_unit == unit)
+            loaded, is_rise = f"id {id_}" in refs.values(), refs.get(grant.id, "").endswith(rise)
+            if grant.until <= now or is_rise or (drawn >= grant.amount and not loaded):
                 continue
-            left, scale = (grant.amount - drawn) / scale_of(unit), scale_of(new_unit)
+            left, scale = max(grant.amount - drawn, 0) / scale_of(unit), scale_of(new_unit)
             # In the same unit, the old grant goes on being spent.
             to_grant = round(left * (rate - (new_unit == unit)) * scale) / scale
             if to_grant < 0:
@@ -55,6 +63,8 @@ def converted(
                     to_grant=max(to_grant, 0),
                     since=str(clock.moment(grant.since, zone).date()) if grant.since > now else None,
                     until=str(clock.moment(grant.until - 1, zone).date()) if grant.until < FOREVER else None,
+                    id=id_,
+                    loaded=loaded,
                 )
             )
     return found

@@ -27,7 +27,10 @@ class Share(_Totals):
 
 
 class Allocation(TypedDict):
-    """What is left of one grant. `to_grant` is all of `converted` in a new unit, and only the rise in the same."""
+    """What is left of one grant. `to_grant` is all of `converted` in a new unit, and only the rise in the same.
+
+    `id` is its row's in a file of grants, and `loaded` whether an earlier file's row has been granted under it.
+    """
 
     project: str
     site: str
@@ -39,6 +42,8 @@ class Allocation(TypedDict):
     to_grant: float
     since: str | None
     until: str | None
+    id: str
+    loaded: bool
 
 
 class Comparison(TypedDict):

@@ -10,7 +10,6 @@ from joulebook.access import parties
 from joulebook.access.caller import Caller
 from joulebook.core import pricing, tariffs
 from joulebook.core.adjustments import REFUNDED, adjusted
-from joulebook.core.catalog import Catalog
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import projects, runs
@@ -32,6 +31,9 @@ MAX_NODE_HOURS = 5000
 # The figures of a machine that have no part in splitting its readings between runs.
 NOT_ATTRIBUTED = {"site", "cpu_gflops", "gpu_gflops", "commissioned", "depreciation", "lifetime_years"}
 NOT_ATTRIBUTED |= {"embodied_kg", "memory_embodied_kg", "gpu_embodied_kg", "reported_excludes"}
+NOT_ATTRIBUTED |= {"constraint", "default_time_limit_s", "max_time_limit_s", "gpu_jobs_only"}
+# The measures that a site's figures move. For the others, the tariff itself applies PUE.
+OF_SITE = {"operational_ug", "electricity"}
 
 
 def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
@@ -44,7 +46,9 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
         history = History(conn, stored, where, sorted({"runs", *_measures(today), *_measures(proposed)}))
         names = dict(conn.execute(select(projects.c.id, projects.c.name).where(caller.at_site(projects))).all())
         notes = list(left_alone(today, proposed, set(names.values()), caller.site))
-        sums = history.sums([_way(history, side, notes) for side in (today, proposed)])
+        sums = history.sums(ways := [_way(history, side, notes) for side in (today, proposed)])
+        if thinned := {hour for way in ways if way for hour in way.thinned}:
+            notes.append(f"metered node-hours keep their split, as their readings have been thinned: {len(thinned):,}")
         old, new = _charged(conn, today, sums[0], now), _charged(conn, proposed, sums[1], now)
         both = outcome.side_by_side(old, new)
         exchanges = outcome.exchanges(both)
@@ -79,25 +83,25 @@ def _measures(side: Side) -> Iterator[str]:
 
 
 def _way(history: History, side: Side, notes: list[str]) -> Afresh | None:
-    if _specs(side.catalog) == _specs(history.stored):
+    """None if the ledger's measures serve."""
+    stored, clusters, attributed = history.stored, set(), set()
+    sites = {v.name for v in side.catalog.sites if v.id in stored.site and differing(stored.site[v.id].spec, v.spec)}
+    for version in side.catalog.machines:
+        new, before = version.spec, stored.machine.get(version.id)
+        keys = set(differing(before.spec, new)) if before else {"nodes"}
+        if keys or (new.site in sites and OF_SITE & set(history.measures)):
+            clusters |= {new.cluster, (before or version).spec.cluster}
+        if keys - NOT_ATTRIBUTED:
+            attributed.add(new.cluster)
+    if not clusters:
         return None
-    clusters = {
-        version.spec.cluster
-        for version in side.catalog.machines
-        if not (before := history.stored.machine.get(version.id))
-        or set(differing(before.spec, version.spec)) - NOT_ATTRIBUTED
-    }
-    hours = history.node_hours(clusters, MAX_NODE_HOURS) if clusters else 0
+    hours = history.node_hours(attributed, MAX_NODE_HOURS) if attributed else 0
     if hours > MAX_NODE_HOURS:
         notes.append(
             "metered runs keep their parts of the readings, though the machines' new figures could move them; "
             f"a period with at most {MAX_NODE_HOURS:,} metered node-hours is attributed again"
         )
-    return Afresh(side.catalog, clusters if 0 < hours <= MAX_NODE_HOURS else set())
-
-
-def _specs(catalog: Catalog) -> list[dict[str, object]]:
-    return [dict(version.spec) for version in catalog.sites] + [dict(version.spec) for version in catalog.machines]
+    return Afresh(side.catalog, clusters, attributed if 0 < hours <= MAX_NODE_HOURS else set())
 
 
 def _charged(conn: Connection, side: Side, sums: pl.DataFrame, now: int) -> pl.DataFrame:

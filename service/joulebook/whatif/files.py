@@ -14,11 +14,10 @@ def grants_csv(comparison: Comparison) -> str:
     rows = csv.writer(text)
     rows.writerow(["project", "amount", "unit", "from", "until", "note", "id"])
     for row in comparison["allocations"]:
-        if row["to_grant"]:
+        if row["to_grant"] or row["loaded"]:  # an amount of 0 withdraws what an earlier file gave
             # A sheet would take =NAME for a formula. SITE/=NAME is text, and the same project.
             project = row["project"] if row["project"][0].isalnum() else f"{row['site']}/{row['project']}"
             figure = format(Decimal(str(row["to_grant"])), "f")
             note = f"For the {amount(row['remaining'], row['unit'], 6)} left of grant {row['grant']}"
-            ref = f"grant {row['grant']} in {row['proposed_unit']}"
-            rows.writerow([project, figure, row["proposed_unit"], row["since"], row["until"], note, ref])
+            rows.writerow([project, figure, row["proposed_unit"], row["since"], row["until"], note, row["id"]])
     return text.getvalue()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,9 @@ from joulebook.db import bulk
 from joulebook.db.schema import adjustments, entries, profiles, runs, stale_runs
 from joulebook.grid.series import supplies
 from joulebook.ledger.settle import in_portions, whole_runs
-from joulebook.readings.attribute import work_out
-from joulebook.readings.hours import HOURS_AT_ONCE, profiles_of
+from joulebook.readings.attribute import Key, work_out
+from joulebook.readings.codec import unpack
+from joulebook.readings.hours import HOURS_AT_ONCE, profiles_of, stored_profiles
 from joulebook.runs.merge import segments
 
 col, r = pl.col, runs.c
@@ -36,10 +37,12 @@ FOR_FOOTPRINTS = [
 
 @dataclass(frozen=True)
 class Afresh:
-    """Runs are to be measured under these sites and machines, and the readings of `clusters` attributed again."""
+    """The runs of `clusters` are to be measured under these sites and machines, and some readings attributed again."""
 
     catalog: Catalog
     clusters: set[str]
+    attributed: set[str]
+    thinned: set[Key] = field(default_factory=set)  # it gathers the hours that could not be
 
 
 @dataclass(frozen=True)
@@ -53,24 +56,29 @@ class History:
 
     def sums(self, ways: Sequence[Afresh | None]) -> list[pl.DataFrame]:
         """For each way; None is as the ledger has them, since a footprint is the same under any tariff."""
+        changed = {cluster for way in ways if way for cluster in way.clusters}
+        groups = [(r.cluster.in_(changed), ways)] * bool(changed)
+        if any(version.spec.cluster not in changed for version in self.stored.machines):
+            groups.append((r.cluster.not_in(changed), [None] * len(ways)))
         with ThreadPoolExecutor(1) as core:  # it prices one portion while the next is read
             sums = core.submit(lambda: [pl.DataFrame(schema=self._schema)] * len(ways))
-            for rows in self._portions(any(ways)):
-                posted = None if all(ways) else self._posted(rows)
-                work = [self._afresh(way, rows) if way else posted for way in ways]
-                sums = core.submit(self._add, sums.result(), self._terms(rows), work)
+            for which, theirs in groups:
+                for rows in self._portions(which, any(theirs)):
+                    posted = None if all(theirs) else self._posted(rows)
+                    work = [self._afresh(way, rows) if way else posted for way in theirs]
+                    sums = core.submit(self._add, sums.result(), self._terms(rows), work)
             return sums.result()
 
     @property
     def _schema(self) -> dict[str, Any]:
         return {name: pl.String if name in NAMES else pl.Int64 for name in (*KEY, *self.measures)}
 
-    def _portions(self, whole: bool) -> Iterator[pl.DataFrame]:
+    def _portions(self, which: ColumnElement[bool], whole: bool) -> Iterator[pl.DataFrame]:
         """Settled runs: their last segments, or with `whole` all that pricing needs of them."""
         conn, other = self.conn, runs.alias().c
         waiting = select(other.run).where(other.id.in_(select(stale_runs.c.segment)))
         query = select(*(r[name] for name in FOR_TARIFFS + FOR_FOOTPRINTS * whole))
-        query = query.where(*self.where, r.id == r.run, r.final, r.id.not_in(waiting))
+        query = query.where(*self.where, which, r.id == r.run, r.final, r.id.not_in(waiting))
         for start in range(0, (conn.scalar(select(func.max(r.id))) or 0) + 1, RUNS_AT_ONCE):
             rows = bulk.load(conn, query.where(r.id.between(start, start + RUNS_AT_ONCE - 1))).with_columns(run="id")
             if whole:
@@ -101,25 +109,25 @@ class History:
 
     def _afresh(self, way: Afresh, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
         """Read what pricing needs, and leave the pricing for another thread. Who pays is no part of a measure."""
-        again, metered = rows["cluster"].is_in(way.clusters), self._metered(rows)
+        again, metered = rows["cluster"].is_in(way.attributed), self._metered(rows)
         kept, redone = (rows["id"].filter(which & metered).to_list() for which in (~again, again))
-        found = profiles_of(self.conn, kept) + self._attributed(way.catalog, redone)
+        found = profiles_of(self.conn, kept) + list(self._attributed(way, redone))
         supplied = supplies(self.conn, way.catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
         return partial(
             price, segments(rows).with_columns(ended="end", project=pl.lit("")), found, way.catalog, supplied
         )
 
-    def _attributed(self, catalog: Catalog, ids: list[int]) -> list[Profile]:
+    def _attributed(self, way: Afresh, ids: list[int]) -> Iterator[Profile]:
         p, wanted = profiles.c, set(ids)
         query = select(p.cluster, p.node, p.hour).where(bulk.among(self.conn, p.segment, ids)).distinct()
         keys = sorted((cluster, node, hour) for cluster, node, hour in self.conn.execute(query))
-        return [
-            Profile(segment, node, table)
-            for start in range(0, len(keys), HOURS_AT_ONCE)
-            for (_, node, _), hour in work_out(self.conn, catalog, keys[start : start + HOURS_AT_ONCE])
-            for segment, table in hour.profiles.items()
-            if segment in wanted
-        ]
+        for start in range(0, len(keys), HOURS_AT_ONCE):
+            for key, hour in work_out(self.conn, way.catalog, keys[start : start + HOURS_AT_ONCE]):
+                tables = hour.profiles
+                if hour.thinned:  # the coarser readings would move the split by themselves
+                    tables = {id_: unpack(data)[0] for id_, data in stored_profiles(self.conn, key).items()}
+                    way.thinned.add(key)
+                yield from (Profile(id_, key[1], table) for id_, table in tables.items() if id_ in wanted)
 
     def _add(self, sums: list[pl.DataFrame], terms: pl.DataFrame, work: list[Any]) -> list[pl.DataFrame]:
         """`work` has, for each way, the runs' measures or a function that gives them."""
