@@ -1,17 +1,20 @@
 """How quickly each page and report answers over HTTP, with years of a large site stored.
 
-    python benchmarks/pages.py [--days 1092] [--runs-a-day 9200] [--nodes 10000] [--metered-days 30]
+    python benchmarks/pages.py [--days 1092] [--runs-a-day 9200] [--nodes 10000] [--metered-days 30] [--keep FILE]
 
 Four weeks of generated jobs are imported and priced, and SQL then repeats them up to today. The pages asked for are
-those of the busiest user and the busiest project. The defaults store 10 million runs, in some 5 GB.
+those of the busiest user and the busiest project. The defaults store 10 million runs, in some 5 GB. With `--keep`, they
+are in that SQLite file, which a second run finds and only measures.
 """
 
 import argparse
 import io
 import json
+import os
 import statistics
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -188,7 +191,7 @@ def visitor(db: Database, url: str, role: str) -> requests.Session:
     return browser
 
 
-def measure(db: Database, repeats: int) -> None:
+def measure(db: Database, options: argparse.Namespace) -> None:
     with db.read() as conn:
         counts = (f"{conn.scalar(select(func.count()).select_from(t)):,} {t.name}" for t in (runs, daily, hours))
         print("Rows:", ", ".join(counts))
@@ -197,9 +200,9 @@ def measure(db: Database, repeats: int) -> None:
         url = f"http://127.0.0.1:{port}"
         for role, paths in addresses().items():
             browser = visitor(db, url, role)
-            for path in paths:
+            for path in (path for path in paths if options.only in path):
                 times, cpu = [], []
-                for _ in range(1 + repeats):
+                for _ in range(1 + options.repeats):
                     began, used = time.perf_counter(), cpu_seconds(pid)
                     reply = browser.get(url + path, allow_redirects=False)
                     assert reply.status_code == 200, (path, reply.status_code, reply.text[-500:])
@@ -214,12 +217,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"days": 1092, "runs-a-day": 9200, "nodes": 10_000, "metered-days": 30, "repeats": 5}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--only", default="", help="the addresses that have this text")
     options = parser.parse_args()
     if options.days < 3 * SLICE_DAYS:
         parser.error("--days: at least 84, so that there is a month to close")
+    if options.keep:
+        os.environ["JOULEBOOK_DB"], built = f"sqlite:///{options.keep}", options.keep.exists()
+        (db := Database(os.environ["JOULEBOOK_DB"])).migrate()
+        if not built:
+            build(db, options)
+        measure(db, options)
+        return
     with new_site() as (db, _):
         build(db, options)
-        measure(db, options.repeats)
+        measure(db, options)
 
 
 if __name__ == "__main__":
