@@ -1,10 +1,11 @@
 """What is left of a project's grants. The page, the command and admission all read it here."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, func, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -12,6 +13,7 @@ from joulebook.access import parties
 from joulebook.access.caller import Caller
 from joulebook.core.ledger import Grant, draw
 from joulebook.core.tariffs import scale_of
+from joulebook.db import bulk, schema
 from joulebook.db.database import Database
 from joulebook.db.schema import grants, projects, spending
 from joulebook.fields import Text
@@ -25,6 +27,10 @@ class Funds:
     grants: dict[Grant, int]
     held: int
 
+    @classmethod
+    def at(cls, now: int, drawn: dict[Grant, int], held: int) -> "Funds":
+        return cls({grant: amount for grant, amount in drawn.items() if grant.valid_at(now)}, held)
+
     @property
     def granted(self) -> int:
         return sum(grant.amount for grant in self.grants)
@@ -36,6 +42,10 @@ class Funds:
     @property
     def available(self) -> int:
         return self.granted - self.charged - self.held
+
+    def balance(self, scale: int) -> "Balance":
+        granted, charged, held, available = (n / scale for n in (self.granted, self.charged, self.held, self.available))
+        return Balance(granted=granted, charged=charged, held=held, available=available)
 
 
 class Balance(TypedDict):
@@ -70,14 +80,18 @@ def net_of_transfers(rows: Sequence[Any], as_of: int) -> list[Grant]:
 def drawn_grants(conn: Connection, project_id: int, unit: str, now: int) -> dict[Grant, int]:
     given = standing_grants(conn, project_id, unit, now)
     query = select(spending.c.since, spending.c.amount).filter_by(project_id=project_id, unit=unit)
-    drawn = draw(given, dict(conn.execute(query).all()))
+    return _drawn(given, dict(conn.execute(query).all()))
+
+
+def _drawn(given: list[Grant], spent: dict[int, int]) -> dict[Grant, int]:
+    drawn = draw(given, spent)
     return {grant: drawn[grant.id] for grant in given}
 
 
 def funds(conn: Connection, project_id: int, unit: str, now: int) -> Funds:
     # Holds first: should a charge replace one meanwhile, it is counted twice rather than not at all.
     held = holds.held(conn, project_id, now).get(unit, 0)
-    return Funds({g: drawn for g, drawn in drawn_grants(conn, project_id, unit, now).items() if g.valid_at(now)}, held)
+    return Funds.at(now, drawn_grants(conn, project_id, unit, now), held)
 
 
 def lock(conn: Connection, project_id: int) -> bool:
@@ -86,15 +100,32 @@ def lock(conn: Connection, project_id: int) -> bool:
     return bool(conn.scalar(query))
 
 
+def accounts(conn: Connection, project_ids: Sequence[int], now: int) -> dict[int, dict[str, Funds]]:
+    """`funds` of many projects at once, in each unit that they have ever been granted."""
+    g, h = grants.c, schema.holds.c
+
+    def by_account(query: Select[*tuple[Any, ...]]) -> dict[tuple[int, str], list[Any]]:
+        found = defaultdict(list)
+        for row in conn.execute(query.where(bulk.among(conn, query.selected_columns.project_id, project_ids))):
+            found[row.project_id, row.unit].append(row)
+        return found
+
+    holding = select(h.project_id, h.unit, func.sum(holds.HELD).label("amount")).where(h.expires > now)
+    held, spent = by_account(holding.group_by(h.project_id, h.unit)), by_account(select(spending))
+    given = by_account(select(grants).order_by(g.until, g.since, g.id))
+    found: dict[int, dict[str, Funds]] = {project_id: {} for project_id in project_ids}
+    for (project_id, unit), rows in sorted(given.items()):
+        drawn = _drawn(net_of_transfers(rows, now), {row.since: row.amount for row in spent[project_id, unit]})
+        found[project_id][unit] = Funds.at(now, drawn, sum(int(row.amount) for row in held[project_id, unit]))
+    return found
+
+
 def by_unit(conn: Connection, project_id: int, now: int) -> dict[str, Balance]:
-    units = conn.scalars(select(grants.c.unit).where(grants.c.project_id == project_id).distinct())
-    return {unit: _balance(funds(conn, project_id, unit, now), scale_of(unit)) for unit in sorted(units)}
+    return _by_unit(accounts(conn, [project_id], now)[project_id])
 
 
-def _balance(f: Funds, scale: int) -> Balance:
-    return Balance(
-        granted=f.granted / scale, charged=f.charged / scale, held=f.held / scale, available=f.available / scale
-    )
+def _by_unit(account: dict[str, Funds]) -> dict[str, Balance]:
+    return {unit: funds.balance(scale_of(unit)) for unit, funds in account.items()}
 
 
 def balance(db: Database, caller: Caller, project: Text) -> dict[str, Balance]:
@@ -108,7 +139,7 @@ def balances(db: Database, caller: Caller) -> list[ProjectBalance]:
     """Those of all the caller's projects."""
     caller.require("user", "billing")
     with db.read() as conn:
-        rows = conn.execute(select(projects.c.id, projects.c.enforced).where(caller.knows(projects))).all()
-        names, now = parties.names(conn, "project", [row.id for row in rows]), clock.now()
-        found = [ProjectBalance(project=names[id_], enforced=on, units=by_unit(conn, id_, now)) for id_, on in rows]
+        enforced = dict(conn.execute(select(projects.c.id, projects.c.enforced).where(caller.knows(projects))).all())
+        names, funded = parties.names(conn, "project", enforced), accounts(conn, list(enforced), clock.now())
+    found = [ProjectBalance(project=names[k], enforced=on, units=_by_unit(funded[k])) for k, on in enforced.items()]
     return sorted(found, key=lambda row: row["project"])

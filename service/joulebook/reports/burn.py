@@ -16,7 +16,7 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import daily, projects
 from joulebook.fields import Text
-from joulebook.ledger.balances import Balance, by_unit, funds, standing_grants
+from joulebook.ledger.balances import Balance, accounts, standing_grants
 from joulebook.sites.store import load_catalog
 
 PACE_DAYS = 30
@@ -57,8 +57,8 @@ def burns(conn: Connection, project_id: int, history: bool) -> list[Burn]:
     site = load_catalog(conn).at(now).sites[home].spec
     zone, found = ZoneInfo(site.timezone), []
     today = clock.moment(now, zone).date()
-    for unit, balance in by_unit(conn, project_id, now).items():
-        left, scale = funds(conn, project_id, unit, now), scale_of(unit)
+    for unit, left in accounts(conn, [project_id], now)[project_id].items():
+        scale = scale_of(unit)
         charged = _by_day(conn, project_id, unit, today - timedelta(days=HISTORY_DAYS if history else PACE_DAYS))
         recent = {day: amount for day, amount in charged.items() if (today - day).days <= PACE_DAYS}
         pace = max(sum(recent.values()), 0) / max(now - site.midnight(min(recent, default=today)), DAY)
@@ -81,7 +81,7 @@ def burns(conn: Connection, project_id: int, history: bool) -> list[Burn]:
                 break
         found.append(
             Burn(
-                **balance,
+                **left.balance(scale),
                 unit=unit,
                 per_day=pace * DAY / scale,
                 runs_out=None if lapses else last_day,

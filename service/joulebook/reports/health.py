@@ -3,7 +3,7 @@
 from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -14,7 +14,7 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import SET_ASIDE, batches, cluster_hours, hours
 from joulebook.reports.filters import Period
-from joulebook.reports.meters import BOOKS, Books, Jump, clusters_of, jumps
+from joulebook.reports.meters import BOOKS, Books, Jump, clusters_of, jumps, node_names
 
 SILENT_AFTER = 15 * 60 * SECOND
 LISTED = 50
@@ -86,7 +86,7 @@ def collectors(db: Database, caller: Caller) -> Collectors:
     now, h = clock.now(), hours.c
     with db.read() as conn:
         clusters = clusters_of(conn, caller)
-        nodes = [node for cluster in clusters for node in _nodes(conn, cluster, now)]
+        nodes = [node for cluster in clusters for node in heard_from(conn, cluster, now)]
         query = select(hours).where(SET_ASIDE, h.hour > now - 30 * DAY, h.cluster.in_(clusters))
         refused = conn.execute(query.order_by(h.hour.desc()).limit(LISTED)).all()
     silent = sorted((node for node in nodes if node[2] < now - SILENT_AFTER), key=lambda node: -node[2])
@@ -110,17 +110,11 @@ def _whole_hour(hour: int) -> Jump:
     return Jump(meter="", start=clock.iso(hour), end=clock.iso(hour + HOUR), energy_j=0)
 
 
-def _nodes(conn: Connection, cluster: str, now: int) -> list[tuple[str, str, int, int | None]]:
-    """Each node with its last reading and its missing hours. It steps through the index, a node at a time."""
-    b, h = batches.c, hours.c
-
-    def before(*where: ColumnElement[bool]) -> Any:
-        return select(func.max(b.node)).where(b.cluster == cluster, *where).correlate_except(batches).scalar_subquery()
-
-    walk = select(before().label("node")).cte(recursive=True)
-    walk = walk.union_all(select(before(b.node < walk.c.node)).where(walk.c.node.is_not(None)))
+def heard_from(conn: Connection, cluster: str, now: int) -> list[tuple[str, str, int, int | None]]:
+    """Each node with its last reading and its missing hours."""
+    b, h, walk = batches.c, hours.c, node_names(batches, cluster)
     last = select(func.max(b.end)).where(b.cluster == cluster, b.node == walk.c.node)
     missing = select((func.max(h.hour) - func.min(h.hour)) // HOUR + 1 - func.count())
     missing = missing.where(h.cluster == cluster, h.node == walk.c.node, h.hour >= now - DAY, h.meter_mj > 0)
-    query = select(walk.c.node, last.scalar_subquery(), missing.scalar_subquery()).where(walk.c.node.is_not(None))
+    query = select(walk.c.node, last.scalar_subquery(), missing.scalar_subquery())
     return [(cluster, node, latest, gap) for node, latest, gap in conn.execute(query)]

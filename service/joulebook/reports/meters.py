@@ -1,9 +1,11 @@
 """Where each node's metered energy went, and what was set aside."""
 
 import json
+from collections import defaultdict
+from typing import Any
 
 from pydantic import Field
-from sqlalchemy import Connection, and_, false, func, or_, select, tuple_
+from sqlalchemy import Connection, ScalarSelect, Subquery, Table, func, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -11,7 +13,7 @@ from joulebook.access.caller import Caller
 from joulebook.core.specs import Site
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import batches, hours
+from joulebook.db.schema import SET_ASIDE, batches, hours
 from joulebook.fields import PRINTABLE
 from joulebook.paging import Limit, Page, paged
 from joulebook.reports.filters import Period
@@ -63,25 +65,40 @@ def jumps(set_aside: str) -> list[Jump]:
     ]
 
 
+def node_names(table: Table, cluster: str, after: str = "") -> Subquery:
+    """Its one column is `node`. It steps through the index, a node at a time, however many rows each has."""
+
+    def following(node: Any) -> ScalarSelect[str]:
+        query = select(func.min(table.c.node)).where(table.c.cluster == cluster, table.c.node > node)
+        return query.correlate_except(table).scalar_subquery()
+
+    walk = select(following(after).label("node")).cte(recursive=True)
+    walk = walk.union_all(select(following(walk.c.node)).where(walk.c.node.is_not(None)))
+    return select(walk).where(walk.c.node.is_not(None)).subquery()
+
+
 def page(db: Database, caller: Caller, request: MetersRequest) -> Page[Node]:
     caller.require()
-    h = hours.c
+    first, _, after = (request.cursor or "").partition(":")
+    nodes: list[Node] = []
     with db.read() as conn:
-        periods = {cluster: request.instants(site) for cluster, site in clusters_of(conn, caller).items()}
-        spans = [and_(h.cluster == cluster, h.hour >= start, h.hour < end) for cluster, (start, end) in periods.items()]
-        cluster, _, node = (request.cursor or "").partition(":")
-        where = or_(false(), *spans) & (tuple_(h.cluster, h.node) > tuple_(cluster, node))
-        last = select(func.max(batches.c.end)).where(batches.c.cluster == h.cluster, batches.c.node == h.node)
-        sums = (bulk.total(h[f"{name}_mj"]) for name in BOOKS)
-        query = select(h.cluster, h.node, last.scalar_subquery(), *sums).where(where)
-        rows = conn.execute(
-            query.group_by(h.cluster, h.node).order_by(h.cluster, h.node).limit(request.limit + 1)
-        ).all()
-        odd = conn.execute(
-            select(h.cluster, h.node, h.set_aside).where(where, h.set_aside.is_not(None)).order_by(h.hour)
-        ).all()
-    nodes = {
-        (cluster, node): Node(
+        for cluster, site in sorted(clusters_of(conn, caller).items()):
+            if cluster >= first and (room := request.limit + 1 - len(nodes)):
+                nodes += _nodes(conn, cluster, after if cluster == first else "", request.instants(site), room)
+    return paged(nodes, request.limit, lambda k: f"{nodes[k]['cluster']}:{nodes[k]['node']}")
+
+
+def _nodes(conn: Connection, cluster: str, after: str, period: tuple[int, int], limit: int) -> list[Node]:
+    h = hours.c
+    within = h.cluster == cluster, h.hour >= period[0], h.hour < period[1]
+    set_aside: dict[str, list[Jump]] = defaultdict(list)
+    for node, listed in conn.execute(select(h.node, h.set_aside).where(*within, SET_ASIDE).order_by(h.hour)):
+        set_aside[node] += jumps(listed or "[]")
+    last = select(func.max(batches.c.end)).where(batches.c.cluster == cluster, batches.c.node == h.node)
+    query = select(h.node, last.scalar_subquery(), *(bulk.total(h[f"{name}_mj"]) for name in BOOKS))
+    query = query.where(*within, h.node.in_(select(node_names(hours, cluster, after))))
+    return [
+        Node(
             cluster=cluster,
             node=node,
             last_reading=clock.iso(latest),
@@ -89,11 +106,9 @@ def page(db: Database, caller: Caller, request: MetersRequest) -> Page[Node]:
             runs_j=runs / 1000,
             site_j=site / 1000,
             unmatched_j=unmatched / 1000,
-            set_aside=[],
+            set_aside=set_aside[node],
         )
-        for cluster, node, latest, meter, runs, site, unmatched in rows
-    }
-    for cluster, node, listed in odd:
-        if (cluster, node) in nodes:
-            nodes[cluster, node]["set_aside"] += jumps(listed)
-    return paged(list(nodes.values()), request.limit, lambda k: ":".join(rows[k][:2]))
+        for node, latest, meter, runs, site, unmatched in conn.execute(
+            query.group_by(h.node).order_by(h.node).limit(limit)
+        )
+    ]
