@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.databases import briefly_on
 from tests.harness import joules, record
 
+pytestmark = briefly_on("sqlite")
 HEADER = "job_id,user,project,partition,nodes,cores,gpus,start,end,energy_j"
 CLEAN = f"""{HEADER}
 1,zoë,physics,main,"n[1,3]",8,0,2026-01-13T14:00:00Z,2026-01-13T15:30:00Z,1234567.5

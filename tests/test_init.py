@@ -6,7 +6,10 @@ from unittest import mock
 
 import pytest
 
+from tests.databases import briefly_on
 from tests.harness import record, shared
+
+pytestmark = briefly_on("sqlite")
 
 
 def node(name, features="(null)", gres="(null)", partitions="main", **more):

@@ -12,8 +12,11 @@ from authlib.integrations.base_client import OpenIDMixin
 
 from joulebook.api.app import listen
 from tests.collector.harness import wait_for
+from tests.databases import briefly_on
 from tests.harness import BIN, record
 from tests.signing_in import SOUTH, configure, who
+
+pytestmark = briefly_on("sqlite")
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.databases import briefly_on
 from tests.harness import GPUS, KWH, T0, batch, joules, meter
 
+pytestmark = briefly_on("sqlite")
 H = 3600
 PRO = {
     "user": "ada",

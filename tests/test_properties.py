@@ -15,6 +15,7 @@ from joulebook.core.steps import Steps
 from joulebook.core.units import ALWAYS
 from joulebook.readings import codec
 from joulebook.readings.wire import Readings, parse
+from tests.databases import briefly_on
 from tests.harness import GPUS, MACHINE, T0, batch, iso, meter, record
 
 MEMORY = {"memory_gb": 512, "memory_tdp_w": 100}
@@ -118,6 +119,7 @@ def test_cutting_a_batch_in_two_changes_nothing(node, data):
     assert {k: v.tolist() for k, v in one.profiles.items()} == {k: v.tolist() for k, v in two.profiles.items()}
 
 
+@briefly_on("postgresql")
 @settings(max_examples=15)
 @given(
     node=nodes(),

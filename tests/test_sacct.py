@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 import pytest
 
 from joulebook.files import table
+from tests.databases import briefly_on
 from tests.harness import GPUS, KWH, T0, joules
 
+pytestmark = briefly_on("sqlite")
 H = 3600
 ROW = {
     "JobID": "1",

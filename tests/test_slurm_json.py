@@ -5,8 +5,10 @@ import json
 import pytest
 
 from joulebook.files import json_items, streams
+from tests.databases import briefly_on
 from tests.harness import GPUS, T0, joules
 
+pytestmark = briefly_on("sqlite")
 H = 3600
 
 

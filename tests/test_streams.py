@@ -8,8 +8,10 @@ import subprocess
 import pytest
 
 from joulebook.files import streams, table
+from tests.databases import briefly_on
 from tests.harness import BIN, KWH, iso
 
+pytestmark = briefly_on("sqlite")
 JOBS = f"job_id,user,project,cores,start,end,energy_j\n1,ada,physics,8,{iso(0)},{iso(3600)},{KWH}\n".encode()
 GRID = f"start,end,g_per_kwh\n{iso(0)},{iso(3600)},42\n".encode()
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.databases import briefly_on
 from tests.harness import T0, iso, joules
 
+pytestmark = briefly_on("sqlite")
 HEADER = f"; Version: 2.2\n; UnixStartTime: {T0}\n;\n"
 JOB = "1  100  20 3600  8  1800 -1 16 7200 -1 1 7 3 -1 2 -1 -1 -1\n"
 

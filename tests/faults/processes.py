@@ -1,25 +1,13 @@
-"""The real service as a process, and how long and with which seed the faults go on."""
+"""The real service as a process, and the seed of the faults."""
 
 import os
 import subprocess
 import time
 
-import pytest
-
 from tests.harness import BIN
 
-ROUNDS = int(os.environ.get("JOULEBOOK_TEST_ROUNDS", "1"))
 SEED = int(os.environ.get("JOULEBOOK_TEST_SEED", "0"))
 PATIENCE_S = 180
-
-
-def only_on(database):
-    return pytest.mark.parametrize("new_database", [database], indirect=True)
-
-
-def briefly_on(database):
-    """A longer run takes both."""
-    return only_on(database) if ROUNDS == 1 else lambda test: test
 
 
 def eventually(condition):

@@ -6,7 +6,8 @@ import pytest
 
 from tests.collector.fake_node import FakeNode, write
 from tests.collector.harness import CollectorProcess
-from tests.faults.processes import ROUNDS, eventually, only_on
+from tests.databases import ROUNDS, only_on
+from tests.faults.processes import eventually
 from tests.harness import T0, joules, record
 
 pytestmark = only_on("sqlite")

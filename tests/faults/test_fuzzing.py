@@ -16,8 +16,8 @@ from joulebook.errors import JoulebookError
 from joulebook.scheduler import commands, squeue
 from joulebook.sites import slurm_nodes
 from tests import test_pbs, test_sacct, test_slurm_json, test_swf
+from tests.databases import ROUNDS, briefly_on, only_on
 from tests.faults.fuzzing import Crashes, damaged, damaged_document, encoded
-from tests.faults.processes import ROUNDS, briefly_on, only_on
 from tests.harness import GPUS, MACHINE, SITE, T0, batch, iso, meter, record
 
 H = 3600

@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from tests.faults.processes import ROUNDS, eventually
+from tests.databases import ROUNDS
+from tests.faults.processes import eventually
 from tests.harness import KWH, record
 
 # The real command, but with chunks so short that a small file takes many transactions.

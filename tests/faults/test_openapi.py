@@ -13,8 +13,9 @@ from hypothesis import Phase, given, seed, settings
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
+from tests.databases import ROUNDS, briefly_on
 from tests.faults.fuzzing import INTEGERS, REALS, TEXTS, TIMES, Crashes, encoded
-from tests.faults.processes import ROUNDS, SEED, briefly_on
+from tests.faults.processes import SEED
 from tests.harness import GPUS, batch, meter, record
 from tests.routes import AREAS
 

@@ -7,7 +7,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from tests.faults.processes import PATIENCE_S, only_on
+from tests.databases import only_on
+from tests.faults.processes import PATIENCE_S
 from tests.harness import T0, batch, iso, meter, record
 
 pytestmark = only_on("sqlite")

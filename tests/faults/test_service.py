@@ -5,9 +5,10 @@ from contextlib import closing
 import pytest
 import requests
 
+from tests.databases import ROUNDS, only_on
 from tests.faults.load import Load
 from tests.faults.postgres import Postgres
-from tests.faults.processes import PATIENCE_S, ROUNDS, eventually, only_on
+from tests.faults.processes import PATIENCE_S, eventually
 from tests.harness import Books, record
 
 

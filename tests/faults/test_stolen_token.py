@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.processes import only_on
+from tests.databases import only_on
 from tests.harness import GPUS, batch, iso, joules, meter, record
 
 H, LIMIT_W = 3600, 2000

@@ -1,11 +1,7 @@
 """What the grid tests do again and again."""
 
-import pytest
-
 from tests.harness import KWH, record, toml
 
-# For tests of a provider's protocol or a file's layout, in which the database plays no part.
-one_database = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
 EUROS = {"price_per_kwh": 0.25, "currency": "EUR"}
 COST = [{"method": "cost"}]
 

@@ -5,10 +5,11 @@ import json
 
 import pytest
 
-from tests.grid.steps import COST, EUROS, one_database, run, set_up
+from tests.databases import only_on
+from tests.grid.steps import COST, EUROS, run, set_up
 from tests.harness import shared
 
-pytestmark = one_database
+pytestmark = only_on("sqlite")
 RTE = "Périmètre\tNature\tDate\tHeures\tTaux de Co2\n"
 
 

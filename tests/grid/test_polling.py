@@ -11,8 +11,9 @@ import requests
 
 from joulebook.db.database import Database
 from joulebook.grid import http, poll
+from tests.databases import only_on
 from tests.grid.providers import KEY, reply, when
-from tests.grid.steps import fetch, one_database, run, set_up, status
+from tests.grid.steps import fetch, run, set_up, status
 from tests.harness import BIN, KWH, iso, record, site_file, toml
 
 H, DAY = 3600, 86_400
@@ -92,7 +93,7 @@ def test_gaps_are_filled_around_imported_history_and_not_asked_for_again_at_once
     assert books.part(1)["operational_g"] == 10 + 20 + 30 + 40
 
 
-@one_database
+@only_on("sqlite")
 def test_fetching_again_goes_on_where_the_rate_limit_stopped_it(books, providers, feed, set_clock):
     set_clock(iso(405 * DAY))
     providers.maps = hours({0: 10})
@@ -109,7 +110,7 @@ def answer_for_day_15(providers, answer):
     providers.instead = instead
 
 
-@one_database
+@only_on("sqlite")
 @pytest.mark.parametrize(("code", "failed_polls"), [(400, 0), (403, 0), (200, 0), (500, 3)])
 def test_an_old_period_that_keeps_failing_blocks_nothing(books, providers, feed, set_clock, code, failed_polls):
     set_clock(iso(33 * DAY))
@@ -126,7 +127,7 @@ def test_an_old_period_that_keeps_failing_blocks_nothing(books, providers, feed,
     assert books.run("grid", "fetch", "--from", "2026-01-01").status == 1
 
 
-@one_database
+@only_on("sqlite")
 def test_a_rate_limit_never_skips_a_period(books, providers, feed, set_clock):
     set_clock(iso(33 * DAY))
     answer_for_day_15(providers, reply("", 429))
@@ -134,7 +135,7 @@ def test_a_rate_limit_never_skips_a_period(books, providers, feed, set_clock):
     assert [books.run("grid", "fetch").status for _ in range(5)] == [1] * 5
 
 
-@one_database
+@only_on("sqlite")
 def test_a_refusal_of_the_past_leaves_the_present(books, providers, feed, set_clock):
     set_clock(iso(20 * DAY))
     providers.maps = hours({19 * 24: 20})
@@ -144,7 +145,7 @@ def test_a_refusal_of_the_past_leaves_the_present(books, providers, feed, set_cl
     assert providers.calls[0][1]["start"] == "2026-01-18T00:00:00Z"
 
 
-@one_database
+@only_on("sqlite")
 def test_failures_back_off_to_an_hour_or_to_what_the_provider_asks(books, providers, feed):
     set_up(books, "FR", feed)
 
@@ -170,7 +171,7 @@ def test_of_several_processes_one_polls_and_another_takes_over_if_it_dies(books,
     assert poll.due(books.db) == [FEED]
 
 
-@one_database
+@only_on("sqlite")
 def test_a_provider_that_hangs_holds_up_neither_other_feeds_nor_settlement_nor_shutdown(books, providers):
     asked, released = threading.Event(), threading.Event()
 
@@ -204,7 +205,7 @@ def test_a_provider_that_hangs_holds_up_neither_other_feeds_nor_settlement_nor_s
             released.set()
 
 
-@one_database
+@only_on("sqlite")
 def test_replies_that_cannot_be_used(books, providers, feed, monkeypatch):
     set_up(books, "FR", feed)
     monkeypatch.setattr(http, "MAX_REPLY", 2**20)
@@ -228,7 +229,7 @@ def test_replies_that_cannot_be_used(books, providers, feed, monkeypatch):
     released.set()
 
 
-@one_database
+@only_on("sqlite")
 def test_a_key_is_never_stored_or_shown(books, providers, feed, monkeypatch):
     set_up(books, "FR", feed)
     providers.instead = lambda _, request: reply({"error": f"bad key {request.headers['auth-token']}"}, 401)
@@ -257,7 +258,7 @@ def test_changing_a_feed_reprices_nothing(books, providers, feed):
     assert (status(books)["feed"], books.part(1)["operational_g"]) == (None, 50)
 
 
-@one_database
+@only_on("sqlite")
 def test_a_sites_admin_sees_and_fetches_only_its_zone(books, providers, feed):
     books.apply(more=toml("[site.south]", {"zone": "ES"}) + toml("[[feed]]", feed | {"zone": "FR"}))
     south = books.token("admin", site="south")
@@ -267,7 +268,7 @@ def test_a_sites_admin_sees_and_fetches_only_its_zone(books, providers, feed):
     assert books.http("POST", "grid/fetch", json={}).json()[0]["provider"] == "electricity-maps"
 
 
-@one_database
+@only_on("sqlite")
 def test_wrong_feeds_are_refused(books):
     maps = {"provider": "electricity-maps"}
     for feeds, message in [

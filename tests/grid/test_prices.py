@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.grid.steps import COST, EUROS, one_database, run, set_up
+from tests.databases import only_on
+from tests.grid.steps import COST, EUROS, run, set_up
 from tests.harness import KWH, batch, iso, meter, record, site_file, toml
 
 H = 3600
@@ -41,7 +42,7 @@ def test_a_negative_charge_returns_to_the_grant(books):
     assert (books.json("balance", "physics")["EUR"]["available"], books.json("verify")["ok"]) == (11, True)
 
 
-@one_database
+@only_on("sqlite")
 @pytest.mark.parametrize(
     ("site", "currency", "price"),
     [({"day_ahead_surcharge_per_kwh": 0.05}, "EUR", 0.15), ({"day_ahead": False}, "EUR", 0.25), ({}, "GBP", 0.25)],
@@ -82,7 +83,7 @@ def test_time_of_use_follows_the_wall_clock(books):
     assert books.part("friday")["charge"] == 0.08
 
 
-@one_database
+@only_on("sqlite")
 def test_wrong_tables_are_refused(books):
     for text, message in [
         (with_table({"price_per_kwh": 1}, price_per_kwh=None), "price_per_kwh is needed beside time_of_use"),

@@ -4,11 +4,12 @@ from datetime import timedelta
 
 import pytest
 
+from tests.databases import only_on
 from tests.grid.providers import recorded, reply, table, when
-from tests.grid.steps import COST, EUROS, fetch, one_database, run, set_up, status
+from tests.grid.steps import COST, EUROS, fetch, run, set_up, status
 from tests.harness import shared
 
-pytestmark = one_database
+pytestmark = only_on("sqlite")
 HISTORY = {"signals": ["intensity"]}
 
 

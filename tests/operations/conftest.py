@@ -12,9 +12,6 @@ from tests.collector.fake_node import FakeNode
 from tests.collector.harness import CollectorProcess
 from tests.harness import BIN
 
-# For what no database can change.
-on_sqlite = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
-
 
 def tool(name):
     if not (path := shutil.which(name, path=f"{BIN}:{os.environ['PATH']}")):

@@ -10,8 +10,9 @@ import time
 
 import pytest
 
+from tests.databases import only_on
 from tests.harness import BIN, ROOT, record
-from tests.operations.conftest import on_sqlite, service, succeeds, tool
+from tests.operations.conftest import service, succeeds, tool
 
 DEPLOY = ROOT / "deploy"
 UNITS = sorted(path for path in (DEPLOY / "systemd").iterdir() if path.suffix in (".service", ".timer"))
@@ -37,7 +38,7 @@ def test_the_units_are_hardened(name, most):
     succeeds(tool("systemd-analyze"), "security", "--offline=true", f"--threshold={most}", path)
 
 
-@on_sqlite
+@only_on("sqlite")
 def test_the_backup_unit_s_commands_keep_two_weeks(books, tmp_path):
     books.apply()
     books.import_jobs(record(1, 0, 3600))
@@ -56,7 +57,7 @@ def test_the_backup_unit_s_commands_keep_two_weeks(books, tmp_path):
     )
 
 
-@pytest.mark.parametrize("new_database", ["postgresql"], indirect=True)
+@only_on("postgresql")
 def test_the_compose_file_is_valid_and_its_commands_work(books, authority, tmp_path):
     shutil.copy(DEPLOY / "container/compose.yaml", tmp_path)
     books.file("POSTGRES_PASSWORD=p@ss/word", ".env")

@@ -13,8 +13,9 @@ from joulebook.access.enrolment import Node
 from joulebook.api import enrolment as desk
 from joulebook.errors import Invalid
 from tests.collector.harness import wait_for
+from tests.databases import only_on
 from tests.harness import batch, meter
-from tests.operations.conftest import on_sqlite, service
+from tests.operations.conftest import service
 from tests.signing_in import SOUTH
 
 HOSTS = "\ufeff# The nodes\r\n127.0.0.1 n1\r\n\r\nnonsense n2\r\n127.0.0.2\tother N2 # and n3\r\n127.0.0.3 login\r\n"
@@ -65,7 +66,7 @@ def test_a_node_gets_a_token_for_itself_alone_and_its_last_one_is_revoked(books,
     assert enrol(books, second, "n1").status_code == 403
 
 
-@on_sqlite
+@only_on("sqlite")
 def test_who_is_refused_and_why(books, image):
     for request, reason in [
         ({"node": "n2"}, "came from 127.0.0.1, which is not an address of n2 or n2-ib.vega"),
@@ -82,7 +83,7 @@ def test_who_is_refused_and_why(books, image):
     assert enrol(books, image, "n2", PROXY, "127.0.0.3, ::ffff:127.0.0.2").status_code == 201
 
 
-@on_sqlite
+@only_on("sqlite")
 def test_the_file_of_hosts_is_read_again_when_it_changes(books, image):
     assert enrol(books, image, "n3").status_code == 403
     os.utime(hosts := books.file("127.0.0.1 n3", "hosts"), (1, 1))
@@ -112,7 +113,7 @@ def test_nodes_that_boot_at_once_each_get_their_own(books, image, monkeypatch):
     assert (reply.status_code, 5 <= int(reply.headers["Retry-After"]) <= 60) == (503, True)
 
 
-@on_sqlite
+@only_on("sqlite")
 def test_a_collector_enrols_and_loses_nothing_to_a_shutdown_during_an_outage(books, image, new_collector):
     with service(books) as first:
         collector = new_collector(first.url, image)

@@ -10,8 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from joulebook.api import metrics
 from joulebook.db.schema import stale_runs, stuck_runs
+from tests.databases import only_on
 from tests.harness import ROOT, T0, batch, meter, record, toml
-from tests.operations.conftest import on_sqlite, succeeds, tool
+from tests.operations.conftest import succeeds, tool
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"
 H = 3600
@@ -66,7 +67,7 @@ def test_the_figures_follow_the_work_and_name_nobody(books, monkeypatch):
     assert [scrape(books)[name] for name in ("backlog runs", "stuck_runs")] == [2, 1]
 
 
-@on_sqlite
+@only_on("sqlite")
 def test_the_database_is_asked_seldom_and_may_be_away(books, monkeypatch):
     books.apply()
     assert scrape(books)["backlog batches"] == 0
@@ -79,14 +80,14 @@ def test_the_database_is_asked_seldom_and_may_be_away(books, monkeypatch):
     assert (figures["database_up"], "backlog batches" in figures, figures["requests_total readings 204"]) == (0, 0, 1)
 
 
-@on_sqlite
+@only_on("sqlite")
 def test_a_token_can_be_asked_for(books, monkeypatch):
     monkeypatch.setenv("JOULEBOOK_METRICS_TOKEN", "sesame")
     for sent, status in ("", 401), ("Bearer sésame", 401), ("Bearer sesame", 200):
         assert requests.get(f"{books.url}/metrics", headers={"Authorization": sent}, timeout=60).status_code == status
 
 
-@on_sqlite
+@only_on("sqlite")
 def test_prometheus_accepts_the_figures_and_the_alerts_name_no_others(books, tmp_path):
     books.apply()
     with books.file(served := text(books)).open() as file:

@@ -10,10 +10,11 @@ import pytest
 import requests
 
 from tests.collector.harness import wait_for
+from tests.databases import only_on
 from tests.harness import BIN
-from tests.operations.conftest import Authority, on_sqlite, service
+from tests.operations.conftest import Authority, service
 
-pytestmark = on_sqlite
+pytestmark = only_on("sqlite")
 
 
 def command(books, url, ca_file):

@@ -11,6 +11,7 @@ import requests
 from fastapi.routing import iter_route_contexts
 
 from joulebook.web import pages
+from tests.databases import only_on
 from tests.harness import KWH, T0, batch, meter, record
 from tests.signing_in import SOUTH, csrf, signed_in
 
@@ -143,7 +144,7 @@ def test_only_an_admin_changes_anything_and_only_from_our_forms(site, at):
         ("/billing?month=May", "expected a month such as 2026-03"),
     ],
 )
-@pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
+@only_on("sqlite")
 def test_a_wrong_request_is_told_why(books, path, said):
     books.apply()
     reply = signed_in(books).get(books.url + path)

@@ -7,10 +7,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from joulebook.demo import sample
+from tests.databases import only_on
 from tests.harness import KWH, record
 from tests.signing_in import link
 
-pytestmark = pytest.mark.parametrize("new_database", ["sqlite"], indirect=True)
+pytestmark = only_on("sqlite")
 H, DAY = 3600, 86400
 MARKUP = "<img src=x onerror=alert(1)>"
 
