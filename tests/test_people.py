@@ -90,6 +90,14 @@ def test_one_sites_admin_does_not_reach_a_joined_persons_other_site(books):
     made = books.ok("token", "create", "--role", "user", "ada", token=admin).strip()
     assert list(users(books, token=made)) == ["2"]
     assert books.json("report", token=made)["total"]["runs"] == 1
+    books.ok("member", "north/physics", "ada", "--role", "manager")
+    for site in ("north", "south"):
+        books.ok("close", "2026-01", "--site", site, "--yes")
+    for path in ("search", "search?q=1", "search?project=north/physics", "statements"):
+        reply = books.http("GET", path, made)
+        assert (reply.ok, "vega" in reply.text, "north-0" in reply.text) == (True, False, False), path
+    assert books.http("GET", "top-runs?project=north/physics&from=2026-01-01", made).json()["runs"] == []
+    assert books.http("GET", "statements/north-000001", made).status_code == 404
     for command in (["export"], ["retire"], ["unbind"], ["forget", "--yes"]):
         assert "admin of all sites" in books.run("person", *command, "ada", token=admin).err
 

@@ -87,7 +87,8 @@ class Statement(Summary, Figures):
 def visible(caller: Caller, table: Table) -> ColumnElement[bool]:
     """Members see their projects' statements; a cost centre's is for billing."""
     caller.require("user", "billing")
-    return caller.is_in(table.c.project_id, "member", "manager") if caller.role == "user" else caller.at_site(table)
+    here = caller.at_site(table)
+    return here & caller.is_in(table.c.project_id, "member", "manager") if caller.role == "user" else here
 
 
 def page(db: Database, caller: Caller, request: StatementsRequest) -> Page[Summary]:

@@ -40,15 +40,15 @@ class Outline:
 
 def outline(db: Database, caller: Caller, project: str | None = None) -> Outline:
     caller.require("user", "billing")
-    now, theirs = clock.now(), caller.at_site(daily)
+    now, theirs = clock.now(), [caller.at_site(daily)]
     with db.read() as conn:
         setup = load_catalog(conn, allow_empty=True).at(now)
         home = conn.scalar(select(people.c.site).where(people.c.id == caller.person_id))
         if project:
-            theirs = daily.c.project_id == parties.find(conn, "project", project, caller.knows(projects))
+            theirs.append(daily.c.project_id == parties.find(conn, "project", project, caller.knows(projects)))
         elif caller.role == "user":
-            theirs = daily.c.person_id == caller.person_id
-        last = conn.scalar(select(func.max(daily.c.day)).where(theirs))
+            theirs.append(daily.c.person_id == caller.person_id)
+        last = conn.scalar(select(func.max(daily.c.day)).where(*theirs))
     sites = {name: v.spec for name, v in setup.sites.items() if caller.role == "user" or caller.site in (None, name)}
     site = sites.get(home or "") or next(iter(sites.values()), None)
     zone = ZoneInfo(site.timezone if site else "UTC")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, func, or_, select, true, tuple_
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -49,14 +49,14 @@ class Top(TypedDict):
 def scope(conn: Connection, caller: Caller, project: str | None) -> list[ColumnElement[bool]]:
     """A user's own runs, or all of a project that they manage. Unlike `sees_people`, an index gives these in order."""
     caller.require("user")
-    own = runs.c.person_id == caller.person_id if caller.role == "user" else caller.at_site(runs)
+    here, own = caller.at_site(runs), runs.c.person_id == caller.person_id if caller.role == "user" else true()
     if not project:
-        return [own]
+        return [here, own]
     project_id = parties.find(conn, "project", project, caller.knows(projects))
     manages = conn.scalar(
         select(projects.c.id).where(projects.c.id == project_id, caller.is_in(projects.c.id, "manager"))
     )
-    return [runs.c.project_id == project_id, *([] if manages else [own])]
+    return [here, runs.c.project_id == project_id, *([] if manages else [own])]
 
 
 def ended_in(conn: Connection, period: Period) -> ColumnElement[bool]:
