@@ -10,7 +10,7 @@ import pytest
 
 from joulebook.api import gate, ingest
 from joulebook.db import database
-from joulebook.ledger import charge, settle
+from joulebook.ledger import post, settle
 from joulebook.readings import hours
 from tests.harness import KWH, T0, batch, joules, meter, record
 
@@ -102,7 +102,7 @@ def test_a_change_is_made_in_the_end_however_busy_the_books(books):
 
 
 def test_a_run_that_cannot_be_priced_holds_up_no_other(books, monkeypatch):
-    owed, asked = charge.owed, []
+    owed, asked = post.owed, []
 
     def failing(conn, catalog, rows, profiles):
         asked.append(rows)
@@ -114,7 +114,7 @@ def test_a_run_that_cannot_be_priced_holds_up_no_other(books, monkeypatch):
     books.send(batch([0, 50], meter("node", [0, 15_000])))
     books.record(*(record(k, 10 * k, 10 * k + 10, cores=64) for k in range(5)))
     with monkeypatch.context() as patch:
-        patch.setattr(charge, "owed", failing)
+        patch.setattr(post, "owed", failing)
         work(books)
         assert [run["job_id"] for run in books.json("jobs") if run["charge"] is None] == ["3"]
         asked.clear()

@@ -10,9 +10,9 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 from joulebook.billing.money import price_of
 from joulebook.billing.months import after, first_date, first_day, month_of
 from joulebook.billing.tables import closings
+from joulebook.core.billed import billed
 from joulebook.core.catalog import Catalog
 from joulebook.core.specs import Site
-from joulebook.core.tariffs import unit_of
 from joulebook.core.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.schema import definitions, entries
@@ -62,11 +62,11 @@ class Period:
             by_last = defaultdict(list)
             for day, last in conn.execute(select(days.c.day, latest).where(latest > before.last_entry)):
                 # A month from before billing began may have been closed since, with what it had by then.
-                billed = max(before.last_entry, self.closed[month_of(day)].last_entry)
-                if last > billed:
-                    by_last[billed].append(day)
-            for billed, changed in sorted(by_last.items()):
-                yield bulk.among(conn, entries.c.day, changed) & (entries.c.id > billed) & self._posted
+                upto = max(before.last_entry, self.closed[month_of(day)].last_entry)
+                if last > upto:
+                    by_last[upto].append(day)
+            for upto, changed in sorted(by_last.items()):
+                yield bulk.among(conn, entries.c.day, changed) & (entries.c.id > upto) & self._posted
 
     def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
         """The entries, as conditions that an index serves."""
@@ -80,23 +80,11 @@ class Period:
     @cached_property
     def _catalogs(self) -> dict[str, Catalog]:
         """The definitions as they stood when each month closed."""
-        kinds = self.catalog.sites, self.catalog.machines, self.catalog.tariffs
-        return {
-            month: Catalog(*([v for v in kind if v.id <= closing.last_definition] for kind in kinds), fits=())  # type: ignore[misc, arg-type]
-            for month, closing in (self.closed | {self.month: self.closing}).items()
-        }
+        months = self.closed | {self.month: self.closing}
+        return {month: self.catalog.up_to(closing.last_definition) for month, closing in months.items()}
 
     def price(self, used: str, began: int, project: str, unit: str, site_id: int, *tariff_id: int) -> tuple[str, str]:
-        """By the tariff of the run's start, as it stood when the month of use closed.
-
-        Not by the entry's own: a backdated price posts no entry, and a correction must undo at the price that was
-        billed. That one serves only where a closed month has been charged again in another unit.
-        """
-        catalog = self._catalogs[used]
-        tariff, site = catalog.tariff_for(self.site, project, began), catalog.at(began).sites[self.site].spec
-        if unit_of(tariff, site) != unit:
-            tariff, site = self.catalog.tariff(*tariff_id), self.catalog.site[site_id].spec
-        return price_of(tariff, site)
+        return price_of(*billed(self.catalog, self._catalogs[used], project, began, unit, site_id, *tariff_id))
 
     @cached_property
     def price_changes(self) -> list[int]:

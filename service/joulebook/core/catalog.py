@@ -96,6 +96,14 @@ class Catalog:
             )
         return self._setups[since]
 
+    def up_to(self, last_id: int) -> "Catalog":
+        """As it stood when that version was the latest."""
+
+        def then(versions: Sequence[Version[S]]) -> list[Version[S]]:
+            return [version for version in versions if version.id <= last_id]
+
+        return Catalog(then(self.sites), then(self.machines), then(self.tariffs), then(self.fits))
+
     @cached_property
     def site(self) -> dict[int, Version[Site]]:
         return {version.id: version for version in self.sites}

@@ -18,8 +18,8 @@ from joulebook.db.schema import adjustments, projects, runs
 from joulebook.errors import Conflict, Invalid
 from joulebook.fields import NeededReason, Text
 from joulebook.ledger.amounts import in_words, to_steps
+from joulebook.ledger.charge import whole_runs
 from joulebook.ledger.post import post, posted
-from joulebook.ledger.settle import whole_runs
 from joulebook.readings.hours import profiles_of
 from joulebook.runs.ids import Reference, find_run
 from joulebook.sites.store import load_catalog

@@ -8,14 +8,11 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook import clock
-from joulebook.core.adjustments import itemised
-from joulebook.core.ledger import differences
 from joulebook.core.units import SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Change
 from joulebook.db.schema import profiles, runs, stale_runs, stuck_runs
-from joulebook.ledger import holds
-from joulebook.ledger.post import _book, owed, posted
+from joulebook.ledger.post import Posting
 from joulebook.readings.hours import profiles_of
 from joulebook.readings.queue import waiting_for_hours
 from joulebook.sites.store import load_catalog
@@ -26,8 +23,6 @@ col = pl.col
 RUNS_AT_ONCE = 20_000
 PROFILES_AT_ONCE = 100_000
 RETRY_AFTER = 600 * SECOND
-
-Priced = tuple[pl.DataFrame, pl.DataFrame]  # the entries to post, and the runs that get their first
 
 
 def charge(conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, strict: bool = False) -> Change | None:
@@ -43,10 +38,8 @@ def charge(conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, st
     priced = [part for rows in portions for part in _price_or_halve(conn, rows, failed, strict)]
 
     def write(conn: Connection) -> None:
-        for new, first in priced:
-            if len(new):
-                _book(conn, new)
-            holds.replace_by_charges(conn, first)
+        for posting in priced:
+            posting.write(conn)
         conn.execute(stale_runs.delete().where(bulk.among(conn, segment, [id_ for id_ in ids if id_ not in failed])))
         conn.execute(stuck_runs.delete().where(bulk.among(conn, stuck_runs.c.segment, [*ids, *failed])))
         problems = [(id_, now + RETRY_AFTER, problem) for id_, problem in failed.items()]
@@ -56,18 +49,16 @@ def charge(conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, st
     return Change(write, more=len(ids) == most)
 
 
-def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str], strict: bool) -> Iterator[Priced]:
+def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str], strict: bool) -> Iterator[Posting]:
     """Runs are priced together, so the one at fault is found by halves, and entered in `failed`."""
     try:
-        books = posted(conn, rows["run"])
-        due = owed(conn, load_catalog(conn), rows, profiles_of(conn, rows["id"].to_list()))
-        new = itemised(differences(due, books))
+        posting = Posting.of(conn, load_catalog(conn), rows, profiles_of(conn, rows["id"].to_list()))
     except SQLAlchemyError:
         raise
     except (Exception, pl.exceptions.PanicException) as error:
         problem = error
     else:
-        yield new, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode()))
+        yield posting
         return
     if len(ids := rows["run"].unique().sort()) > 1:
         lower = col("run") < ids[len(ids) // 2]

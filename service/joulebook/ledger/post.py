@@ -1,5 +1,7 @@
 """Posting to the ledger, and keeping its sums in step."""
 
+from typing import NamedTuple, Self
+
 import polars as pl
 from sqlalchemy import Connection, select
 
@@ -18,15 +20,32 @@ from joulebook.runs.merge import segments
 col = pl.col
 
 
+class Posting(NamedTuple):
+    """New entries, and the runs that get their first. It can be worked out on a snapshot, and written later."""
+
+    new: pl.DataFrame
+    first: pl.DataFrame
+
+    @classmethod
+    def of(
+        cls, conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
+    ) -> Self:
+        books = posted(conn, rows["run"])
+        new = itemised(differences(owed(conn, catalog, rows, profiles), books, kind))
+        return cls(new, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
+
+    def write(self, conn: Connection) -> None:
+        if len(self.new):
+            _book(conn, self.new)
+        holds.replace_by_charges(conn, self.first)
+
+
 def post(
     conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
 ) -> None:
     """Bring the ledger to what finished runs owe. `rows` has all of their segments."""
-    if rows.is_empty():
-        return
-    books = posted(conn, rows["run"])
-    _book(conn, itemised(differences(owed(conn, catalog, rows, profiles), books, kind)))
-    holds.replace_by_charges(conn, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
+    if len(rows):
+        Posting.of(conn, catalog, rows, profiles, kind).write(conn)
 
 
 def reverse(conn: Connection, runs: pl.Series) -> None:

@@ -12,11 +12,9 @@ from joulebook.access.caller import Caller
 from joulebook.core.units import FOREVER, HOUR
 from joulebook.db.database import Change, Database, Plan, carry_out
 from joulebook.db.schema import FRESH, batches, entries, stuck_runs
-from joulebook.ledger.charge import RUNS_AT_ONCE, charge, in_portions, whole_runs
+from joulebook.ledger.charge import charge
 from joulebook.readings import hours, retention, store
 from joulebook.readings.queue import AT_ONCE
-
-__all__ = ["RUNS_AT_ONCE", "in_portions", "keep_up", "settle", "settle_now", "settle_within", "whole_runs"]
 
 # The worker's portions are small enough that each is written within milliseconds.
 BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2

@@ -31,9 +31,9 @@ from joulebook.db.schema import (
     stale_runs,
     stuck_runs,
 )
+from joulebook.ledger.charge import RUNS_AT_ONCE, in_portions, whole_runs
 from joulebook.ledger.post import by_period, owed, posted
 from joulebook.ledger.rollups import rolled_up
-from joulebook.ledger.settle import RUNS_AT_ONCE, in_portions, whole_runs
 from joulebook.readings import codec
 from joulebook.readings.attribute import work_out
 from joulebook.readings.hours import HOURS_AT_ONCE, on_runs, profiles_of, stored_profiles, summary

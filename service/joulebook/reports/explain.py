@@ -17,8 +17,8 @@ from joulebook.core.units import FOREVER, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import adjustments, runs
+from joulebook.ledger.charge import whole_runs
 from joulebook.ledger.post import posted
-from joulebook.ledger.settle import whole_runs
 from joulebook.reports.figures import CHARGE, FIGURES, Figures, joules, share
 from joulebook.reports.invoiced import invoiced
 from joulebook.reports.runs import LISTED, Run, describe

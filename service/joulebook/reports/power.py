@@ -17,8 +17,8 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import profiles, runs
 from joulebook.grid.series import supplies
+from joulebook.ledger.charge import whole_runs
 from joulebook.ledger.post import posted
-from joulebook.ledger.settle import whole_runs
 from joulebook.readings import codec
 from joulebook.runs.ids import Reference, find_run
 from joulebook.sites.store import load_catalog

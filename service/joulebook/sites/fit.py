@@ -19,7 +19,8 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.schema import definitions, entries, runs
 from joulebook.fields import Day
-from joulebook.ledger.settle import settle, settle_within, whole_runs
+from joulebook.ledger.charge import whole_runs
+from joulebook.ledger.settle import settle, settle_within
 from joulebook.runs.merge import segments
 from joulebook.runs.queue import revisit
 from joulebook.sites.apply import Correction, corrections_after

@@ -15,7 +15,7 @@ from joulebook.core.pricing import Profile, price
 from joulebook.db import bulk
 from joulebook.db.schema import adjustments, entries, profiles, runs, stale_runs
 from joulebook.grid.series import supplies
-from joulebook.ledger.settle import in_portions, whole_runs
+from joulebook.ledger.charge import in_portions, whole_runs
 from joulebook.readings.attribute import Key, work_out
 from joulebook.readings.codec import unpack
 from joulebook.readings.hours import HOURS_AT_ONCE, profiles_of, stored_profiles
