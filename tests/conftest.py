@@ -2,6 +2,7 @@ import fcntl
 import os
 import shutil
 import uuid
+from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from sqlalchemy import create_engine, make_url
 
 from joulebook.db.database import Database
+from tests.databases import ROUNDS
 from tests.harness import Books
 
 settings.register_profile(
@@ -84,6 +86,18 @@ def slurm():
     with open(f"{directory}/test.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # it has one node
         yield Path(directory)
+
+
+def pytest_collection_modifyitems(config, items):
+    """In a brief run, a table of cases takes both databases for its first case, and SQLite for the others."""
+    tables = defaultdict(lambda: defaultdict(list))
+    for item in items:
+        database = item.callspec.params.get("new_database") if hasattr(item, "callspec") else None
+        tables[item.path, item.originalname][database].append(item)
+    if ROUNDS == 1:
+        spared = {item for cases in tables.values() if cases["sqlite"] for item in cases["postgresql"][1:]}
+        config.hook.pytest_deselected(items=list(spared))
+        items[:] = [item for item in items if item not in spared]
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -3,7 +3,10 @@
 import pytest
 
 from joulebook.core import holdings
+from tests.databases import briefly_on
 from tests.harness import GPUS, T0, batch, iso, joules, meter, record
+
+pytestmark = briefly_on("sqlite")
 
 
 def job(id, cpu_s=None, **fields):

@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.databases import briefly_on
 from tests.harness import GPUS, KWH, batch, iso, joules, meter, record
 
+pytestmark = briefly_on("sqlite")
 H = 3600
 
 

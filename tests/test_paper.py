@@ -4,8 +4,10 @@ import csv
 
 import pytest
 
+from tests.databases import briefly_on
 from tests.harness import KWH, SITE, record, shared, toml
 
+pytestmark = briefly_on("sqlite")
 # Cores, TDP, seconds, joules; then the paper's EBA in J, and relative to the desktop.
 CPUS = {
     "desktop": (16, 65, 5.199, 18.305, 19.713, 1.00),

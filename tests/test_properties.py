@@ -15,7 +15,7 @@ from joulebook.core.steps import Steps
 from joulebook.core.units import ALWAYS
 from joulebook.readings import codec
 from joulebook.readings.wire import Readings, parse
-from tests.databases import briefly_on
+from tests.databases import ROUNDS, briefly_on
 from tests.harness import GPUS, MACHINE, T0, batch, iso, meter, record
 
 MEMORY = {"memory_gb": 512, "memory_tdp_w": 100}
@@ -120,7 +120,7 @@ def test_cutting_a_batch_in_two_changes_nothing(node, data):
 
 
 @briefly_on("postgresql")
-@settings(max_examples=15)
+@settings(max_examples=8 * ROUNDS)
 @given(
     node=nodes(),
     edges=st.sets(st.integers(0, 9000), min_size=2, max_size=4),

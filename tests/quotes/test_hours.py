@@ -3,8 +3,11 @@ from pytest import approx  # noqa: PT013
 
 from joulebook.db import bulk
 from joulebook.db.schema import grid_values
+from tests.databases import briefly_on
 from tests.harness import T0, iso, toml
 from tests.quotes.site import DAY, NOW, H, apply, ask, quote, ran
+
+pytestmark = briefly_on("sqlite")
 
 
 def forecast(books, *values, basis="lifecycle"):
