@@ -70,7 +70,7 @@ def _postgres(server: str) -> Iterator[str]:
 @contextmanager
 def serving(worker: bool = False) -> Iterator[tuple[int, int]]:
     """The process id and port of a service."""
-    command = [*COMMAND, "serve", "--port=0", *([] if worker else ["--settle-every=0"])]
+    command = [*COMMAND, "serve", "--port=0", "--log-level=warning", *([] if worker else ["--settle-every=0"])]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 from urllib.parse import parse_qs
 
@@ -42,6 +43,7 @@ class Ingest:
         self._db = db
         self._waiting: list[_Sent] = []
         self._writer: asyncio.Task[None] | None = None
+        self._thread = ThreadPoolExecutor(1, "readings")  # always the same, whose caches are warm
         self._requests = self._bytes = 0
         self._bytes_of: Counter[int | None] = Counter()  # of bodies that are still arriving, by token
 
@@ -101,7 +103,7 @@ class Ingest:
             await asyncio.sleep(GATHER_S)
             group, self._waiting = self._waiting, []
             try:
-                refusals = await asyncio.to_thread(self._save, group)
+                refusals = await asyncio.get_running_loop().run_in_executor(self._thread, self._save, group)
             except Exception as error:
                 refusals = [error] * len(group)
             for sent, refusal in zip(group, refusals, strict=True):
