@@ -55,6 +55,18 @@ def test_runs_that_have_not_ended_are_not_used(books):
     assert quote(books, user="ada")["m"]["basis"]["source"] == "model"
 
 
+@pytest.mark.parametrize("runs", [99, 100])
+def test_a_new_run_counts_at_once_in_a_short_history_and_within_a_minute_in_a_long_one(books, monkeypatch, runs):
+    apply(books)
+    books.import_jobs(*ran(2, 60, runs), *ran(2, 60, 150, user="bob"))
+    assert [quote(books, user=user)["m"]["basis"]["runs"] for user in ("ada", "bob")] == [runs, 150]
+    books.import_jobs(*ran(2, 60))
+    assert quote(books, user="ada")["m"]["basis"]["runs"] == 100
+    later = clock.now() + 60_000
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert quote(books, user="ada")["m"]["basis"]["runs"] == runs + 1
+
+
 def test_other_people_carry_a_job_over_once_they_are_three(books):
     apply(books)
     books.import_jobs(*ran(2, 60, 3))

@@ -1,12 +1,13 @@
 """People and projects, and the names that they go by at each site."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal
 from unicodedata import normalize
 
 import polars as pl
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, func, select, true
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 
 from joulebook.access import audit, former
 from joulebook.access.caller import Caller
@@ -92,13 +93,18 @@ def enrol(conn: Connection, rows: pl.DataFrame) -> None:
     bulk.insert_rows(conn, members, pairs.columns, pairs.rows(), bulk.IGNORE)
 
 
+@cache
+def _called(kind: Kind) -> Select[int, str, str]:
+    a, table = aliases.c, TABLES[kind]
+    named = (a.name == bindparam("whole")) | ((a.name == bindparam("bare")) & (a.site == bindparam("at")))
+    return select(table.c.id, a.site, a.name).join(aliases, a.party_id == table.c.id).where(a.kind == kind, named)
+
+
 def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] | None = None) -> int:
     """The id for `NAME` or `SITE/NAME`, among the rows of its table that are `visible`."""
-    table, name = TABLES[kind], normalize("NFC", name)
-    site, _, bare = name.partition("/")
-    named = (aliases.c.name == name) | ((aliases.c.name == bare) & (aliases.c.site == site))
-    query = select(table.c.id, aliases.c.site, aliases.c.name).join(aliases, aliases.c.party_id == table.c.id)
-    rows = conn.execute(query.where(aliases.c.kind == kind, named, true() if visible is None else visible)).all()
+    site, _, bare = (name := normalize("NFC", name)).partition("/")
+    query = _called(kind) if visible is None else _called(kind).where(visible)
+    rows = conn.execute(query, {"whole": name, "at": site, "bare": bare}).all()
     # A scheduler may log a name with a slash in it, which must not make another ambiguous for good.
     found = {row.id: row.site for row in [row for row in rows if row.name == bare] or rows}
     if len(found) > 1:

@@ -28,6 +28,7 @@ WORTH_A_WORD = 0.9  # of the expected charge
 # Rows that another transaction is deleting are left to it: waiting could deadlock.
 _EXPIRED = select(holds.c.id).where(holds.c.expires <= bindparam("now")).with_for_update(skip_locked=True)
 _SWEEP = holds.delete().where(holds.c.id.in_(_EXPIRED))
+_ROLE = select(members.c.role).filter_by(person_id=bindparam("person"), project_id=bindparam("project"))
 
 
 class AdmissionRequest(OwnedJob):
@@ -83,9 +84,8 @@ def admit(db: Database, caller: Caller, request: AdmissionRequest, key: str | No
             conn.execute(_SWEEP, {"now": now})
             if request.job_id:  # or a queue that was read before this change could shrink the hold that it counts on
                 conn.execute(holds.update().filter_by(cluster=cluster, job=request.job_id).values(placed_at=now))
-            conn.execute(
-                holds.insert().values(**row, id=hold, cluster=cluster, placed_at=now, expires=now + UNBOUND_LIFE)
-            )
+            row |= {"id": hold, "cluster": cluster, "placed_at": now, "expires": now + UNBOUND_LIFE}
+            conn.execute(holds.insert(), row)
         scale = scale_of(offer.unit)
         left = (means.funds.available - needed * bool(hold)) / scale if means.funds and means.funds.grants else None
         reply = Admission(
@@ -110,7 +110,7 @@ def _lock_means(conn: Connection, catalog: Catalog, asked: Ask) -> _Means:
     funds = balances.funds(conn, project_id, unit, now)
     if (person_id := asked.person_id) is None:
         return _Means(enforced, False, funds)
-    role = conn.scalar(select(members.c.role).filter_by(person_id=person_id, project_id=project_id))
+    role = conn.scalar(_ROLE, {"person": person_id, "project": project_id})
     room = room_under_cap(conn, catalog, project_id, person_id, unit, now) if enforced else None
     return _Means(enforced, role in ("member", "manager"), funds, room)
 

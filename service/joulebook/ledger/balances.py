@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, select
+from sqlalchemy import Connection, Select, bindparam, func, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -18,6 +18,12 @@ from joulebook.db.database import Database
 from joulebook.db.schema import grants, projects, spending
 from joulebook.fields import Text
 from joulebook.ledger import holds
+
+# Every admission makes these queries, and building one takes longer than answering it.
+_ACCOUNT: dict[str, Any] = {"project_id": bindparam("project"), "unit": bindparam("unit")}
+_GRANTS = select(grants).filter_by(**_ACCOUNT).order_by(grants.c.until, grants.c.since, grants.c.id)
+_SPENT = select(spending.c.since, spending.c.amount).filter_by(**_ACCOUNT)
+_LOCK = select(projects.c.enforced).filter_by(id=bindparam("project")).with_for_update(key_share=True)
 
 
 @dataclass(frozen=True)
@@ -63,9 +69,7 @@ class ProjectBalance(TypedDict):
 
 def standing_grants(conn: Connection, project_id: int, unit: str, as_of: int) -> list[Grant]:
     """Soonest-expiring first."""
-    g = grants.c
-    query = select(g.id, g.amends, g.amount, g.since, g.until).where(g.project_id == project_id, g.unit == unit)
-    return net_of_transfers(conn.execute(query.order_by(g.until, g.since, g.id)).all(), as_of)
+    return net_of_transfers(conn.execute(_GRANTS, {"project": project_id, "unit": unit}).all(), as_of)
 
 
 def net_of_transfers(rows: Sequence[Any], as_of: int) -> list[Grant]:
@@ -79,8 +83,7 @@ def net_of_transfers(rows: Sequence[Any], as_of: int) -> list[Grant]:
 
 def drawn_grants(conn: Connection, project_id: int, unit: str, now: int) -> dict[Grant, int]:
     given = standing_grants(conn, project_id, unit, now)
-    query = select(spending.c.since, spending.c.amount).filter_by(project_id=project_id, unit=unit)
-    return _drawn(given, dict(conn.execute(query).all()))
+    return _drawn(given, dict(conn.execute(_SPENT, {"project": project_id, "unit": unit}).all()))
 
 
 def _drawn(given: list[Grant], spent: dict[int, int]) -> dict[Grant, int]:
@@ -96,8 +99,7 @@ def funds(conn: Connection, project_id: int, unit: str, now: int) -> Funds:
 
 def lock(conn: Connection, project_id: int) -> bool:
     """Wait for others who would commit the project's funds. Gives whether it is enforced."""
-    query = select(projects.c.enforced).where(projects.c.id == project_id).with_for_update(key_share=True)
-    return bool(conn.scalar(query))
+    return bool(conn.scalar(_LOCK, {"project": project_id}))
 
 
 def accounts(conn: Connection, project_ids: Sequence[int], now: int) -> dict[int, dict[str, Funds]]:

@@ -11,14 +11,17 @@ col = pl.col
 # The job may run again, so only the scheduler's queue can tell when its hold is free.
 MAY_RETURN = ["REQUEUED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED"]
 HELD = cast(holds.c.per_task, Double) * holds.c.tasks  # a watched project may ask for more than 64 bits hold
+_BY_UNIT = (
+    select(holds.c.unit, func.sum(HELD))
+    .where(holds.c.project_id == bindparam("project"), holds.c.expires > bindparam("now"))
+    .group_by(holds.c.unit)
+)
 
 
 def held(conn: Connection, project_id: int, now: int, person_id: int | None = None) -> dict[str, int]:
     """By unit."""
-    query = select(holds.c.unit, func.sum(HELD)).where(holds.c.project_id == project_id, holds.c.expires > now)
-    if person_id is not None:
-        query = query.where(holds.c.person_id == person_id)
-    return {unit: int(amount) for unit, amount in conn.execute(query.group_by(holds.c.unit))}
+    query = _BY_UNIT if person_id is None else _BY_UNIT.where(holds.c.person_id == person_id)
+    return {unit: int(amount) for unit, amount in conn.execute(query, {"project": project_id, "now": now})}
 
 
 def array_of(label: pl.Expr) -> pl.Expr:

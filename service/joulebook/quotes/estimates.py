@@ -74,11 +74,11 @@ class Estimator:
 
     @cached_property
     def own(self) -> History:
-        return history.latest(self.conn, self.catalog, "person_id", [self.person_id], self.now)
+        return history.recent(self.conn, self.catalog, "person_id", self.person_id, self.now)
 
     @cached_property
     def others(self) -> History:
-        runs = history.latest(self.conn, self.catalog, "project_id", [self.project_id], self.now)
+        runs = history.recent(self.conn, self.catalog, "project_id", self.project_id, self.now)
         return runs[runs.person != self.person_id]
 
     @cached_property

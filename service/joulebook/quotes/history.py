@@ -23,6 +23,7 @@ from joulebook.sites.store import load_catalog
 FINISHED = ("COMPLETED", "TIMEOUT", "")
 # Ratios between machines come from so many people, who ran on several within so many days.
 PEOPLE, DAYS = 100, 180
+LONG, MAX_KEPT = 100, 1000  # runs in a history that is kept, and such histories
 SMALL_LEDGER = 1000  # entries, up to which each new one renews the ratios
 
 _READ = "id person_id name cores gpus time_limit_s elapsed state since began end".split()  # noqa: SIM905
@@ -60,6 +61,17 @@ def latest(conn: Connection, catalog: Catalog, party: str, ids: Sequence[int | N
             rows += result.cursor.fetchall()
     found = history_of(rows, catalog, now)
     return found[found.load > 0]
+
+
+def recent(conn: Connection, catalog: Catalog, party: str, id_: int | None, now: int) -> History:
+    """`latest`, but a long history serves until the minute ends: it is slow to read, and the busy submit in bursts."""
+    version = now // (60 * SECOND), catalog.latest_fit, len(catalog.machines)
+    kept: dict[tuple[str, int | None], History] = remembered(conn, "histories", version, dict)
+    if (found := kept.get((party, id_))) is None:
+        found = latest(conn, catalog, party, [id_], now)
+        if len(found) >= LONG and len(kept) < MAX_KEPT:
+            kept[party, id_] = found
+    return found
 
 
 def history_of(rows: Sequence[Any], catalog: Catalog, now: int) -> History:

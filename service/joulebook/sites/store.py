@@ -18,12 +18,11 @@ ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "fit": TypeAdapter(Fit),
     "tariffs": TypeAdapter(tuple[Tariff, ...]),
 }
+_ALL = select(*definitions.c["id", "kind", "name", "since", "spec", "retired"]).order_by(definitions.c.id)
 
 
 def load_catalog(conn: Connection, allow_empty: bool = False) -> Catalog:
-    d = definitions.c
-    rows = conn.execute(select(d.id, d.kind, d.name, d.since, d.spec, d.retired).order_by(d.id))
-    catalog = _parse(tuple(map(tuple, rows)))
+    catalog = _parse(tuple(map(tuple, conn.execute(_ALL))))
     if not catalog.sites and not allow_empty:
         raise Invalid("no site is defined yet; run: joulebook apply site.toml")
     return catalog
