@@ -21,12 +21,12 @@ from joulebook.access import tokens
 from joulebook.access.caller import operator
 from joulebook.api.app import create_app, listen
 from joulebook.cli import backend
-from joulebook.cli.main import app, main
+from joulebook.cli.main import commands, main
 from joulebook.db.database import Database
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
-COMMAND = typer.main.get_command(app)  # built once, as that takes longer than most commands do
+COMMAND = typer.main.get_command(commands())  # built once, as that takes longer than most commands do
 T0 = 1767225600  # 2026-01-01T00:00:00Z
 KWH = 3.6e6
 SITE = {"zone": "FR", "intensity_g_per_kwh": 100}
@@ -115,7 +115,7 @@ class Books:
             mock.patch.dict(os.environ, env),
             mock.patch.multiple(sys, argv=["joulebook", *map(str, args)], stdin=StringIO()),
             mock.patch("joulebook.db.database.Database", return_value=self.db),
-            mock.patch("joulebook.cli.main.app", COMMAND),
+            mock.patch("joulebook.cli.main.commands", return_value=COMMAND),
             redirect_stdout(out),
             redirect_stderr(err),
             pytest.raises(SystemExit) as stopped,

@@ -9,7 +9,7 @@ from joulebook.cli.options import Json, answer, day_option
 from joulebook.cli.show import table
 from joulebook.quantities import percent, time
 
-app = typer.Typer(help="See and fetch grid intensities, forecasts and prices.", no_args_is_help=True)
+app = typer.Typer(name="grid", help="See and fetch grid intensities, forecasts and prices.", no_args_is_help=True)
 
 
 @app.command()

@@ -1,123 +1,42 @@
-"""The command's entry point, and the commands that serve."""
+"""The command's entry point."""
 
 import gc
-import signal
 import sys
-from pathlib import Path
-from typing import Annotated
+from importlib import import_module
 
 import typer
 
-from joulebook.cli import (
-    allocations,
-    backup,
-    balances,
-    billing,
-    grid,
-    import_grid,
-    import_jobs,
-    logs,
-    notices,
-    people,
-    quote,
-    reading,
-    simulate,
-    sites,
-    sync,
-    whatif,
-    writing,
-)
 from joulebook.errors import JoulebookError
 
-app = typer.Typer(
-    help="Energy- and carbon-aware accounting for HPC centres. "
-    "Commands act on JOULEBOOK_DB, or on the service at JOULEBOOK_URL with JOULEBOOK_TOKEN.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-importing = typer.Typer(help="Load a file of jobs or of grid data.", no_args_is_help=True)
-importing.add_typer(import_jobs.app)
-importing.add_typer(import_grid.app)
-app.add_typer(sites.app)
-app.add_typer(importing, name="import")
-app.add_typer(grid.app, name="grid")
-for commands in (
-    writing,
-    reading,
-    balances,
-    quote,
-    allocations,
-    sync,
-    billing,
-    people,
-    notices,
-    whatif,
-    simulate,
-    backup,
-):
-    app.add_typer(commands.app)
-
-PORT = 8470
+# Each has an `app` of commands. Those that users type come first, as no more are loaded than it takes to find one.
+MODULES = [
+    *("balances", "reading", "quote", "notices", "people", "allocations", "billing", "whatif", "simulate"),
+    *("sites", "importing", "grid", "writing", "sync", "backup", "serve"),
+]
 
 
-def _run_as_service(log_format: logs.Format, log_level: logs.Level) -> None:
-    logs.start(log_format, log_level)
-    # The server raises a signal again once it has stopped; this lets everything around it clean up.
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: sys.exit(0))
-
-
-@app.command()
-def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = PORT,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    tls: Annotated[tuple[Path, Path] | None, typer.Option(metavar="CERT KEY", exists=True, help="PEM files.")] = None,
-    settle_every: Annotated[
-        float, typer.Option(min=0, help="Seconds; 0 leaves it, and polling, to another process.")
-    ] = 2,
-    log_format: Annotated[logs.Format, typer.Option(help="auto is text on a terminal, else JSON.")] = "auto",
-    log_level: Annotated[logs.Level, typer.Option(help="debug adds a line for each request.")] = "info",
-) -> None:
-    """Run the API and the background worker."""
-    import ssl
-
-    from joulebook.api import app as api
-    from joulebook.cli.local import explained
-    from joulebook.db.database import Database, configured_url
-
-    _run_as_service(log_format, log_level)
-    db = Database(configured_url())
-    with explained(db):
-        db.migrate()
-    if tls:
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls, password="")  # or it would ask for one
-        except ssl.SSLError:
-            expected = "a PEM certificate and then its key, with no passphrase"
-            raise JoulebookError(f"--tls: expected {expected}, got {tls[0]} {tls[1]}") from None
-    socket = api.listen(host, port)
-    url = f"{'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}"
-    typer.echo(f"Serving {logs.without_secrets(str(db.url))} at {url}")
-    api.serve(db, socket, settle_every, tls)
-
-
-@app.command()
-def demo(
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help=f"By default {PORT}, if it is free.")] = None,
-) -> None:
-    """Serve a sample site from a database of its own, with a live collector on this machine."""
-    from joulebook.cli.demo import run
-
-    _run_as_service("text", "warning")
-    run([PORT, 0] if port is None else [port])
+def commands(wanted: str = "") -> typer.Typer:
+    app = typer.Typer(
+        help="Energy- and carbon-aware accounting for HPC centres. "
+        "Commands act on JOULEBOOK_DB, or on the service at JOULEBOOK_URL with JOULEBOOK_TOKEN.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in MODULES:
+        app.add_typer(part := import_module(f"joulebook.cli.{name}").app)
+        if not part.info.name and any(wanted == (c.name or c.callback.__name__) for c in part.registered_commands):
+            break
+    return app
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # bulk work makes rows by the million, and no cycles
     try:
-        app(prog_name="joulebook")
+        commands(*sys.argv[1:2])(prog_name="joulebook")
     except (JoulebookError, OSError, UnicodeError) as error:
-        typer.echo(f"joulebook: {logs.without_secrets(str(error))}", err=True)
+        from joulebook.cli.logs import without_secrets
+
+        typer.echo(f"joulebook: {without_secrets(str(error))}", err=True)
         sys.exit(1)
