@@ -185,7 +185,7 @@ def main() -> None:
         if args.chores:
             with db.write() as conn:
                 queue_hours(conn, hours.c.cluster == "vega", at_once=False)
-                conn.execute(stale_hours.update().values(due=1))
+                conn.execute(stale_hours.update().values(due=clock.now()))
         with serving(worker=True) as (pid, port):
             began, before = time.time(), cpu_seconds(pid) + database_cpu_seconds(db)
             admissions, last_fact = asyncio.run(live(port, nodes, secrets, args.minutes * 60))

@@ -22,6 +22,7 @@ from joulebook.api.traffic import Traffic
 from joulebook.api.worker import working
 from joulebook.db.database import Database
 from joulebook.errors import Invalid
+from joulebook.sites.store import load_catalog
 from joulebook.web import pages, sign_in
 from joulebook.web.headers import with_headers
 from joulebook.web.sign_in_settings import Settings
@@ -81,6 +82,8 @@ def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Pat
         ssl_certfile=cert,
         ssl_keyfile=key,
     )
+    with db.read() as conn:
+        load_catalog(conn, allow_empty=True)  # or the first admissions would wait for its hostlists
     logging.getLogger().addHandler(LogCounter())
     sys.setswitchinterval(SWITCH_S)
     gc.freeze()  # what the imports made lives for good, and need not be scanned again

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import threading
 from functools import lru_cache
 from itertools import chain
 
@@ -27,7 +28,7 @@ def expand(hostlist: str) -> tuple[str, ...]:
     sizes = list(map(_size, patterns))
     if sum(sizes) > MAX_NODES:  # checked first, as the library expands eagerly
         raise ValueError(f"a hostlist may name at most {MAX_NODES:,} nodes")
-    parts = ((_remembered if size <= 128 else _names)(p) for p, size in zip(patterns, sizes, strict=True))
+    parts = ((_few if size <= 128 else _many)(p) for p, size in zip(patterns, sizes, strict=True))
     return tuple(dict.fromkeys(chain.from_iterable(parts)))
 
 
@@ -47,4 +48,12 @@ def _names(pattern: str) -> tuple[str, ...]:
         raise ValueError(f"expected a hostlist such as n[01-04], got {pattern[:80]!r}: {error!s:.200}") from None
 
 
-_remembered = lru_cache(maxsize=2**15)(_names)
+_few = lru_cache(maxsize=2**15)(_names)
+_of_machines = lru_cache(maxsize=16)(_names)
+_turn = threading.Lock()
+
+
+def _many(pattern: str) -> tuple[str, ...]:
+    """A large machine takes up to a second. After a start every request wants it, and all but one had better wait."""
+    with _turn:
+        return _of_machines(pattern)

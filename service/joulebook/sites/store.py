@@ -1,5 +1,6 @@
 """The stored versions of sites, machines and tariffs."""
 
+import threading
 from functools import lru_cache
 from typing import Any
 
@@ -18,11 +19,14 @@ ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "fit": TypeAdapter(Fit),
     "tariffs": TypeAdapter(tuple[Tariff, ...]),
 }
+_turn = threading.Lock()
 _ALL = select(*definitions.c["id", "kind", "name", "since", "spec", "retired"]).order_by(definitions.c.id)
 
 
 def load_catalog(conn: Connection, allow_empty: bool = False) -> Catalog:
-    catalog = _parse(tuple(map(tuple, conn.execute(_ALL))))
+    rows = tuple(map(tuple, conn.execute(_ALL)))
+    with _turn:  # so that requests which come together share one
+        catalog = _parse(rows)
     if not catalog.sites and not allow_empty:
         raise Invalid("no site is defined yet; run: joulebook apply site.toml")
     return catalog
