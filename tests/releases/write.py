@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.harness import KWH, Books, batch, meter, record
 
 H = 3600
-VIEWS = [["jobs"], ["report", "--by", "user"], ["balance", "physics"], ["meters"]]
+VIEWS = [["jobs"], ["report", "--by", "user"], ["balance", "physics"], ["meters"], ["statements"], ["audit"]]
 
 
 def fill(books):
@@ -22,6 +22,9 @@ def fill(books):
     books.import_jobs(record(3, H, 2 * H, nodes="n2", user="ben", project="biology", energy_j=KWH))
     books.import_grid((0, H, 40))
     books.ok("member", "physics", "ada", "--role", "manager")
+    books.ok("cap", "physics", "ada", 50, "kWh")
+    books.ok("adjust", 3, "--waive", "--reason", "a slow file system")
+    books.ok("close", "2026-01", "--yes")
     books.ok("settle")
 
 
