@@ -6,7 +6,7 @@ import secrets
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -135,10 +135,12 @@ def _record(conn: Connection, caller: Caller, action: str, token_id: int) -> Non
     audit.record(conn, caller, action, f"token {token_id}, role {row.role}", person_id=row.person_id, site=row.site)
 
 
+_VALID = select(tokens).where(tokens.c.digest == bindparam("digest"), tokens.c.revoked_at.is_(None))
+
+
 def authenticate(db: Database, secret: str) -> Caller:
-    query = select(tokens).where(tokens.c.digest == digest(secret), tokens.c.revoked_at.is_(None))
     with db.read() as conn:
-        row = conn.execute(query).first()
+        row = conn.execute(_VALID, {"digest": digest(secret)}).first()
     if row is None:
         raise Unauthenticated("send a valid token as Authorization: Bearer TOKEN")
     return Caller(row.name, row.role, row.cluster, row.site, row.person_id, row.id)

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from typing_extensions import TypedDict
 
@@ -80,7 +80,7 @@ def admit_job(db: Db, caller: Who, body: admit.AdmissionRequest, key: Key = None
     """
     reply = admit.admit(db, caller, body, key)
     if not accept.startswith("text/plain"):
-        return reply
+        return JSONResponse(reply)  # or FastAPI would check it again, on yet another thread
     verdict = f"admitted {reply['hold'] or ''}".strip() if reply["admitted"] else "refused"
     return PlainTextResponse(f"{verdict}\n{reply['message']}\n")
 

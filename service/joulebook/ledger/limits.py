@@ -4,7 +4,7 @@ from decimal import Decimal
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 from typing_extensions import TypedDict
 
 from joulebook import clock
@@ -21,6 +21,8 @@ from joulebook.ledger.amounts import in_words, known_unit, to_steps
 from joulebook.ledger.balances import standing_grants
 from joulebook.ledger.grants import set_enforced, stopped
 from joulebook.sites.store import load_catalog
+
+_CAP = select(caps.c.amount).where(*(column == bindparam(column.name) for column in caps.primary_key))
 
 
 class EnforceRequest(BaseModel, extra="forbid"):
@@ -85,7 +87,7 @@ def room_under_cap(
     conn: Connection, catalog: Catalog, project_id: int, person_id: int, unit: str, now: int
 ) -> int | None:
     key = {"project_id": project_id, "person_id": person_id, "unit": unit}
-    if (cap := conn.scalar(select(caps.c.amount).filter_by(**key))) is None:
+    if (cap := conn.scalar(_CAP, key)) is None:
         return None
     held = holds.held(conn, project_id, now, person_id).get(unit, 0)
     since = min((g.since for g in standing_grants(conn, project_id, unit, now) if g.valid_at(now)), default=now)
