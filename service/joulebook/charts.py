@@ -46,7 +46,7 @@ def bars(title: str, labels: Sequence[str], series: Series, unit: str = "", colo
         for name, values in series.items()
     ]
     every = math.ceil(len(labels) / X_LABELS) or 1
-    along = [((k + 0.5) / len(labels), label) for k, label in enumerate(labels) if k % every == every // 2]
+    along = [((k + 0.5) / len(labels), label) for k, label in enumerate(labels) if k % every == (every - 1) // 2]
     tones = _tones(series, colour)
     rows = list(zip(labels, columns, strict=True))
     return _frame(title, unit, tones, _marks(chart, tones.values(), hints), up=ticks, along=along, rows=rows)

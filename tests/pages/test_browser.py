@@ -144,16 +144,27 @@ def test_an_admin_closes_a_month_and_billing_takes_its_statement(site, sign_in):
     expect(page.get_by_role("row", name="physics kWh 0.00 10.00 4.00 0.00 6.00")).to_be_visible()
 
 
+def test_billing_leads_from_an_empty_month_to_the_latest_runs(site, sign_in, at):
+    at(200 * DAY)
+    page = sign_in("billing", "finance")
+    go(page, "Billing", "January 2026")
+    expect(page.get_by_role("main")).to_contain_text("For 3 runs")
+
+
 def test_the_demo_fits_a_phone_and_a_keyboard(books, sign_in):
     job = sample.create(books.db)
     paths = {
         "user": ["/", "/runs", f"/runs/{job}", "/plan?cores=64", "/projects", "/projects/one?name=climate"],
         "admin": ["/site", "/site/grants", "/site/tariffs", "/site/audit", "/billing", "/billing/sustainability"],
     }
+    paths["admin"].append("/billing/year")
+    cut_off = "tables => tables.filter(t => t.scrollWidth > t.clientWidth).map(t => t.ariaLabel)"
     for role, name in {"user": "ada", "admin": "chief"}.items():
         page = sign_in(role, name, viewport={"width": 360, "height": 740}, color_scheme="dark")
         for path in paths[role]:
             assert page.goto(path).ok
             assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+            if path.startswith("/billing"):
+                assert page.locator(".scroll").evaluate_all(cut_off) == [], path
         page.keyboard.press("Tab")
         expect(page.get_by_role("link", name="Skip to the content")).to_be_in_viewport()

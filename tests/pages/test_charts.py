@@ -34,6 +34,12 @@ def test_diverging_bars_are_in_the_order_of_their_labels():
     assert first["y"] < second["y"]
 
 
+@pytest.mark.parametrize(("low", "high", "dropped"), [(-10, 30, "drop-odd"), (-20, 20, "drop-even")])
+def test_a_narrow_axis_keeps_its_zero(low, high, dropped):
+    chart = fromstring(charts.diverging("Change", {"first": low, "second": high}))
+    assert chart.findall("svg")[1].get("class") == f"along {dropped}"
+
+
 def test_a_step_holds_until_the_next_instant():
     t = [1000 * (T0 + hours * 3600) for hours in (0, 1, 4)]
     chart = fromstring(charts.lines("Power", t, {"a": [100, 400]}, "W", UTC, step=True))
