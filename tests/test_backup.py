@@ -6,7 +6,7 @@ import json
 import pytest
 
 import joulebook.db.backup  # noqa: F401 - now, before the harness stands in for Database
-from tests.harness import KWH, Books, record
+from tests.harness import KWH, Books, batch, meter, record
 from tests.releases.write import VIEWS, H, fill
 from tests.test_releases import RELEASES, within
 
@@ -32,6 +32,16 @@ def test_a_backup_restores_whole_and_takes_new_entries(books, on_sqlite, tmp_pat
     new.ok("grant", "chemistry", 1, "kWh")
     new.import_jobs(record(9, 0, H, nodes="n9", user="cy", energy_j=KWH))
     assert new.runs()["9"]["charge"] == 1
+
+
+def test_a_backup_restores_while_a_job_waits_for_its_record(books, on_sqlite, tmp_path):
+    books.apply(tariffs=[{"method": "energy"}])
+    books.send(batch([0, H], meter("node", [0, KWH]), jobs=[{"id": "77", "cpus": 64}]))
+    books.ok("settle")
+    books.ok("backup", tmp_path / "books.bak")
+    on_sqlite.ok("restore", tmp_path / "books.bak")
+    on_sqlite.import_jobs(record(77, 0, H, cores=64))
+    assert on_sqlite.runs()["77"]["charge"] == 1
 
 
 def test_an_earlier_releases_backup_is_migrated(books):

@@ -42,7 +42,10 @@ def restore(db: Database, path: Path) -> None:
         shutil.copyfile(path, copy.url.database or "")
         try:
             with copy.read() as conn:
-                whole = conn.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok" and copy.revision()
+                # SQLite 3.40 sees NULLs that are not there in a WITHOUT ROWID table whose key is not in column order.
+                # Damaged pages are reported first, and the target refuses a real NULL.
+                found = conn.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
+                whole = (found == "ok" or found.startswith("NULL value in ")) and copy.revision()
         except DatabaseError:
             whole = False
         if not whole:
