@@ -51,6 +51,11 @@ def test_an_hour_is_attributed_when_a_run_waits_for_it_or_it_is_complete(books, 
     assert metered() == 200_000
 
 
+def test_the_worker_rests_until_a_site_is_defined(books):
+    settle.keep_up(books.db, 1, lambda: True)
+    assert books.json("settle") == {"entries": 0}
+
+
 def test_a_small_sites_meters_are_always_current(books):
     books.apply()
     now = int(time.time()) - T0

@@ -33,14 +33,14 @@ Period = tuple[str, str, int]  # cluster, node, end
 
 def compact(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
     """Put the loose batches of some past periods into their blocks."""
-    p, clusters = periods.c, _clusters(load_catalog(conn))
+    p, clusters = periods.c, _clusters(load_catalog(conn, allow_empty=True))
     past = select(p.cluster, p.node, p.end).where(p.cluster.in_(clusters), p.end < clock.now() - COMPACT_AFTER)
     return _rewrite(conn, past.where(p.loose == True), most, lambda _, chains: chains, done=False)  # noqa: E712
 
 
 def thin_out(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
     """Thin some blocks that are past keeping, once their hours have been attributed from the full readings."""
-    p, catalog, now = periods.c, load_catalog(conn), clock.now()
+    p, catalog, now = periods.c, load_catalog(conn, allow_empty=True), clock.now()
     unsettled = exists().where(*_on_node(stale_hours, p.cluster, p.node), stale_hours.c.hour < p.end)
     settled = select(p.cluster, p.node, p.end).where(p.loose == False, ~unsettled)  # noqa: E712
     for cluster in _clusters(catalog):

@@ -28,7 +28,8 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
     machine = part["machine_definition"]
     shares = {quality: part[f"{quality}_share"] for quality in ("metered", "reported", "estimated")}
     yield "Energy", energy(part["energy_j"]), "drawn by the run's hardware, before PUE"
-    cores = f"held {number(part['cpu_held'] * machine['cores'])} cores; a node has {machine['cores']}"
+    held = number(part["cpu_held"] * machine["cores"])
+    cores = f"held {held} core{'s' * (held != '1')}; a node has {machine['cores']}"
     yield "  CPU and host", energy(part["cpu_j"]), cores
     if part["memory_j"]:
         memory = f"held {number(part['memory_held'] * machine['memory_gb'])} GB; a node has {machine['memory_gb']:g}"
