@@ -15,12 +15,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Beside the peers, which are fetched into .peers if they are not there. It takes about a quarter of an hour.
+# Beside the peers, which are fetched into .peers if they are not there. It takes about half an hour.
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/ingest.py --victoria-metrics
 	$(BIN)/python benchmarks/settle.py
 	$(BIN)/python benchmarks/jobs.py 1000000 sacct
-	$(BIN)/python benchmarks/soak.py --minutes 5
+	$(BIN)/python benchmarks/admission.py
+	$(BIN)/python benchmarks/soak.py --minutes 3 --chores
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

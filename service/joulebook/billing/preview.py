@@ -126,6 +126,6 @@ def _history(conn: Connection, period: Period) -> list[str]:
     if month > min(period.closed, default=month) or not (day := conn.scalar(before.order_by(daily.c.day).limit(1))):
         return []
     return [
-        f"{period.site} has runs from {month_of(day)} on, and those before {month} are on no statement; "
+        f"site {period.site} has runs from {month_of(day)} on, and those before {month} are on no statement; "
         f"to bill them, close their months too, going back from {after(month, -1)}"
     ]
