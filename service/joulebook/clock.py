@@ -20,3 +20,7 @@ def moment(instant: int, zone: tzinfo = UTC) -> datetime:
 
 def iso(instant: int, zone: tzinfo = UTC) -> str:
     return moment(instant, zone).isoformat(timespec="milliseconds" if instant % 1000 else "seconds")
+
+
+def month_of(day: int) -> str:
+    return f"{EPOCH + timedelta(days=day):%Y-%m}"

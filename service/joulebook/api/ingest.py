@@ -43,7 +43,7 @@ class Ingest:
         self._db = db
         self._waiting: list[_Sent] = []
         self._writer: asyncio.Task[None] | None = None
-        self._thread = ThreadPoolExecutor(1, "readings")  # always the same, whose caches are warm
+        self._thread = ThreadPoolExecutor(1, "readings")  # so that no commit queues behind the checks of tokens
         self._requests = self._bytes = 0
         self._bytes_of: Counter[int | None] = Counter()  # of bodies that are still arriving, by token
 

@@ -1,7 +1,7 @@
 """Months and fiscal years, on a site's calendar."""
 
 import re
-from datetime import date, timedelta
+from datetime import date
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -42,10 +42,6 @@ def first_date(month: str) -> date:
 def first_day(month: str) -> int:
     """As the ledger counts days."""
     return (first_date(month) - EPOCH.date()).days
-
-
-def month_of(day: int) -> str:
-    return f"{EPOCH + timedelta(days=day):%Y-%m}"
 
 
 def sites_for(caller: Caller, site: str | None, catalog: Catalog) -> list[str]:

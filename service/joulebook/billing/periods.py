@@ -8,8 +8,9 @@ from functools import cached_property
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from joulebook.billing.money import price_of
-from joulebook.billing.months import after, first_date, first_day, month_of
+from joulebook.billing.months import after, first_date, first_day
 from joulebook.billing.tables import closings
+from joulebook.clock import month_of
 from joulebook.core.billed import billed
 from joulebook.core.catalog import Catalog
 from joulebook.core.specs import Site

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from joulebook import clock
 from joulebook.access.caller import Caller
-from joulebook.billing.months import Month, after, first_day, month_of, sites_for
+from joulebook.billing.months import Month, after, first_day, sites_for
 from joulebook.billing.periods import Period, closed_months
 from joulebook.core.catalog import Catalog
 from joulebook.core.ledger import TOTALS
@@ -126,6 +126,6 @@ def _history(conn: Connection, period: Period) -> list[str]:
     if month > min(period.closed, default=month) or not (day := conn.scalar(before.order_by(daily.c.day).limit(1))):
         return []
     return [
-        f"site {period.site} has runs from {month_of(day)} on, and those before {month} are on no statement; "
+        f"site {period.site} has runs from {clock.month_of(day)} on, and those before {month} are on no statement; "
         f"to bill them, close their months too, going back from {after(month, -1)}"
     ]

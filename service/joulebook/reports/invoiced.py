@@ -1,6 +1,5 @@
 """The tariff whose price a run's statement uses."""
 
-from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import Connection, column, select, table
@@ -18,7 +17,7 @@ _statements = table("statements", *map(column, ["site", "month", "project_id", "
 
 def invoiced(conn: Connection, catalog: Catalog, account: dict[str, Any], began: int) -> tuple[Tariff, Site]:
     project_id = account["project_id"]
-    month = {"site": account["site"], "month": f"{clock.EPOCH + timedelta(days=account['day']):%Y-%m}"}
+    month = {"site": account["site"], "month": clock.month_of(account["day"])}
     last = conn.scalar(select(_closings.c.last_definition).filter_by(**month))
     project = conn.scalar(select(_statements.c.project).filter_by(**month, project_id=project_id))
     project = project or conn.execute(select(projects.c.name).filter_by(id=project_id)).scalar_one()
