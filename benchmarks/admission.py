@@ -14,9 +14,9 @@ import numpy as np
 from common import COMMAND, new_site, serving
 from jobs import HEADER, jobs, sacct
 
-from joulebook.access import tokens
-from joulebook.access.caller import operator
-from joulebook.ledger.grants import GrantRequest, grant
+from joulebook.books.access import tokens
+from joulebook.books.access.caller import operator
+from joulebook.books.ledger.grants import GrantRequest, grant
 
 ADMISSIONS, QUEUED = 3000, 20_000
 

@@ -12,8 +12,8 @@ import time
 import requests
 
 from benchmarks.common import cpu_seconds, new_site, serving
-from joulebook.access import tokens
-from joulebook.access.caller import operator
+from joulebook.books.access import tokens
+from joulebook.books.access.caller import operator
 
 SITE = '[site.s]\nzone="FR"\n[machine.m]\nsite="s"\ncluster="c"\nnodes="n[1-{}]"\ncores=8\ncpu_tdp_w=99'
 AT_ONCE = 400

@@ -15,9 +15,9 @@ from pathlib import Path
 import requests
 from sqlalchemy import create_engine, make_url
 
-from joulebook.access.caller import operator
+from joulebook.books.access.caller import operator
+from joulebook.books.intake.site.apply import ApplyRequest, apply
 from joulebook.db.database import Database
-from joulebook.sites.apply import ApplyRequest, apply
 
 COMMAND = [sys.executable, "-m", "joulebook"]
 PEERS = Path(os.environ.get("BENCH_PEERS", Path(__file__).parents[1] / ".peers"))

@@ -15,9 +15,9 @@ import requests
 from common import COMMAND, SITE, new_site, serving
 from jobs import HEADER, START, YEAR, Job, jobs, sacct, timed
 
-from joulebook.access.caller import operator
-from joulebook.billing.months import after, first_day
-from joulebook.sites.apply import ApplyRequest, apply
+from joulebook.books.access.caller import operator
+from joulebook.books.intake.site.apply import ApplyRequest, apply
+from joulebook.features.billing.months import after, first_day
 
 PRICED = "[[tariff]]\nprice = 0.21\ncurrency = 'EUR'\n"
 

@@ -17,8 +17,8 @@ import cramjam
 import numpy as np
 from common import cpu_seconds, database_cpu_seconds, new_site, peer_serving, serving
 
-from joulebook.access import tokens
-from joulebook.access.caller import operator
+from joulebook.books.access import tokens
+from joulebook.books.access.caller import operator
 from joulebook.db.database import Database
 
 NODES, CONNECTIONS, TRIALS = 1000, 64, 3

@@ -20,8 +20,8 @@ from pathlib import Path
 
 from common import COMMAND, SITE, new_site, serving
 
-from joulebook.access.caller import operator
-from joulebook.sites.apply import ApplyRequest, apply
+from joulebook.books.access.caller import operator
+from joulebook.books.intake.site.apply import ApplyRequest, apply
 
 START, YEAR = 1767225600, 365 * 86400
 HEADER = (

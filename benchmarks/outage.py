@@ -16,7 +16,7 @@ from common import new_site, peak_memory_mb, serving
 from ingest import as_json, node_tokens, request, workload
 from sqlalchemy import func, select
 
-from joulebook.db.schema import batches
+from joulebook.books.facts.readings.tables import batches
 
 
 async def drain(port: int, spool: list[bytes], answers: Counter[str]) -> None:

@@ -22,20 +22,23 @@ import requests
 from common import SITE, cpu_seconds, new_site, serving
 from sqlalchemy import Connection, Table, func, select
 
-from joulebook import clock
-from joulebook.access import sessions, tokens
-from joulebook.access.caller import Caller, operator
-from joulebook.access.parties import Membership, set_member
-from joulebook.billing.close import CloseRequest, close
-from joulebook.core.units import DAY, HOUR, SECOND
+from joulebook.books.access import sessions, tokens
+from joulebook.books.access.caller import Caller, operator
+from joulebook.books.facts.grid.tables import grid_values
+from joulebook.books.facts.readings.tables import batches, cluster_hours, hours
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.readings import receive
+from joulebook.books.intake.site.apply import ApplyRequest, apply
+from joulebook.books.ledger.grants import GrantRequest, grant
+from joulebook.books.ledger.rollups import rolled_up
+from joulebook.books.ledger.tables import daily, entries, rollups
+from joulebook.core.accounting.units import DAY, HOUR, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.db.schema import batches, cluster_hours, daily, entries, grid_values, hours, rollups, runs
-from joulebook.ledger.grants import GrantRequest, grant
-from joulebook.ledger.rollups import rolled_up
-from joulebook.readings import store as readings
-from joulebook.runs.imports import JobsFile, import_jobs
-from joulebook.sites.apply import ApplyRequest, apply
+from joulebook.features.billing.close import CloseRequest, close
+from joulebook.features.people.members import Membership, set_member
+from joulebook.schedulers.imports import JobsFile, import_jobs
+from joulebook.support import clock
 
 SLICE_DAYS, USERS, PROJECTS, WIDE_RUN = 28, 5000, 500, 50
 TARGET_MS = 200
@@ -120,8 +123,8 @@ def batch(node: str, start: int, end: int) -> bytes:
 def meters(db: Database, today: int, nodes: int, days: int) -> None:
     """One wide run is really metered; for the large cluster, only the hourly books and the last batch are there."""
     names = [f"l{k}" for k in range(WIDE_RUN)]
-    sent = [readings.prepare(operator(), "lyra", batch(node, today - DAY, today)) for node in names]
-    readings.save(db, [(operator(), row) for row in sent])
+    sent = [receive.prepare(operator(), "lyra", batch(node, today - DAY, today)) for node in names]
+    receive.save(db, [(operator(), row) for row in sent])
     job = {"job_id": "wide", "user": "u0", "project": "p0", "nodes": ",".join(names), "cores": 128 * WIDE_RUN}
     load(db, "lyra", **{key: [value] for key, value in job.items()}, start=[today - DAY], end=[today])
     now, h = clock.now() // HOUR * HOUR, hours.c

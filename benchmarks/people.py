@@ -10,7 +10,7 @@ import polars as pl
 from common import new_site
 from jobs import jobs, timed, write_log
 
-from joulebook.access import parties
+from joulebook.books.access import parties
 from joulebook.db.database import Database
 
 

@@ -19,10 +19,10 @@ from pathlib import Path
 
 import numpy as np
 
-from joulebook.core.prediction import predict
-from joulebook.core.prediction_history import DEPTH, Ask, History
-from joulebook.core.prediction_ratios import ratios
-from joulebook.quotes.places import DEFAULT_LIMIT_S
+from joulebook.core.planning.prediction import predict
+from joulebook.core.planning.prediction_history import DEPTH, Ask, History
+from joulebook.core.planning.prediction_ratios import ratios
+from joulebook.features.quotes.places import DEFAULT_LIMIT_S
 
 EMMY_NODE_W = 210  # a nominal model; it matters only to each user's first job
 RATIOS_EVERY = 50  # jobs

@@ -12,15 +12,15 @@ import numpy as np
 import polars as pl
 from common import new_site
 
-from joulebook import clock
-from joulebook.access.caller import operator
-from joulebook.cli.backend import call
-from joulebook.quotes.history import prepare
-from joulebook.quotes.job import Job
-from joulebook.quotes.offers import offers
-from joulebook.quotes.quote import QuoteRequest, quote
-from joulebook.quotes.savings import SavingsRequest, savings
-from joulebook.sites.store import load_catalog
+from joulebook.books.access.caller import operator
+from joulebook.books.catalog.store import load_catalog
+from joulebook.features.quotes.history import prepare
+from joulebook.features.quotes.job import Job
+from joulebook.features.quotes.offers import offers
+from joulebook.features.quotes.quote import QuoteRequest, quote
+from joulebook.features.quotes.savings import SavingsRequest, savings
+from joulebook.interfaces.cli.backend import call
+from joulebook.support import clock
 
 SITE = '[site.north]\nzone = "FR"\n[[tariff]]\nmethod = "cba"\n' + "".join(
     f'[machine.m{k}]\nsite = "north"\ncluster = "lyra"\npartitions = ["p{k}"]\ncores = 64\ncpu_tdp_w = {400 + 50 * k}\n'

@@ -17,18 +17,18 @@ from common import cpu_seconds, database_cpu_seconds, new_site, peer_serving
 from ingest import KINDS, NODES, TRIALS, as_json, for_prometheus, median_ratio, push, workload
 from sqlalchemy import select
 
-from joulebook import clock
-from joulebook.access.caller import operator
+from joulebook.books.access.caller import operator
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.readings import blocks
+from joulebook.books.facts.readings.tables import hours
+from joulebook.books.intake.jobs import store as runs
+from joulebook.books.intake.jobs.records import Records
+from joulebook.books.intake.readings import receive
+from joulebook.books.settlement.attribute import work_out
+from joulebook.books.settlement.hours import HOURS_AT_ONCE, on_runs
+from joulebook.books.settlement.settle import settle, settle_now
 from joulebook.db.database import Database
-from joulebook.db.schema import hours
-from joulebook.ledger.settle import settle, settle_now
-from joulebook.readings import blocks
-from joulebook.readings import store as readings
-from joulebook.readings.attribute import work_out
-from joulebook.readings.hours import HOURS_AT_ONCE, on_runs
-from joulebook.runs import store as runs
-from joulebook.runs.records import Records
-from joulebook.sites.store import load_catalog
+from joulebook.support import clock
 
 PERIOD_S, JOBS_A_NODE = blocks.PERIOD // 1000, 10
 JOB_S = PERIOD_S // JOBS_A_NODE
@@ -86,7 +86,7 @@ def main() -> None:
     ]
     site = '[site.north]\nzone="FR"\n[machine.m]\nsite="north"\ncluster="vega"\ncores=128\ncpu_tdp_w=560\ngpus=4\n'
     with new_site(site) as (db, _), peer_serving() as (pid, port, data):
-        readings.save(db, [(caller, readings.prepare(caller, "vega", as_json(batch))) for batch in batches])
+        receive.save(db, [(caller, receive.prepare(caller, "vega", as_json(batch))) for batch in batches])
         loose = our_bytes(db)
         runs.receive(db, caller, Records.model_validate({"runs": records}))
         settling, compacting = cpu_of(db, lambda: settle(db)), cpu_of(db, lambda: settle_now(db, caller))

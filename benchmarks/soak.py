@@ -24,16 +24,19 @@ from common import cpu_seconds, database_cpu_seconds, new_site, peak_memory_mb, 
 from ingest import KINDS, node_tokens, request
 from sqlalchemy import func, select
 
-from joulebook import clock
-from joulebook.access import tokens
-from joulebook.access.caller import operator
+from joulebook.books.access import tokens
+from joulebook.books.access.caller import operator
+from joulebook.books.facts.queues.hours import queue_hours
+from joulebook.books.facts.queues.tables import stale_hours
+from joulebook.books.facts.readings.tables import hours
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.readings import receive
+from joulebook.books.ledger.grants import GrantRequest, grant
+from joulebook.books.ledger.tables import entries
+from joulebook.books.settlement.settle import settle_now
 from joulebook.db.database import Database
-from joulebook.db.schema import entries, hours, runs, stale_hours
-from joulebook.ledger.grants import GrantRequest, grant
-from joulebook.ledger.settle import settle_now
-from joulebook.readings import store
-from joulebook.readings.queue import queue_hours
-from joulebook.runs.imports import JobsFile, import_jobs
+from joulebook.schedulers.imports import JobsFile, import_jobs
+from joulebook.support import clock
 
 SITE = """
 [site.north]
@@ -115,9 +118,9 @@ def catch_up(db: Database, nodes: list[Node]) -> None:
     """Store and settle what the nodes have until now."""
     rows, ended = [], []
     for _, _, body, jobs in pushes(nodes, time.time()):
-        rows.append((operator(), store.prepare(operator(), "vega", body)))
+        rows.append((operator(), receive.prepare(operator(), "vega", body)))
         ended += jobs
-    store.save(db, rows)
+    receive.save(db, rows)
     if ended:
         import_jobs(db, operator(), BytesIO(log_of(ended)), JobsFile())
 

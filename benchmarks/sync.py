@@ -8,8 +8,8 @@ import time
 
 from common import COMMAND, cpu_seconds, new_site, serving
 
-from joulebook.access import tokens
-from joulebook.access.caller import operator
+from joulebook.books.access import tokens
+from joulebook.books.access.caller import operator
 
 # sed puts in the delimiter that was asked for.
 SCRIPTS = {

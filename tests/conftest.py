@@ -82,7 +82,7 @@ def books(new_books):
 @pytest.fixture
 def slurm():
     if not (directory := os.environ.get("JOULEBOOK_TEST_SLURM")):
-        pytest.skip("needs Slurm: run tests/slurm/start DIR, and set JOULEBOOK_TEST_SLURM=DIR")
+        pytest.skip("needs Slurm: run tests/schedulers/slurm/live/start DIR, and set JOULEBOOK_TEST_SLURM=DIR")
     with open(f"{directory}/test.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # it has one node
         yield Path(directory)

@@ -17,12 +17,12 @@ import requests
 import typer
 import uvicorn
 
-from joulebook.access import tokens
-from joulebook.access.caller import operator
-from joulebook.api.app import create_app, listen
-from joulebook.cli import backend
-from joulebook.cli.main import commands, main
+from joulebook.books.access import tokens
+from joulebook.books.access.caller import operator
 from joulebook.db.database import Database
+from joulebook.interfaces.api.app import create_app, listen
+from joulebook.interfaces.cli import backend
+from joulebook.interfaces.cli.main import commands, main
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -115,7 +115,7 @@ class Books:
             mock.patch.dict(os.environ, env),
             mock.patch.multiple(sys, argv=["joulebook", *map(str, args)], stdin=StringIO()),
             mock.patch("joulebook.db.database.Database", return_value=self.db),
-            mock.patch("joulebook.cli.main.commands", return_value=COMMAND),
+            mock.patch("joulebook.interfaces.cli.main.commands", return_value=COMMAND),
             redirect_stdout(out),
             redirect_stderr(err),
             pytest.raises(SystemExit) as stopped,

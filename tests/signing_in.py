@@ -7,10 +7,10 @@ from urllib.parse import parse_qsl, urlsplit
 import requests
 from fastapi import APIRouter, Request
 
-from joulebook.api.app import create_app
-from joulebook.web import pages
-from joulebook.web.render import render
-from joulebook.web.session import Visitor
+from joulebook.interfaces.api.app import create_app
+from joulebook.interfaces.web import pages
+from joulebook.interfaces.web.render import render
+from joulebook.interfaces.web.session import Visitor
 from tests import harness
 from tests.harness import MACHINE, SITE, toml
 

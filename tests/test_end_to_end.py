@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from joulebook.runs.sacct_lines import COMMAND
+from joulebook.schedulers.slurm.log.sacct_lines import COMMAND
 from tests.collector import real_gpu
 from tests.collector.fake_node import FakeNode
 from tests.collector.harness import CollectorProcess, wait_for
 from tests.harness import BIN, T0, record
-from tests.slurm.cluster import slurm_says
+from tests.schedulers.slurm.live.cluster import slurm_says
 
 # The scripted node idles at 16 W and its cards at 10 W; a busy core adds 25 W.
 NODE = {

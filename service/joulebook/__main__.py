@@ -1,3 +1,3 @@
-from joulebook.cli.main import main
+from joulebook.interfaces.cli.main import main
 
 main()

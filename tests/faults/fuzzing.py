@@ -5,7 +5,7 @@ import re
 import traceback
 from contextlib import contextmanager
 
-from joulebook.errors import Conflict, Forbidden, Invalid, NotFound
+from joulebook.support.errors import Conflict, Forbidden, Invalid, NotFound
 
 INTEGERS = [0, 1, -1, 255, 2**31, 2**32, 10**12, 2**53, 2**63 - 1, 2**63, -(2**63), 2**64, 10**30, 10**400]
 REALS = [0.0005, 1e-9, 5e-324, 1e6, 1e10, 9e15, 1e308, -1e308, float("inf"), float("nan")]

@@ -8,17 +8,17 @@ from typing import get_args
 
 import pytest
 
-from joulebook.cli import sbatch
-from joulebook.cli.local import Local
-from joulebook.core import hostlists
-from joulebook.core.specs import Method
-from joulebook.errors import JoulebookError
-from joulebook.scheduler import commands, squeue
-from joulebook.sites import slurm_nodes
-from tests import test_pbs, test_sacct, test_slurm_json, test_swf
+from joulebook.core.accounting import hostlists
+from joulebook.core.accounting.specs import Method
+from joulebook.interfaces.cli.local import Local
+from joulebook.schedulers.slurm import commands, sbatch, squeue
+from joulebook.schedulers.slurm import nodes as slurm_nodes
+from joulebook.support.errors import JoulebookError
 from tests.databases import ROUNDS, briefly_on, only_on
 from tests.faults.fuzzing import Crashes, damaged, damaged_document, encoded
 from tests.harness import GPUS, MACHINE, SITE, T0, batch, iso, meter, record
+from tests.schedulers import test_pbs, test_swf
+from tests.schedulers.slurm import test_sacct, test_slurm_json
 
 H = 3600
 STEPS = {"ConsumedEnergyRaw": 900_000, "TotalCPU": "1-02:03:04", "TimelimitRaw": 120, "JobName": "sim", "NNodes": 1}

@@ -17,7 +17,7 @@ from tests.databases import ROUNDS, briefly_on
 from tests.faults.fuzzing import INTEGERS, REALS, TEXTS, TIMES, Crashes, encoded
 from tests.faults.processes import SEED
 from tests.harness import GPUS, batch, meter, record
-from tests.routes import AREAS
+from tests.interfaces.api.routes import AREAS
 
 H = 3600
 # The API under test polls no feed by itself, and has nowhere to send messages. So only this could make it call out.

@@ -1,1 +1,1 @@
-"""The accounting rules, as functions over arrays and frozen records: no database, clock or HTTP."""
+"""The rules, as pure functions over arrays and frozen records: no database, clock or HTTP."""

@@ -13,7 +13,7 @@ from sqlalchemy.exc import DatabaseError
 
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.errors import Conflict, Invalid
+from joulebook.support.errors import Conflict, Invalid
 
 ROWS_AT_ONCE = 2000
 

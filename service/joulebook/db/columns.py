@@ -1,4 +1,8 @@
-"""Short ways to declare tables."""
+"""Short ways to declare tables. Each package declares its own, in its `tables.py`.
+
+Times are Unix milliseconds, and a `day` counts days since 1970 on the site's calendar. The large tables have no
+foreign keys, which would double the cost of a bulk load; `verify` checks their links instead.
+"""
 
 from typing import Any
 

@@ -11,8 +11,7 @@ from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url
 from sqlalchemy.exc import ArgumentError
 
-from joulebook.db.schema import REVISION
-from joulebook.errors import Invalid, Unavailable
+from joulebook.support.errors import Invalid, Unavailable
 
 LOCK_WAIT_S = 120
 BOOKS_LOCK = 0x4A6F756C65
@@ -172,3 +171,6 @@ def _tune_sqlite(connection: Any, _: Any) -> None:
     log = "journal_mode=WAL", "synchronous=FULL", "wal_autocheckpoint=10000"
     for pragma in (*log, "foreign_keys=ON", "cache_size=-65536"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+REVISION = "0007"

@@ -5,10 +5,10 @@ from itertools import product
 
 import polars as pl
 
-from joulebook.core.units import SECOND
-from joulebook.fields import MAX_NAME, PRINTABLE
+from joulebook.core.accounting.units import SECOND
 from joulebook.files import numbers, times
 from joulebook.files.rows import Rows
+from joulebook.support.fields import MAX_NAME, PRINTABLE
 
 col = pl.col
 FLAGS = dict.fromkeys(["true", "yes", "1"], True) | dict.fromkeys(["false", "no", "0"], False)

@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 import ijson
 import numpy as np
 
-from joulebook.errors import Invalid
 from joulebook.files import streams
+from joulebook.support.errors import Invalid
 
 MAX_DEPTH = 32
 MAX_ITEM = 2**27

@@ -7,8 +7,8 @@ from typing import Any, Self
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
-from joulebook import clock
-from joulebook.fields import describe_all
+from joulebook.support import clock
+from joulebook.support.fields import describe_all
 
 LATEST = 4_102_444_800_000  # the year 2100
 

@@ -5,7 +5,7 @@ import io
 import zlib
 from typing import Any, BinaryIO
 
-from joulebook.errors import Invalid
+from joulebook.support.errors import Invalid
 
 BLOCK = 2**18
 # Real logs shrink 5 to 150 times, and a run of one byte 1,000 times.

@@ -9,10 +9,10 @@ from typing import BinaryIO, TypeVar
 
 import polars as pl
 
-from joulebook.errors import Invalid
 from joulebook.files import streams
 from joulebook.files.cells import Cells
 from joulebook.files.outcome import Outcome
+from joulebook.support.errors import Invalid
 
 T = TypeVar("T")
 _Record = tuple[int, list[str], str | None]

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from joulebook.core.units import HOUR, SECOND
-from joulebook.errors import Invalid
+from joulebook.core.accounting.units import HOUR, SECOND
+from joulebook.support.errors import Invalid
 
 col = pl.col
 

@@ -1,1 +1,0 @@
-"""Tokens, roles, people and projects."""

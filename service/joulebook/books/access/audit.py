@@ -1,0 +1,75 @@
+"""The audit trail: who changed what, and why."""
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import audit, projects
+from joulebook.db.database import Database
+from joulebook.support import clock
+from joulebook.support.fields import Text
+from joulebook.support.paging import Limit, Page, paged
+
+
+class AuditRequest(BaseModel, extra="forbid"):
+    project: Text | None = None
+    cursor: int = Field(2**62, ge=0, le=2**62)
+    limit: Limit = 1000
+
+
+class Change(TypedDict):
+    id: int
+    at: str
+    by: str
+    action: str
+    what: str
+    reason: str
+    project: str | None
+    user: str | None
+
+
+def record(
+    conn: Connection,
+    caller: Caller,
+    action: str,
+    what: str,
+    reason: str = "",
+    *,
+    project_id: int | None = None,
+    person_id: int | None = None,
+    site: str | None = None,
+) -> None:
+    """Name a person by `person_id`, never in `what`."""
+    where = site or caller.site or select(projects.c.site).where(projects.c.id == project_id).scalar_subquery()
+    row = {"at": clock.now(), "by": caller.name, "action": action, "what": what, "reason": reason, "site": where}
+    conn.execute(audit.insert().values(**row, project_id=project_id, person_id=person_id))
+
+
+def page(db: Database, caller: Caller, request: AuditRequest) -> Page[Change]:
+    """Changes made by admins, newest first."""
+    caller.require()
+    query = select(audit).where(caller.at_site(audit), audit.c.id < request.cursor).order_by(audit.c.id.desc())
+    with db.read() as conn:
+        if request.project:
+            query = query.filter_by(project_id=parties.find(conn, "project", request.project, caller.knows(projects)))
+        rows = conn.execute(query.limit(request.limit + 1)).all()
+        project, user = (
+            parties.names(conn, "project", [row.project_id for row in rows]),
+            parties.names(conn, "user", [row.person_id for row in rows]),
+        )
+    found = [
+        Change(
+            id=row.id,
+            at=clock.iso(row.at),
+            by=row.by,
+            action=row.action,
+            what=row.what,
+            reason=row.reason,
+            project=project.get(row.project_id),
+            user=user.get(row.person_id),
+        )
+        for row in rows
+    ]
+    return paged(found, request.limit, lambda k: str(rows[k].id))

@@ -1,0 +1,91 @@
+"""Who is asking, and what each role may see."""
+
+import getpass
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import ColumnElement, Table, select, true
+
+from joulebook.books.access.tables import aliases, members, people, projects
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.support.errors import Forbidden, Invalid
+
+Role = Literal["node", "enrol", "scheduler", "user", "billing", "admin"]
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: Role
+    cluster: str | None = None
+    site: str | None = None  # None is all sites
+    person_id: int | None = None
+    token_id: int | None = None
+
+    def require(self, *roles: Role) -> None:
+        """An admin has every role."""
+        if self.role not in (*roles, "admin"):
+            raise Forbidden(f"this needs the role {' or '.join([*roles, 'admin'])}, and the token has {self.role}")
+
+    def require_sites(self, sites: set[str] | None) -> None:
+        """None stands for all sites, present and future."""
+        if self.site is not None and sites != {self.site}:
+            raise Forbidden(f"this reaches beyond the token's site, {self.site}")
+
+    def cluster_to_write(self, cluster: str | None, catalog: Catalog) -> str:
+        if self.cluster and cluster not in (None, self.cluster):
+            raise Forbidden(f"the token is for cluster {self.cluster}")
+        known = sorted({version.spec.cluster for version in catalog.machines})
+        cluster = cluster or self.cluster or (known[0] if len(known) == 1 else None)
+        if cluster not in known:
+            raise Invalid(f"cluster: expected one that the site file has ({', '.join(known)}), got {cluster!r}")
+        self.require_sites(catalog.sites_of(cluster))
+        return cluster
+
+    def sees_people(self, table: Table) -> ColumnElement[bool]:
+        """The rows whose person the caller may know: their own, and those of projects that they manage."""
+        self.require("user")
+        if self.role == "user":
+            theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "manager")
+            return self._at_own_site(table, theirs)
+        return self.at_site(table)
+
+    def sees_totals(self, table: Table) -> ColumnElement[bool]:
+        self.require("user", "billing")
+        if self.role == "user":
+            theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "member", "manager")
+            return self._at_own_site(table, theirs)
+        return self.at_site(table)
+
+    def knows(self, table: Table) -> ColumnElement[bool]:
+        """The rows of `people` or `projects` that the caller may ask about by name."""
+        if self.role != "user":
+            return self.at_site(table)
+        if table is projects:
+            return self.is_in(projects.c.id, "member", "manager")
+        managed = members.alias()
+        theirs = select(managed.c.person_id).where(self.is_in(managed.c.project_id, "manager"))
+        return (table.c.id == self.person_id) | table.c.id.in_(theirs)
+
+    def at_site(self, table: Table) -> ColumnElement[bool]:
+        """A joined person or project is at every site where it has a name."""
+        if self.site is None:
+            return true()
+        if table is people or table is projects:
+            named = aliases.alias()
+            here = (named.c.kind == ("user" if table is people else "project")) & (named.c.site == self.site)
+            return (table.c.site == self.site) | table.c.id.in_(select(named.c.party_id).where(here))
+        return table.c.site == self.site
+
+    def _at_own_site(self, table: Table, rows: ColumnElement[bool]) -> ColumnElement[bool]:
+        """One site's admin may make a token for a joined person, and must not see the other sites through it."""
+        return rows & self.at_site(table) if "site" in table.c else rows
+
+    def is_in(self, project: ColumnElement[int], *roles: str) -> ColumnElement[bool]:
+        mine = members.c.person_id == self.person_id
+        return project.in_(select(members.c.project_id).where(mine, members.c.role.in_(roles)))
+
+
+def operator() -> Caller:
+    """Whoever can open the database itself."""
+    return Caller(getpass.getuser(), "admin")

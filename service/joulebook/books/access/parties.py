@@ -1,0 +1,165 @@
+"""People and projects, and the names that they go by at each site."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Literal
+from unicodedata import normalize
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
+
+from joulebook.books.access import former
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import aliases, departures, former_aliases, members, people, projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.db import bulk
+from joulebook.support.errors import Conflict, Forbidden, Invalid, NotFound
+
+col = pl.col
+Kind = Literal["user", "project"]
+TABLES = {"user": people, "project": projects}
+ID: dict[Kind, str] = {"user": "person_id", "project": "project_id"}
+
+
+def identify(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the id for each row's `site` and name, making a person or project for a name that is new.
+
+    A name that has changed hands is whose it was at the row's `submit`, or else its `start`. Rows with no times,
+    such as a scheduler's list of users, are left out if they have a leaver's login that nobody has taken since.
+    """
+    past = former.holders(conn, kind, rows[kind])
+    if past is None:
+        return _by_present_name(conn, kind, rows)
+    if "start" not in rows:
+        vacant = past.join(_known(conn, kind, past["name"]), on=["site", "name"], how="anti")
+        rows = rows.join(vacant, left_on=["site", kind], right_on=["site", "name"], how="anti", maintain_order="left")
+        return _by_present_name(conn, kind, rows)
+    when = pl.coalesce("submit", "start") if "submit" in rows else col("start")
+    whose = rows.select("site", name=kind, when=when).with_row_index().sort("when")
+    whose = whose.join_asof(
+        past,
+        left_on="when",
+        right_on="until",
+        by=["site", "name"],
+        strategy="forward",
+        allow_exact_matches=False,
+        check_sortedness=False,
+    ).sort("index")
+    present = whose.filter(col("party_id").is_null()).select("index", "site", col("name").alias(kind))
+    present = _by_present_name(conn, kind, present)
+    rows = rows.with_columns(whose["party_id"].scatter(present["index"], present[ID[kind]]).alias(ID[kind]))
+    if "name" in rows:  # a forgotten person's jobs keep no name
+        rows = rows.with_columns(name=pl.when(~whose["forgotten"].fill_null(False)).then("name"))
+    return rows
+
+
+def _by_present_name(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
+    wanted = rows.select("site", name=kind).unique(maintain_order=True)
+    known = _known(conn, kind, wanted["name"])
+    new = wanted.join(known, on=["site", "name"], how="anti", maintain_order="left")
+    if len(new):
+        table = TABLES[kind]
+        ids = conn.scalars(table.insert().returning(table.c.id, sort_by_parameter_order=True), new.to_dicts())
+        new = new.with_columns(party_id=pl.Series(ids.all()))
+        bulk.insert(conn, aliases, new.with_columns(kind=pl.lit(kind)))
+        known = pl.concat([known, new])
+    return rows.join(known.rename({"name": kind, "party_id": ID[kind]}), on=["site", kind], maintain_order="left")
+
+
+def _known(conn: Connection, kind: Kind, names: pl.Series) -> pl.DataFrame:
+    query = select(aliases.c.site, aliases.c.name, aliases.c.party_id).where(aliases.c.kind == kind)
+    return bulk.load(conn, query.where(bulk.among(conn, aliases.c.name, names)))
+
+
+def holder_now(conn: Connection, kind: Kind, site: str, name: str) -> int:
+    """Who has the name now; a leaver's login passes to someone new."""
+    return int(_by_present_name(conn, kind, pl.DataFrame({"site": [site], kind: [name]}))[ID[kind]].item())
+
+
+def require_present(conn: Connection, person_id: int) -> None:
+    if how := conn.scalar(select(departures.c.how).filter_by(person_id=person_id)):
+        raise Conflict(f"{names(conn, 'user', [person_id])[person_id]} has been {how}")
+
+
+def enrol(conn: Connection, rows: pl.DataFrame) -> None:
+    """Whoever the scheduler ran under a project is a member, unless an admin has said otherwise."""
+    pairs = rows.select("person_id", "project_id", role=pl.lit("member")).unique()
+    left = select(departures.c.person_id).where(bulk.among(conn, departures.c.person_id, pairs["person_id"].unique()))
+    pairs = pairs.join(bulk.load(conn, left), on="person_id", how="anti")
+    bulk.insert_rows(conn, members, pairs.columns, pairs.rows(), bulk.IGNORE)
+
+
+@cache
+def _called(kind: Kind) -> Select[int, str, str]:
+    a, table = aliases.c, TABLES[kind]
+    named = (a.name == bindparam("whole")) | ((a.name == bindparam("bare")) & (a.site == bindparam("at")))
+    return select(table.c.id, a.site, a.name).join(aliases, a.party_id == table.c.id).where(a.kind == kind, named)
+
+
+def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] | None = None) -> int:
+    """The id for `NAME` or `SITE/NAME`, among the rows of its table that are `visible`."""
+    site, _, bare = (name := normalize("NFC", name)).partition("/")
+    query = _called(kind) if visible is None else _called(kind).where(visible)
+    rows = conn.execute(query, {"whole": name, "at": site, "bare": bare}).all()
+    # A scheduler may log a name with a slash in it, which must not make another ambiguous for good.
+    found = {row.id: row.site for row in [row for row in rows if row.name == bare] or rows}
+    if len(found) > 1:
+        raise Invalid(f"{kind} {name!r} is ambiguous; say {' or '.join(f'{s}/{name}' for s in found.values())}")
+    if not found:
+        raise NotFound(f"there is no {kind} {name!r}")
+    return int(next(iter(found)))
+
+
+def find_person(conn: Connection, caller: Caller, login: str) -> int:
+    """For an admin. A leaver's old login may be someone else's by now, so it only gives a hint in the error."""
+    caller.require()
+    try:
+        return find(conn, "user", login, caller.at_site(people))
+    except NotFound as error:
+        f = former_aliases.c
+        had = select(f.party_id).where(f.kind == "user", (f.name == login) | (f.site + "/" + f.name == login))
+        if not (leavers := names(conn, "user", conn.scalars(had.where(caller.at_site(former_aliases))))):
+            raise
+        raise NotFound(f"{error} now; it was the login of {' and '.join(leavers.values())}") from None
+
+
+def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str, pass_on: bool = False) -> tuple[int, bool]:
+    """The id, and whether it is new. Only `pass_on` gives a leaver's login away, so no old list brings them back."""
+    try:
+        return find(conn, kind, name, caller.at_site(TABLES[kind])), False
+    except NotFound:
+        sites = [caller.site] if caller.site else sorted({version.name for version in load_catalog(conn).sites})
+    site, slash, bare = normalize("NFC", name).partition("/")
+    if not slash and len(sites) == 1:
+        site, bare = sites[0], site
+    if site not in sites or not bare:
+        raise Invalid(f"{kind} {name!r} is new, so write it as SITE/NAME, with one of: {', '.join(sites)}")
+    if not pass_on and former.was_given_up(conn, kind, site, bare):
+        raise Conflict("this login was a leaver's; it passes to someone new with a job, or with `joulebook member`")
+    return holder_now(conn, kind, site, bare), True
+
+
+def names(conn: Connection, kind: Kind, ids: Iterable[int]) -> dict[int, str]:
+    """Bare names, or `SITE/NAME` where two share one."""
+    table = TABLES[kind]
+    namesakes = select(func.count(aliases.c.party_id.distinct())).where(
+        aliases.c.kind == kind, aliases.c.name == table.c.name
+    )
+    query = select(table.c.id, table.c.site, table.c.name, namesakes.scalar_subquery())
+    rows = conn.execute(query.where(bulk.among(conn, table.c.id, ids)))
+    shown = {id_: f"{site}/{name}" if count > 1 else name for id_, site, name, count in rows}
+    if kind == "project":  # one that was joined to another keeps its name, for tariffs to find it by
+        joined = select(former_aliases.c.party_id, table.c.name).join(table, table.c.id == former_aliases.c.party_id)
+        gone = conn.execute(joined.where(former_aliases.c.kind == kind))
+        shown |= {id_: former.handle(name, id_) for id_, name in gone if id_ in shown}
+    return shown
+
+
+def find_whole(conn: Connection, caller: Caller, user: str, kind: Kind = "user") -> int:
+    """For what reaches all of a person or project, which the admin of one of its sites may not."""
+    caller.require()
+    party_id = find_person(conn, caller, user) if kind == "user" else find(conn, kind, user, caller.at_site(projects))
+    for table in (aliases, former_aliases):
+        if conn.scalar(select(table.c.site).filter_by(kind=kind, party_id=party_id).where(~caller.at_site(table))):
+            raise Forbidden(f"{user} is also at another site, so this needs an admin of all sites")
+    return party_id

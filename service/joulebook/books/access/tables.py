@@ -1,0 +1,103 @@
+"""The tables of people, projects, tokens, sessions and the audit trail."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Table,
+    Text,
+)
+
+from joulebook.db.columns import keyed, metadata, optional, refers, required, serial
+
+# A one-time link is a session that has not been `seen`. `token_id` is the token that made the link.
+sessions = Table(
+    "sessions",
+    metadata,
+    serial(),
+    *required(Text, "digest", "name", "role"),
+    *optional(Text, "site"),
+    refers("person_id", "people.id", nullable=True),
+    refers("token_id", "tokens.id", nullable=True),
+    *required(BigInteger, "created_at", "expires_at"),
+    *optional(BigInteger, "seen_at"),
+    Index(None, "digest", unique=True),
+)
+# A person who was "retired", "forgotten", or "joined" `into` another. Their row stays, as the ledger refers to it.
+departures = keyed(
+    "departures",
+    ["person_id"],
+    refers("person_id", "people.id"),
+    *required(Text, "how"),
+    *required(BigInteger, "at"),
+    *optional(BigInteger, "into"),
+)
+# Whose an alias was `until` it was given up. It is found by its digest, since a forgotten person's has no `name`.
+former_aliases = keyed(
+    "former_aliases",
+    ["kind", "digest", "site", "until"],
+    *required(Text, "kind", "digest", "site"),
+    *required(BigInteger, "until", "party_id"),
+    *optional(Text, "name"),
+)
+# One random value, so that those digests match no other database's.
+alias_salt = keyed("alias_salt", ["salt"], *required(Text, "salt"))
+
+people = Table("people", metadata, serial(), *required(Text, "site", "name"))
+
+projects = Table(
+    "projects",
+    metadata,
+    serial(),
+    *required(Text, "site", "name"),
+    Column("enforced", Boolean, nullable=False, default=False),
+)
+
+# A login (kind "user") or an account name (kind "project") at a site.
+aliases = keyed(
+    "aliases",
+    ["kind", "name", "site"],
+    *required(Text, "kind", "name", "site"),
+    *required(BigInteger, "party_id"),
+)
+
+members = keyed(
+    "members",
+    ["person_id", "project_id"],
+    refers("person_id", "people.id"),
+    refers("project_id", "projects.id"),
+    *required(Text, "role"),
+    *optional(Text, "set_by"),  # "admin" if the scheduler may not overrule it
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    serial(),
+    *required(Text, "name", "role", "digest", "created_by"),
+    *optional(Text, "cluster", "site"),
+    refers("person_id", "people.id", nullable=True),
+    *required(BigInteger, "created_at"),
+    *optional(BigInteger, "revoked_at"),
+    Index(None, "digest", unique=True),
+)
+
+# Who changed what, and why. `what` names no person, so that one can be forgotten.
+audit = Table(
+    "audit",
+    metadata,
+    serial(),
+    *required(BigInteger, "at"),
+    *required(Text, "by", "action", "what", "reason"),
+    *optional(Text, "site"),
+    *optional(BigInteger, "project_id", "person_id"),
+)
+
+# What was answered to each write that carried an Idempotency-Key.
+replies = keyed(
+    "replies",
+    ["token_id", "key"],
+    refers("token_id", "tokens.id"),
+    *required(Text, "key", "request", "reply"),
+)

@@ -1,0 +1,146 @@
+"""Bearer tokens. Only a hash is stored; 256 random bits need no slow one."""
+
+import hashlib
+import re
+import secrets
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, Row, bindparam, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import audit, idempotency, parties
+from joulebook.books.access.caller import Caller, Role
+from joulebook.books.access.tables import tokens
+from joulebook.books.catalog.store import load_catalog
+from joulebook.db.database import Database
+from joulebook.support import clock
+from joulebook.support.errors import Invalid, NotFound, Unauthenticated
+from joulebook.support.fields import NAME, Text
+from joulebook.support.paging import Limit, Page, paged
+
+MAX_ID = 2**31 - 1
+
+
+class TokenRequest(BaseModel, extra="forbid"):
+    """`name` is the node's for the role `node`, the login for `user`, and otherwise a label."""
+
+    name: Text
+    role: Role
+    cluster: Text | None = None
+    site: Text | None = None
+
+
+class TokensRequest(BaseModel, extra="forbid"):
+    cursor: int = Field(0, ge=0, le=MAX_ID)
+    limit: Limit = 1000
+
+
+class Token(TypedDict):
+    id: int
+    name: str
+    role: Role
+    cluster: str | None
+    site: str | None
+    created: str
+    revoked: str | None
+
+
+class NewToken(TypedDict):
+    """`token` is shown once: a repeated request has null."""
+
+    id: int
+    token: str | None
+
+
+def new_secret() -> str:
+    return "jb_" + secrets.token_urlsafe(32)
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def create(db: Database, caller: Caller, request: TokenRequest, key: str | None = None) -> NewToken:
+    caller.require()
+    secret = new_secret()
+    with db.write() as conn:
+        if earlier := idempotency.earlier_reply(conn, caller, key, request):
+            return NewToken(id=earlier["id"], token=None)
+        catalog = load_catalog(conn, allow_empty=request.role == "admin")  # who can then apply a site file
+        site, cluster, person_id = request.site or caller.site, None, None
+        caller.require_sites({site} if site else None)
+        if site and site not in catalog.at(clock.now()).sites:
+            raise Invalid(f"site: the site file has no site {site!r}")
+        # Whatever narrows the token also narrows whose cluster or login it may name.
+        maker = Caller(caller.name, "admin", site=site)
+        if request.role in ("node", "enrol", "scheduler"):
+            cluster = maker.cluster_to_write(request.cluster, catalog)
+        elif request.cluster:
+            raise Invalid("cluster: only node, enrol and scheduler tokens have one; limit the others with a site")
+        if request.role == "node" and not re.fullmatch(NAME, request.name):
+            raise Invalid(f"name: expected the name of one node, got {request.name!r}")
+        if request.role == "user":
+            person_id, _ = parties.find_or_add(conn, maker, "user", request.name)
+            parties.require_present(conn, person_id)
+        row = {
+            "name": request.name,
+            "role": request.role,
+            "cluster": cluster,
+            "site": site,
+            "person_id": person_id,
+        }
+        added = tokens.insert().values(**row, digest=digest(secret), created_by=caller.name, created_at=clock.now())
+        token_id = conn.execute(added.returning(tokens.c.id)).scalar_one()
+        _record(conn, caller, "token create", token_id)
+        idempotency.remember(conn, caller, key, request, {"id": token_id})
+    return NewToken(id=token_id, token=secret)
+
+
+def page(db: Database, caller: Caller, request: TokensRequest) -> Page[Token]:
+    caller.require()
+    query = select(tokens).where(caller.at_site(tokens), tokens.c.id > request.cursor).order_by(tokens.c.id)
+    with db.read() as conn:
+        found = [_token(row) for row in conn.execute(query.limit(request.limit + 1))]
+    return paged(found, request.limit, lambda k: str(found[k]["id"]))
+
+
+def _token(row: Row[*tuple[Any, ...]]) -> Token:
+    return Token(
+        id=row.id,
+        name=row.name,
+        role=row.role,
+        cluster=row.cluster,
+        site=row.site,
+        created=clock.iso(row.created_at),
+        revoked=row.revoked_at and clock.iso(row.revoked_at),
+    )
+
+
+def revoke(db: Database, caller: Caller, token_id: Annotated[int, Field(ge=0, le=MAX_ID)]) -> None:
+    caller.require()
+    this = (tokens.c.id == token_id) & caller.at_site(tokens)
+    with db.write() as conn:
+        if not conn.scalar(select(tokens.c.id).where(this)):
+            raise NotFound(f"there is no token {token_id}")
+        if conn.execute(
+            tokens.update().where(this, tokens.c.revoked_at.is_(None)).values(revoked_at=clock.now())
+        ).rowcount:
+            _record(conn, caller, "token revoke", token_id)
+
+
+def _record(conn: Connection, caller: Caller, action: str, token_id: int) -> None:
+    """Not by its name, which may be a login."""
+    row = conn.execute(select(tokens).filter_by(id=token_id)).one()
+    audit.record(conn, caller, action, f"token {token_id}, role {row.role}", person_id=row.person_id, site=row.site)
+
+
+_VALID = select(tokens).where(tokens.c.digest == bindparam("digest"), tokens.c.revoked_at.is_(None))
+
+
+def authenticate(db: Database, secret: str) -> Caller:
+    with db.read() as conn:
+        row = conn.execute(_VALID, {"digest": digest(secret)}).first()
+    if row is None:
+        raise Unauthenticated("send a valid token as Authorization: Bearer TOKEN")
+    return Caller(row.name, row.role, row.cluster, row.site, row.person_id, row.id)

@@ -1,0 +1,1 @@
+"""The dated versions of sites, machines and tariffs, and the built-in figures for them."""

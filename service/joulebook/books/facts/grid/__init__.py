@@ -1,0 +1,1 @@
+"""Stored carbon intensities, forecasts and electricity prices."""

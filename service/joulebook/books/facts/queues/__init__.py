@@ -1,0 +1,1 @@
+"""The batches, node-hours and runs that wait for settlement."""

@@ -1,0 +1,59 @@
+"""The node-hours whose attribution is out of date, and when each is due.
+
+One that a finished run waits for is due at once. Any other waits until no more readings should come for it, so that
+it is not worked out again for every batch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, Table, bindparam, literal, select
+
+from joulebook.books.facts.queues.tables import placements, stale_hours
+from joulebook.books.facts.readings.tables import hours
+from joulebook.core.accounting.holdings import HOOK_SLACK, REACH
+from joulebook.core.accounting.units import FOREVER, HOUR, SECOND
+from joulebook.db import bulk
+
+AT_ONCE = 0
+# From an hour's start until the last batch that can bear on it has been pushed.
+COMPLETE_AFTER = HOUR + REACH + 360 * SECOND
+
+
+def queue_hours(
+    conn: Connection,
+    where: ColumnElement[bool],
+    values: Sequence[dict[str, Any]] | None = None,
+    of: Table = hours,
+    at_once: bool = True,
+) -> None:
+    """Queue the hours that match: once, or for each set of `values` of the condition's parameters."""
+    due = literal(AT_ONCE, BigInteger) if at_once else of.c.hour + COMPLETE_AFTER
+    found = select(of.c.cluster, of.c.node, of.c.hour, due).where(where).distinct()
+    if values is None or values:
+        conn.execute(bulk.insert_missing(conn, stale_hours, found, least="due"), values)
+
+
+def queue_spans(conn: Connection, placed: pl.DataFrame) -> None:
+    """Queue the hours that these placements bear on."""
+
+    def spans(rows: pl.DataFrame, margin: int) -> list[dict[str, Any]]:
+        first, last = pl.col("since") - margin, pl.col("end") + margin
+        where = rows.select(of_cluster="cluster", of_node="node", first=first // HOUR * HOUR, last=last // HOUR * HOUR)
+        return where.unique().to_dicts()
+
+    def inside(table: Table) -> ColumnElement[bool]:
+        on_node = (table.c.cluster == bindparam("of_cluster")) & (table.c.node == bindparam("of_node"))
+        return on_node & table.c.hour.between(bindparam("first"), bindparam("last"))
+
+    queue_hours(conn, inside(hours), spans(placed, REACH), at_once=False)
+    if ended := spans(placed.filter(pl.col("end") < FOREVER), HOOK_SLACK):
+        conn.execute(stale_hours.update().where(inside(stale_hours)).values(due=AT_ONCE), ended)
+
+
+def waiting_for_hours() -> Select[int]:
+    """The segments that cannot be priced until some hour has been worked out."""
+    h, p = stale_hours.c, placements.c
+    touches = (p.end >= h.hour - HOOK_SLACK) & (p.since < h.hour + (HOUR + HOOK_SLACK))
+    return select(p.segment).where(h.due == AT_ONCE, p.cluster == h.cluster, p.node == h.node, touches)

@@ -1,0 +1,68 @@
+"""Which runs were on which node, and the runs whose charge is out of date."""
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
+
+from joulebook.books.facts.queues.hours import queue_spans
+from joulebook.books.facts.queues.tables import metered_clusters, placements, stale_runs, stuck_runs
+from joulebook.books.facts.runs.tables import runs
+from joulebook.core.accounting.holdings import REACH
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.units import FOREVER
+from joulebook.db import bulk
+
+WHEREABOUTS = select(runs.c.id, runs.c.cluster, runs.c.nodes, runs.c.since, runs.c.end)
+PROGRESS = {"elapsed", "cpu_s", "energy_j", "revised_at"}
+
+
+def queue_runs(conn: Connection, where: ColumnElement[bool]) -> None:
+    conn.execute(bulk.insert_missing(conn, stale_runs, select(runs.c.id).where(where, runs.c.final)))
+    concerned = exists().where(runs.c.id == stuck_runs.c.segment, where)
+    conn.execute(stuck_runs.update().where(concerned).values(retry_at=0))
+
+
+def revisit(conn: Connection, where: ColumnElement[bool]) -> None:
+    """Queue runs, and their hours too."""
+    queue_runs(conn, where)
+    queue_spans(conn, _by_node(bulk.load(conn, WHEREABOUTS.where(where))))
+
+
+def metered_since(conn: Connection, cluster: str) -> int:
+    """No reading can touch a run that ended before this."""
+    since = conn.scalar(select(metered_clusters.c.since).where(metered_clusters.c.cluster == cluster))
+    return FOREVER + 1 if since is None else since
+
+
+def meter_from(conn: Connection, cluster: str, hour: int) -> None:
+    """Place the runs that readings from `hour` on may touch."""
+    since, before = hour - REACH, metered_since(conn, cluster)
+    if since < before:
+        found = WHEREABOUTS.where(runs.c.cluster == cluster, runs.c.end >= since, runs.c.end < before)
+        bulk.insert(conn, placements, _by_node(bulk.load(conn, found)))
+        bulk.upsert(conn, metered_clusters, pl.DataFrame({"cluster": [cluster], "since": [since]}), "excluded.{0}")
+
+
+def move(conn: Connection, old: pl.DataFrame, new: pl.DataFrame) -> None:
+    """Take rows off their nodes and put others on, and queue the hours of both."""
+    # How far a running job has got changes nobody's part of an hour.
+    held = [name for name in runs.columns.keys() if name not in PROGRESS]  # noqa: SIM118
+    running = old.filter(pl.col("end") == FOREVER).join(new, on=held, how="semi", nulls_equal=True)["id"].implode()
+    old, new = (_by_node(rows.filter(~pl.col("id").is_in(running))) for rows in (old, new))
+    if len(old):
+        key = placements.primary_key.columns
+        conn.execute(
+            placements.delete().where(*(c == bindparam(c.name) for c in key)),
+            old.select(key.keys()).to_dicts(),
+        )
+    bulk.insert(conn, placements, new)
+    queue_spans(conn, pl.concat([old, new]))
+
+
+def _by_node(rows: pl.DataFrame) -> pl.DataFrame:
+    lists = rows["nodes"].unique()
+    names = pl.DataFrame(
+        [(nodes, node) for nodes in lists for node in expand(nodes)],
+        {"nodes": pl.String, "node": pl.String},
+        orient="row",
+    )
+    return rows.join(names, on="nodes").select("cluster", "node", "end", "since", segment="id")

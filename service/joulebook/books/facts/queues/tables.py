@@ -1,0 +1,35 @@
+"""The work that waits for settlement, and the index of runs by node that finds it."""
+
+from sqlalchemy import BigInteger, Column, Index, Text
+
+from joulebook.db.columns import keyed, required
+
+stale_hours = keyed(
+    "stale_hours",
+    ["cluster", "node", "hour"],
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "hour"),
+    Column("due", BigInteger, nullable=False, server_default="0"),
+    Index(None, "due", "cluster", "node", "hour"),
+)
+
+stale_runs = keyed("stale_runs", ["segment"], Column("segment", BigInteger, autoincrement=False))
+
+# Those of them that could not be priced, and are passed over until `retry_at`.
+stuck_runs = keyed(
+    "stuck_runs",
+    ["segment"],
+    Column("segment", BigInteger, autoincrement=False),
+    *required(BigInteger, "retry_at"),
+    *required(Text, "problem"),
+)
+
+# Which runs were on a node. Kept only from a cluster's first reading on, so old logs load fast.
+placements = keyed(
+    "placements",
+    ["cluster", "node", "end", "segment"],
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "end", "segment", "since"),
+)
+
+metered_clusters = keyed("metered_clusters", ["cluster"], *required(Text, "cluster"), *required(BigInteger, "since"))

@@ -1,0 +1,1 @@
+"""Stored meter readings, and how each node-hour's energy was attributed."""

@@ -1,0 +1,71 @@
+"""The tables of readings, and of the node-hours that they have been attributed to."""
+
+from sqlalchemy import BigInteger, Boolean, Index, LargeBinary, PrimaryKeyConstraint, Table, Text, column, text
+
+from joulebook.db.columns import keyed, metadata, optional, partial, required, serial
+
+# SQLite uses a partial index only for a query that spells its condition alike.
+FRESH = text("fresh")
+
+SET_ASIDE = column("set_aside").is_not(None) | column("problem").is_not(None)
+
+# One row for each batch of readings, and later for each block of them. A batch is `fresh` until its hours are queued.
+batches = Table(
+    "batches",
+    metadata,
+    serial(),
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "start", "end", "digest"),
+    *required(Boolean, "fresh"),
+    *required(LargeBinary, "data"),
+    Index("batches_by_node", "cluster", "node", "end", "start", "digest", unique=True),
+    partial("batches_fresh", ["id"], FRESH),
+)
+
+# A node's periods of six hours whose readings have not been thinned. A `loose` one has batches outside its block.
+periods = keyed(
+    "periods",
+    ["cluster", "node", "end"],
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "end"),
+    *required(Boolean, "loose"),
+    Index(None, "loose", "cluster", "end"),
+)
+
+# The books of each node and hour that has readings.
+hours = keyed(
+    "hours",
+    ["cluster", "node", "hour"],
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "hour", "meter_mj", "runs_mj", "unmatched_mj", "site_mj"),
+    *optional(Text, "set_aside", "problem"),
+    partial("hours_set_aside", ["cluster", "hour"], SET_ASIDE),
+)
+
+# Their sums over a cluster's nodes.
+cluster_hours = keyed(
+    "cluster_hours",
+    ["cluster", "hour"],
+    *required(Text, "cluster"),
+    *required(BigInteger, "hour", "meter_mj", "runs_mj", "unmatched_mj", "site_mj"),
+)
+
+# Each run's part of such an hour, slot by slot.
+profiles = Table(
+    "profiles",
+    metadata,
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "hour", "segment"),
+    *required(LargeBinary, "data"),
+    PrimaryKeyConstraint("cluster", "node", "hour", "segment"),
+    Index(None, "segment"),
+)
+
+# The hours in which a collector saw a job that has no record.
+awaited = keyed(
+    "awaited",
+    ["cluster", "node", "hour", "job"],
+    *required(Text, "cluster", "node", "job"),
+    *required(BigInteger, "hour"),
+    Index(None, "job"),
+)

@@ -1,0 +1,43 @@
+"""The tables of runs."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, PrimaryKeyConstraint, Table, Text, column
+
+from joulebook.db.columns import keyed, metadata, optional, partial, required, serial
+
+# One row for each run; a resized run has one for each segment, and `run` is the id of the last.
+# Where an admin has moved a run to another project, `moved_from` is the one that the scheduler logged.
+runs = Table(
+    "runs",
+    metadata,
+    serial(),
+    *required(Text, "cluster", "job", "site", "home", "state", "partition", "qos", "nodes"),
+    *optional(Text, "label", "name"),
+    *required(BigInteger, "run", "person_id", "project_id", "start", "end", "elapsed", "began", "since"),
+    *required(BigInteger, "revised_at", "fit_id"),
+    *optional(BigInteger, "submit", "node_count", "moved_from"),
+    *optional(Double, "time_limit_s"),
+    *required(Double, "cores"),
+    *optional(Double, "gpus", "cards", "memory_gb", "cpu_s", "energy_j"),
+    *required(Boolean, "node_wide", "from_steps", "final"),
+    *optional(Boolean, "exclusive"),
+    Index(None, "job"),
+    Index(None, "end"),
+    Index(None, "person_id", "end"),
+    Index(None, "project_id", "end"),
+    partial("runs_by_label", ["label"], column("label").is_not(None)),
+)
+
+# All the records of a job, as JSON, if some were overruled or changed. Any other job's rows are its records.
+disputes = Table(
+    "disputes", metadata, *required(Text, "cluster", "job", "records"), PrimaryKeyConstraint("cluster", "job")
+)
+
+# What a run was called when it was first charged. A trigger keeps it when a later record replaces its row.
+former_runs = keyed(
+    "former_runs",
+    ["id"],
+    Column("id", BigInteger, autoincrement=False),
+    *required(Text, "cluster", "job"),
+    *optional(Text, "label"),
+    *required(BigInteger, "began"),
+)

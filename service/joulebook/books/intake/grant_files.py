@@ -1,0 +1,113 @@
+"""Grants from a spreadsheet or another system's export. Loading a file again changes only what differs."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, BinaryIO
+
+import polars as pl
+from pydantic import Field, ValidationError
+from sqlalchemy import Connection, select
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger.grants import GrantRequest, add, change, set_enforced, terms_of
+from joulebook.books.ledger.tables import grants
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.db.database import Database
+from joulebook.files import table
+from joulebook.files.cells import Cells
+from joulebook.files.outcome import Outcome
+from joulebook.files.rows import Rows
+from joulebook.support.errors import Invalid
+from joulebook.support.fields import describe_all
+
+col = pl.col
+MAX_ROWS = 20_000
+REQUIRED = ["project", "amount", "unit"]
+# Each optional column, with the other names that it may go by.
+OPTIONAL = {
+    "from": ["since", "start", "start_date"],
+    "until": ["to", "end", "end_date"],
+    "note": ["reason"],
+    "id": [],
+    "enforce": ["enforced"],
+}
+
+
+class _Row(GrantRequest):
+    amount: Decimal = Field(ge=0, lt=10**18)  # 0 withdraws the grant
+
+
+def import_grants(db: Database, caller: Caller, file: BinaryIO) -> Outcome:
+    """A CSV with project, amount and unit, and optionally from, until, note, id and enforce."""
+    caller.require()
+    outcome = Outcome()
+    for cells in _read(file, outcome):
+        problems = []
+        for row in outcome.keep(cells).iter_rows(named=True):
+            try:
+                with db.write() as conn:  # a row at a time, so that admissions get their turn
+                    outcome.count(stored=_load(conn, caller, load_catalog(conn), row, outcome), of=1)
+            except (Invalid, ValidationError) as error:
+                reason = describe_all(error.errors()) if isinstance(error, ValidationError) else str(error)
+                problems.append((row["line"], reason))
+        outcome.keep(Rows(pl.DataFrame(problems, {"line": pl.Int64, "problem": pl.String}, orient="row")))
+    return outcome
+
+
+def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
+    names = [name for ours, others in OPTIONAL.items() for name in (ours, *others)]
+    for cells in table.read_table(table.lines(file), [REQUIRED], names, outcome):
+        if len(cells.frame) > MAX_ROWS:
+            raise Invalid(f"a file may have at most {MAX_ROWS:,} grants")
+        cells.set(**{ours: pl.coalesce(map(cells.text, [ours, *others])) for ours, others in OPTIONAL.items()})
+        cells.name("project")
+        cells.name("id", default="")
+        cells.expect("amount", col("amount").is_not_null(), "a number")
+        cells.number("amount")
+        cells.flag("enforce")
+        cells.days("from", "until")
+        cells.set(id=col("id").str.replace(r"^(\d+)[.,]0$", "$1"), note=col("note").str.replace_all(r"\s+", " "))
+        # With no id, a grant is known by all but its amount.
+        alike = [col("unit").str.to_lowercase(), col("from"), col("until"), col("note")]
+        alike = [pl.lit("row"), *(part.cast(pl.String).fill_null("") for part in alike)]
+        cells.set(ref=pl.when(col("id") != "").then("id " + col("id")).otherwise(pl.concat_str(alike, separator="|")))
+        twice = ~pl.struct("project", "ref").is_first_distinct()
+        cells.refuse(twice, "id: an earlier row is for the same grant; give each its own id or note")
+        yield cells
+
+
+def _look_alikes(conn: Connection, project_id: int, terms: dict[str, Any], row: dict[str, Any]) -> list[str]:
+    """Editing the dates or the note of a row with no id, or giving it one, makes a second grant."""
+    g = grants.c
+    same = select(g.id).filter_by(project_id=project_id, unit=terms["unit"], amount=terms["amount"])
+    loaded = g.ref.startswith("row|") if row["id"] else g.ref.is_not(None)
+    return [
+        f"line {row['line']} adds a grant much like grant {id_}; if it replaces that, run: "
+        f"joulebook amend {id_} --amount 0 --reason replaced"
+        for id_ in conn.scalars(same.where(loaded, g.amount > 0, g.since < terms["until"], g.until > terms["since"]))
+    ]
+
+
+def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any], outcome: Outcome) -> bool:
+    """Gives whether it changed anything."""
+    given = {name: row[name] for name in ("project", "unit", "until", "enforce")}
+    request = _Row(**given, amount=row["amount"], since=row["from"], note=row["note"] or "")
+    project_id, new = parties.find_or_add(conn, caller, "project", request.project)
+    old = conn.execute(select(grants).filter_by(project_id=project_id, ref=row["ref"])).first()
+    terms, notes = terms_of(conn, catalog, project_id, request, old.since if old else None)
+    if old is None:
+        notes += _look_alikes(conn, project_id, terms, row)
+        add(conn, caller, project_id, terms | {"ref": row["ref"]}, request.note)
+    elif terms["unit"] != old.unit:
+        raise Invalid(f"unit: this id is grant {old.id}, which is in {old.unit}; give a new grant a new id")
+    elif not row["id"] and terms["amount"] != old.amount:
+        raise Invalid(
+            f"amount: grant {old.id} is the same but for its amount. To add one, give it an id or another note; "
+            f"to change that one, run: joulebook amend {old.id}"
+        )
+    changed = old is None or (bool(row["id"]) and change(conn, caller, old, terms, request.note or "from a file"))
+    for note in [f"{request.project} is a new project: no run has named it yet"] * new + notes:
+        outcome.note(note)
+    return (request.enforce and set_enforced(conn, caller, project_id, True, request.note)) or changed

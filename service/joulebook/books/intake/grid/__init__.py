@@ -1,0 +1,1 @@
+"""Taking in intensities and prices, from files and from providers."""

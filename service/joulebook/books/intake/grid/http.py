@@ -1,0 +1,111 @@
+"""Asking a provider: within limits of time and size, and without giving its secrets away."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import requests
+import urllib3
+
+from joulebook.core.accounting.units import DAY, SECOND
+from joulebook.support import clock
+from joulebook.support.errors import JoulebookError
+
+SILENCE_S = 30
+REPLY_S = 120
+MAX_REPLY = 64 * 2**20
+
+
+class ProviderError(JoulebookError):
+    def __init__(self, message: str, status: int | None = None, retry_at: int = 0) -> None:
+        super().__init__(message)
+        self.status, self.retry_at = status, retry_at
+
+
+class Withheld(ProviderError):
+    """The account may have a period's values only from `before` on, and those have been given."""
+
+    def __init__(self, refusal: ProviderError, before: int) -> None:
+        super().__init__(str(refusal), refusal.status)
+        self.before = before
+
+
+class Http:
+    def __init__(self, url: str, zone: str) -> None:
+        self._url, self._zone = url.rstrip("/"), zone
+        self._secrets: set[str] = set()
+
+    def secret(self, variable: str) -> str:
+        """A zone may have its own, since a key is often sold for one."""
+        own = f"{variable}_{self._zone.replace('-', '_')}"
+        if not (value := (os.environ.get(own) or os.environ.get(variable, "")).strip()) or not value.isprintable():
+            raise ProviderError(f"expected {variable} in the environment, as one line of text")
+        return self.hide(value)
+
+    def hide(self, secret: str) -> str:
+        """Keep it out of messages, should the provider repeat it."""
+        self._secrets.add(secret)
+        return secret
+
+    def scrub(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:500]
+
+    def get(self, path: str, query: Mapping[str, Any] | None = None, headers: Mapping[str, str] | None = None) -> Any:
+        where = self._url + path
+        try:
+            with requests.Session() as session:
+                session.trust_env = where.startswith("https:")  # a proxy would see a plain request's key
+                reply = session.get(
+                    where,
+                    params=query,
+                    headers={name: value.encode() for name, value in (headers or {}).items()},
+                    auth=lambda request: request,  # or ~/.netrc would replace our header
+                    timeout=SILENCE_S,
+                    allow_redirects=False,  # which would take the key along
+                    stream=True,
+                )
+                with reply:
+                    body = _body(reply)
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            raise ProviderError(f"no answer from {where}: {root_cause(error)}") from None
+        try:
+            document = json.loads(body)
+        except (ValueError, RecursionError):
+            document = {"error": "a reply that is not JSON"}
+        if reply.status_code != 200 or (isinstance(document, dict) and "error" in document):
+            message = f"{where} answered {reply.status_code}: {_complaint(document) or reply.reason}"
+            raise ProviderError(message, reply.status_code, retry_time(reply))
+        return document
+
+
+def _body(reply: requests.Response) -> bytearray:
+    body, deadline = bytearray(), time.monotonic() + REPLY_S
+    while chunk := reply.raw.read1(2**16, decode_content=True):
+        body += chunk
+        if len(body) > MAX_REPLY or time.monotonic() > deadline:
+            raise OSError(f"the reply passed {MAX_REPLY // 2**20} MiB or {REPLY_S} s")
+    return body
+
+
+def root_cause(error: BaseException) -> BaseException:
+    return root_cause(inner) if (inner := error.__cause__ or error.__context__) else error
+
+
+def _complaint(body: Any) -> str:
+    """Each provider nests `error` and `message` in its own way."""
+    if not isinstance(body, dict):
+        return body if isinstance(body, str) else json.dumps(body)
+    return " ".join(_complaint(body[key]) for key in ("error", "message", "detail") if body.get(key))
+
+
+def retry_time(reply: requests.Response) -> int:
+    """When `Retry-After` allows another request, or 0."""
+    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        if wait_s := urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0")):
+            return clock.now() + int(min(wait_s * SECOND, DAY))
+    return 0

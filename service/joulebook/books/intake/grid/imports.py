@@ -1,0 +1,133 @@
+"""Files of intensities and prices: the providers' downloads and saved replies, and our own CSV."""
+
+import codecs
+import json
+from collections.abc import Iterator
+from copy import copy
+from typing import BinaryIO, get_args
+
+import polars as pl
+from pydantic import BaseModel
+
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.grid.series import Signal
+from joulebook.books.intake.grid.http import MAX_REPLY
+from joulebook.books.intake.grid.providers import PROVIDERS
+from joulebook.books.intake.grid.providers.base import Provider
+from joulebook.books.intake.grid.store import Basis, sites_in, store
+from joulebook.books.settlement.settle import settle
+from joulebook.core.accounting.specs import Site, Zone
+from joulebook.db.database import Database
+from joulebook.files import streams
+from joulebook.files.cells import Cells
+from joulebook.files.outcome import Outcome
+from joulebook.files.rows import Rows
+from joulebook.files.table import lines, read_table
+from joulebook.support.errors import Invalid
+from joulebook.support.fields import CURRENCY, IN_WORDS, Text
+
+col = pl.col
+KWH_IN = {"price_per_kwh": 1, "price_per_mwh": 1000}
+OURS = [["start", "end", value] for value in ("g_per_kwh", *KWH_IN)]
+FORMS = [*OURS, *(form for provider in PROVIDERS.values() for form in provider.forms)]
+OPTIONAL = ["basis", "source", "estimated", "currency", *(name for p in PROVIDERS.values() for name in p.optional)]
+Found = Iterator[tuple[Signal, Rows]]
+
+
+class GridFile(BaseModel, extra="forbid"):
+    """`region` is the provider's name for the place, where that is not the zone."""
+
+    zone: Zone
+    region: Text | None = None
+    name: Text = "upload"
+
+
+def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile) -> Outcome:
+    with db.read() as conn:
+        sites = list(sites_in(load_catalog(conn), caller, request.zone).values())
+    outcome = Outcome()
+    for signal, rows in read(file, request, sites, outcome):
+        rows.set(revised_at=pl.lit(None, pl.Int64))
+        if signal == "forecast":
+            outcome.note("forecasts were stored apart, and price no bill")
+        elif (rows.frame["basis"] == "marginal").any():
+            outcome.note("marginal values were stored, and price no bill")
+        store(db, caller, request.zone, signal, rows, outcome)
+    settle(db)
+    return outcome
+
+
+def read(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:
+    """The file's values, whatever its form, for `store.check`. `sites` are those in the zone."""
+    content = streams.unpacked(file)
+    is_json = content.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return _reply(content, request) if is_json else _table(content, request, sites, outcome)
+
+
+def _reply(file: BinaryIO, request: GridFile) -> Found:
+    text = streams.text(file).read(MAX_REPLY + 1)
+    if len(text) > MAX_REPLY:
+        raise Invalid(f"a JSON file may have at most {MAX_REPLY // 2**20} MiB")
+    try:
+        reply = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"expected JSON: {error}") from None
+    kind = next((provider for provider in PROVIDERS.values() if provider.recognises(reply)), None)
+    if kind is None:
+        names = ", ".join(provider.source for provider in PROVIDERS.values())
+        raise Invalid(f"expected a reply with values from one of {names}, got the keys {list(reply)!r:.100}")
+    provider = kind(request.zone, request.region)
+    points = list(provider.parse(reply))
+    for signal in get_args(Signal):
+        if len((rows := provider.rows(points, signal)).frame):
+            yield signal, rows
+
+
+def _table(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:
+    for cells in read_table(lines(file), FORMS, OPTIONAL, outcome):
+        if _has(cells, OURS):
+            yield from _ours(cells, request.name, sites)
+        else:
+            kind = next(provider for provider in PROVIDERS.values() if _has(cells, provider.forms))
+            yield "intensity", _theirs(cells, kind(request.zone, request.region), outcome)
+
+
+def _has(cells: Cells, forms: list[list[str]]) -> bool:
+    return any(set(form) <= set(cells.frame.columns) for form in forms)
+
+
+def _theirs(cells: Cells, provider: Provider, outcome: Outcome) -> Cells:
+    cells.set(source=pl.lit(provider.source), basis=pl.lit(provider.basis))
+    provider.read(cells, outcome)
+    blank = col("value").is_null() & col("problem").is_null()
+    if cells.frame.select(blank.any()).item():
+        outcome.note("rows with no value were left as gaps")
+        cells.frame = cells.frame.filter(~blank)
+    return cells
+
+
+def _ours(cells: Cells, name: str, sites: list[Site]) -> Found:
+    cells.span(_only({site.timezone for site in sites}))
+    figures = [form[-1] for form in OURS if form[-1] in cells.frame]
+    cells.set(**{name: col(name).str.replace("\N{MINUS SIGN}", "-") for name in figures})  # as web pages show it
+    cells.number(*figures)
+    cells.flag("estimated")
+    cells.name("source", default=name)
+    if "g_per_kwh" in cells.frame:
+        rows = copy(cells)
+        basis = rows.text("basis").str.to_lowercase().str.replace_all("[ -]", "").fill_null("lifecycle")
+        rows.set(value=col("g_per_kwh"), basis=basis)
+        rows.expect("basis", col("basis").is_in(get_args(Basis)), "lifecycle, direct, unstated or marginal")
+        yield "intensity", rows
+    if price := next((name for name in KWH_IN if name in cells.frame), None):
+        usual = pl.lit(_only({site.currency for site in sites}), pl.String)
+        cells.set(value=col(price) / KWH_IN[price], currency=cells.text("currency").str.to_uppercase().fill_null(usual))
+        cells.expect("currency", col("currency").str.contains(CURRENCY), IN_WORDS[CURRENCY])
+        cells.set(basis=col("currency"))
+        yield "price", cells
+
+
+def _only(found: set[str | None]) -> str | None:
+    """What all the zone's sites agree on."""
+    return found.pop() if len(found) == 1 else None

@@ -1,0 +1,1 @@
+"""Turning any scheduler's records of jobs into runs."""

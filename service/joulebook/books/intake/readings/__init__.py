@@ -1,0 +1,1 @@
+"""Taking in the readings that collectors send."""

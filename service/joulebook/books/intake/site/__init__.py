@@ -1,0 +1,1 @@
+"""Reading and applying the site file, and fitting machines' power models."""

@@ -1,0 +1,155 @@
+"""Loading a site file: what changed, from when, and what that does to the books."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, func, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import ADAPTERS, load_catalog
+from joulebook.books.catalog.tables import definitions
+from joulebook.books.facts.grid import series
+from joulebook.books.facts.queues.hours import queue_hours
+from joulebook.books.facts.queues.runs import queue_runs, revisit
+from joulebook.books.facts.readings.tables import hours
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.grid.feeds import replace_feeds
+from joulebook.books.intake.grid.store import queue_cut_hours
+from joulebook.books.intake.site import checks
+from joulebook.books.intake.site.edits import Edit, edits
+from joulebook.books.intake.site.file import SiteFile, parse
+from joulebook.books.ledger.tables import entries
+from joulebook.books.settlement.settle import settle_within
+from joulebook.core.accounting.allocation import place
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.tariffs import scale_of
+from joulebook.core.accounting.units import ALWAYS, FOREVER, HOUR
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.support import clock
+from joulebook.support.fields import Day
+
+
+class ApplyRequest(BaseModel, extra="forbid"):
+    """`since` backdates the changes; `dry_run` shows the outcome and stores nothing."""
+
+    toml: str
+    since: Day | None = None
+    dry_run: bool = False
+
+
+class Change(TypedDict):
+    kind: str
+    name: str
+    change: Literal["added", "changed", "retired"]
+    since: str | None
+    keys: list[str]
+    defaults: dict[str, float | str]
+
+
+class Correction(TypedDict):
+    project: str
+    unit: str
+    amount: float
+    runs: int
+
+
+class Applied(TypedDict):
+    changes: list[Change]
+    corrections: list[Correction]
+
+
+def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
+    caller.require()
+    caller.require_sites(None)
+    file = parse(request.toml)
+    with db.write() as conn:
+        now, old = clock.now(), load_catalog(conn, allow_empty=True)
+        made = list(edits(file, old, request.since, now))
+        last_entry = conn.scalar(select(func.max(entries.c.id))) or 0
+        for edit in made:
+            row = {"kind": edit.kind, "name": edit.name, "since": edit.since, "retired": edit.retired}
+            spec = ADAPTERS[edit.kind].dump_json(edit.spec).decode()
+            conn.execute(definitions.insert().values(**row, spec=spec, applied_by=caller.name, applied_at=now))
+        if made:
+            new = load_catalog(conn)
+            checks.require_figures(new)
+            checks.require_grants(conn, old, new, now)
+            for edit in made:
+                _queue(conn, edit, new)
+            for cluster in {version.spec.cluster for version in old.machines}:
+                for zone in new.zones_of(cluster) - old.zones_of(cluster):
+                    queue_cut_hours(conn, {cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
+            settle_within(conn)
+        changes = [*map(_change, made), *_set_feeds(conn, file, old, now)]
+        applied = Applied(changes=changes, corrections=corrections_after(conn, last_entry))
+        if request.dry_run:
+            conn.rollback()
+    return applied
+
+
+def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list[Change]:
+    others = {site.spec.zone for name, site in old.at(now).sites.items() if name not in file.site}
+    return [
+        Change(kind="feed", name=" ".join(key), change=change, since=None, keys=[], defaults={})
+        for key, change in replace_feeds(conn, file.feed, others)
+    ]
+
+
+def _queue(conn: Connection, edit: Edit, catalog: Catalog) -> None:
+    """Queue what the edit may reprice."""
+    if edit.before is None:
+        if edit.kind == "machine":
+            _queue_claimed(conn, edit, catalog)
+    elif edit.kind == "machine":
+        clusters = {edit.spec.cluster, edit.before.cluster}
+        queue_hours(conn, hours.c.cluster.in_(clusters) & (hours.c.hour > edit.since - HOUR))
+        queue_runs(conn, runs.c.cluster.in_(clusters) & (runs.c.end >= edit.since))
+    else:
+        there = {version.spec.cluster for version in catalog.machines if version.spec.site == edit.name}
+        queue_runs(conn, runs.c.cluster.in_(there) & (runs.c.end >= edit.since) & (runs.c.began >= edit.since))
+
+
+def _queue_claimed(conn: Connection, edit: Edit, catalog: Catalog) -> None:
+    """A new machine holds for all time, so it takes over the runs and nodes that name it."""
+    cluster = edit.spec.cluster
+    queue_hours(conn, (hours.c.cluster == cluster) & bulk.among(conn, hours.c.node, expand(edit.spec.nodes)))
+    where = [runs.c.cluster, runs.c.nodes, runs.c.partition, runs.c.home]
+    latest = select(*where, func.max(runs.c.began).label("began")).where(runs.c.cluster == cluster).group_by(*where)
+    places = place(bulk.load(conn, latest), catalog)
+    claimed = places.filter(machine_id=catalog.at(ALWAYS).machines[edit.name].id)["nodes"].unique()
+    revisit(conn, (runs.c.cluster == cluster) & bulk.among(conn, runs.c.nodes, claimed))
+
+
+def _change(edit: Edit) -> Change:
+    keys, defaults = [], {}
+    if edit.before is not None and edit.kind != "tariffs":
+        before = edit.before.model_dump()
+        keys = [key for key, value in edit.spec.model_dump().items() if value != before[key]]
+    if edit.kind != "tariffs" and not edit.retired:
+        guessed = ["timezone", "pue"] if edit.kind == "site" else ["idle_w", "rest_w", "embodied_kg"]
+        guessed += ["gpu_tdp_w", "gpu_idle_w", "gpu_embodied_kg"] if getattr(edit.spec, "gpus", 0) else []
+        defaults = {key: getattr(edit.spec, key) for key in guessed if key not in edit.spec.model_fields_set}
+    return Change(
+        kind=edit.kind,
+        name=edit.name,
+        change="retired" if edit.retired else "added" if edit.before is None else "changed",
+        since=None if edit.since == ALWAYS else clock.iso(edit.since),
+        keys=keys,
+        defaults=defaults,
+    )
+
+
+def corrections_after(conn: Connection, after: int) -> list[Correction]:
+    e = entries.c
+    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.run.distinct()))
+    query = query.where(e.id > after, e.kind == "correction")
+    rows = conn.execute(query.group_by(e.project_id, e.unit).order_by(e.project_id, e.unit)).all()
+    names = parties.names(conn, "project", [row[0] for row in rows])
+    return [
+        Correction(project=names[project], unit=unit, amount=amount / scale_of(unit), runs=count)
+        for project, unit, amount, count in rows
+    ]

@@ -1,0 +1,35 @@
+"""What must hold of the definitions as a whole before a change is kept."""
+
+from sqlalchemy import Connection, select
+
+from joulebook.books.access.tables import projects
+from joulebook.books.ledger.grants import units_charged
+from joulebook.books.ledger.tables import grants
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.tariffs import lacks
+from joulebook.support.errors import Conflict, Invalid
+
+
+def require_figures(catalog: Catalog) -> None:
+    """No tariff may meet a machine or a site that lacks what it charges by: the run would be free."""
+    for since in catalog.changes:
+        setup = catalog.at(since)
+        for machine in setup.machines.values():
+            site = setup.sites[machine.spec.site]
+            for _, _, tariff in setup.tariffs_at(site.name):
+                if not machine.retired and (missing := lacks(tariff, site.spec, machine.spec)):
+                    raise Invalid(f"the {tariff.method} tariff cannot price machine {machine.name}: it needs {missing}")
+
+
+def require_grants(conn: Connection, old: Catalog, new: Catalog, now: int) -> None:
+    """An enforced project must have a grant in any unit that it will newly be charged in."""
+    for project in conn.execute(select(projects).where(projects.c.enforced)).all():
+        theirs = select(grants.c.unit).where(grants.c.project_id == project.id, grants.c.amount > 0)
+        held = conn.scalars(theirs.where(grants.c.until > now)).all()
+        before, after = (units_charged(conn, catalog, project) for catalog in (old, new))
+        if stranded := after - before - set(held):
+            unit = min(stranded)
+            raise Conflict(
+                f"enforced project {project.name} would be charged in {unit} and has no grant in it; "
+                f"first run: joulebook grant {project.name} AMOUNT {unit}"
+            )

@@ -1,0 +1,124 @@
+"""Reading and checking site.toml."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from joulebook.books.catalog.yearly import yearly_means
+from joulebook.books.intake.grid.feeds import Feed
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.specs import Machine, Name, Period, Site, Spec, Tariff
+from joulebook.support.errors import Invalid
+from joulebook.support.fields import describe
+
+MAX_CHARS = 4_000_000
+MAX_PROBLEMS = 100
+# The TOML reader takes memory by the square of a key's parts: 1 GB for a key of 40 kB.
+LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}""")
+
+
+class SiteFile(Spec):
+    site: dict[Name, Site] = Field(min_length=1)
+    machine: dict[Name, Machine] = Field(default_factory=dict)
+    tariff: tuple[Tariff, ...] = ()
+    feed: tuple[Feed, ...] = ()
+
+
+def parse(text: str) -> SiteFile:
+    """Raises Invalid, with every problem on a line of its own."""
+    return check(read_toml(text))
+
+
+def read_toml(text: str) -> dict[str, Any]:
+    if len(text) > MAX_CHARS:
+        raise Invalid(f"a site file may have at most {MAX_CHARS:,} characters")
+    if LONG_KEY.search(text):
+        raise Invalid("a key may have at most 32 parts")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"not valid TOML: {error}") from None
+
+
+def check(document: dict[str, Any]) -> SiteFile:
+    try:
+        file = SiteFile.model_validate(document)
+    except ValidationError as error:
+        errors = (e for e in error.errors() if e["type"] != "default_factory_not_called")
+        raise Invalid("\n".join(map(_explain, islice(errors, MAX_PROBLEMS)))) from None
+    file = file.model_copy(update={"site": {name: _with_fallback(site) for name, site in file.site.items()}})
+    if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(file), *_feed_problems(file)]:
+        raise Invalid("\n".join(problems))
+    return file
+
+
+def _explain(error: Any) -> str:
+    if error["type"] != "extra_forbidden":
+        return describe(error)
+    tables: dict[str, type[Spec]] = {"site": Site, "machine": Machine, "tariff": Tariff, "feed": Feed}
+    table = tables[error["loc"][0]] if len(error["loc"]) > 1 else SiteFile
+    table = Period if "time_of_use" in error["loc"][2:-1] else table
+    keys = [field.alias or name for name, field in table.model_fields.items()]
+    (nearest,) = difflib.get_close_matches(error["loc"][-1].lower(), keys, n=1, cutoff=0)
+    return describe({**error, "msg": f"no such key; the nearest is {nearest}"})
+
+
+def _with_fallback(site: Site) -> Site:
+    if site.intensity_g_per_kwh is not None or site.yearly_g_per_kwh:
+        return site
+    return site.model_copy(update={"yearly_g_per_kwh": yearly_means(site.zone)})
+
+
+def _site_problems(file: SiteFile) -> Iterator[str]:
+    for name, site in file.site.items():
+        if site.intensity_g_per_kwh is None and not site.yearly_g_per_kwh:
+            yield (
+                f"site.{name}.zone: no built-in intensity for {site.zone!r}; "
+                "expected a zone that starts with a country code, such as GB or US-TEX-ERCO, or set intensity_g_per_kwh"
+            )
+
+
+def _machine_problems(file: SiteFile) -> Iterator[str]:
+    owners: dict[tuple[str, str], str] = {}
+    timezones: dict[str, str] = {}
+    for name, machine in file.machine.items():
+        if machine.site not in file.site:
+            yield f"machine.{name}.site: expected one of {', '.join(file.site)}, got {machine.site!r}"
+            continue
+        timezone = file.site[machine.site].timezone
+        if timezones.setdefault(machine.cluster, timezone) != timezone:
+            yield f"machine.{name}.cluster: {machine.cluster} is also at a site in another time zone"
+        for node in expand(machine.nodes):
+            if (owner := owners.setdefault((machine.cluster, node), name)) != name:
+                yield f"machine.{name}.nodes: {node} already belongs to machine {owner}"
+                break
+
+
+def _tariff_problems(file: SiteFile) -> Iterator[str]:
+    seen = set()
+    for index, tariff in enumerate(file.tariff):
+        if tariff.site and tariff.site not in file.site:
+            yield f"tariff[{index}].site: expected one of {', '.join(file.site)}, got {tariff.site!r}"
+        if (key := (tariff.site, tariff.project, tariff.since)) in seen:
+            yield f"tariff[{index}].from: an earlier tariff has the same scope and date, so this one needs its own"
+        seen.add(key)
+
+
+def _feed_problems(file: SiteFile) -> Iterator[str]:
+    seen = set()
+    for index, feed in enumerate(file.feed):
+        sites = [site for site in file.site.values() if site.zone == feed.zone]
+        if not sites:
+            zones = ", ".join(sorted({site.zone for site in file.site.values()}))
+            yield f"feed[{index}].zone: expected one of {zones}, got {feed.zone!r}"
+        elif "price" in feed.signals and not any(site.day_ahead_currency for site in sites):
+            yield f"feed[{index}].signals: prices need a site with price_per_kwh, currency and day_ahead = true"
+        for zone, signal in feed.keys:
+            if (zone, signal) in seen:
+                yield f"feed[{index}].signals: an earlier feed gives the {signal} of {zone}; list each feed's signals"
+            seen.add((zone, signal))

@@ -1,0 +1,131 @@
+"""Fitting each machine's model to its own measured runs."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from pydantic import BaseModel
+from sqlalchemy import Connection, func, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.catalog.tables import definitions
+from joulebook.books.facts.queues.runs import revisit
+from joulebook.books.facts.runs.segments import segments, whole_runs
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.site.apply import Correction, corrections_after
+from joulebook.books.ledger.tables import entries
+from joulebook.books.settlement.settle import settle, settle_within
+from joulebook.core.accounting import fitting
+from joulebook.core.accounting.allocation import allocate
+from joulebook.core.accounting.catalog import Catalog, Version
+from joulebook.core.accounting.specs import Machine
+from joulebook.core.accounting.tariffs import ENERGY
+from joulebook.core.accounting.units import ALWAYS, FOREVER
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.support import clock
+from joulebook.support.fields import Day
+
+col = pl.col
+LATEST_RUNS = 100_000
+
+
+class FitRequest(BaseModel, extra="forbid"):
+    """A fit estimates the runs that are charged from now on; `since` also corrects those that ended from that day."""
+
+    since: Day | None = None
+    dry_run: bool = False
+
+
+class MachineFit(TypedDict):
+    """The errors are medians over the runs that it was fitted to."""
+
+    machine: str
+    runs: int
+    idle_w: float
+    full_w: float
+    use: float
+    gpu_w: float | None
+    error_before: float
+    error_after: float
+
+
+class Fits(TypedDict):
+    fitted: list[MachineFit]
+    too_few_runs: list[str]
+    corrections: list[Correction]
+
+
+def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
+    caller.require()
+    settle(db)
+    now = clock.now()
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+        found = dict(_fit_each(conn, catalog, caller, now))
+    fitted = {machine: result for machine, result in found.items() if result}
+    with db.write() as conn:
+        last_entry = conn.scalar(select(func.max(entries.c.id))) or 0
+        for machine, result in fitted.items():
+            row = {"kind": "fit", "name": machine.name, "spec": result.fit.model_dump_json(), "since": ALWAYS}
+            conn.execute(definitions.insert().values(**row, retired=False, applied_by=caller.name, applied_at=now))
+        if request.since:
+            latest = load_catalog(conn).latest_fit
+            for machine in fitted:
+                start = catalog.at(now).sites[machine.spec.site].spec.midnight(request.since)
+                theirs = (runs.c.cluster == machine.spec.cluster) & (runs.c.end >= start)
+                conn.execute(runs.update().where(theirs).values(fit_id=latest))
+                revisit(conn, theirs)
+            settle_within(conn)
+        corrections = corrections_after(conn, last_entry)
+        if request.dry_run:
+            conn.rollback()
+    return Fits(
+        fitted=[_describe(machine, result) for machine, result in fitted.items()],
+        too_few_runs=[machine.name for machine in found if machine not in fitted],
+        corrections=corrections,
+    )
+
+
+def _fit_each(
+    conn: Connection, catalog: Catalog, caller: Caller, now: int
+) -> Iterator[tuple[Version[Machine], fitting.Fitted | None]]:
+    for machine in catalog.at(now).machines.values():
+        if not machine.retired and caller.site in (None, machine.spec.site):
+            measured = _measured_runs(conn, catalog, machine)
+            yield machine, fitting.fit(measured, machine.spec, catalog.model(machine, FOREVER), clock.iso(now))
+
+
+def _measured_runs(conn: Connection, catalog: Catalog, machine: Version[Machine]) -> pl.DataFrame:
+    e = entries.c
+    sums = [bulk.total(e[f"{name}_uwh"]) for name in ("cpu", "memory", "gpu", "metered", "reported")]
+    query = select(e.run, *sums).where(e.machine == machine.name).group_by(e.run)
+    query = query.having(func.sum(e.metered_uwh + e.reported_uwh) > 0).order_by(e.run.desc()).limit(LATEST_RUNS)
+    energies = bulk.load(conn, query).with_columns(energy_uwh=ENERGY)
+    shape = machine.spec.cores, machine.spec.gpus
+    alike = [v.id for v in catalog.machines if v.name == machine.name and (v.spec.cores, v.spec.gpus) == shape]
+    held = (
+        allocate(segments(whole_runs(conn, energies["run"])), catalog)
+        .filter(col("machine_id").is_in(alike))
+        .group_by("run")
+        .agg(
+            (col("cpu", "memory", "gpu") * col("elapsed")).sum(),
+            busy_ms=pl.when(col("busy_ms").is_not_null().all()).then(col("busy_ms").sum()),
+        )
+    )
+    return energies.join(held, on="run", maintain_order="left")
+
+
+def _describe(machine: Version[Machine], result: fitting.Fitted) -> MachineFit:
+    found = result.fit
+    return MachineFit(
+        machine=machine.name,
+        runs=found.runs,
+        idle_w=found.idle_w,
+        full_w=found.idle_w + found.busy_w,
+        use=found.use,
+        gpu_w=found.gpu_w if found.gpus else None,
+        error_before=result.error_before,
+        error_after=result.error_after,
+    )

@@ -1,0 +1,249 @@
+"""Giving grants, changing them and listing them."""
+
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, Row, func, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import audit, idempotency, parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import aliases, projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.tables import stale_runs
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
+from joulebook.books.ledger.balances import drawn_grants, funds, lock
+from joulebook.books.ledger.entries import by_period
+from joulebook.books.ledger.tables import entries, grants, spending
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.specs import Site
+from joulebook.core.accounting.tariffs import scale_of, units_due
+from joulebook.core.accounting.units import FOREVER
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.support import clock
+from joulebook.support.errors import Invalid, NotFound
+from joulebook.support.fields import Day, NeededReason, Reason, Text
+from joulebook.support.paging import Limit, Page, paged
+
+GrantId = Annotated[int, Field(ge=0, le=2**62)]
+
+
+class GrantRequest(BaseModel, extra="forbid"):
+    """Both days are included, on the calendar of the project's site. By default it holds from now, for good."""
+
+    project: Text
+    amount: Decimal = Field(gt=0, lt=10**18)
+    unit: Text
+    since: Day | None = None
+    until: Day | None = None
+    enforce: bool = False
+    note: Reason = ""
+
+
+class AmendRequest(BaseModel, extra="forbid"):
+    """What is not given stays. An amount of 0 withdraws the grant."""
+
+    amount: Decimal | None = Field(None, ge=0, lt=10**18)
+    since: Day | None = None
+    until: Day | None = None
+    reason: NeededReason
+
+
+class GrantsRequest(BaseModel, extra="forbid"):
+    project: Text | None = None
+    cursor: GrantId = 2**62
+    limit: Limit = 1000
+
+
+class _Terms(TypedDict):
+    id: int
+    project: str
+    amount: float
+    unit: str
+    since: str
+    until: str | None
+
+
+class Granted(_Terms):
+    notes: list[str]
+
+
+class Listed(_Terms):
+    """`amount` is net of what was transferred out."""
+
+    spent: float
+    by: str
+    note: str
+
+
+def grant(db: Database, caller: Caller, request: GrantRequest, key: str | None = None) -> Granted:
+    """Give a project an amount to spend."""
+    caller.require()
+    with db.write() as conn:
+        if earlier := idempotency.earlier_reply(conn, caller, key, request):
+            return earlier  # type: ignore[no-any-return]
+        catalog = load_catalog(conn)
+        project_id, new = parties.find_or_add(conn, caller, "project", request.project)
+        terms, notes = terms_of(conn, catalog, project_id, request)
+        notes = [f"{request.project} is a new project: no run has named it yet"] * new + notes
+        grant_id = add(conn, caller, project_id, terms, request.note)
+        if request.enforce:
+            set_enforced(conn, caller, project_id, True, request.note)
+        notes += stopped(conn, catalog, project_id)
+        reply = Granted(**_shown(grant_id, request.project, terms), notes=notes)
+        idempotency.remember(conn, caller, key, request, reply)
+    return reply
+
+
+def terms_of(
+    conn: Connection, catalog: Catalog, project_id: int, request: GrantRequest, since: int | None = None
+) -> tuple[dict[str, Any], list[str]]:
+    """The grant's `unit`, `amount`, `since` and `until` as they are stored, and what the admin should know."""
+    now, unit = clock.now(), known_unit(request.unit, catalog)
+    project = conn.execute(select(projects).where(projects.c.id == project_id)).one()
+    period = _period(catalog.at(now).sites[project.site].spec, request.since, request.until, since or now, FOREVER)
+    notes = []
+    if unit not in (due := units_charged(conn, catalog, project)):
+        notes.append(f"new runs of {project.name} are charged in {', '.join(sorted(due))}, not {unit}")
+        if request.enforce:
+            raise Invalid(f"unit: {notes[0]}, so enforcing this grant would stop them all")
+    return {"unit": unit, "amount": to_steps(request.amount, unit), **period}, notes
+
+
+def units_charged(conn: Connection, catalog: Catalog, project: Row[*tuple[Any, ...]]) -> set[str]:
+    """A joined project is charged at every site where it has a name."""
+    sites = {project.site, *conn.scalars(select(aliases.c.site).filter_by(kind="project", party_id=project.id))}
+    return {unit for site in sites for unit in units_due(catalog, site, project.name, clock.now())}
+
+
+def _period(site: Site, first: date | None, last: date | None, since: int, until: int) -> dict[str, int]:
+    since = site.midnight(first) if first else since
+    until = site.midnight(last + timedelta(days=1)) if last else until
+    if until <= since:
+        raise Invalid("until: expected a day that is not before the grant starts")
+    return {"since": since, "until": until}
+
+
+def add(conn: Connection, caller: Caller, project_id: int, terms: dict[str, Any], note: str) -> int:
+    added = grants.insert().values(
+        **terms, project_id=project_id, note=note, granted_by=caller.name, granted_at=clock.now()
+    )
+    grant_id: int = conn.execute(added.returning(grants.c.id)).scalar_one()
+    _recut_spending(conn, project_id, terms["unit"], terms["since"])
+    audit.record(conn, caller, "grant", f"grant {grant_id}: {_in_words(terms)}", note, project_id=project_id)
+    return grant_id
+
+
+def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bool, reason: str) -> bool:
+    """Gives whether that is a change."""
+    other = projects.update().where(projects.c.id == project_id, projects.c.enforced != enforced)
+    if changed := bool(conn.execute(other.values(enforced=enforced)).rowcount):
+        action, what = ("enforce", "jobs that cannot pay are refused") if enforced else ("watch", "no job is refused")
+        audit.record(conn, caller, action, what, reason, project_id=project_id)
+    return changed
+
+
+def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
+    """A note for each unit in which an enforced project cannot pay for anything."""
+    now, project = clock.now(), conn.execute(select(projects).filter_by(id=project_id)).one()
+    due = units_charged(conn, catalog, project) if project.enforced else set()
+    empty = [unit for unit in sorted(due) if funds(conn, project_id, unit, now).available <= 0]
+    return [f"{project.name} has no {unit} available now, so its jobs will be refused" for unit in empty]
+
+
+def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest) -> Granted:
+    """Change a grant's amount or dates, as if it had always had them."""
+    caller.require()
+    query = select(grants, projects.c.site, projects.c.name).join(projects).where(caller.at_site(projects))
+    with db.write() as conn:
+        if not (old := conn.execute(query.where(grants.c.id == grant_id, grants.c.amends.is_(None))).first()):
+            raise NotFound(f"there is no grant {grant_id}")
+        catalog = load_catalog(conn)
+        site = catalog.at(clock.now()).sites[old.site].spec
+        amount = old.amount if request.amount is None else to_steps(request.amount, old.unit)
+        terms = {"unit": old.unit, "amount": amount} | _period(site, request.since, request.until, old.since, old.until)
+        change(conn, caller, old, terms, request.reason)
+        gone = _transferred(conn, old)
+        notes = [f"{in_words(gone, old.unit)} of that has been transferred to other projects"] * bool(gone)
+        notes += stopped(conn, catalog, old.project_id)
+    return Granted(**_shown(grant_id, old.name, terms), notes=notes)
+
+
+def _transferred(conn: Connection, grant: Row[*tuple[Any, ...]]) -> int:
+    return -sum(conn.scalars(select(grants.c.amount).filter_by(project_id=grant.project_id, amends=grant.id)))
+
+
+def change(conn: Connection, caller: Caller, old: Row[*tuple[Any, ...]], terms: dict[str, Any], reason: str) -> bool:
+    """Gives whether the terms differ."""
+    if all(getattr(old, name) == value for name, value in terms.items()):
+        return False
+    lock(conn, old.project_id)
+    if terms["amount"] < (gone := _transferred(conn, old)):
+        raise Invalid(f"amount: {in_words(gone, old.unit)} of grant {old.id} has been transferred; give at least that")
+    conn.execute(grants.update().where(grants.c.id == old.id).values(**terms))
+    if (terms["since"], terms["until"]) != (old.since, old.until):
+        _recut_spending(conn, old.project_id, old.unit, min(terms["since"], old.since))
+    what = f"grant {old.id}: {_in_words(terms)}; it was {_in_words(old._asdict())}"
+    audit.record(conn, caller, "amend", what, reason, project_id=old.project_id)
+    return True
+
+
+def _recut_spending(conn: Connection, project_id: int, unit: str, since: int) -> None:
+    """A grant's start and end cut periods in two, so add them up again from the one that it starts in."""
+    theirs = (spending.c.project_id == project_id) & (spending.c.unit == unit)
+    first = conn.scalar(select(func.max(spending.c.since)).where(theirs, spending.c.since <= since))
+    first = since if first is None else first
+    # The ledger has no index by project. A run whose correction waits may have left the project or the period.
+    ended = select(runs.c.id).where(runs.c.project_id == project_id, runs.c.end >= first)
+    e = entries.c
+    charged = select(e.project_id, e.unit, e.ended, e.amount).where(e.run.in_(ended.union(select(stale_runs))))
+    amounts = bulk.load(conn, charged.where(e.project_id == project_id, e.unit == unit, e.ended >= first))
+    conn.execute(spending.delete().where(theirs, spending.c.since >= first))
+    bulk.add_to(conn, spending, by_period(conn, amounts))
+
+
+def _in_words(terms: dict[str, Any]) -> str:
+    until = "" if terms["until"] == FOREVER else f" until {clock.iso(terms['until'])}"
+    return f"{in_words(terms['amount'], terms['unit'])} from {clock.iso(terms['since'])}{until}"
+
+
+def _shown(grant_id: int, project: str, terms: dict[str, Any]) -> _Terms:
+    return _Terms(
+        id=grant_id,
+        project=project,
+        amount=terms["amount"] / scale_of(terms["unit"]),
+        unit=terms["unit"],
+        since=clock.iso(terms["since"]),
+        until=None if terms["until"] == FOREVER else clock.iso(terms["until"]),
+    )
+
+
+def page(db: Database, caller: Caller, request: GrantsRequest) -> Page[Listed]:
+    """The grants of the caller's projects, newest first."""
+    caller.require("user", "billing")
+    g = grants.c
+    query = select(grants).join(projects).where(caller.knows(projects), g.amends.is_(None), g.amount > 0)
+    with db.read() as conn:
+        if request.project:
+            query = query.where(g.project_id == parties.find(conn, "project", request.project, caller.knows(projects)))
+        rows = conn.execute(query.where(g.id < request.cursor).order_by(g.id.desc()).limit(request.limit + 1)).all()
+        names = parties.names(conn, "project", {row.project_id for row in rows})
+        figures = {
+            grant.id: (grant.amount, drawn)
+            for account in {(row.project_id, row.unit) for row in rows}
+            for grant, drawn in drawn_grants(conn, *account, clock.now()).items()
+        }
+    found = [
+        Listed(
+            **_shown(row.id, names[row.project_id], row._asdict() | {"amount": figures[row.id][0]}),
+            spent=figures[row.id][1] / scale_of(row.unit),
+            by=row.granted_by,
+            note=row.note,
+        )
+        for row in rows
+    ]
+    return paged(found, request.limit, lambda k: str(rows[k].id))

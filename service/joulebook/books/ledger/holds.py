@@ -1,0 +1,47 @@
+"""Amounts that are set aside for jobs, until their charges replace them."""
+
+import polars as pl
+from sqlalchemy import Connection, Double, bindparam, cast, func, select
+
+from joulebook.books.ledger.tables import holds
+from joulebook.core.accounting.units import HOUR
+from joulebook.db import bulk
+
+col = pl.col
+# The job may run again, so only the scheduler's queue can tell when its hold is free.
+MAY_RETURN = ["REQUEUED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED"]
+HELD = cast(holds.c.per_task, Double) * holds.c.tasks  # a watched project may ask for more than 64 bits hold
+_BY_UNIT = (
+    select(holds.c.unit, func.sum(HELD))
+    .where(holds.c.project_id == bindparam("project"), holds.c.expires > bindparam("now"))
+    .group_by(holds.c.unit)
+)
+
+
+def held(conn: Connection, project_id: int, now: int, person_id: int | None = None) -> dict[str, int]:
+    """By unit."""
+    query = _BY_UNIT if person_id is None else _BY_UNIT.where(holds.c.person_id == person_id)
+    return {unit: int(amount) for unit, amount in conn.execute(query, {"project": project_id, "now": now})}
+
+
+def array_of(label: pl.Expr) -> pl.Expr:
+    return label.str.extract(r"^(\d+)[_\[]\d")
+
+
+def replace_by_charges(conn: Connection, charged: pl.DataFrame, only: str | None = None) -> None:
+    """Free a task's hold for each of these runs: its own, or else one of its array's."""
+    h = holds.c
+    if charged.is_empty() or not conn.scalar(select(h.id).limit(1)):
+        return
+    ended = charged.filter(~col("state").is_in(MAY_RETURN))
+    ended = ended.select("cluster", "end", "job", array=array_of(pl.coalesce("label", "job")))
+    jobs = bulk.among(conn, h.job, pl.concat([ended["job"], ended["array"].drop_nulls()]))
+    query = select(h.id, h.cluster, h.job, h.placed_at).where(h.cluster.in_(ended["cluster"].unique()), jobs)
+    bound = bulk.load(conn, query)
+    by_array = ended.join(bound, on=["cluster", "job"], how="anti").with_columns(job="array")
+    # An old log may have another job of the same id.
+    done = pl.concat([ended, by_array]).join(bound, on=["cluster", "job"]).filter(col("end") > col("placed_at") - HOUR)
+    if len(done := done.filter(id=only) if only else done):
+        counts = done.group_by(hold="id").len("done").to_dicts()
+        conn.execute(holds.update().where(h.id == bindparam("hold")).values(tasks=h.tasks - bindparam("done")), counts)
+        conn.execute(holds.delete().where(bulk.among(conn, h.id, done["id"]), h.tasks <= 0))

@@ -1,0 +1,113 @@
+"""What admissions enforce: whether a project's balance binds, and the caps of its members."""
+
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection, bindparam, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import audit, parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import members, projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger import holds
+from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
+from joulebook.books.ledger.balances import standing_grants
+from joulebook.books.ledger.grants import set_enforced, stopped
+from joulebook.books.ledger.tables import caps, daily
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.tariffs import scale_of
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.support import clock
+from joulebook.support.fields import Reason, Text
+
+_CAP = select(caps.c.amount).where(*(column == bindparam(column.name) for column in caps.primary_key))
+
+
+class EnforceRequest(BaseModel, extra="forbid"):
+    project: Text
+    enforced: bool
+    reason: Reason = ""
+
+
+class CapRequest(BaseModel, extra="forbid"):
+    """With no `amount`, the cap is lifted."""
+
+    project: Text
+    user: Text
+    amount: Decimal | None = Field(None, ge=0, lt=10**18)
+    unit: Text
+    reason: Reason = ""
+
+
+class Noted(TypedDict):
+    notes: list[str]
+
+
+class Cap(TypedDict):
+    user: str
+    unit: str
+    cap: float
+    available: float
+
+
+def enforce(db: Database, caller: Caller, request: EnforceRequest) -> Noted:
+    """An enforced project's jobs are refused when it cannot pay. A watched one's never are."""
+    caller.require()
+    with db.write() as conn:
+        project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
+        set_enforced(conn, caller, project_id, request.enforced, request.reason)
+        return Noted(notes=stopped(conn, load_catalog(conn), project_id))
+
+
+def set_cap(db: Database, caller: Caller, request: CapRequest) -> Noted:
+    """The most that a member may be charged and hold, counted from the first day of the grants that are valid."""
+    caller.require()
+    with db.write() as conn:
+        unit = known_unit(request.unit, load_catalog(conn))
+        project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
+        person_id, _ = parties.find_or_add(conn, caller, "user", request.user)
+        key = {"project_id": project_id, "person_id": person_id, "unit": unit}
+        conn.execute(caps.delete().filter_by(**key))
+        what = f"no cap in {unit}"
+        if request.amount is not None:
+            conn.execute(caps.insert().values(**key, amount=(steps := to_steps(request.amount, unit))))
+            what = in_words(steps, unit)
+        audit.record(conn, caller, "cap", what, request.reason, project_id=project_id, person_id=person_id)
+        watched = not conn.scalar(select(projects.c.enforced).filter_by(id=project_id))
+        role = conn.scalar(select(members.c.role).filter_by(project_id=project_id, person_id=person_id))
+    return Noted(
+        notes=[f"{request.user} is not yet a member of {request.project}"] * (role in (None, "none"))
+        + [f"{request.project} is only watched, so no cap binds yet"] * watched
+    )
+
+
+def room_under_cap(
+    conn: Connection, catalog: Catalog, project_id: int, person_id: int, unit: str, now: int
+) -> int | None:
+    key = {"project_id": project_id, "person_id": person_id, "unit": unit}
+    if (cap := conn.scalar(_CAP, key)) is None:
+        return None
+    held = holds.held(conn, project_id, now, person_id).get(unit, 0)
+    since = min((g.since for g in standing_grants(conn, project_id, unit, now) if g.valid_at(now)), default=now)
+    site = catalog.at(now).sites[conn.execute(select(projects.c.site).filter_by(id=project_id)).scalar_one()].spec
+    first_day = (clock.moment(since, ZoneInfo(site.timezone)).date() - clock.EPOCH.date()).days
+    charged = conn.scalar(select(bulk.total(daily.c.amount)).filter_by(**key).where(daily.c.day >= first_day))
+    return int(cap) - held - (charged or 0)
+
+
+def list_caps(db: Database, caller: Caller, project: Text) -> list[Cap]:
+    """A member sees their own; a manager or an admin sees all."""
+    caller.require("user")
+    with db.read() as conn:
+        project_id = parties.find(conn, "project", project, caller.knows(projects))
+        query = select(caps).filter_by(project_id=project_id)
+        rows = conn.execute(query.where(caller.sees_people(caps)) if caller.role == "user" else query).all()
+        names, catalog = parties.names(conn, "user", [row.person_id for row in rows]), load_catalog(conn)
+        rooms = [room_under_cap(conn, catalog, project_id, row.person_id, row.unit, clock.now()) or 0 for row in rows]
+    return [
+        Cap(user=names[r.person_id], unit=r.unit, cap=r.amount / scale_of(r.unit), available=room / scale_of(r.unit))
+        for r, room in zip(rows, rooms, strict=True)
+    ]

@@ -1,0 +1,118 @@
+"""The ledger's tables."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
+
+from joulebook.core.accounting.ledger import MEASURES, TOTALS
+from joulebook.db.columns import keyed, metadata, optional, refers, required, serial
+
+# The ledger. Triggers refuse to change or delete a row.
+entries = Table(
+    "entries",
+    metadata,
+    serial(),
+    *required(Text, "kind", "site", "machine", "unit", "sources", "price_sources"),
+    *required(BigInteger, "posted_at", "run", "project_id", "person_id", "ended", "day"),
+    *(
+        Column(name, BigInteger, nullable=False, server_default="0" if name == "adjusted" else None)
+        for name in MEASURES
+    ),
+    *required(BigInteger, "site_id", "machine_id", "fit_id", "tariffs_id", "tariff"),
+    *required(Double, "factor", "cpu_share", "memory_share", "gpu_share", "intensity", "price"),
+    Index(None, "run"),
+    Index(None, "day", "id"),
+)
+
+# Sums of the ledger, for reports.
+daily = keyed(
+    "daily",
+    ["day", "site", "machine", "project_id", "person_id", "unit"],
+    *required(Text, "site", "machine", "unit"),
+    *required(BigInteger, "day", "project_id", "person_id", *TOTALS),
+    Index(None, "project_id", "day"),
+    Index(None, "person_id", "day"),
+)
+
+# Coarser sums of those: see ledger/rollups.py. `day` is the first of its span.
+rollups = keyed(
+    "rollups",
+    ["level", "day", "site", "machine", "project_id", "person_id", "unit"],
+    *required(Text, "level", "site", "machine", "unit"),
+    *required(BigInteger, "day", "project_id", "person_id", *TOTALS),
+)
+
+# A row that `amends` a grant is a transfer out of it, at `since`. `ref` is what a file of grants knows one by.
+grants = Table(
+    "grants",
+    metadata,
+    serial(),
+    refers("project_id", "projects.id"),
+    *required(Text, "unit", "granted_by", "note"),
+    *required(BigInteger, "amount", "since", "until", "granted_at"),
+    *optional(BigInteger, "amends"),
+    *optional(Text, "ref"),
+    Index(None, "project_id"),
+)
+
+# Sums of the ledger between the starts and ends of a project's grants, for balances.
+spending = keyed(
+    "spending",
+    ["project_id", "unit", "since"],
+    refers("project_id", "projects.id"),
+    *required(Text, "unit"),
+    *required(BigInteger, "since", "amount"),
+)
+
+# What admissions and queued jobs set aside. One with no `job` expires; `shape` is a digest of what the job asks for.
+holds = Table(
+    "holds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *required(Text, "cluster", "unit", "shape"),
+    *optional(Text, "job"),
+    *required(BigInteger, "project_id", "per_task", "tasks", "placed_at", "expires"),
+    *optional(BigInteger, "person_id"),
+    Index(None, "project_id", "unit", "expires", "person_id", "per_task", "tasks"),
+    Index(None, "cluster", "job"),
+    Index(None, "expires"),
+)
+
+# The most that a member may spend of a project's grants.
+caps = keyed(
+    "caps",
+    ["project_id", "person_id", "unit"],
+    *required(BigInteger, "project_id", "person_id", "amount"),
+    *required(Text, "unit"),
+)
+
+SUMS = [*TOTALS, "adjusted"]
+
+# `month` is the one billed, and `used` the one in which the runs ended. With no price, it and its currency are empty.
+LINE = ["site", "month", "project_id", "used", "machine", "unit", "price", "currency"]
+
+# Entries and definitions are only ever added, so the last id of each is all that a closing needs to freeze them.
+closings = keyed(
+    "closings",
+    ["site", "month"],
+    *required(Text, "site", "month"),
+    *required(BigInteger, "last_entry", "last_definition", "closed_at"),
+)
+
+# One with no project is a cost centre's. `charges` and `due` are JSON, by unit and by currency.
+statements = Table(
+    "statements",
+    metadata,
+    serial(),
+    *required(Text, "number", "site", "month", "charges", "due"),
+    *optional(BigInteger, "project_id"),
+    *optional(Text, "project", "cost_centre"),
+    Index(None, "number", unique=True),
+    Index(None, "month", "site"),
+    Index(None, "project_id"),
+)
+
+statement_lines = keyed(
+    "statement_lines",
+    LINE,
+    *required(Text, "site", "month", "used", "machine", "unit", "price", "currency"),
+    *required(BigInteger, "project_id", *SUMS),
+)

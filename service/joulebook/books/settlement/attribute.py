@@ -1,0 +1,206 @@
+"""Working out node-hours from the stored readings and runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import groupby, pairwise
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, func, select
+
+from joulebook.books.facts.grid.series import odd_edges
+from joulebook.books.facts.queues.tables import placements
+from joulebook.books.facts.readings import store
+from joulebook.books.facts.readings.blocks import Damaged
+from joulebook.books.facts.readings.profiles import Key
+from joulebook.books.facts.runs.segments import segments
+from joulebook.books.facts.runs.tables import runs
+from joulebook.core.accounting import attribution
+from joulebook.core.accounting.allocation import allocate, machine_of
+from joulebook.core.accounting.attribution import SLOT, START, Attribution
+from joulebook.core.accounting.catalog import Catalog, Version
+from joulebook.core.accounting.chains import Chain
+from joulebook.core.accounting.holdings import REACH, Holder
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.readings import Batch
+from joulebook.core.accounting.specs import Machine
+from joulebook.core.accounting.timeline import SetAside, distinct
+from joulebook.core.accounting.units import FOREVER, HOUR, Ints
+from joulebook.db import bulk
+
+Placed = list[tuple[Holder, Version[Machine]]]
+WINDOW = 24 * HOUR
+
+_ON_NODE = select(runs.c.id).where(
+    runs.c.id == placements.c.segment,
+    placements.c.cluster == bindparam("cluster"),
+    placements.c.node == bindparam("node"),
+    placements.c.end >= bindparam("start"),
+    placements.c.since <= bindparam("end"),
+)
+
+
+@dataclass
+class Hour:
+    """One node's books for one hour, in mJ."""
+
+    meter: int = 0
+    unmatched: int = 0
+    site: int = 0
+    profiles: dict[int, Ints] = field(default_factory=dict)
+    awaited: set[str] = field(default_factory=set)
+    set_aside: list[SetAside] = field(default_factory=list)
+    problem: str | None = None  # why all of its readings were set aside
+    thinned: bool = False  # so its runs' parts can no longer be worked out to the last mJ
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Hours of one node that follow each other, and are worked out together."""
+
+    cluster: str
+    node: str
+    start: int
+    end: int
+
+
+def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterator[tuple[Key, Hour]]:
+    """`keys` are in order."""
+    windows = list(_windows(keys))
+    holders = _holders(conn, catalog, windows)
+    for cluster, of_cluster in groupby(windows, lambda window: window.cluster):
+        chains = {window: _load(conn, window) for window in of_cluster}
+        last_end = _last_ends(conn, cluster, [chain.batch for found in chains.values() for chain in found or ()])
+        odd = odd_edges(conn, catalog.zones_of(cluster), min(w.start for w in chains), max(w.end for w in chains))
+        for window, found in chains.items():
+            if found is None and window.end - window.start > HOUR:  # the other hours may be sound
+                for hour in range(window.start, window.end, HOUR):
+                    yield from work_out(conn, catalog, [(cluster, window.node, hour)])
+            elif found is None:
+                yield (cluster, window.node, window.start), Hour(problem="their stored bytes are damaged")
+            else:
+                batches = [chain.batch for chain in found]
+                for hour, books in _hours(window, batches, holders[window], last_end, odd, catalog).items():
+                    books.thinned = any(c.thinned and c.start < hour + HOUR and c.end > hour for c in found)
+                    yield (cluster, window.node, hour), books
+
+
+def _load(conn: Connection, window: _Window) -> list[Chain] | None:
+    try:
+        return store.load(conn, window.cluster, window.node, window.start, window.end)
+    except Damaged:
+        return None
+
+
+def _hours(
+    window: _Window, batches: list[Batch], placed: Placed, last_end: dict[str, int], odd: Ints, catalog: Catalog
+) -> dict[int, Hour]:
+    hours = {hour: Hour() for hour in range(window.start, window.end, HOUR)}
+    try:
+        for start, end, machine in _spans(window, placed, catalog):
+            cuts = distinct(np.concatenate([np.arange(window.start, window.end, SLOT), odd, [end]]).clip(start, end))
+            _enter(hours, cuts, attribution.attribute(batches, [h for h, _ in placed], last_end, machine.spec, cuts))
+    except Exception as error:
+        # One node's readings must never stop everyone's bills: the hour at fault is estimated instead.
+        if len(hours) == 1:
+            return {window.start: Hour(problem=str(error) or type(error).__name__)}
+        for hour in hours:
+            hours |= _hours(replace(window, start=hour, end=hour + HOUR), batches, placed, last_end, odd, catalog)
+    return hours
+
+
+def _windows(keys: Sequence[Key]) -> Iterator[_Window]:
+    def stretch(item: tuple[int, Key]) -> tuple[str, str, int, int]:
+        index, (cluster, node, hour) = item
+        return cluster, node, hour // WINDOW, hour - index * HOUR
+
+    for (cluster, node, _, _), items in groupby(enumerate(keys), stretch):
+        hours = [key[2] for _, key in items]
+        yield _Window(cluster, node, hours[0], hours[-1] + HOUR)
+
+
+def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict[_Window, Placed]:
+    on_node = {
+        w: conn.scalars(_ON_NODE, {**vars(w), "start": w.start - REACH, "end": w.end + REACH}).all() for w in windows
+    }
+    ids = {segment for found in on_node.values() for segment in found}
+    rows = allocate(segments(bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids)))), catalog)
+    holders, places = {}, {}
+    model = cache(lambda machine_id, fit_id: catalog.model(catalog.machine[machine_id], fit_id))
+    single = cache(lambda nodes: len(expand(nodes)) == 1)
+    for row in rows.iter_rows(named=True):
+        nodes, length, held = row["node_count"], row["end"] - row["since"], row["cpu"] * row["elapsed"]
+        places[row["id"]] = catalog.at(row["epoch"]), row["partition"], row["home"]
+        holders[row["id"], row["machine_id"]] = Holder(
+            row["id"],
+            row["job"],
+            row["since"],
+            row["end"],
+            row["final"],
+            cpu=row["cpu"] / nodes,
+            memory=row["memory"] / nodes,
+            gpus=row["gpu"] / nodes,
+            model=model(row["machine_id"], row["fit_id"]),
+            cpu_use=row["busy_ms"] / held if held and row["busy_ms"] is not None else None,
+            duty=min(row["elapsed"] / length, 1) if length and row["end"] < FOREVER else 1,
+            alone=row["listed"] == 1 and single(row["nodes"]),
+            exclusive=row["exclusive"],
+            first=row["since"] == row["began"],
+            last=row["state"] != "RESIZING",
+        )
+    placed: dict[_Window, Placed] = {window: [] for window in windows}
+    for window, found in on_node.items():
+        for segment in found:
+            setup, partition, home = places[segment]
+            if machine := machine_of(setup, window.cluster, window.node, partition, home):
+                placed[window].append((holders[segment, machine.id], machine))
+    return placed
+
+
+def _last_ends(conn: Connection, cluster: str, batches: list[Batch]) -> dict[str, int]:
+    jobs = {sighting.job for batch in batches for sighting in batch.layout.jobs}
+    ended = select(runs.c.job, func.max(runs.c.end)).where(runs.c.cluster == cluster, runs.c.end < FOREVER)
+    return dict(conn.execute(ended.where(bulk.among(conn, runs.c.job, jobs)).group_by(runs.c.job)).all())
+
+
+def _spans(window: _Window, placed: Placed, catalog: Catalog) -> Iterator[tuple[int, int, Version[Machine]]]:
+    """Cut a window wherever the definition of its node's machine changes."""
+
+    def machine(span: tuple[int, int]) -> Version[Machine]:
+        setup = catalog.at(span[0])
+        if named := setup.machine_of(window.cluster, window.node):
+            return named
+        # A node that the site file does not list is the machine of the runs on it.
+        there = [(h.start, m.name) for h, m in placed if h.start <= span[1] and h.end >= span[0]]
+        first = next(v.name for v in catalog.machines if v.spec.cluster == window.cluster)
+        return setup.machines[min(there)[1] if there else first]
+
+    edges = {
+        *range(window.start, window.end + 1, HOUR),
+        *(t for t in catalog.changes if window.start < t < window.end),
+    }
+    for version, group in groupby(pairwise(sorted(edges)), machine):
+        spans = list(group)
+        yield spans[0][0], spans[-1][1], version
+
+
+def _enter(hours: dict[int, Hour], cuts: Ints, result: Attribution) -> None:
+    starts = list(range(int(cuts[0]) // HOUR * HOUR, int(cuts[-1]), HOUR))
+    sums = np.add.reduceat([result.meter, result.unmatched, result.site], cuts.searchsorted(starts), axis=1)
+    for hour, meter, unmatched, site in zip(starts, *sums.tolist(), strict=True):
+        books = hours[hour]
+        books.meter += meter
+        books.unmatched += unmatched
+        books.site += site
+    for segment, table in result.profiles.items():
+        bounds = [*table[START].searchsorted(starts).tolist(), table.shape[1]]
+        for hour, (first, last) in zip(starts, pairwise(bounds), strict=True):
+            if first < last:
+                profiles, part = hours[hour].profiles, table[:, first:last]
+                profiles[segment] = np.hstack([profiles[segment], part]) if segment in profiles else part
+    for stranger in result.awaited:
+        for hour, books in hours.items():
+            if stranger.start < hour + HOUR and stranger.end > hour:
+                books.awaited.add(stranger.job)
+    for jump in result.set_aside:
+        hours[jump.start // HOUR * HOUR].set_aside.append(jump)

@@ -1,0 +1,84 @@
+"""Charging the runs that wait for it. One that cannot be priced holds up no other."""
+
+import logging
+from collections.abc import Iterator
+
+import polars as pl
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.hours import waiting_for_hours
+from joulebook.books.facts.queues.tables import stale_runs, stuck_runs
+from joulebook.books.facts.readings.profiles import profiles_of
+from joulebook.books.facts.readings.tables import profiles
+from joulebook.books.facts.runs.segments import whole_runs
+from joulebook.books.settlement.post import Posting
+from joulebook.core.accounting.units import SECOND
+from joulebook.db import bulk
+from joulebook.db.database import Change
+from joulebook.support import clock
+
+log = logging.getLogger(__name__)
+col = pl.col
+
+RUNS_AT_ONCE = 20_000
+PROFILES_AT_ONCE = 100_000
+RETRY_AFTER = 600 * SECOND
+
+
+def charge(conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, strict: bool = False) -> Change | None:
+    """Price some stale runs; if `patient`, only those whose hours are ready. If `strict`, a new failure raises."""
+    segment, now = stale_runs.c.segment, clock.now()
+    ready = select(segment).where(segment.not_in(select(stuck_runs.c.segment).where(stuck_runs.c.retry_at > now)))
+    if patient:
+        ready = ready.where(segment.not_in(waiting_for_hours()))
+    if not (ids := conn.scalars(ready.order_by(segment).limit(most)).all()):
+        return None
+    failed: dict[int, str] = {}
+    portions = in_portions(conn, whole_runs(conn, ids))
+    priced = [part for rows in portions for part in _price_or_halve(conn, rows, failed, strict)]
+
+    def write(conn: Connection) -> None:
+        for posting in priced:
+            posting.write(conn)
+        conn.execute(stale_runs.delete().where(bulk.among(conn, segment, [id_ for id_ in ids if id_ not in failed])))
+        conn.execute(stuck_runs.delete().where(bulk.among(conn, stuck_runs.c.segment, [*ids, *failed])))
+        problems = [(id_, now + RETRY_AFTER, problem) for id_, problem in failed.items()]
+        bulk.insert_rows(conn, stuck_runs, stuck_runs.columns.keys(), problems)
+        bulk.insert_rows(conn, stale_runs, ["segment"], [(id_,) for id_ in failed], bulk.IGNORE)
+
+    return Change(write, more=len(ids) == most)
+
+
+def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str], strict: bool) -> Iterator[Posting]:
+    """Runs are priced together, so the one at fault is found by halves, and entered in `failed`."""
+    try:
+        posting = Posting.of(conn, load_catalog(conn), rows, profiles_of(conn, rows["id"].to_list()))
+    except SQLAlchemyError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:
+        problem = error
+    else:
+        yield posting
+        return
+    if len(ids := rows["run"].unique().sort()) > 1:
+        lower = col("run") < ids[len(ids) // 2]
+        for half in (lower, ~lower):
+            yield from _price_or_halve(conn, rows.filter(half), failed, strict)
+        return
+    if strict and conn.scalar(select(stuck_runs.c.segment).filter_by(segment=ids[0])) is None:
+        raise problem
+    log.error("job %s of %s cannot be priced, and is passed over", rows["job"][0], rows["cluster"][0], exc_info=problem)
+    failed |= dict.fromkeys(rows["id"], f"{type(problem).__name__}: {problem}"[:300])
+
+
+def in_portions(conn: Connection, rows: pl.DataFrame) -> list[pl.DataFrame]:
+    """Whole runs, few enough at a time that their profiles fit in memory."""
+    p = profiles.c
+    counted = select(p.segment.label("id"), func.count().label("profiles")).where(
+        bulk.among(conn, p.segment, rows["id"])
+    )
+    sizes = rows.join(bulk.load(conn, counted.group_by(p.segment)), on="id", how="left", maintain_order="left")
+    portion = (pl.col("profiles").fill_null(0).cum_sum() // PROFILES_AT_ONCE).max().over("run")
+    return sizes.with_columns(profiles=portion).partition_by("profiles", include_key=False)

@@ -1,0 +1,72 @@
+"""Posting to the ledger, and keeping its sums in step."""
+
+from typing import NamedTuple, Self
+
+import polars as pl
+from sqlalchemy import Connection, select
+
+from joulebook.books.access.tables import projects
+from joulebook.books.facts.grid.series import supplies
+from joulebook.books.facts.runs.segments import segments
+from joulebook.books.ledger import holds
+from joulebook.books.ledger.entries import book, posted
+from joulebook.books.settlement.tables import adjustments
+from joulebook.core.accounting.adjustments import REFUNDED, adjusted, itemised
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.ledger import differences
+from joulebook.core.accounting.pricing import Profile, price
+from joulebook.db import bulk
+
+col = pl.col
+
+
+class Posting(NamedTuple):
+    """New entries, and the runs that get their first. It can be worked out on a snapshot, and written later."""
+
+    new: pl.DataFrame
+    first: pl.DataFrame
+
+    @classmethod
+    def of(
+        cls, conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
+    ) -> Self:
+        books = posted(conn, rows["run"])
+        new = itemised(differences(owed(conn, catalog, rows, profiles), books, kind))
+        return cls(new, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
+
+    def write(self, conn: Connection) -> None:
+        if len(self.new):
+            book(conn, self.new)
+        holds.replace_by_charges(conn, self.first)
+
+
+def post(
+    conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
+) -> None:
+    """Bring the ledger to what finished runs owe. `rows` has all of their segments."""
+    if len(rows):
+        Posting.of(conn, catalog, rows, profiles, kind).write(conn)
+
+
+def reverse(conn: Connection, runs: pl.Series) -> None:
+    """Take back the charges of runs that turn out to be other runs."""
+    books = posted(conn, runs)
+    book(conn, differences(books.clear(), books))
+
+
+def owed(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile]) -> pl.DataFrame:
+    # Who pays, when and under which factors is the last segment's to say.
+    own = ["project_id", "person_id", "qos"]
+    last = rows.filter(col("id") == col("run")).select("run", *own, ended="end")
+    failed = rows.filter(col("id") == col("run"), col("state").is_in(REFUNDED))["run"]
+    named = select(projects.c.id.label("project_id"), projects.c.name.label("project"))
+    names = bulk.load(conn, named.where(bulk.among(conn, projects.c.id, last["project_id"].unique())))
+    rows = segments(rows).drop(own).join(last.join(names, on="project_id"), on="run", maintain_order="left")
+    supplied = supplies(conn, catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
+    return adjusted(price(rows, profiles, catalog, supplied), decisions(conn, last["run"]), failed)
+
+
+def decisions(conn: Connection, runs: pl.Series) -> pl.DataFrame:
+    a = adjustments.c
+    query = select(a.run, a.amount, a.unit, a.share).where(a.run.between(runs.min(), runs.max()), a.action != "move")
+    return bulk.load(conn, query.order_by(a.id))

@@ -1,0 +1,122 @@
+"""Old readings: compacted into blocks, which loses nothing, and thinned once their site's retention period is over."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, Select, Table, exists, select
+
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.grid.series import odd_edges
+from joulebook.books.facts.queues.tables import placements, stale_hours
+from joulebook.books.facts.readings import blocks, store
+from joulebook.books.facts.readings.tables import batches, hours, periods
+from joulebook.core.accounting.attribution import SLOT
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.chains import Chain, link, thin, turning_points
+from joulebook.core.accounting.units import DAY, HOUR
+from joulebook.db import bulk
+from joulebook.db.database import Change
+from joulebook.support import clock
+
+log = logging.getLogger(__name__)
+
+PERIODS_AT_ONCE = 40
+# By then its hours have been attributed, and nearly all of its runs' records have come.
+COMPACT_AFTER = HOUR
+# Thirty times what a node with 64 jobs sends at 10 s. A period with more stays as it is.
+MAX_VALUES = 10_000_000
+KEY = periods.primary_key.columns.keys()
+
+Period = tuple[str, str, int]  # cluster, node, end
+
+
+def compact(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
+    """Put the loose batches of some past periods into their blocks."""
+    p, clusters = periods.c, _clusters(load_catalog(conn, allow_empty=True))
+    past = select(p.cluster, p.node, p.end).where(p.cluster.in_(clusters), p.end < clock.now() - COMPACT_AFTER)
+    return _rewrite(conn, past.where(p.loose == True), most, lambda _, chains: chains, done=False)  # noqa: E712
+
+
+def thin_out(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
+    """Thin some blocks that are past keeping, once their hours have been attributed from the full readings."""
+    p, catalog, now = periods.c, load_catalog(conn, allow_empty=True), clock.now()
+    unsettled = exists().where(*_on_node(stale_hours, p.cluster, p.node), stale_hours.c.hour < p.end)
+    settled = select(p.cluster, p.node, p.end).where(p.loose == False, ~unsettled)  # noqa: E712
+    for cluster in _clusters(catalog):
+        days = [catalog.at(now).sites[site].spec.keep_readings_days for site in catalog.sites_of(cluster)]
+        if None not in days:
+            old = settled.where(p.cluster == cluster, p.end < now - max(filter(None, days)) * DAY)
+            if change := _rewrite(conn, old, most, lambda *block: _thinned(conn, catalog, *block), done=True):
+                return change._replace(more=True)
+    return None
+
+
+def _clusters(catalog: Catalog) -> list[str]:
+    return sorted({version.spec.cluster for version in catalog.machines})
+
+
+def _on_node(table: Table, cluster: Any, node: Any) -> list[ColumnElement[bool]]:
+    return [table.c.cluster == cluster, table.c.node == node]
+
+
+def _rewrite(
+    conn: Connection,
+    found: Select[str, str, int],
+    most: int,
+    alter: Callable[[Period, list[Chain]], list[Chain]],
+    done: bool,
+) -> Change | None:
+    """Replace the rows of each period with one block. One that is `done` needs no more care."""
+    if not (keys := [(cluster, node, end) for cluster, node, end in conn.execute(found.limit(most))]):
+        return None
+    old, new = [], []
+    for key in keys:
+        rows = store.of_period(conn, *key)
+        try:
+            chains = alter(key, chains) if (chains := _read(rows)) else []
+        except (blocks.Damaged, OverflowError) as error:
+            log.warning("node %s of %s: the period to %s stays as it is: %s", key[1], key[0], clock.iso(key[2]), error)
+            continue
+        if chains:
+            data = blocks.encode(chains)
+            span = min(chain.start for chain in chains), max(chain.end for chain in chains)
+            old += [row.id for row in rows]
+            new.append(store.Row(*key[:2], *span, store.digest_of(data), data, fresh=False))
+
+    def write(conn: Connection) -> None:
+        conn.execute(batches.delete().where(bulk.among(conn, batches.c.id, old)))
+        bulk.insert_rows(conn, batches, store.Row._fields, new)
+        bulk.delete_rows(conn, periods, KEY, keys)
+        if not done:
+            bulk.insert_rows(conn, periods, [*KEY, "loose"], [(*key, False) for key in keys])
+
+    return Change(write, more=len(keys) == most)
+
+
+def _read(rows: Any) -> list[Chain]:
+    chains, size = [], 0
+    for row in rows:
+        chains += (found := blocks.decode(row.data, row.digest))
+        if (size := size + sum(chain.batch.values.size for chain in found)) > MAX_VALUES:
+            raise OverflowError("it has too many readings")
+    return link(chains)
+
+
+def _thinned(conn: Connection, catalog: Catalog, key: Period, chains: list[Chain]) -> list[Chain]:
+    """The counters are kept wherever attribution cuts them, so every slot and every run's time keeps its energy."""
+    (cluster, node, _), h, p = key, hours.c, placements.c
+    start, end = min(chain.start for chain in chains), max(chain.end for chain in chains)
+    doubted = select(h.hour).where(*_on_node(hours, cluster, node), h.hour.between(start - HOUR, end))
+    if conn.execute(doubted.where(h.set_aside.is_not(None) | h.problem.is_not(None)).limit(1)).first():
+        return chains  # readings that were not believed stay, as evidence
+    placed = select(p.since, p.end).where(*_on_node(placements, cluster, node), p.end >= start, p.since <= end)
+    marks = [
+        np.arange(start // SLOT * SLOT, end, SLOT),
+        np.array([*catalog.changes, *(time for row in conn.execute(placed) for time in row)]),
+        odd_edges(conn, catalog.zones_of(cluster), start, end),
+        *(turning_points(chain) for chain in store.load(conn, cluster, node, start, end)),
+    ]
+    kept = np.unique(np.concatenate(marks))
+    return [thin(chain, kept) for chain in chains]

@@ -1,0 +1,96 @@
+"""Settlement: from new facts to ledger entries. Any process may take any step, and holds the lock only to write it."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from sqlalchemy import Connection, func, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access.caller import Caller
+from joulebook.books.facts.queues.batches import QUEUED_AT_ONCE, queue_fresh
+from joulebook.books.facts.queues.hours import AT_ONCE
+from joulebook.books.facts.queues.tables import stuck_runs
+from joulebook.books.facts.readings.tables import FRESH, batches
+from joulebook.books.ledger.tables import entries
+from joulebook.books.settlement import hours, retention
+from joulebook.books.settlement.charge import charge
+from joulebook.core.accounting.units import FOREVER, HOUR
+from joulebook.db.database import Change, Database, Plan, carry_out
+from joulebook.support import clock
+
+# The worker's portions are small enough that each is written within milliseconds.
+BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2
+# How long one kind of work may keep the others waiting.
+TURN_S = 5
+# Hours that are attributed before they are due, each round. It costs little, and keeps a small site's meters current.
+SPARE_HOURS = 8
+
+
+class Settled(TypedDict):
+    entries: int
+
+
+def settle(db: Database) -> None:
+    """Charge every finished run by the facts at hand. Hours that no run waits for are left to the worker at first."""
+    _finish(db, _plans(clock.now() - HOUR))
+
+
+def settle_within(conn: Connection) -> None:
+    """For a change that must be seen whole or not at all. It fails if it makes a run impossible to price."""
+    for plan in _plans(clock.now() - HOUR, strict=True):
+        while carry_out(conn, plan):
+            pass
+
+
+def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
+    """The worker's round: all that some charge waits for, and then each kind of chore for up to `chores_s`."""
+
+    def repeat(plan: Plan, for_s: float) -> bool:
+        until = time.monotonic() + for_s
+        while (more := db.revise(plan)) and go_on() and time.monotonic() < until:
+            db.checkpoint()
+        return more
+
+    pressing: list[Plan] = [
+        partial(_queue_fresh, most=BATCHES),
+        partial(hours.refresh, due_by=AT_ONCE, most=HOURS),
+        partial(charge, most=RUNS, patient=True),
+    ]
+    while sum(repeat(plan, TURN_S) for plan in pressing):
+        if not go_on():
+            return
+    if not repeat(partial(hours.refresh, due_by=clock.now(), most=HOURS), chores_s):
+        db.revise(partial(hours.refresh, due_by=FOREVER, most=SPARE_HOURS))
+    for tidy in (retention.compact, retention.thin_out):
+        repeat(partial(tidy, most=PERIODS), chores_s)
+    db.checkpoint()
+
+
+def _plans(due_by: int, strict: bool = False) -> list[Plan]:
+    return [_queue_fresh, partial(hours.refresh, due_by=due_by), partial(charge, strict=strict)]
+
+
+def _finish(db: Database, plans: list[Plan]) -> None:
+    for plan in plans:
+        while db.revise(plan):
+            pass
+
+
+def _queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> Change | None:
+    if not (count := len(conn.execute(select(batches.c.id).where(FRESH).limit(most)).all())):
+        return None
+    return Change(partial(queue_fresh, most=most), more=count == most)
+
+
+def settle_now(db: Database, caller: Caller) -> Settled:
+    """Do all of the worker's work, due or not, and count the entries posted meanwhile."""
+    caller.require()
+    with db.write() as conn:
+        last = conn.scalar(select(func.max(entries.c.id))) or 0
+        conn.execute(stuck_runs.update().values(retry_at=0))
+    _finish(db, [*_plans(FOREVER), retention.compact, retention.thin_out])
+    with db.read() as conn:
+        return Settled(
+            entries=conn.scalar(select(func.count()).where(entries.c.id > last, caller.at_site(entries))) or 0
+        )

@@ -1,0 +1,1 @@
+"""From readings and records to a run's energy, carbon and charge."""

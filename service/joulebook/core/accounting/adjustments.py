@@ -1,0 +1,46 @@
+"""What admins' decisions and node failures do to the amounts that the tariff asks."""
+
+import polars as pl
+
+from joulebook.core.accounting.ledger import MEASURES
+
+col = pl.col
+REFUNDED = ["NODE_FAIL", "BOOT_FAIL"]
+
+
+def adjusted(owed: pl.DataFrame, decisions: pl.DataFrame, failed: pl.Series) -> pl.DataFrame:
+    """`decisions` are in the order made, with `run`, `amount`, `unit` and `share`; `failed` runs are free without one.
+
+    A decision fixes the amount, or restores the tariff's if it has none. Should the run come to be
+    charged in another unit, it pays the same `share` of that.
+    """
+    if decisions.is_empty() and failed.is_empty():
+        return owed
+    last = decisions.unique("run", keep="last").select("run", "share", fixed="amount", fixed_unit="unit", decided=True)
+    # Over several machines, pro rata; rounding the running sum loses nothing.
+    weight = col("amount").abs() + 1.0
+    so_far = (col("fixed") * (weight.cum_sum() / weight.sum())).round().cast(pl.Int64).clip(upper_bound="fixed")
+    amount = (
+        pl.when(col("unit") == col("fixed_unit"))
+        .then((so_far - so_far.shift(fill_value=0)).over("run", "unit"))
+        .when(col("share").is_not_null())
+        .then((col("amount") * col("share")).round().cast(pl.Int64))
+        .when(col("decided").is_null(), col("run").is_in(failed.implode()))
+        .then(0)
+        .otherwise("amount")
+    )
+    rows = owed.join(last, on="run", how="left", maintain_order="left")
+    return rows.with_columns(amount=amount, adjusted=amount - col("amount")).select(owed.columns)
+
+
+def itemised(entries: pl.DataFrame) -> pl.DataFrame:
+    """Show a run that is free from the start as its charge, and then the refund."""
+    free = (col("kind") == "charge") & (col("adjusted") != 0)
+    if (refunds := entries.filter(free)).is_empty():
+        return entries
+    zero = pl.lit(0, pl.Int64)
+    refunds = refunds.with_columns(
+        **{name: zero for name in MEASURES if name != "adjusted"} | {"amount": col("adjusted")}, kind=pl.lit("refund")
+    )
+    taken = pl.when(free).then("adjusted").otherwise(0)
+    return pl.concat([entries.with_columns(col("amount", "adjusted") - taken), refunds])

@@ -1,0 +1,117 @@
+"""Which machines a run was on, and what share of them it held."""
+
+from collections import Counter
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from joulebook.core.accounting.catalog import Catalog, Setup, Version
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.specs import Machine
+from joulebook.core.accounting.units import SECOND, Columns
+
+PLACE = ["epoch", "cluster", "nodes", "partition", "home"]
+HELD_FROM = [
+    *("node_count", "cores", "cards", "memory_gb", "exclusive", "elapsed", "cpu_s"),
+    *("has_cores", "has_gpus", "has_memory"),
+]
+
+
+def machine_of(setup: Setup, cluster: str, node: str, partition: str, home: str) -> Version[Machine] | None:
+    """`home` is the machine that took the run in: a stored run keeps it if no other claims it."""
+    return setup.machine_of(cluster, node, partition) or setup.machines.get(home)
+
+
+def place(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    """A row for each run and each machine that it was on, largest first, or one that names a `problem`.
+
+    The machines are those in force when the run started.
+    """
+    changes = np.array(catalog.changes)
+    runs = runs.with_columns(epoch=changes[np.searchsorted(changes, runs["began"].to_numpy(), "right") - 1])
+    distinct = runs.select(PLACE).unique(maintain_order=True)
+    found = [
+        (k, *row)
+        for k, (epoch, *where) in enumerate(distinct.iter_rows())
+        for row in _machines(catalog.at(epoch), *where)
+    ]
+    schema = {"k": pl.UInt32, "machine_id": pl.Int64, "listed": pl.Int64, "problem": pl.String}
+    places = distinct.with_row_index("k").join(
+        pl.DataFrame(found, schema, orient="row"), on="k", maintain_order="right"
+    )
+    return runs.join(places.drop("k"), on=PLACE, maintain_order="left_right")
+
+
+@lru_cache(maxsize=2**16)
+def _machines(
+    setup: Setup, cluster: str, nodes: str, partition: str, home: str
+) -> list[tuple[int | None, int, str | None]]:
+    """(machine, how many of the nodes are its, problem)."""
+    try:
+        names = expand(nodes)
+    except ValueError as error:
+        return [(None, 0, f"nodes: {error}")]
+    counts: Counter[int] = Counter()
+    listed, others = setup.listed.get(cluster, {}), machine_of(setup, cluster, "", partition, home)
+    for node in names or ("",):
+        if not (machine := listed.get(node, others)):
+            named = f"node {node!r} or " if node else ""
+            problem = f"no machine of cluster {cluster!r} has {named}partition {partition!r}; add it to the site file"
+            return [(None, 0, problem)]
+        counts[machine.id] += bool(node)
+    return [(machine_id, count, None) for machine_id, count in counts.most_common()]
+
+
+def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    """`place`, with the run's amounts divided between its machines; adds `node_count` and the `shares`."""
+    col = pl.col
+    sizes = pl.DataFrame(
+        [(v.id, v.spec.cores, v.spec.gpus, v.spec.memory_gb, v.spec.rating_w) for v in catalog.machines],
+        {
+            "machine_id": pl.Int64,
+            **dict.fromkeys(["has_cores", "has_gpus", "has_memory", "has_w"], pl.Float64),
+        },
+        orient="row",
+    )
+    rows = place(runs, catalog).join(sizes, on="machine_id", maintain_order="left")
+    needed = pl.max_horizontal(
+        col("cores") / col("has_cores"), pl.when(col("has_gpus") > 0).then(col("cards") / col("has_gpus")), 1
+    )
+    rows = rows.with_columns(
+        node_count=pl.when(col("listed") > 0).then("listed").otherwise(col("node_count").fill_null(needed.ceil()))
+    )
+    if len(rows) > len(runs):
+        by_cores, by_gpus, by_rating = (
+            col("node_count") * col(size) / (col("node_count") * col(size)).sum().over("id")
+            for size in ("has_cores", "has_gpus", "has_w")
+        )
+        rows = rows.with_columns(
+            col("cores", "memory_gb", "cpu_s") * by_cores,
+            col("gpus", "cards") * by_gpus.fill_nan(by_cores),
+            col("energy_j") * by_rating,
+        )
+
+    given = {name: rows[name].cast(pl.Float64).to_numpy() for name in HELD_FROM}
+    return rows.with_columns(pl.Series(name, values, nan_to_null=True) for name, values in shares(given).items())
+
+
+def shares(run: Columns) -> Columns:
+    """From `HELD_FROM`, in which NaN is "not known": `cpu`, `memory` (in nodes), `gpu` (in cards), `busy_ms` (in
+    node-ms, or NaN) and `whole_nodes`."""
+    nodes, cards, cpu = run["node_count"], run["cards"], run["cores"] / run["has_cores"]
+    all_cores, all_gpus = cpu >= nodes - 1e-9, cards >= nodes * run["has_gpus"] - 1e-9
+    # Slurm's log has no word for --exclusive, but shows it as all the cores and all the GPUs.
+    exclusive = np.where(np.isnan(run["exclusive"]), all_cores & all_gpus, run["exclusive"] > 0)
+    memory = run["memory_gb"] / run["has_memory"]
+    memory = np.where(np.isnan(memory), cpu, memory)
+    cpu, memory = (np.where(exclusive, nodes, share.clip(0, nodes)) for share in (cpu, memory))
+    # A job of under a second is logged as 0 s, yet its CPU time is real.
+    most_busy = cpu * np.where(run["elapsed"] > 0, run["elapsed"], SECOND)
+    return {
+        "whole_nodes": exclusive | all_cores,
+        "cpu": cpu,
+        "memory": memory,
+        "gpu": np.where(exclusive, np.maximum(cards, nodes * run["has_gpus"]), cards),
+        "busy_ms": (run["cpu_s"] * SECOND / run["has_cores"]).clip(0, most_busy),
+    }

@@ -1,0 +1,140 @@
+"""The dated versions of sites, machines and tariffs, and which were in force when."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.model import Fit, Model
+from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.units import ALWAYS
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True, eq=False)
+class Version(Generic[S]):
+    """Holds from `since`, unless a version with a higher id holds too."""
+
+    id: int
+    name: str
+    since: int
+    spec: S
+    retired: bool = False
+
+
+def in_force(versions: Sequence[Version[S]], t: int) -> dict[str, Version[S]]:
+    """By name, in the order in which they were first defined."""
+    return {version.name: version for version in versions if version.since <= t}
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The definitions in force at one time."""
+
+    sites: dict[str, Version[Site]]
+    machines: dict[str, Version[Machine]]
+    tariffs: dict[str, Version[tuple[Tariff, ...]]]  # by site
+
+    @cached_property
+    def _in_service(self) -> dict[str, list[Version[Machine]]]:
+        clusters: dict[str, list[Version[Machine]]] = {}
+        for version in self.machines.values():
+            if not version.retired:
+                clusters.setdefault(version.spec.cluster, []).append(version)
+        return clusters
+
+    @cached_property
+    def listed(self) -> dict[str, dict[str, Version[Machine]]]:
+        """By cluster and node. Where a new machine lists what an older one had then, the older keeps it."""
+        return {
+            cluster: {node: version for version in reversed(versions) for node in expand(version.spec.nodes)}
+            for cluster, versions in self._in_service.items()
+        }
+
+    def machine_of(self, cluster: str, node: str = "", partition: str = "") -> Version[Machine] | None:
+        """By node, else by partition, else the cluster's only machine."""
+        if listed := self.listed.get(cluster, {}).get(node):
+            return listed
+        versions = self._in_service.get(cluster, [])
+        only = versions[0] if len(versions) == 1 else None
+        return next((version for version in versions if partition in version.spec.partitions), only)
+
+    def tariffs_at(self, site: str) -> list[tuple[int, int, Tariff]]:
+        """(since, index, tariff). Of those that match a run, the last wins."""
+        spec, tariffs = self.sites[site].spec, self.tariffs[site].spec
+        ranked = sorted(
+            (bool(t.project), bool(t.site), spec.midnight(t.since) if t.since else ALWAYS, index)
+            for index, t in enumerate(tariffs)
+        )
+        # The first one covers all earlier time: no run goes without a tariff.
+        return [(since if rank else ALWAYS, index, tariffs[index]) for rank, (_, _, since, index) in enumerate(ranked)]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Every version ever applied, each list in order of id."""
+
+    sites: Sequence[Version[Site]]
+    machines: Sequence[Version[Machine]]
+    tariffs: Sequence[Version[tuple[Tariff, ...]]]
+    fits: Sequence[Version[Fit]]
+    _setups: dict[int, Setup] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def changes(self) -> list[int]:
+        """The instants at which a new epoch begins; the first is `ALWAYS`."""
+        return sorted({ALWAYS, *(v.since for kind in (self.sites, self.machines, self.tariffs) for v in kind)})
+
+    def at(self, t: int) -> Setup:
+        since = self.changes[bisect_right(self.changes, t) - 1]
+        if since not in self._setups:
+            self._setups[since] = Setup(
+                in_force(self.sites, since), in_force(self.machines, since), in_force(self.tariffs, since)
+            )
+        return self._setups[since]
+
+    def up_to(self, last_id: int) -> "Catalog":
+        """As it stood when that version was the latest."""
+
+        def then(versions: Sequence[Version[S]]) -> list[Version[S]]:
+            return [version for version in versions if version.id <= last_id]
+
+        return Catalog(then(self.sites), then(self.machines), then(self.tariffs), then(self.fits))
+
+    @cached_property
+    def site(self) -> dict[int, Version[Site]]:
+        return {version.id: version for version in self.sites}
+
+    @cached_property
+    def machine(self) -> dict[int, Version[Machine]]:
+        return {version.id: version for version in self.machines}
+
+    def tariff(self, version: int, index: int) -> Tariff:
+        return next(v.spec[index] for v in self.tariffs if v.id == version)
+
+    def tariff_for(self, site: str, project: str, t: int) -> Tariff:
+        """The one that a project's run gets if it starts at `t`."""
+        started = [tariff for since, _, tariff in self.at(t).tariffs_at(site) if since <= t]
+        return [tariff for tariff in started if tariff.project in (None, project)][-1]
+
+    @property
+    def latest_fit(self) -> int:
+        """A run keeps the id that this had when it was first charged, so a refit reprices nothing."""
+        return self.fits[-1].id if self.fits else 0
+
+    def fit(self, machine: Version[Machine], as_of: int) -> Fit | None:
+        theirs = (v.spec for v in reversed(self.fits) if v.name == machine.name and v.id <= as_of)
+        return next((fit for fit in theirs if (fit.cores, fit.gpus) == (machine.spec.cores, machine.spec.gpus)), None)
+
+    def model(self, machine: Version[Machine], as_of: int) -> Model:
+        return Model.of(machine.spec, self.fit(machine, as_of))
+
+    def sites_of(self, cluster: str) -> set[str]:
+        return {version.spec.site for version in self.machines if version.spec.cluster == cluster}
+
+    def zones_of(self, cluster: str) -> set[str]:
+        sites = self.sites_of(cluster)
+        return {version.spec.zone for version in self.sites if version.name in sites}

@@ -1,0 +1,71 @@
+"""Ledger arithmetic: the entries that bring the books to what is owed, and what grants have left."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from joulebook.core.accounting.units import FOREVER
+
+# Where an amount is booked. A correction that moves a run takes it off one place and puts it on another.
+ACCOUNT = ["run", "site", "machine", "project_id", "person_id", "unit", "ended", "day"]
+# Integers that add up: over a run's entries, to its present footprint and charge.
+TOTALS = [
+    *("amount", "runs", "core_ms", "gpu_ms", "cpu_uwh", "memory_uwh", "gpu_uwh"),
+    *("metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"),
+]
+MEASURES = [*TOTALS, "idle_uwh", "fallback_uwh", "flat_price_uwh", "tdp_uwh", "peak", "electricity"]
+MEASURES += ["adjusted"]  # how far an adjustment or a refund has moved the amount from the tariff's
+# The inputs as they stood when the entry was posted.
+TERMS = [
+    *("site_id", "machine_id", "fit_id", "tariffs_id", "tariff", "factor"),
+    *("cpu_share", "memory_share", "gpu_share", "intensity", "sources", "price", "price_sources"),
+]
+
+
+def standing(entries: pl.DataFrame) -> pl.DataFrame:
+    """What entries, in the order posted, add up to in each account; with the latest terms."""
+    totals = entries.group_by(ACCOUNT, maintain_order=True).agg(pl.col(MEASURES).sum(), pl.col(TERMS).last())
+    return totals.filter(pl.any_horizontal(pl.col(MEASURES) != 0))
+
+
+def differences(owed: pl.DataFrame, posted: pl.DataFrame, kind: str = "correction") -> pl.DataFrame:
+    """The entries to post so that the books say `owed`. A run's first entries are its charge."""
+    columns = [*ACCOUNT, *MEASURES, *TERMS]
+    again = pl.col("run").is_in(posted["run"].implode())
+    reversed_ = standing(posted).with_columns(-pl.col(MEASURES))
+    corrections = standing(pl.concat([reversed_.select(columns), owed.filter(again).select(columns)]))
+    return pl.concat(
+        [
+            owed.filter(~again).select(*columns, kind=pl.lit("charge")),
+            corrections.select(*columns, kind=pl.lit(kind)),
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class Grant:
+    id: int
+    amount: int
+    since: int
+    until: int = FOREVER
+
+    def valid_at(self, t: int) -> bool:
+        return self.since <= t < self.until
+
+
+def draw(grants: Sequence[Grant], spending: Mapping[int, int]) -> dict[int, int]:
+    """How much of each grant is spent.
+
+    `spending` is the charges for runs that ended in each period, by its start; no grant starts or
+    ends within a period. Grants that expire soonest go first, and the last takes any overdraft.
+    Nothing depends on when a charge was posted, so a correction returns where it was drawn.
+    """
+    drawn = dict.fromkeys((grant.id for grant in grants), 0)
+    for since, owed in sorted(spending.items()):
+        valid = sorted((g for g in grants if g.valid_at(since)), key=lambda g: (g.until, g.since, g.id))
+        for grant in valid:
+            part = owed if grant is valid[-1] else min(owed, max(grant.amount - drawn[grant.id], 0))
+            drawn[grant.id] += part
+            owed -= part
+    return drawn

@@ -1,0 +1,131 @@
+"""From finished runs to what they owe: every charge, live or imported, is worked out here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.allocation import allocate, machine_of
+from joulebook.core.accounting.attribution import PROFILE_ROWS
+from joulebook.core.accounting.catalog import Catalog, Setup
+from joulebook.core.accounting.footprint import INPUTS, Slots, footprint
+from joulebook.core.accounting.ledger import ACCOUNT, MEASURES, TERMS
+from joulebook.core.accounting.sourced import Sourced, Supply
+from joulebook.core.accounting.units import UG_PER_G, UWH_PER_KWH, Ints
+
+col = pl.col
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What attribution gave one segment of a run on one node."""
+
+    segment: int
+    node: str
+    table: Ints
+
+
+def price(
+    segments: pl.DataFrame, profiles: list[Profile], catalog: Catalog, supplies: Mapping[int, Supply]
+) -> pl.DataFrame:
+    """A ledger row for each run and machine. `supplies` is by version of the site."""
+    allocations = allocate(segments, catalog)
+    # A run is counted once, on its last segment's largest machine.
+    counted = (col("id") == col("run")) & col("id").is_first_distinct() & col("ran")
+    allocations = allocations.with_columns(runs=counted.cast(pl.Int64))
+    by_machine = _by_machine(profiles, allocations, catalog)
+    owed = []
+    for key, rows in allocations.partition_by("epoch", "machine_id", "fit_id", as_dict=True).items():
+        epoch, machine_id, fit_id = key
+        setup, machine = catalog.at(epoch), catalog.machine[machine_id]
+        site = setup.sites[machine.spec.site]
+        slots = _slots(by_machine.get(key, []), rows["id"])
+        supply = supplies[site.id]
+        given = {name: rows[name].to_numpy() for name in INPUTS}
+        measures = footprint(given, slots, machine.spec, catalog.model(machine, fit_id), site.spec, supply)
+        runs = _whole_runs(rows, pl.DataFrame(measures)).with_columns(
+            site=pl.lit(site.name),
+            machine=pl.lit(machine.name),
+            site_id=pl.lit(site.id, pl.Int64),
+            machine_id=pl.lit(machine.id, pl.Int64),
+            tariffs_id=pl.lit(setup.tariffs[site.name].id, pl.Int64),
+            fit_id=pl.lit(fit_id, pl.Int64),
+            day=_day(col("ended"), site.spec.timezone),
+            intensity=mean_intensity(site.spec.pue),
+            sources=_sources("intensity", supply.intensity),
+            price=pl.when(tariffs.ENERGY > 0).then(col("priced") / tariffs.ENERGY).otherwise(0.0),
+            price_sources=_sources("price", supply.price),
+        )
+        owed += [part.select(*ACCOUNT, *MEASURES, *TERMS) for part in charge(runs, setup, site.name)]
+    return pl.concat(owed).sort("run", "machine")
+
+
+def mean_intensity(pue: float) -> pl.Expr:
+    g_per_kwh = col("operational_ug") * (UWH_PER_KWH / UG_PER_G / pue) / tariffs.ENERGY
+    return pl.when(tariffs.ENERGY > 0).then(g_per_kwh).otherwise(0.0)
+
+
+def _sources(name: str, signal: Sourced) -> pl.Expr:
+    used = [pl.when(col(f"{name} from {k}") > 0).then(pl.lit(source)) for k, source in enumerate(signal.sources)]
+    return pl.concat_str(used, separator="; ", ignore_nulls=True)
+
+
+def _by_machine(
+    profiles: list[Profile], allocations: pl.DataFrame, catalog: Catalog
+) -> dict[tuple[int, int, int], list[Profile]]:
+    metered = allocations.filter(col("id").is_in(pl.Series([p.segment for p in profiles], dtype=pl.Int64).implode()))
+    places = {
+        row[0]: row[1:] for row in metered.select("id", "epoch", "cluster", "partition", "home", "fit_id").iter_rows()
+    }
+    grouped: dict[tuple[int, int, int], list[Profile]] = {}
+    for profile in profiles:
+        epoch, cluster, partition, home, fit_id = places[profile.segment]
+        if machine := machine_of(catalog.at(epoch), cluster, profile.node, partition, home):
+            grouped.setdefault((epoch, machine.id, fit_id), []).append(profile)
+    return grouped
+
+
+def _slots(profiles: list[Profile], ids: pl.Series) -> Slots:
+    segment = pl.Series([p.segment for p in profiles], dtype=pl.Int64)
+    row = segment.replace_strict(ids, pl.int_range(len(ids), eager=True), return_dtype=pl.Int64).to_numpy()
+    table = np.concatenate([np.zeros((PROFILE_ROWS, 0), np.int64), *(p.table for p in profiles)], axis=1)
+    return Slots(np.repeat(row, [p.table.shape[1] for p in profiles]), table)
+
+
+def _whole_runs(rows: pl.DataFrame, measures: pl.DataFrame) -> pl.DataFrame:
+    """Add up the segments of resized runs."""
+    alike = ["began", "ended", "project_id", "person_id", "project", "qos", "partition"]
+    runs = rows.select(
+        "run",
+        *alike,
+        "runs",
+        "elapsed",
+        core_ms=(col("cores") * col("elapsed")).round().cast(pl.Int64),
+        gpu_ms=(col("gpus") * col("elapsed")).round().cast(pl.Int64),
+    ).hstack(measures)
+    if (rows["id"] != rows["run"]).any():
+        runs = runs.sort("runs").group_by("run").agg(col(alike).last(), pl.exclude("run", *alike).sum())
+    return runs.with_columns(
+        (col(f"{part}_held") / col("elapsed")).fill_nan(0).alias(f"{part}_share") for part in ("cpu", "memory", "gpu")
+    )
+
+
+def _day(instant: pl.Expr, timezone: str) -> pl.Expr:
+    """Days since 1970 on the local calendar."""
+    return instant.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(timezone).dt.date().cast(pl.Int64)
+
+
+def charge(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
+    """Charge each run under the tariff that was in force for its project when it started."""
+    chosen = pl.lit(None, pl.Int64)
+    for since, index, tariff in setup.tariffs_at(site):
+        applies = (col("began") >= since) & (col("project") == tariff.project if tariff.project else True)
+        chosen = pl.when(applies).then(pl.lit(index, pl.Int64)).otherwise(chosen)
+    charged, spec = [], setup.sites[site].spec
+    for (index,), rows in runs.with_columns(tariff=chosen).partition_by("tariff", as_dict=True).items():
+        tariff = setup.tariffs[site].spec[index]
+        rows = rows.with_columns(factor=tariffs.factor(tariff), unit=pl.lit(tariffs.unit_of(tariff, spec)))
+        charged.append(rows.with_columns(amount=tariffs.charge(tariff, spec), adjusted=pl.lit(0, pl.Int64)))
+    return charged

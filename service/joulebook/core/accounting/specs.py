@@ -1,0 +1,181 @@
+"""What a site file defines: sites, machines and tariffs, with their defaults."""
+
+from datetime import date, datetime, time
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo
+
+import polars as pl
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from joulebook.core.accounting.hostlists import expand
+from joulebook.support.clock import instant
+from joulebook.support.fields import CURRENCY, NAME, PRINTABLE, ZONE, Day
+
+
+def _known_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+        pl.Series([0]).cast(pl.Datetime("ms")).dt.replace_time_zone(name)  # it knows fewer names
+    except (LookupError, ValueError, OSError, pl.exceptions.PolarsError):
+        raise ValueError("expected a time zone such as Europe/Paris") from None
+    return name
+
+
+def _valid_hostlist(hostlist: str) -> str:
+    expand(hostlist)
+    return hostlist
+
+
+def _on_a_slot(clock: time) -> time:
+    if clock.minute % 5 or clock.second or clock.microsecond or clock.tzinfo:  # metered energy is kept in such slots
+        raise ValueError('expected a local time in whole steps of 5 minutes, such as "07:30"')
+    return clock
+
+
+def _as_typed(clock: object) -> object:
+    """Midnight as 24:00, and hours of one digit."""
+    return clock.replace("24:00", "00:00").zfill(5) if isinstance(clock, str) else clock
+
+
+Name = Annotated[str, StringConstraints(pattern=NAME, max_length=128)]
+Zone = Annotated[str, StringConstraints(pattern=ZONE, max_length=40, to_upper=True)]
+Currency = Annotated[str, StringConstraints(pattern=CURRENCY, to_upper=True)]
+Figure = Annotated[float, Field(ge=0, le=1e6)]
+Factor = Annotated[float, Field(ge=0, le=1000)]
+Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost"]
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+WallClock = Annotated[time, BeforeValidator(_as_typed), AfterValidator(_on_a_slot)]
+
+MAX_TIME_LIMIT_S = 1000 * 86_400
+TimeLimit = Annotated[float, Field(gt=0, le=MAX_TIME_LIMIT_S)]
+MAX_G_PER_KWH = 5000
+MAX_PRICE_PER_KWH = 10_000
+Price = Annotated[float, Field(ge=-MAX_PRICE_PER_KWH, le=MAX_PRICE_PER_KWH)]
+GramsPerKwh = Annotated[float, Field(ge=0, le=MAX_G_PER_KWH)]
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
+
+
+class Period(Spec):
+    """A row of a time-of-use table, on the site's wall clock."""
+
+    price_per_kwh: Price
+    start: WallClock = Field(time(), alias="from")
+    end: WallClock = Field(time(), alias="to")
+    days: tuple[Weekday, ...] = get_args(Weekday)
+    months: tuple[Annotated[int, Field(ge=1, le=12)], ...] = tuple(range(1, 13))
+
+
+class Site(Spec):
+    zone: Zone
+    timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
+    pue: float = Field(1.0, ge=1, le=10)
+    intensity_g_per_kwh: GramsPerKwh | None = None
+    market_g_per_kwh: GramsPerKwh | None = None  # of the site's contracts; reported, never charged
+    # Stored with the site, so that a release with a newer built-in table reprices nothing.
+    yearly_g_per_kwh: dict[Annotated[int, Field(ge=1970, le=2200)], GramsPerKwh] = {}
+    price_per_kwh: Figure | None = None
+    currency: Currency | None = None
+    time_of_use: tuple[Period, ...] = Field((), max_length=100)
+    day_ahead: bool = True
+    day_ahead_surcharge_per_kwh: Price = 0
+    keep_readings_days: int | None = Field(None, ge=1, le=36_500)  # in full; then they are thinned
+
+    @model_validator(mode="after")
+    def _has_a_fallback(self) -> Self:
+        if self.time_of_use and self.price_per_kwh is None:
+            raise ValueError("price_per_kwh is needed beside time_of_use, for the hours that it leaves out")
+        return self
+
+    @property
+    def day_ahead_currency(self) -> str | None:
+        """The currency of the day-ahead prices that the site pays, if it pays any."""
+        return self.currency if self.day_ahead and self.price_per_kwh is not None else None
+
+    def midnight(self, day: date) -> int:
+        return instant(datetime.combine(day, time(), ZoneInfo(self.timezone)))
+
+
+def _part_of(key: str, fraction: float) -> Any:
+    """A default that follows from another figure."""
+    return Field(default_factory=lambda given: fraction * given.get(key, 0))
+
+
+class Machine(Spec):
+    """All figures are for one node; those of a GPU are for one card."""
+
+    site: Name
+    cluster: Name
+    nodes: Annotated[str, AfterValidator(_valid_hostlist)] = ""
+    partitions: tuple[str, ...] = ()
+    constraint: Annotated[str, StringConstraints(pattern=PRINTABLE, max_length=128)] = ""  # as sbatch takes it
+    default_time_limit_s: TimeLimit | None = None
+    max_time_limit_s: TimeLimit | None = None
+    gpu_jobs_only: bool = False
+
+    cores: int = Field(gt=0, le=100_000)
+    cpu_tdp_w: float = Field(gt=0, le=1e6)
+    idle_w: Figure = _part_of("cpu_tdp_w", 0.3)
+    rest_w: Figure = _part_of("idle_w", 0.5)
+    embodied_kg: Figure = 1215
+    cpu_gflops: float | None = Field(None, ge=0, le=1e8)
+
+    memory_gb: float | None = Field(None, gt=0, le=1e6)
+    memory_tdp_w: Figure = 0
+    memory_idle_w: Figure = _part_of("memory_tdp_w", 0.3)
+    memory_embodied_kg: Figure = 0
+
+    gpus: int = Field(0, ge=0, le=256)
+    gpu_tdp_w: Figure = 300
+    gpu_idle_w: Figure = _part_of("gpu_tdp_w", 0.15)
+    gpu_embodied_kg: Figure = 319
+    gpu_gflops: float | None = Field(None, ge=0, le=1e8)
+
+    commissioned: Day | None = None
+    depreciation: Literal["accelerated", "linear"] = "accelerated"
+    lifetime_years: float = Field(5, gt=0, le=50)
+
+    assumed_use: float = Field(1, ge=0, le=1)
+    node_meter_excludes_gpus: bool = False
+    reported_excludes: tuple[Literal["gpu", "memory", "rest"], ...] = ()
+    max_power_w: float | None = Field(None, gt=0, le=1e7)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.rest_w > self.idle_w:
+            raise ValueError("rest_w is a part of idle_w, so it cannot exceed it")
+        if self.gpu_idle_w > self.gpu_tdp_w:
+            raise ValueError("gpu_idle_w cannot exceed gpu_tdp_w")
+        if (self.memory_tdp_w or self.memory_idle_w or self.memory_embodied_kg) and not self.memory_gb:
+            raise ValueError("memory_gb is needed beside the other memory figures")
+        return self
+
+    @property
+    def memory_apart(self) -> bool:
+        """Whether memory's energy is a component of its own, rather than a part of the host's."""
+        return bool(self.memory_tdp_w or self.memory_idle_w)
+
+    @property
+    def rating_w(self) -> float:
+        return max(self.cpu_tdp_w, self.idle_w) + self.memory_tdp_w + self.gpus * self.gpu_tdp_w
+
+    @property
+    def limit_w(self) -> float:
+        """More than the node could draw. Generous, since TDP is no cap and leaves out fans and supplies."""
+        return self.max_power_w or max(10 * self.rating_w, 5000)
+
+
+class Tariff(Spec):
+    since: Day | None = Field(None, alias="from")
+    site: Name | None = None
+    project: str | None = None
+    method: Method = "eba"
+    beta: Factor = 1
+    gpu_weight: Factor = 0
+    carbon_price_per_t: Figure = 0
+    qos_factors: dict[str, Factor] = {}
+    partition_factors: dict[str, Factor] = {}
+    price: Figure | None = None
+    currency: Currency | None = None

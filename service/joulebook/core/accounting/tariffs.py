@@ -1,0 +1,103 @@
+"""The six ways to turn a run's measures into a charge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.specs import Machine, Method, Site, Tariff
+from joulebook.core.accounting.units import HOUR, MONEY_SCALE, PEAK_SCALE, UG_PER_G, UWH_PER_KWH
+
+CORE_SCALE = 10**6
+# Gives a measure by its name: `pl.col` for the ledger's frames, or a look-up in arrays for runs that are only planned.
+Measures = Callable[[str], Any]
+
+
+def energy(m: Measures) -> Any:
+    return m("cpu_uwh") + m("memory_uwh") + m("gpu_uwh")
+
+
+def carbon(m: Measures) -> Any:
+    return m("operational_ug") + m("embodied_ug")
+
+
+ENERGY: pl.Expr = energy(pl.col)
+
+
+@dataclass(frozen=True)
+class Rule:
+    unit: str | None  # None is the site's currency
+    scale: int  # the ledger counts in 1/scale of the unit
+    formula: str
+    amount: Callable[[Measures, Tariff, Site], Any]
+
+
+RULES: dict[Method, Rule] = {
+    "eba": Rule(
+        "EBA-kWh",
+        UWH_PER_KWH,
+        "PUE x (energy + beta x duration x TDP held) / 2",
+        lambda m, tariff, site: site.pue * (energy(m) + tariff.beta * m("tdp_uwh")) / 2,
+    ),
+    "cba": Rule("gCO2e", UG_PER_G, "operational + embodied", lambda m, tariff, site: carbon(m)),
+    "energy": Rule("kWh", UWH_PER_KWH, "PUE x energy", lambda m, tariff, site: site.pue * energy(m)),
+    "runtime": Rule(
+        "core-h",
+        CORE_SCALE,
+        "core-hours + gpu_weight x GPU-hours",
+        lambda m, tariff, site: (m("core_ms") + tariff.gpu_weight * m("gpu_ms")) * (CORE_SCALE / HOUR),
+    ),
+    "peak": Rule("GFLOPS-h", PEAK_SCALE, "duration x peak performance held", lambda m, tariff, site: m("peak")),
+    "cost": Rule(
+        None,
+        MONEY_SCALE,
+        "energy x PUE x price + carbon price x (operational + embodied)",
+        lambda m, tariff, site: (
+            m("electricity") + carbon(m) * (tariff.carbon_price_per_t * MONEY_SCALE / (1e6 * UG_PER_G))
+        ),
+    ),
+}
+SCALES = {rule.unit: rule.scale for rule in RULES.values() if rule.unit}
+
+
+def unit_of(tariff: Tariff, site: Site) -> str:
+    return RULES[tariff.method].unit or site.currency or tariff.currency or ""
+
+
+def scale_of(unit: str) -> int:
+    return SCALES.get(unit, MONEY_SCALE)
+
+
+def factor(tariff: Tariff) -> pl.Expr:
+    """By the columns `qos` and `partition`; where both have a factor, both apply."""
+    qos, partition = (
+        pl.col(name).replace_strict(factors, default=1.0, return_dtype=pl.Float64) if factors else pl.lit(1.0)
+        for name, factors in (("qos", tariff.qos_factors), ("partition", tariff.partition_factors))
+    )
+    return qos * partition
+
+
+def charge(tariff: Tariff, site: Site) -> pl.Expr:
+    """The amount, from the measures and `factor` alone, so that an entry can always be worked again."""
+    amount: pl.Expr = RULES[tariff.method].amount(pl.col, tariff, site)
+    return (amount * pl.col("factor")).round().cast(pl.Int64)
+
+
+def lacks(tariff: Tariff, site: Site, machine: Machine) -> str | None:
+    """The figures that the method needs and the site file does not give."""
+    if tariff.method == "peak" and (machine.cpu_gflops is None or (machine.gpus and machine.gpu_gflops is None)):
+        return "the machine's cpu_gflops, and gpu_gflops if it has GPUs"
+    if tariff.method == "cost" and (site.price_per_kwh is None or not unit_of(tariff, site)):
+        return "the site's price_per_kwh and currency"
+    return None
+
+
+def units_due(catalog: Catalog, site: str, project: str, now: int) -> set[str]:
+    """The units in which a project's runs will be charged at a site, from now on."""
+    dates = [t for epoch in catalog.changes for t, _, _ in catalog.at(epoch).tariffs_at(site)]
+    units = set()
+    for t in {max(t, now) for t in (*catalog.changes, *dates)}:
+        units.add(unit_of(catalog.tariff_for(site, project, t), catalog.at(t).sites[site].spec))
+    return units

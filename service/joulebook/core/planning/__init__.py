@@ -1,0 +1,1 @@
+"""What jobs will cost and when they will run: predictions, forecasts and queues."""

@@ -1,0 +1,79 @@
+"""Runs that have not happened, priced by the same footprint and tariffs as those that have."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.allocation import shares
+from joulebook.core.accounting.attribution import PROFILE_ROWS
+from joulebook.core.accounting.footprint import Slots, footprint
+from joulebook.core.accounting.model import Model, estimate
+from joulebook.core.accounting.sourced import Supply
+from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.units import SECOND, Columns, Floats, ratio
+
+UNMETERED = Slots(np.zeros(0, np.int64), np.zeros((PROFILE_ROWS, 0), np.int64))
+
+
+@dataclass(frozen=True)
+class Plans:
+    """Whole jobs on one machine. Each field is one figure, or one for each plan; NaN is "not known"."""
+
+    start: ArrayLike
+    elapsed: ArrayLike
+    nodes: ArrayLike
+    cores: ArrayLike
+    gpus: ArrayLike = 0
+    memory_gb: ArrayLike = np.nan
+    exclusive: ArrayLike = np.nan
+    energy_j: ArrayLike = np.nan  # by default, the model's
+    load: ArrayLike = np.nan  # or else, the power as a multiple of the model's
+
+
+def model_w(model: Model, held: Columns) -> Floats:
+    """What the model draws for the shares `cpu`, `memory` and `gpu`."""
+    idle, above = estimate(model, held["cpu"], held["memory"], held["gpu"], held["cpu"] * model.use)
+    watts: Floats = (idle + above).sum(axis=0)
+    return watts
+
+
+def load_bounds(machine: Machine, model: Model, cpu: float, gpu: float) -> tuple[float, float]:
+    """The loads of these shares when idle, and when in full use."""
+    held = {"cpu": np.array([cpu]), "memory": np.array([cpu]), "gpu": np.array([gpu], float)}
+    idle = model._replace(busy_w=0, memory_w=0, gpu_w=0)
+    full = Model.of(machine.model_copy(update={"assumed_use": 1}))
+    least, most = (ratio(model_w(each, held), model_w(model, held)).item() for each in (idle, full))
+    return least, most
+
+
+def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Supply) -> Columns:
+    """The measures that the ledger would keep."""
+    columns = np.broadcast_arrays(*(np.atleast_1d(np.asarray(value, float)) for value in vars(plans).values()))
+    run = dict(zip(vars(plans), columns, strict=True))
+    start, elapsed = (np.rint(run[name]).astype(np.int64) for name in ("start", "elapsed"))
+    run |= {"since": start, "end": start + elapsed, "elapsed": elapsed, "node_wide": np.zeros(len(start), bool)}
+    run |= {"node_count": run["nodes"], "cards": run["gpus"]}
+    figures = {"has_cores": machine.cores, "has_gpus": machine.gpus, "has_memory": machine.memory_gb, "cpu_s": None}
+    run |= shares(run | {name: np.array(value, float) for name, value in figures.items()})
+    predicted = run["load"] * model_w(model, run) * (elapsed / SECOND)
+    run["energy_j"] = np.where(np.isnan(run["energy_j"]), predicted, run["energy_j"])
+    if machine.reported_excludes:  # a plan's energy is the whole, whatever the scheduler's figure leaves out
+        machine = machine.model_copy(update={"reported_excludes": ()})
+    held = {"core_ms": run["cores"] * elapsed, "gpu_ms": run["gpus"] * elapsed}
+    return footprint(run, UNMETERED, machine, model, site, supply) | held
+
+
+def charge(measures: Columns, tariff: Tariff, site: Site, qos: str = "", partition: str = "") -> Floats:
+    """In the ledger's steps of the tariff's unit."""
+    return unweighted(measures, tariff, site) * factor(tariff, qos, partition)
+
+
+def unweighted(measures: Columns, tariff: Tariff, site: Site) -> Floats:
+    amount: Floats = tariffs.RULES[tariff.method].amount(measures.__getitem__, tariff, site)
+    return amount
+
+
+def factor(tariff: Tariff, qos: str, partition: str) -> float:
+    return tariff.qos_factors.get(qos, 1.0) * tariff.partition_factors.get(partition, 1.0)

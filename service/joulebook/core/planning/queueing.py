@@ -1,0 +1,148 @@
+"""One machine's queue: jobs start in order of rank, with EASY backfill, around firm bookings."""
+
+from array import array
+from bisect import insort
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from math import ceil
+
+import numpy as np
+
+from joulebook.core.accounting.units import ALWAYS, DAY, HOUR, Floats, Ints
+from joulebook.core.planning.queueing_nodes import Need, Nodes
+
+DEPTH = 1000  # how far down the queue backfill looks; real schedulers stop too
+MOST_HANDICAP = DAY
+# A node that is booked for noon can take no long job all morning. So only this share of them may be booked ahead.
+BOOKABLE = 1 / 3
+CALM = 3 * DAY  # and none where a job has queued this lately: there, an idle hour is lost to those who come later
+
+
+def handicap(node_hours: Floats) -> Ints:
+    """The ageing order ranks a job as if it had come this much later: an hour for 1 node-hour, 10 for 100.
+
+    It is bounded, so a job that has waited that long is ahead of every newcomer.
+    """
+    return np.asarray(np.minimum(np.sqrt(node_hours) * HOUR, MOST_HANDICAP), np.int64)
+
+
+class Queue:
+    def __init__(self, nodes: Nodes, needs: Ints, rank: Ints) -> None:
+        """`needs` has a row for each field of `Need` and a column for each job. The lowest `rank` is first."""
+        self.nodes, self._needs, self._rank = nodes, needs, rank
+        self.waiting = array("q")  # the first `DEPTH`, in order
+        self._behind: list[tuple[int, int]] = []  # a heap of the others, by rank, so that a backlog slows no start
+        self.held: dict[int, tuple[Ints, int]] = {}  # by job, running or booked: its nodes, and when its limit ends
+        self._backlog = 0  # core-ms
+        self._last_queued = ALWAYS
+        self._known_due: int | None = None  # until a job ends or another is first
+
+    def need(self, job: int) -> Need:
+        return Need(*self._needs[:, job].tolist())
+
+    def submit(self, job: int, now: int) -> list[int]:
+        """Gives the jobs that start."""
+        insort(self.waiting, job, key=self._rank.item)
+        self._backlog += _size(self.need(job))
+        if len(self.waiting) > DEPTH:
+            heappush(self._behind, (self._rank.item(last := self.waiting.pop()), last))
+            if last == job:
+                return []
+        # Nothing has come free, so of those behind the first only the newcomer can start.
+        return self.dispatch(now) if self.waiting[0] == job else list(self._backfill(np.array([job]), now))
+
+    def book(self, job: int, start: int, now: int) -> bool:
+        """Set nodes aside from `start`, if that delays no job which is already here. Then `begin` it at that time."""
+        if self.waiting or (start > now and now < self._last_queued + CALM):
+            return False
+        need = self.need(job)
+        among = max(need.nodes, ceil(BOOKABLE * self.nodes.count)) if start > now else None
+        (room,) = (self.nodes.ready(need, start)[:among] <= start).nonzero()
+        if len(room) < need.nodes:
+            return False
+        nodes = (room if start > now else self.nodes.fullest_first(room))[: need.nodes].copy()
+        self.nodes.book(job, nodes, need, start)
+        self.held[job] = nodes, start + need.limit
+        return True
+
+    def begin(self, job: int) -> None:
+        self.nodes.unbook(job)
+        nodes, until = self.held[job]
+        self.nodes.take(nodes, self.need(job), until)
+
+    def finish(self, job: int) -> None:
+        nodes, until = self.held.pop(job)
+        self.nodes.give_back(nodes, self.need(job), until)
+
+    def expected_start(self, job: int, now: int) -> int:
+        """A user's guess: when there is room, plus the time that the whole machine needs for those who wait."""
+        return self.nodes.earliest(self.need(job), now) + self._backlog // (self.nodes.count * self.nodes.cores.size)
+
+    def dispatch(self, now: int) -> list[int]:
+        """Start all that may start, and give them."""
+        self._known_due = None
+        started: list[int] = []
+        while self.waiting:
+            need = self.need(job := self.waiting[0])
+            (room,) = (self.nodes.ready(need, now) <= now).nonzero()
+            if len(room) < need.nodes:
+                self._last_queued = now
+                started += self._backfill(np.frombuffer(self.waiting[1:], np.int64), now)
+                break
+            started.append(self._start(job, need, self.nodes.fullest_first(room), now))
+        return started
+
+    def _backfill(self, jobs: Ints, now: int) -> Iterator[int]:
+        """Start those that fit now, and end before the first in the queue is due or leave it enough nodes."""
+        nodes, cores, gpus, limit = self._needs.take(jobs, axis=1)
+        hopeful = nodes <= _with_at_least(self.nodes.cores.free, cores)
+        if self.nodes.gpus.size:
+            hopeful &= nodes <= _with_at_least(self.nodes.gpus.free, gpus)
+        first = self.need(self.waiting[0])
+        while len(jobs) and hopeful[k := hopeful.argmax()]:
+            hopeful[k] = False
+            need = self.need(job := int(jobs[k]))
+            (room,) = (self.nodes.ready(need, now) <= now).nonzero()
+            as_long = need.limit if self.nodes.booked else 0
+            if len(room) >= need.nodes:
+                room = self.nodes.fullest_first(room)
+                if (due := self._due(first, now, before=now + need.limit)) is not None:
+                    room, as_long = self._sparing(first, due, need, room), as_long or due - now + 1
+            if len(room) >= need.nodes:
+                yield self._start(job, need, room, now)
+            else:  # nor is there room for any job that needs as much
+                hopeful &= (nodes <= len(room)) | (cores < need.cores) | (gpus < need.gpus) | (limit < as_long)
+
+    def _due(self, first: Need, now: int, before: int) -> int | None:
+        """When the first in the queue can start, if that is before this time."""
+        if self._known_due is None:
+            if self.nodes.booked and self.nodes.earliest_unbooked(first, now) >= before:
+                return None
+            self._known_due = self.nodes.earliest(first, now)
+        return self._known_due if self._known_due < before else None
+
+    def _sparing(self, first: Need, due: int, need: Need, room: Ints) -> Ints:
+        """The nodes of `room` that a job may keep past the time when the first is due."""
+        wanted = self.nodes.ready(first, due) <= due
+        both = Need(first.nodes, first.cores + need.cores, first.gpus + need.gpus, first.limit)
+        clash = wanted[room] & (self.nodes.ready(both, due)[room] > due)
+        return np.concatenate([room[~clash], room[clash][: np.count_nonzero(wanted) - first.nodes]])
+
+    def _start(self, job: int, need: Need, room: Ints, now: int) -> int:
+        self.waiting.remove(job)
+        if self._behind:
+            self.waiting.append(heappop(self._behind)[1])
+        self._backlog -= _size(need)
+        self.held[job] = room[: need.nodes].copy(), now + need.limit
+        self.nodes.take(room[: need.nodes], need, now + need.limit)
+        return job
+
+
+def _size(need: Need) -> int:
+    return need.nodes * need.cores * need.limit
+
+
+def _with_at_least(free: Ints, counts: Ints) -> Ints:
+    """For each count, the number of nodes that have so many free."""
+    fewer: Ints = np.bincount(free + 1).cumsum().take(counts, mode="clip")
+    return len(free) - fewer

@@ -1,0 +1,50 @@
+"""What runs paid for hardware that they held and did not use."""
+
+from typing import Literal
+
+import numpy as np
+
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.model import Model
+from joulebook.core.accounting.sourced import Supply
+from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.units import J_PER_UWH, SECOND, Columns, Floats, ratio
+from joulebook.core.planning import plans
+
+Kind = Literal["idle_gpu", "unused_cores", "unused_memory"]
+WASTEFUL = 0.5  # a run that used more than this of what it held is left alone
+COMFORTABLE = 0.8  # how full a smaller request would be
+GPU_IDLE = 0.05  # of the way from idle to TDP
+MOSTLY = 0.9
+
+
+def unused(runs: Columns, machine: Machine) -> dict[Kind, Columns]:
+    """What each run could have done without, as a plan's fields. Use that was not measured is never called waste.
+
+    `runs` has the ledger's measures and shares, `elapsed`, `cpu_s` and `peak_gb` (NaN is "not known").
+    """
+    seconds = runs["elapsed"] / SECOND
+    gpu_j, gpus = runs["gpu_uwh"] * J_PER_UWH, runs["gpu_share"]
+    idle_w = machine.gpu_idle_w + GPU_IDLE * (machine.gpu_tdp_w - machine.gpu_idle_w)
+    idle = (runs["metered_uwh"] >= MOSTLY * tariffs.energy(runs.__getitem__)) & (gpu_j > 0)
+    idle &= gpu_j <= idle_w * gpus * seconds
+    return {
+        "idle_gpu": {"gpus": gpus * idle, "energy_j": gpu_j * idle},
+        "unused_cores": {"cores": _spare(runs["cpu_share"] * machine.cores, ratio(runs["cpu_s"], seconds))},
+        "unused_memory": {"memory_gb": _spare(runs["memory_share"] * (machine.memory_gb or 0), runs["peak_gb"])},
+    }
+
+
+def _spare(held: Floats, used: Floats) -> Floats:
+    return np.where((used > 0) & (used < WASTEFUL * held), held - np.ceil(used / COMFORTABLE), 0).clip(0)
+
+
+def cost(
+    part: Columns, runs: Columns, machine: Machine, model: Model, site: Site, supply: Supply, tariff: Tariff
+) -> Floats:
+    """The charge for holding that part idle. Every tariff is a sum, so it is what the run would have saved."""
+    nodes = np.ceil(np.maximum(runs["cpu_share"], runs["memory_share"]))
+    plan = plans.Plans(runs["began"], runs["elapsed"], nodes, **{"cores": 0, "memory_gb": 0, "exclusive": 0} | part)
+    measures = plans.measure(plan, machine, model._replace(busy_w=0, memory_w=0, gpu_w=0), site, supply)
+    saved: Floats = np.minimum(plans.charge(measures, tariff, site) * runs["factor"], runs["amount"]).clip(0)
+    return saved

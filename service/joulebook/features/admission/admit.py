@@ -1,0 +1,159 @@
+"""Whether a job may be submitted, and the hold that it leaves."""
+
+import secrets
+from dataclasses import dataclass
+
+from pydantic import Field
+from sqlalchemy import Connection, bindparam, func, or_, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import idempotency
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import members
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger import balances
+from joulebook.books.ledger.holds import HELD
+from joulebook.books.ledger.limits import room_under_cap
+from joulebook.books.ledger.tables import holds
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.tariffs import scale_of
+from joulebook.core.accounting.units import SECOND
+from joulebook.db.database import Database
+from joulebook.features.admission.asks import Ask, OwnedJob, ask
+from joulebook.support import clock
+from joulebook.support.fields import Text
+from joulebook.support.quantities import amount, number
+
+UNBOUND_LIFE = 300 * SECOND
+WORTH_A_WORD = 0.9  # of the expected charge
+# Rows that another transaction is deleting are left to it: waiting could deadlock.
+_EXPIRED = select(holds.c.id).where(holds.c.expires <= bindparam("now")).with_for_update(skip_locked=True)
+_SWEEP = holds.delete().where(holds.c.id.in_(_EXPIRED))
+_ROLE = select(members.c.role).filter_by(person_id=bindparam("person"), project_id=bindparam("project"))
+
+
+class AdmissionRequest(OwnedJob):
+    """To change a job, send it as it would be, with its `job_id` or `hold`: only the increase must be affordable."""
+
+    cluster: Text | None = Field(None, description="By default, the token's")
+    job_id: Text | None = None
+    hold: Text | None = None
+
+
+class Admission(TypedDict):
+    """`amount` is what is held, or would have been. `available` is the project's, after that; null with no grant.
+
+    `message` is for the user, and has no balance unless they are known to be a member.
+    """
+
+    admitted: bool
+    reason: str | None
+    hold: str | None
+    amount: float
+    expected: float
+    available: float | None
+    unit: str
+    message: str
+
+
+@dataclass(frozen=True)
+class _Means:
+    enforced: bool = False
+    member: bool = False
+    funds: balances.Funds | None = None
+    room: int | None = None  # under the member's cap
+
+
+def admit(db: Database, caller: Caller, request: AdmissionRequest, key: str | None = None) -> Admission:
+    """Hold the most that the job should cost, unless its project is enforced and cannot pay that."""
+    caller.require("scheduler")
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+        cluster = caller.cluster_to_write(request.cluster, catalog)
+        asked = ask(conn, catalog, cluster, request, clock.now())
+    offer = asked.dearest
+    with db.append() as conn:
+        means = _lock_means(conn, catalog, asked)
+        if earlier := idempotency.earlier_reply(conn, caller, key, request):
+            return earlier  # type: ignore[no-any-return]
+        now = clock.now()
+        needed = max(offer.ceiling * request.tasks - _already_held(conn, cluster, asked, request, now), 0)
+        reason = _refusal(request, offer.unit, needed, means)
+        hold = None if reason or asked.project_id is None else secrets.token_hex(10)
+        if hold:
+            row = asked.hold() | {"per_task": -(-needed // request.tasks), "tasks": request.tasks, "shape": ""}
+            conn.execute(_SWEEP, {"now": now})
+            if request.job_id:  # or a queue that was read before this change could shrink the hold that it counts on
+                conn.execute(holds.update().filter_by(cluster=cluster, job=request.job_id).values(placed_at=now))
+            row |= {"id": hold, "cluster": cluster, "placed_at": now, "expires": now + UNBOUND_LIFE}
+            conn.execute(holds.insert(), row)
+        scale = scale_of(offer.unit)
+        left = (means.funds.available - needed * bool(hold)) / scale if means.funds and means.funds.grants else None
+        reply = Admission(
+            admitted=not reason,
+            reason=reason,
+            hold=hold,
+            amount=needed / scale,
+            expected=offer.expected * request.tasks / scale,
+            available=left,
+            unit=offer.unit,
+            message="",
+        )
+        reply["message"] = _message(reply, request, asked, means.member)
+        idempotency.remember(conn, caller, key, request, reply)
+    return reply
+
+
+def _lock_means(conn: Connection, catalog: Catalog, asked: Ask) -> _Means:
+    if (project_id := asked.project_id) is None:
+        return _Means()
+    enforced, now, unit = balances.lock(conn, project_id), clock.now(), asked.dearest.unit
+    funds = balances.funds(conn, project_id, unit, now)
+    if (person_id := asked.person_id) is None:
+        return _Means(enforced, False, funds)
+    role = conn.scalar(_ROLE, {"person": person_id, "project": project_id})
+    room = room_under_cap(conn, catalog, project_id, person_id, unit, now) if enforced else None
+    return _Means(enforced, role in ("member", "manager"), funds, room)
+
+
+def _already_held(conn: Connection, cluster: str, asked: Ask, request: AdmissionRequest, now: int) -> int:
+    h = holds.c
+    if not (its := [column == id_ for column, id_ in ((h.job, request.job_id), (h.id, request.hold)) if id_]):
+        return 0
+    query = select(func.sum(HELD)).where(or_(*its), h.cluster == cluster, h.expires > now)
+    return int(conn.scalar(query.where(h.project_id == asked.project_id, h.unit == asked.dearest.unit)) or 0)
+
+
+def _refusal(request: AdmissionRequest, unit: str, needed: int, means: _Means) -> str | None:
+    if not means.enforced or not needed or means.funds is None:
+        return None
+    scale, funds = scale_of(unit), means.funds
+    needs = f"the {'array' if request.tasks > 1 else 'job'} may cost up to {amount(needed / scale, unit)}"
+    needs += " more" * bool(request.job_id or request.hold)
+    if not funds.grants:
+        return f"{needs}, and project {request.project} has no grant in {unit} that is valid now"
+    if needed > funds.available:
+        held = f" ({number(funds.held / scale)} is held for other jobs)" * bool(funds.held)
+        has = f"{number(funds.available / scale)} available{held}" if means.member else "less available"
+        return f"{needs}, and project {request.project} has {has}"
+    if means.room is not None and needed > means.room:
+        left = number(means.room / scale) if means.room > 0 else "nothing"
+        return f"{needs}, and {request.user} has {left} left of their cap in {request.project}"
+    return None
+
+
+def _message(reply: Admission, request: AdmissionRequest, asked: Ask, member: bool) -> str:
+    unit, expected = reply["unit"], asked.dearest.expected
+    if reply["reason"]:
+        lines = [f"Joulebook: refused: {reply['reason']}.", "Ask for less time or fewer resources, or for a grant."]
+    else:
+        lines = [f"Joulebook: expect about {amount(reply['expected'], unit, 3)}"]
+        if member and reply["available"] is not None:
+            left = number(reply["available"])
+            lines[0] += f"; {number(reply['amount'], 3)} is held, and {request.project} has {left} available"
+        lines[0] += "."
+    others = (o for o in asked.offers if not o.asked and o.unit == unit and o.flags)
+    if (best := min(others, key=lambda o: o.expected, default=None)) and best.expected < WORTH_A_WORD * expected:
+        there = amount(best.expected * request.tasks / scale_of(unit), unit, 3)
+        lines[1:] = [f"Cheaper on {best.machine}, at about {there}: {best.flags}"]
+    return "\n".join(lines)

@@ -1,0 +1,116 @@
+"""Keeping holds in step with the scheduler's queue, which is the truth about what may still run."""
+
+import hashlib
+import secrets
+from typing import Annotated, Any
+
+import polars as pl
+from pydantic import BaseModel, Field, SkipValidation, ValidationError
+from sqlalchemy import Connection, exists, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.tables import stale_runs
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.tables import entries, holds
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.units import FOREVER, HOUR, SECOND
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.admission.asks import OwnedJob, ask
+from joulebook.support import clock
+from joulebook.support.errors import Invalid
+from joulebook.support.fields import Text, describe_all
+
+col = pl.col
+# An admitted job is in the queue by then, or it never became one.
+APPEARS_WITHIN = 15 * SECOND
+MAX_NOTES = 20
+PRICED = {"shape": pl.String, "unit": pl.String, **dict.fromkeys(["person_id", "project_id", "per_task"], pl.Int64)}
+
+
+class Group(OwnedJob):
+    jobs: dict[Text, Annotated[int, Field(ge=1, le=4_000_001)]] = Field(description="Tasks, by raw job id")
+
+
+class QueueRequest(BaseModel, extra="forbid", allow_inf_nan=False):
+    cluster: Text | None = Field(None, description="By default, the token's")
+    age_s: float = Field(0, ge=0, le=86_400, description="How long ago the queue was read")
+    holds: list[Text] = Field([], fail_fast=True, description="The holds of admissions that have become these jobs")
+    groups: list[SkipValidation[Group]] = Field(description="Every job that has not finished, alike ones together")
+
+
+class Held(TypedDict):
+    jobs: int
+    notes: list[str]
+
+
+def follow(db: Database, caller: Caller, request: QueueRequest) -> Held:
+    """Hold for each job listed, however it got in, and free the cluster's other holds. Send finished runs first."""
+    caller.require("scheduler")
+    read_at, notes = clock.now() - round(request.age_s * SECOND), list[str]()
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+        cluster = caller.cluster_to_write(request.cluster, catalog)
+        wanted = _priced(conn, catalog, cluster, request.groups, notes)
+    h = holds.c
+    with db.write() as conn:
+        now, ours = clock.now(), h.cluster == cluster
+        stored = _bound(conn, cluster)
+        # A hold that is newer than the list is not the list's to change, nor one whose run has yet to be charged.
+        older = ~col("job").is_in(stored.filter(col("placed_at") > read_at)["job"].implode())
+        same = ["job", "shape", "tasks"]
+        outdated = stored.filter(older).join(wanted, on=same, how="anti")
+        waits = col("job").is_in(_uncharged(conn, cluster, outdated["job"], now).implode())
+        gone = outdated.filter(col("job").is_in(wanted["job"].implode()) | ~waits)
+        conn.execute(holds.delete().where(bulk.among(conn, h.id, gone["id"])))
+        superseded = bulk.among(conn, h.id, request.holds) | (h.placed_at < read_at - APPEARS_WITHIN)
+        conn.execute(holds.delete().where(ours, h.job.is_(None), superseded))
+
+        new = wanted.filter(older).join(stored, on=same, how="anti")
+        ids = pl.Series([secrets.token_hex(10) for _ in range(len(new))], dtype=pl.String)
+        bulk.insert(conn, holds, new.with_columns(id=ids, cluster=pl.lit(cluster), placed_at=read_at, expires=FOREVER))
+    return Held(jobs=len(wanted), notes=notes[:MAX_NOTES])
+
+
+def _bound(conn: Connection, cluster: str) -> pl.DataFrame:
+    return bulk.load(conn, select(holds).where(holds.c.cluster == cluster, holds.c.job.is_not(None)))
+
+
+def _priced(conn: Connection, catalog: Catalog, cluster: str, groups: list[Any], notes: list[str]) -> pl.DataFrame:
+    """A hold for each job. A group is priced when it has a new job, and again if the definitions change."""
+    now, stored = clock.now(), _bound(conn, cluster)
+    known = {row["shape"]: row for row in stored.select(*PRICED).unique("shape").to_dicts()}
+    held, terms = set(stored.select("job", "shape").iter_rows()), _terms(catalog, cluster, now)
+    jobs: list[tuple[str, int, str]] = []
+    for number, listed in enumerate(groups):
+        try:
+            group = Group.model_validate(listed)
+            shape = hashlib.sha256((terms + group.model_dump_json(exclude={"jobs"})).encode()).hexdigest()[:24]
+            if any((job, shape) not in held for job in group.jobs):
+                known[shape] = ask(conn, catalog, cluster, group, now).hold() | {"shape": shape}
+        except (Invalid, ValidationError) as error:  # one absurd job must not stop the others' holds
+            reason = describe_all(error.errors()) if isinstance(error, ValidationError) else error
+            notes.append(f"groups[{number}] is not held: {reason}")
+        else:
+            jobs += ((job, tasks, shape) for job, tasks in group.jobs.items())
+    queued = pl.DataFrame(jobs, {"job": pl.String, "tasks": pl.Int64, "shape": pl.String}, orient="row")
+    return queued.unique("job").join(pl.DataFrame(list(known.values()), PRICED), on="shape").drop_nulls("project_id")
+
+
+def _terms(catalog: Catalog, cluster: str, now: int) -> str:
+    """Differs once another definition or tariff has come into force."""
+    setup = catalog.at(now)
+    versions = [v.id for kind in (setup.sites, setup.machines, setup.tariffs) for v in kind.values()]
+    begun = sum(since <= now for site in catalog.sites_of(cluster) for since, _, _ in setup.tariffs_at(site))
+    return f"{versions} {begun}"
+
+
+def _uncharged(conn: Connection, cluster: str, jobs: pl.Series, now: int) -> pl.Series:
+    """Jobs that wait for their last record or for settlement. One that the scheduler has lost waits an hour."""
+    r = runs.c
+    running = select(r.job).where(r.cluster == cluster, r.end == FOREVER, r.since + r.elapsed > now - HOUR)
+    waiting = select(r.job).where(r.cluster == cluster, bulk.among(conn, r.job, jobs), r.final)
+    waiting = waiting.where(exists().where(stale_runs.c.segment == r.id), ~exists().where(entries.c.run == r.run))
+    return pl.concat(bulk.load(conn, query)["job"] for query in (running, waiting))

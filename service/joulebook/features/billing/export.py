@@ -1,0 +1,60 @@
+"""Exports of a month, closed or not."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib import import_module
+from typing import IO, Literal
+
+from pydantic import BaseModel
+
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.db.database import Database
+from joulebook.features.billing.months import Month, sites_for
+from joulebook.features.billing.periods import Period
+from joulebook.features.billing.selection import Selection
+from joulebook.support.download import Download
+from joulebook.support.errors import NotFound
+from joulebook.support.fields import Text
+
+Format = Literal["csv", "xlsx", "parquet", "focus", "html"]
+
+
+class ExportRequest(BaseModel, extra="forbid"):
+    """`html` is the printable statements. `by` is `run`, or `project` for a role that may see no runs."""
+
+    month: Month
+    format: Format = "csv"
+    by: Literal["run", "project"] | None = None
+    site: Text | None = None
+    project: Text | None = None
+    cost_centre: Text | None = None
+
+
+def export(db: Database, caller: Caller, request: ExportRequest) -> Download:
+    """A month's charges and corrections, as far as the caller may see them. An open month is marked provisional."""
+    caller.require("user", "billing")
+    by = request.by or ("project" if caller.role == "billing" else "run")
+    if by == "run":
+        caller.require("user")
+    form = import_module(f"joulebook.features.billing.formats.{request.format}")
+    # Through a file: a failure is then an error rather than half a download, and a slow reader holds no connection.
+    with ExitStack() as stack, db.read() as conn:
+        file = stack.enter_context(tempfile.TemporaryFile())
+        catalog = load_catalog(conn)
+        periods = [Period.load(conn, catalog, site, request.month) for site in sites_for(caller, request.site, catalog)]
+        chosen = [Selection.of(conn, caller, p, by == "run", request.project, request.cost_centre) for p in periods]
+        if request.cost_centre and all(selection.payers.is_empty() for selection in chosen):
+            raise NotFound(f"there is no cost centre {request.cost_centre!r} in {request.month}")
+        form.write(chosen, file)
+        stack.pop_all()
+    mark = "-provisional" if any(period.provisional for period in periods) else ""
+    return Download(f"joulebook-{request.month}{mark}.{form.SUFFIX}", form.MEDIA_TYPE, _pieces(file))
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while piece := file.read(2**20):
+            yield piece

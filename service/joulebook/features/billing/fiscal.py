@@ -1,0 +1,129 @@
+"""Each project's balances over a fiscal year."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from operator import itemgetter
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, Select, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger import rollups
+from joulebook.books.ledger.balances import net_of_transfers
+from joulebook.books.ledger.tables import grants, spending
+from joulebook.core.accounting.ledger import draw
+from joulebook.core.accounting.tariffs import scale_of
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.billing.months import Year, after, first_date, first_day, sites_for
+from joulebook.features.billing.tables import cost_centres
+from joulebook.support import clock
+from joulebook.support.fields import Text
+
+
+class YearRequest(BaseModel, extra="forbid"):
+    """`year` is `2026`, or `2026-04` for the twelve months from April."""
+
+    year: Year
+    site: Text | None = None
+    project: Text | None = None
+
+    @property
+    def first_day(self) -> str:
+        return first_date(self.year).isoformat()
+
+    @property
+    def last_day(self) -> str:
+        return (first_date(after(self.year, 12)) - timedelta(days=1)).isoformat()
+
+
+class YearBalance(TypedDict):
+    """`opening` + `granted` - `used` - `expired` = `closing`. `ungranted` was charged while no grant was valid."""
+
+    project: str
+    cost_centre: str | None
+    unit: str
+    opening: float
+    granted: float
+    used: float
+    expired: float
+    closing: float
+    ungranted: float
+
+
+class FiscalYear(TypedDict):
+    first_day: str
+    last_day: str
+    rows: list[YearBalance]
+
+
+def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYear:
+    """Opening, granted, used, expired and closing balance, by project and unit. A year under way closes now."""
+    caller.require("user", "billing")
+    now, months = clock.now(), (request.year, after(request.year, 12))
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+        query = select(projects.c.id, projects.c.site, cost_centres.c.name).outerjoin(cost_centres)
+        query = query.where(caller.knows(projects), projects.c.site.in_(sites_for(caller, request.site, catalog)))
+        if request.project:
+            query = query.where(projects.c.id == parties.find(conn, "project", request.project, caller.knows(projects)))
+        found = {row.id: row for row in conn.execute(query)}
+        names = parties.names(conn, "project", found)
+        given = _by_account(conn, select(grants).where(bulk.among(conn, grants.c.project_id, found)))
+        spent = _by_account(conn, select(spending).where(bulk.among(conn, spending.c.project_id, found)))
+        first, beyond = map(first_day, months)
+        within, later = _charged(conn, found, first, beyond - 1), _charged(conn, found, beyond, first_day("2300-01"))
+
+    rows: Any = []
+    for account in given.keys() | within.keys():
+        project_id, unit = account
+        if not (project := found.get(project_id)):
+            continue
+        site = catalog.at(now).sites[project.site].spec
+        start, end = (min(site.midnight(first_date(month)), now + 1) for month in months)
+        charged, since_end = within.get(account, 0), later.get(account, 0)
+        periods = {row.since: row.amount for row in spent[account]}
+        before = _to_date(given[account], periods, start, charged + since_end)
+        by_end = _to_date(given[account], periods, end, since_end)
+        figures = {
+            "opening": before["left"],
+            **{name: by_end[name] - before[name] for name in ("granted", "used", "expired")},
+            "closing": by_end["left"],
+        }
+        figures["ungranted"] = charged - figures["used"]
+        if any(figures.values()):
+            scaled = {name: amount / scale_of(unit) for name, amount in figures.items()}
+            rows.append({"project": names[project_id], "cost_centre": project.name, "unit": unit, **scaled})
+    rows.sort(key=itemgetter("project", "unit"))
+    return FiscalYear(first_day=request.first_day, last_day=request.last_day, rows=rows)
+
+
+def _by_account(conn: Connection, query: Select[*tuple[Any, ...]]) -> dict[tuple[int, str], list[Any]]:
+    rows = defaultdict(list)
+    for row in conn.execute(query):
+        rows[row.project_id, row.unit].append(row)
+    return rows
+
+
+def _charged(conn: Connection, ids: Iterable[int], first: int, last: int) -> dict[tuple[int, str], int]:
+    d = rollups.between("project_id", first, last).c
+    query = select(d.project_id, d.unit, bulk.total(d.amount)).group_by(d.project_id, d.unit)
+    query = query.where(bulk.among(conn, d.project_id, ids))
+    return {(project_id, unit): amount for project_id, unit, amount in conn.execute(query)}
+
+
+def _to_date(rows: Sequence[Any], periods: Mapping[int, int], t: int, charged_since: int) -> dict[str, int]:
+    """What grants had come to just before `t`. What was charged since, less later periods, cuts the one it is in."""
+    started = [grant for grant in net_of_transfers(rows, t - 1) if grant.since < t]
+    if earlier := {since: amount for since, amount in periods.items() if since < t}:
+        earlier[max(earlier)] -= charged_since - sum(amount for since, amount in periods.items() if since >= t)
+    drawn = draw(started, earlier)
+    granted, used = sum(grant.amount for grant in started), sum(drawn.values())
+    expired = sum(grant.amount - drawn[grant.id] for grant in started if grant.until <= t)
+    return {"granted": granted, "used": used, "expired": expired, "left": granted - used - expired}

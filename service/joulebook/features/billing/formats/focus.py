@@ -1,0 +1,123 @@
+"""The Cost and Usage dataset of FOCUS 1.4, as CSV."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import IO
+
+import polars as pl
+
+from joulebook.features.billing.formats.table import NO_ROWS, OF_BOTH, OF_RUN, inert
+from joulebook.features.billing.money import COST, EXACT, QUANTITY, digits
+from joulebook.features.billing.selection import Selection
+
+col = pl.col
+SUFFIX, MEDIA_TYPE = "focus.csv", "text/csv; charset=utf-8"
+NO_CURRENCY = "XXX"  # ISO 4217's code for it
+UNITS = {"core-h": "Core-Hours", "GFLOPS-h": "GFLOPS-Hours"}
+NOTHING = pl.lit(None, pl.String)
+
+
+def write(selections: Sequence[Selection], file: IO[bytes]) -> None:
+    file.write(_usage(selections[0], NO_ROWS).write_csv().encode())
+    for selection in selections:
+        for table in _tables(selection):
+            file.write(table.write_csv(include_header=False, float_scientific=False).encode())
+
+
+def _tables(selection: Selection) -> Iterator[pl.DataFrame]:
+    for rows in selection.rows():
+        yield _usage(selection, rows)
+    yield _rounding(selection)
+
+
+def _usage(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:
+    if selection.by_run:
+        # The end is exclusive, and times have no fractions.
+        start, end = col("began"), pl.max_horizontal(col("ended") + 999, col("began") + 1000)
+        about = pl.format("Job {} on {}", OF_RUN["job_id"], "machine")
+        of_run = {"ResourceId": OF_RUN["run_id"], "ResourceName": OF_RUN["job_id"], "x_User": col("user")}
+    else:
+        start, end = _month(selection, rows, "used")
+        about, of_run = pl.format("Runs on {}", "machine"), {}
+    quantity, unit = digits(QUANTITY), col("unit").replace(UNITS)
+    return _columns(
+        selection,
+        rows.with_columns(cost=COST.fill_null(0)),
+        ChargeCategory=pl.lit("Usage"),
+        ChargeClass=pl.when(OF_BOTH["correction"]).then(pl.lit("Correction")),
+        ChargeDescription=about,
+        ChargeFrequency=pl.lit("Usage-Based"),
+        ChargePeriodStart=_time(start),
+        ChargePeriodEnd=_time(end),
+        ConsumedQuantity=quantity,
+        ConsumedUnit=unit,
+        PricingQuantity=quantity,
+        PricingUnit=unit,
+        **{name: inert(value) for name, value in of_run.items()},
+        x_Machine=col("machine"),
+        x_EnergyJoules=OF_BOTH["energy_j"],
+        x_OperationalEmissionsGrams=OF_BOTH["operational_g"],
+        x_EmbodiedEmissionsGrams=OF_BOTH["embodied_g"],
+    )
+
+
+def _rounding(selection: Selection) -> pl.DataFrame:
+    """What brings each invoice's exact rows to the amount that is due."""
+    due = pl.DataFrame(
+        [
+            (s["project_id"], currency, Decimal(amount))
+            for s in selection.summaries
+            if s["project_id"] in selection.whole_projects
+            for currency, amount in s["due"].items()
+        ],
+        {"project_id": pl.Int64, "currency": pl.String, "due": EXACT},
+        orient="row",
+    )
+    exact = selection.lines.group_by("site", "month", "project_id", "currency").agg(cost=COST.sum())
+    rows = due.join(exact, on=["project_id", "currency"], maintain_order="left").with_columns(
+        cost=col("due") - col("cost")
+    )
+    start, end = _month(selection, rows, "month")
+    return _columns(
+        selection,
+        selection.named(rows.filter(col("cost") != 0)),
+        ChargeCategory=pl.lit("Adjustment"),
+        ChargeDescription=pl.lit("Rounding"),
+        ChargeFrequency=pl.lit("One-Time"),
+        ChargePeriodStart=_time(start),
+        ChargePeriodEnd=_time(end),
+    )
+
+
+def _columns(selection: Selection, rows: pl.DataFrame, **given: pl.Expr) -> pl.DataFrame:
+    start, end = _month(selection, rows, "month")
+    whole = col("project_id").is_in(list(selection.whole_projects))
+    nullable = "ChargeClass ConsumedQuantity ConsumedUnit PricingQuantity PricingUnit ResourceId ResourceName"
+    nullable += " x_EmbodiedEmissionsGrams x_EnergyJoules x_Machine x_OperationalEmissionsGrams x_User"
+    columns = {
+        **dict.fromkeys(["BilledCost", "ContractedCost", "EffectiveCost", "ListCost"], digits(col("cost"))),
+        **dict.fromkeys(["HostProviderName", "InvoiceIssuerName", "ServiceProviderName"], col("site")),
+        **dict.fromkeys(nullable.split(), NOTHING),
+        "BillingAccountId": pl.format("project-{}", "project_id"),
+        "BillingAccountName": inert(col("project")),
+        "BillingCurrency": col("currency").replace("", selection.period.spec.currency or NO_CURRENCY),
+        "BillingPeriodStart": _time(start),
+        "BillingPeriodEnd": _time(end),
+        "InvoiceId": pl.when(whole).then("number"),  # an invoice's rows must add up to it
+        "ServiceCategory": pl.lit("Compute"),
+        "ServiceName": pl.lit("Batch Compute"),
+        "ServiceSubcategory": pl.lit("Other (Compute)"),
+        "x_CostCentre": inert(col("cost_centre")),
+        "x_Provisional": col("provisional"),
+        **given,
+    }
+    return rows.select(**dict(sorted(columns.items())))  # which puts ours last
+
+
+def _month(selection: Selection, rows: pl.DataFrame, name: str) -> list[pl.Expr]:
+    spans = {month: selection.period.span(month) for month in rows[name].unique()}
+    return [col(name).replace_strict({m: span[k] for m, span in spans.items()}, return_dtype=pl.Int64) for k in (0, 1)]
+
+
+def _time(instant: pl.Expr) -> pl.Expr:
+    return instant.cast(pl.Datetime("ms")).dt.strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,101 @@
+"""A site's billing month: which entries it has, and at what prices."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
+
+from joulebook.books.catalog.tables import definitions
+from joulebook.books.ledger.tables import closings, entries
+from joulebook.core.accounting.billed import billed
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.specs import Site
+from joulebook.core.accounting.units import FOREVER
+from joulebook.db import bulk
+from joulebook.features.billing.money import price_of
+from joulebook.features.billing.months import after, first_date, first_day
+from joulebook.support.clock import month_of
+
+
+@dataclass(frozen=True)
+class Closing:
+    last_entry: int
+    last_definition: int
+    closed_at: int | None = None
+
+
+@dataclass(frozen=True)
+class Period:
+    """An entry belongs to its own month's closing if it was posted by then, and else to the next month's to close."""
+
+    site: str
+    month: str
+    closed: dict[str, Closing]  # all of the site's, by month; they have no gaps
+    closing: Closing  # this month's, or what it would be now
+    catalog: Catalog
+
+    @classmethod
+    def load(cls, conn: Connection, catalog: Catalog, site: str, month: str) -> "Period":
+        closed = closed_months(conn, site)
+        now = Closing(*(conn.scalar(select(func.max(table.c.id))) or 0 for table in (entries, definitions)))
+        return cls(site, month, closed, closed.get(month, now), catalog)
+
+    @property
+    def provisional(self) -> bool:
+        return self.month not in self.closed
+
+    @cached_property
+    def spec(self) -> Site:
+        return self._catalogs[self.month].at(FOREVER).sites[self.site].spec
+
+    def span(self, month: str) -> tuple[int, int]:
+        return self.spec.midnight(first_date(month)), self.spec.midnight(first_date(after(month)))
+
+    def late(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
+        """What has been posted to closed months since the last of them closed."""
+        if before := self.closed.get(after(self.month, -1)):
+            # Find the days first, with a step into the index for each. PostgreSQL would read every newer entry.
+            first = select(cast(first_day(min(self.closed)), BigInteger).label("day")).cte(recursive=True)
+            days = first.union_all(select(first.c.day + 1).where(first.c.day < first_day(self.month) - 1))
+            latest = select(func.max(entries.c.id)).where(entries.c.day == days.c.day).scalar_subquery()
+            by_last = defaultdict(list)
+            for day, last in conn.execute(select(days.c.day, latest).where(latest > before.last_entry)):
+                # A month from before billing began may have been closed since, with what it had by then.
+                upto = max(before.last_entry, self.closed[month_of(day)].last_entry)
+                if last > upto:
+                    by_last[upto].append(day)
+            for upto, changed in sorted(by_last.items()):
+                yield bulk.among(conn, entries.c.day, changed) & (entries.c.id > upto) & self._posted
+
+    def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
+        """The entries, as conditions that an index serves."""
+        yield from self.late(conn)
+        yield bulk.among(conn, entries.c.day, range(first_day(self.month), first_day(after(self.month)))) & self._posted
+
+    @property
+    def _posted(self) -> ColumnElement[bool]:
+        return (entries.c.site == self.site) & (entries.c.id <= self.closing.last_entry)
+
+    @cached_property
+    def _catalogs(self) -> dict[str, Catalog]:
+        """The definitions as they stood when each month closed."""
+        months = self.closed | {self.month: self.closing}
+        return {month: self.catalog.up_to(closing.last_definition) for month, closing in months.items()}
+
+    def price(self, used: str, began: int, project: str, unit: str, site_id: int, *tariff_id: int) -> tuple[str, str]:
+        return price_of(*billed(self.catalog, self._catalogs[used], project, began, unit, site_id, *tariff_id))
+
+    @cached_property
+    def price_changes(self) -> list[int]:
+        """Every instant at which a tariff may have come into force."""
+        catalogs = self._catalogs.values()
+        setups = (c.at(epoch) for c in catalogs for epoch in c.changes)
+        dates = {since for setup in setups if self.site in setup.sites for since, _, _ in setup.tariffs_at(self.site)}
+        return sorted(dates | set(self.catalog.changes))
+
+
+def closed_months(conn: Connection, site: str) -> dict[str, Closing]:
+    rows = conn.execute(select(closings).where(closings.c.site == site).order_by(closings.c.month))
+    return {row.month: Closing(row.last_entry, row.last_definition, row.closed_at) for row in rows}

@@ -1,0 +1,76 @@
+"""A month's entries with their prices, a batch at a time; and the lines that they add up to."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, Select, func, select
+
+from joulebook.books.access.tables import projects
+from joulebook.books.facts.runs.tables import former_runs, runs
+from joulebook.books.ledger.tables import LINE, SUMS, entries, statement_lines, statements
+from joulebook.db import bulk
+from joulebook.features.billing.periods import Period
+
+col = pl.col
+BATCH = 20_000
+TERMS = ["used", "since", "project_id", "unit", "site_id", "tariffs_id", "tariff"]
+NO_LINES = pl.DataFrame(schema={c.name: bulk.DTYPES[c.type.python_type] for c in statement_lines.c})
+
+_KEPT = ["day", "project_id", "machine", "unit", "site_id", "tariffs_id", "tariff", *SUMS]
+POSTED = (
+    select(*(entries.c[name] for name in _KEPT), func.coalesce(former_runs.c.began, runs.c.began, 0).label("since"))
+    .outerjoin_from(entries, runs, runs.c.id == entries.c.run)
+    .outerjoin(former_runs, former_runs.c.id == entries.c.run)
+)
+
+
+def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -> Iterator[pl.DataFrame]:
+    """`query` extends `POSTED`. Each row gains the rest of a line's key."""
+    schema = {name: bulk.DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
+    today = dict(conn.execute(select(projects.c.id, projects.c.name)).all())
+    changes = pl.Series(period.price_changes)
+
+    @cache
+    def names(month: str) -> dict[int, str]:
+        """A tariff knows a project by what it was called then."""
+        then = select(statements.c.project_id, statements.c.project).filter_by(site=period.site, month=month)
+        return (today if month == period.month else names(period.month)) | dict(conn.execute(then).all())
+
+    @cache
+    def price(used: str, since: int, project_id: int, unit: str, *terms: int) -> tuple[str, str]:
+        return period.price(used, since, names(used)[project_id], unit, *terms)
+
+    for part in period.parts(conn):
+        with conn.execute(query.where(part).execution_options(yield_per=BATCH)) as result:
+            for found in result.partitions():
+                rows = pl.DataFrame(list(map(tuple, found)), schema, orient="row")
+                rows = rows.with_columns(
+                    site=pl.lit(period.site),
+                    month=pl.lit(period.month),
+                    used=col("day").cast(pl.Date).dt.strftime("%Y-%m"),
+                    since=changes.gather(changes.search_sorted(rows["since"], side="right") - 1),
+                )
+                terms = rows.select(TERMS).unique()
+                prices = pl.DataFrame([price(*row) for row in terms.iter_rows()], ["price", "currency"], orient="row")
+                yield rows.join(terms.hstack(prices), on=TERMS, maintain_order="left")
+
+
+def add_up(*parts: pl.DataFrame) -> pl.DataFrame:
+    """As lines, in order."""
+    lines = pl.concat([NO_LINES, *(part.select(NO_LINES.columns) for part in parts)])
+    return net(lines, LINE).select(NO_LINES.columns).sort(LINE)
+
+
+def net(rows: pl.DataFrame, key: list[str], *more: pl.Expr) -> pl.DataFrame:
+    """Sums by `key`, less those that cancel."""
+    sums = rows.group_by(key, maintain_order=True).agg(col(SUMS).sum(), *more)
+    return sums.filter(pl.any_horizontal(col(SUMS) != 0))
+
+
+def lines_from_ledger(conn: Connection, period: Period, *where: ColumnElement[bool]) -> pl.DataFrame:
+    lines = NO_LINES
+    for rows in batches(conn, period, POSTED.where(*where)):
+        lines = add_up(lines, rows)
+    return lines

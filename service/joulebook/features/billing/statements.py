@@ -1,0 +1,229 @@
+"""Statements: drawing them up from lines, and reading those that have been issued."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, Connection, Table, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import projects
+from joulebook.books.ledger.tables import SUMS, closings, statement_lines, statements
+from joulebook.core.accounting.tariffs import scale_of
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.billing.money import ADJUSTED, COST, added, digits, rounded
+from joulebook.features.billing.months import Month
+from joulebook.features.billing.periods import Period
+from joulebook.features.billing.postings import add_up
+from joulebook.features.billing.tables import cost_centres
+from joulebook.features.reports.figures import CHARGE, FIGURES, Figures
+from joulebook.support import clock
+from joulebook.support.errors import NotFound
+from joulebook.support.fields import Text
+from joulebook.support.paging import Limit, Page, paged
+
+col = pl.col
+
+
+class StatementsRequest(BaseModel, extra="forbid"):
+    month: Month | None = None
+    site: Text | None = None
+    project: Text | None = None
+    cost_centre: Text | None = None
+    cursor: int = Field(2**62, ge=0, le=2**62)
+    limit: Limit = 1000
+
+
+class Summary(TypedDict):
+    """A project's statement, or with no `project` a cost centre's. It has no `number` while its month is open.
+
+    `charges` is by unit. `due` is by currency, as exact decimals, and empty if no tariff has a price.
+    """
+
+    number: str | None
+    site: str
+    month: str
+    project_id: int | None
+    project: str | None
+    cost_centre: str | None
+    charges: dict[str, float]
+    due: dict[str, str]
+
+
+class Line(Figures):
+    """`used` is the month in which the runs ended: an earlier one makes this a `correction`.
+
+    `adjusted` is the part of the charge that waivers, changes and refunds made. `cost` is not rounded.
+    """
+
+    project: str
+    used: str
+    correction: bool
+    machine: str
+    runs: int
+    charge: float
+    adjusted: float
+    unit: str
+    price: str | None
+    cost: str | None
+    currency: str | None
+
+
+class Statement(Summary, Figures):
+    """A cost centre's has the lines of its `projects`, and owes the sum of what they do."""
+
+    closed_at: str | None
+    runs: int
+    lines: list[Line]
+    projects: list[Summary]
+
+
+def visible(caller: Caller, table: Table) -> ColumnElement[bool]:
+    """Members see their projects' statements; a cost centre's is for billing."""
+    caller.require("user", "billing")
+    here = caller.at_site(table)
+    return here & caller.is_in(table.c.project_id, "member", "manager") if caller.role == "user" else here
+
+
+def page(db: Database, caller: Caller, request: StatementsRequest) -> Page[Summary]:
+    """Statements of closed months, newest first."""
+    s = statements.c
+    query = select(statements).where(visible(caller, statements), s.id < request.cursor).order_by(s.id.desc())
+    query = query.filter_by(**request.model_dump(include={"month", "site", "cost_centre"}, exclude_none=True))
+    with db.read() as conn:
+        if request.project:
+            query = query.filter_by(project_id=parties.find(conn, "project", request.project, caller.knows(projects)))
+        rows = conn.execute(query.limit(request.limit + 1)).all()
+    return paged(list(map(_summary, rows)), request.limit, lambda k: str(rows[k].id))
+
+
+def one(db: Database, caller: Caller, number: Text) -> Statement:
+    """A statement, line by line."""
+    query = select(statements).where(visible(caller, statements), statements.c.number == number)
+    with db.read() as conn:
+        if not (row := conn.execute(query).first()):
+            raise NotFound(f"there is no statement {number!r}")
+        summary = _summary(row)
+        parts = (
+            [summary] if row.project else issued(conn, row.site, row.month, statements.c.cost_centre == row.cost_centre)
+        )
+        ids = [part["project_id"] for part in parts if part["project"]]
+        lines = issued_lines(conn, row.site, row.month, bulk.among(conn, statement_lines.c.project_id, ids))
+        closed_at = conn.scalar(select(closings.c.closed_at).filter_by(site=row.site, month=row.month))
+    return in_full([summary], parts, lines, closed_at)[0]
+
+
+def issued(conn: Connection, site: str, month: str, *where: ColumnElement[bool]) -> list[Summary]:
+    query = select(statements).filter_by(site=site, month=month).where(*where).order_by(statements.c.id)
+    return list(map(_summary, conn.execute(query)))
+
+
+def issued_lines(conn: Connection, site: str, month: str, *where: ColumnElement[bool]) -> pl.DataFrame:
+    return add_up(bulk.load(conn, select(statement_lines).filter_by(site=site, month=month).where(*where)))
+
+
+def _summary(row: Any) -> Summary:
+    summary: Any = {name: getattr(row, name) for name in Summary.__annotations__}
+    return summary | {name: json.loads(summary[name]) for name in ("charges", "due")}  # type: ignore[no-any-return]
+
+
+def payers(conn: Connection, period: Period) -> pl.DataFrame:
+    """Each project's name and cost centre: those on its statement, or else today's."""
+    named = select(projects.c.id.label("project_id"), projects.c.name.label("project"))
+    now = named.add_columns(cost_centres.c.name.label("cost_centre")).outerjoin(cost_centres)
+    s = statements.c
+    then = select(s.project_id, s.project, s.cost_centre, s.number).filter_by(site=period.site, month=period.month)
+    both = [bulk.load(conn, then.where(s.project_id.is_not(None))), bulk.load(conn, now)]
+    return pl.concat(both, how="diagonal").unique("project_id", keep="first")
+
+
+def draw_up(period: Period, lines: pl.DataFrame, payers: pl.DataFrame) -> list[Summary]:
+    """One for each project, by name, and then one for each cost centre. Only a project's total is rounded."""
+    named = lines.join(payers, on="project_id").sort("project", "project_id")
+    by_project: dict[tuple[int, str, str | None], list[Any]] = defaultdict(list)
+    for line in named.with_columns(cost=COST).iter_rows(named=True):
+        by_project[line["project_id"], line["project"], line["cost_centre"]].append(line)
+
+    def summary(
+        project_id: int | None, project: str | None, centre: str | None, theirs: list[Any], due: Any
+    ) -> Summary:
+        amounts = _sums((line["unit"], Decimal(line["amount"])) for line in theirs)
+        return Summary(
+            number=None,
+            site=period.site,
+            month=period.month,
+            project_id=project_id,
+            project=project,
+            cost_centre=centre,
+            charges={unit: int(amount) / scale_of(unit) for unit, amount in amounts.items()},
+            due={currency: f"{amount:f}" for currency, amount in due.items()},
+        )
+
+    found, by_centre = [], defaultdict(list)
+    for payer, theirs in by_project.items():
+        exact = _sums((line["currency"], line["cost"]) for line in theirs if line["currency"])
+        found.append(summary(*payer, theirs, {key: rounded(amount, key) for key, amount in exact.items()}))
+        if centre := payer[2]:
+            by_centre[centre].append((theirs, found[-1]))
+    for centre, members in sorted(by_centre.items()):
+        theirs = [line for their_lines, _ in members for line in their_lines]
+        found.append(summary(None, None, centre, theirs, total_due(part for _, part in members)))
+    return found
+
+
+def total_due(summaries: Iterable[Summary]) -> dict[str, Decimal]:
+    """Of the projects' statements among them."""
+    return _sums((key, Decimal(due)) for part in summaries if part["project"] for key, due in part["due"].items())
+
+
+def _sums(amounts: Iterable[tuple[str, Decimal]]) -> dict[str, Decimal]:
+    by_key = defaultdict(list)
+    for key, amount in amounts:
+        by_key[key].append(amount)
+    return {key: added(by_key[key]) for key in sorted(by_key)}
+
+
+def in_full(
+    wanted: Sequence[Summary], parts: Sequence[Summary], lines: pl.DataFrame, closed_at: int | None
+) -> list[Statement]:
+    """`parts` has the statement of every project in `lines`."""
+    owners = pl.DataFrame(
+        [(part["project_id"], part["project"], part["cost_centre"]) for part in parts if part["project"]],
+        {"project_id": pl.Int64, "project": pl.String, "cost_centre": pl.String},
+        orient="row",
+    )
+    lines = lines.join(owners, on="project_id").sort(
+        "project", "project_id", "used", descending=[False, False, True], maintain_order=True
+    )
+    shown = lines.select(
+        *("project", "used", "machine", "runs", "unit"),
+        correction=col("used") < col("month"),
+        charge=CHARGE,
+        adjusted=ADJUSTED,
+        price=col("price").replace("", None),
+        cost=digits(COST),
+        currency=col("currency").replace("", None),
+        **FIGURES,
+    ).to_dicts()
+    totals: dict[Any, Any] = {}
+    for key in ("project_id", "cost_centre"):
+        sums = lines.with_row_index("lines").group_by(key).agg(col(SUMS).sum(), "lines")
+        totals |= {row.pop(key): row for row in sums.select(key, "runs", "lines", **FIGURES).iter_rows(named=True)}
+    found: Any = []
+    for summary in wanted:
+        total = totals[summary["project_id"] or summary["cost_centre"]]
+        members = (
+            []
+            if summary["project"]
+            else [p for p in parts if p["project"] and p["cost_centre"] == summary["cost_centre"]]
+        )
+        more = {"lines": [shown[k] for k in total["lines"]], "projects": members}
+        found.append({**summary, **total, **more, "closed_at": closed_at and clock.iso(closed_at)})
+    return list(found)

@@ -1,0 +1,49 @@
+"""Checking closed months against the ledger."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import polars as pl
+from sqlalchemy import Connection, func, select
+
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger.tables import SUMS, closings, statements
+from joulebook.books.settlement.verify import MAX_PROBLEMS, Verdict
+from joulebook.books.settlement.verify import verify as verify_ledger
+from joulebook.db.database import Database
+from joulebook.features.billing.close import number
+from joulebook.features.billing.periods import Period
+from joulebook.features.billing.postings import add_up, lines_from_ledger
+from joulebook.features.billing.statements import draw_up, issued, issued_lines, payers
+
+
+def verify(db: Database, caller: Caller) -> Verdict:
+    """Check the books against the facts, from the meters to the statements."""
+    verdict = verify_ledger(db, caller)
+    with db.read() as conn:
+        verdict["problems"] += islice(problems(conn), MAX_PROBLEMS)
+    verdict["ok"] = not verdict["problems"]
+    return verdict
+
+
+def problems(conn: Connection) -> Iterator[str]:
+    """Each closing's entries add up to its lines, and those to its statements, which are numbered without gaps."""
+    catalog, s = load_catalog(conn, allow_empty=True), statements.c
+    place = func.row_number().over(partition_by=s.site, order_by=s.id)  # as issued, which may not be by month
+    expected = {given: number(site, k) for given, site, k in conn.execute(select(s.number, s.site, place))}
+    for site, month in conn.execute(select(closings.c.site, closings.c.month).order_by(*closings.primary_key)).all():
+        period = Period.load(conn, catalog, site, month)
+        lines, stored, names = lines_from_ledger(conn, period), issued(conn, site, month), payers(conn, period)
+        unequal = add_up(lines, issued_lines(conn, site, month).with_columns(-pl.col(SUMS)))
+        for project in names.join(unequal, on="project_id", how="semi")["project"].sort():
+            yield f"{month} at {site}: the statement lines of project {project} are not the ledger's"
+
+        drafts = {(draft["project_id"], draft["cost_centre"]): draft for draft in draw_up(period, lines, names)}
+        for summary in stored:
+            if (given := summary["number"]) != expected[given]:
+                yield f"statement {given} stands where {expected[given]} should"
+            if drafts.pop((summary["project_id"], summary["cost_centre"]), None) != {**summary, "number": None}:
+                yield f"statement {summary['number']}: its totals are not the ledger's"
+        for draft in drafts.values():
+            yield f"{month} at {site}: {draft['project'] or draft['cost_centre']} has charges and no statement"

@@ -1,0 +1,69 @@
+"""A digest of the past month, for everyone who ran something in it."""
+
+from datetime import date, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import polars as pl
+from sqlalchemy import Connection, select
+
+from joulebook.books.access import parties
+from joulebook.books.access.tables import people
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger.tables import daily
+from joulebook.core.accounting.ledger import TOTALS
+from joulebook.core.accounting.units import DAY
+from joulebook.db import bulk
+from joulebook.features.notices.facts import Funds
+from joulebook.features.notices.outbox import queue
+from joulebook.features.notices.settings import Settings
+from joulebook.features.reports.totals import sums_by
+from joulebook.support import clock
+
+col = pl.col
+FOR_LATE_RECORDS = DAY
+NEWS_FOR = 14 * DAY
+
+
+def due(conn: Connection, marks: dict[str, int], now: int) -> dict[str, tuple[str, date, int]]:
+    """By the name of its mark: a site, the first day after the month that it is owed, and when that began."""
+    owed = {}
+    for name, site in load_catalog(conn, allow_empty=True).at(now).sites.items():
+        first = clock.moment(now - FOR_LATE_RECORDS, ZoneInfo(site.spec.timezone)).date().replace(day=1)
+        ended, mark = site.spec.midnight(first), f"digest of {name}"
+        # Half a month, so that a change of time zone does not make the same month seem a new one.
+        if ended > max(marks["switched on"], marks.get(mark, 0) + NEWS_FOR, now - NEWS_FOR):
+            owed[mark] = name, first, ended
+    return owed
+
+
+def digest(conn: Connection, settings: Settings, site: str, end: date, now: int) -> None:
+    """For the people of a site, wherever they ran."""
+    start = _month_before(end)
+    used, before = _use(conn, site, start, end), _use(conn, site, _month_before(start), start)
+    totals, earlier = (sums_by(rows.with_columns(key="person_id")) for rows in (used, before))
+    parts = sums_by(used.with_columns(key=pl.format("{} {}", "person_id", "project_id")))
+    names, funds = parties.names(conn, "project", used["project_id"].unique()), Funds(conn, now)
+    facts: dict[int, Any] = {}
+    for person_id, ids in used.group_by("person_id").agg(col("project_id").unique().sort()).iter_rows():
+        if totals[person_id]["runs"] > 0:
+            facts[person_id] = {
+                "month": f"{start:%Y-%m}",
+                "total": totals[person_id],
+                "month_before": earlier.get(person_id),
+                "projects": [{"project": names[id_], **parts[f"{person_id} {id_}"]} for id_ in ids],
+                "balances": funds.of(person_id, ids),
+            }
+    queue(conn, settings, "digest", facts, now)
+
+
+def _month_before(first: date) -> date:
+    return (first - timedelta(days=1)).replace(day=1)
+
+
+def _use(conn: Connection, site: str, start: date, end: date) -> pl.DataFrame:
+    d, (first, after) = daily.c, ((day - clock.EPOCH.date()).days for day in (start, end))
+    key = d.person_id, d.project_id, d.unit
+    query = select(*key, *(bulk.total(d[name]) for name in TOTALS)).where(d.day >= first, d.day < after)
+    theirs = d.person_id.in_(select(people.c.id).where(people.c.site == site))
+    return bulk.load(conn, query.where(theirs).group_by(*key)).filter(pl.any_horizontal(col(TOTALS) != 0))

@@ -1,0 +1,71 @@
+"""One message to one person, in words."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from joulebook.support import quantities
+
+
+def _charges(charges: dict[str, float]) -> str:
+    return " and ".join(quantities.amount(value, unit) for unit, value in charges.items()) or "nothing"
+
+
+def _line(value: object) -> str:
+    """Whatever a job or a project is called, it stays on its line."""
+    return "".join(c if c.isprintable() else " " for c in str(value))
+
+
+_templates = Environment(
+    loader=PackageLoader("joulebook.features.notices"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=_line,
+)
+_templates.filters |= {name: getattr(quantities, name) for name in ("number", "energy", "carbon", "amount", "percent")}
+_templates.filters |= {"charges": _charges, "in_url": lambda text: quote(text, safe="")}
+
+
+@dataclass(frozen=True)
+class Message:
+    uid: str  # the same at every attempt
+    kind: str
+    created_at: int
+    facts: dict[str, Any]
+    url: str | None
+    user: str
+    site: str
+    address: str | None
+    secret: str
+
+    @property
+    def unsubscribe_url(self) -> str | None:
+        if not self.url or self.kind == "test":
+            return None
+        return f"{self.url}/messages/unsubscribe?kind={self.kind}&key={self.secret}"
+
+    @cached_property
+    def words(self) -> tuple[str, str]:
+        """The subject, which is its template's first line, and the text."""
+        written = _templates.get_template(f"{self.kind}.txt").render(self.facts, url=self.url)
+        subject, _, text = written.partition("\n")
+        return subject, text.strip() + "\n"
+
+
+class NotDelivered(Exception):
+    """Its text names no person. `scope` is what has failed: this attempt, the whole channel, or the message."""
+
+    def __init__(self, reason: str, scope: Literal["attempt", "channel", "for good"], wait_ms: int = 0) -> None:
+        super().__init__(reason)
+        self.scope, self.wait_ms = scope, wait_ms
+
+
+class Sender(Protocol):
+    def send(self, message: Message) -> None:
+        """Raises NotDelivered."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,76 @@
+"""One round of messages: read what is new in the books, queue what it calls for, and send what is due.
+
+Each step moves its mark in the transaction that queues its messages, so any process may take it, and may die in it.
+"""
+
+from collections.abc import Callable
+
+from sqlalchemy import Connection, func, select
+
+from joulebook.books.access.tables import audit
+from joulebook.books.ledger.tables import entries
+from joulebook.core.accounting.units import DAY
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.notices import digests, summaries, warnings
+from joulebook.features.notices.outbox import deliver
+from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.tables import ended_jobs, marks, outbox
+from joulebook.support import clock
+
+ENTRIES_AT_ONCE = 100_000
+KEPT = 90 * DAY
+
+
+def switch_on(db: Database) -> None:
+    """Whatever is in the books by the first time is not news."""
+    with db.read() as conn:
+        if _marks(conn):
+            return
+    with db.write() as conn:
+        rows = {"switched on": clock.now(), **_latest(conn)}
+        bulk.insert_rows(conn, marks, ["name", "value"], rows.items(), bulk.IGNORE)
+
+
+def run(db: Database, settings: Settings, go_on: Callable[[], bool] = lambda: True) -> int:
+    """Gives how many messages it sent. `go_on` is asked between transactions."""
+    switch_on(db)
+    while go_on():
+        with db.read() as conn:  # most rounds have nothing to do, and need no lock to see it
+            now, marked = clock.now(), _marks(conn)
+            read_all = _latest(conn).items() <= marked.items()
+            if read_all and not digests.due(conn, marked, now) and not summaries.waiting(conn, settings, now):
+                break
+        with db.write() as conn:
+            _compose(conn, settings, clock.now())
+    return deliver(db, settings, go_on)
+
+
+def _compose(conn: Connection, settings: Settings, now: int) -> None:
+    marked, latest = _marks(conn), _latest(conn)
+    moved = latest | {"entry": min(latest["entry"], marked["entry"] + ENTRIES_AT_ONCE)}
+    new = entries.c.id.between(marked["entry"] + 1, moved["entry"])
+    if "jobs" in settings.messages:
+        summaries.note_ends(conn, settings, new, marked["switched on"], now)
+    if "warnings" in settings.messages:
+        warnings.warn(conn, settings, new, audit.c.id > marked["change"], now)
+    if moved == latest:  # or a job might be told of before all its runs had been read
+        summaries.summarise(conn, settings, now)
+    for mark, (site, end, ended) in digests.due(conn, marked, now).items():
+        moved[mark] = ended
+        if "digest" in settings.messages:
+            digests.digest(conn, settings, site, end, now)
+    replacing = "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    bulk.insert_rows(conn, marks, ["name", "value"], moved.items(), replacing)
+    conn.execute(ended_jobs.delete().where(ended_jobs.c.expires < now, ended_jobs.c.due.is_(None)))
+    conn.execute(outbox.delete().where(outbox.c.created_at < now - KEPT))
+
+
+def _marks(conn: Connection) -> dict[str, int]:
+    return dict(conn.execute(select(marks.c.name, marks.c.value)).all())
+
+
+def _latest(conn: Connection) -> dict[str, int]:
+    """Entries, and changes to grants, are made under the one lock, so none appears behind a later one."""
+    tables = {"entry": entries, "change": audit}
+    return {name: conn.scalar(select(func.max(table.c.id))) or 0 for name, table in tables.items()}

@@ -1,0 +1,56 @@
+"""Messages as Standard Webhooks: JSON, signed with HMAC-SHA256."""
+
+import hmac
+import json
+from base64 import b64encode
+
+import requests
+
+from joulebook.books.intake.grid.http import retry_time, root_cause
+from joulebook.core.accounting.units import SECOND
+from joulebook.features.notices.message import Message, NotDelivered
+from joulebook.features.notices.settings import Settings
+from joulebook.support import clock
+
+SILENCE_S = 30
+TYPES = {"jobs": "jobs.ended", "digest": "digest.monthly", "warnings": "allocation.warning", "test": "message.test"}
+
+
+def signature(keys: list[bytes], uid: str, seconds: int, body: bytes) -> str:
+    """One for each key, so that a secret can be replaced without a gap."""
+    signed = f"{uid}.{seconds}.".encode() + body
+    return " ".join(f"v1,{b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in keys)
+
+
+class Webhook:
+    def __init__(self, settings: Settings) -> None:
+        self._url, self._keys = str(settings.webhook_url), settings.webhook_keys
+        self._session = requests.Session()
+        self._session.trust_env = self._url.startswith("https:")  # a proxy would read a plain request
+
+    def send(self, message: Message) -> None:
+        (subject, text), uid, seconds = message.words, f"msg_{message.uid}", clock.now() // SECOND
+        data = {"user": message.user, "site": message.site, "email": message.address, "subject": subject, "text": text}
+        event = {"type": TYPES[message.kind], "timestamp": clock.iso(message.created_at), "data": data | message.facts}
+        body = json.dumps(event, separators=(",", ":")).encode()
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": uid,
+            "webhook-timestamp": str(seconds),
+            "webhook-signature": signature(self._keys, uid, seconds, body),
+        }
+        try:
+            reply = self._session.post(
+                self._url, body, headers=headers, timeout=SILENCE_S, allow_redirects=False, stream=True
+            )
+        except OSError as error:  # its own text has the URL, which may hold a secret
+            raise NotDelivered(f"no answer from the webhook: {root_cause(error)}"[:500], "channel") from None
+        reply.close()
+        if (status := reply.status_code) == 410:
+            raise NotDelivered("the webhook answered 410, and wants no more", "for good")
+        if not 200 <= status < 300:
+            scope = "channel" if status in (429, 502, 503, 504) else "attempt"
+            raise NotDelivered(f"the webhook answered {status}", scope, retry_time(reply) - clock.now())  # type: ignore[arg-type]
+
+    def close(self) -> None:
+        self._session.close()

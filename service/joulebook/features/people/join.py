@@ -1,0 +1,84 @@
+"""Joining the aliases of two people, or of two projects."""
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, select
+
+from joulebook.books.access import audit, former, identities, parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import aliases, departures, former_aliases, members, projects
+from joulebook.books.ledger.tables import grants
+from joulebook.books.settlement.settle import settle
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.people import person, traces
+from joulebook.features.people.moves import move_runs
+from joulebook.support import clock
+from joulebook.support.errors import Conflict
+from joulebook.support.fields import Text
+
+
+class JoinRequest(BaseModel, extra="forbid"):
+    """`keep` stays, and takes the names of `other`."""
+
+    keep: Text
+    other: Text
+
+
+def _both(conn: Connection, caller: Caller, kind: parties.Kind, request: JoinRequest) -> tuple[int, int]:
+    keep, other = (parties.find_whole(conn, caller, name, kind) for name in (request.keep, request.other))
+    if keep == other:
+        raise Conflict(f"{request.keep} and {request.other} are already one")
+    return keep, other
+
+
+def join_people(db: Database, caller: Caller, request: JoinRequest) -> person.Changed:
+    """Make two people one, with all their runs. No total changes. It cannot be undone."""
+    caller.require()
+    with db.write() as conn:
+        keep, other = _both(conn, caller, "user", request)
+        parties.require_present(conn, keep)
+        how = conn.scalar(select(departures.c.how).filter_by(person_id=other))
+        if how == "forgotten":
+            raise Conflict(f"{request.other} has been forgotten, and joining would name them again")
+        move_runs(conn, other, keep)
+        for table in traces.by_id(traces.tables(conn), but=traces.BOOKS):
+            traces.hand_over(conn, table, other, keep)
+        if how == "retired":  # and back, to sign in afresh
+            conn.execute(former_aliases.delete().filter_by(kind=identities.KIND, party_id=other))
+            conn.execute(aliases.delete().filter_by(kind="user", party_id=other))
+        for table in (aliases, former_aliases):
+            conn.execute(
+                table.update().where(table.c.kind != "project").filter_by(party_id=other).values(party_id=keep)
+            )
+        conn.execute(departures.update().filter_by(into=other).values(into=keep))
+        conn.execute(departures.delete().filter_by(person_id=other))
+        conn.execute(departures.insert().values(person_id=other, how="joined", at=clock.now(), into=keep))
+        audit.record(conn, caller, "person join", f"person {other} into person {keep}", person_id=keep)
+        name = parties.names(conn, "user", [keep])[keep]
+    settle(db)
+    return person.Changed(name=name, notes=[])
+
+
+def join_projects(db: Database, caller: Caller, request: JoinRequest) -> person.Changed:
+    """Jobs submitted under `other` from now on are charged to `keep`. Earlier runs and grants stay where they are."""
+    caller.require()
+    with db.write() as conn:
+        keep, other = _both(conn, caller, "project", request)
+        now, names = clock.now(), parties.names(conn, "project", [keep, other])
+        for gone in conn.scalars(select(former_aliases.c.party_id).filter_by(kind="project")):
+            if gone in names:
+                raise Conflict(f"{names[gone]} has been joined to another project")
+        kept, old = (conn.execute(select(projects).filter_by(id=id_)).one() for id_ in (keep, other))
+        if old.enforced and not kept.enforced:
+            raise Conflict(f"{request.other} is enforced and {request.keep} is not; make them alike first")
+
+        taken = bulk.load(conn, select(aliases).filter_by(kind="project", party_id=other))
+        former.give_up(conn, ["project"], other, now, called := former.handle(old.name, other))
+        bulk.insert(conn, aliases, taken.with_columns(party_id=keep))
+        theirs = bulk.load(conn, select(members).filter_by(project_id=other)).with_columns(project_id=keep)
+        bulk.insert_rows(conn, members, theirs.columns, theirs.rows(), bulk.IGNORE)
+        audit.record(conn, caller, "project join", f"the names of {called}", project_id=keep)
+        notes = [f"the earlier runs and statements of {request.other} are under {called}"]
+        if conn.scalar(select(grants.c.id).filter_by(project_id=other).where(grants.c.until > now).limit(1)):
+            notes.append(f"{called} keeps its grants and caps; `joulebook transfer` moves what is left")
+        return person.Changed(name=parties.names(conn, "project", [keep])[keep], notes=notes)

@@ -1,0 +1,171 @@
+"""Retiring a leaver, and forgetting them."""
+
+from datetime import date, timedelta
+
+import polars as pl
+from sqlalchemy import Connection, Table, func, select
+
+from joulebook.books.access import audit, former, identities, parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.parties import find_whole
+from joulebook.books.access.tables import (
+    aliases,
+    departures,
+    former_aliases,
+    members,
+    people,
+    projects,
+    replies,
+    sessions,
+    tokens,
+)
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.settlement.settle import settle
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.people import traces
+from joulebook.features.people.moves import SUBMITTED, move_runs
+from joulebook.features.people.person import Changed, PersonRequest, all_ids
+from joulebook.support import clock
+from joulebook.support.errors import Conflict, Invalid
+from joulebook.support.fields import Day
+
+KINDS = ["user", identities.KIND]
+# What outlasts a person, since it names them only by their id. Every other row with their id is deleted.
+KEPT = {*traces.BOOKS, "audit", "holds", "tokens"}
+f = former_aliases.c
+
+
+class RetireRequest(PersonRequest):
+    """`on` is their last day; by default they leave now."""
+
+    on: Day | None = None
+
+
+def retire(db: Database, caller: Caller, request: RetireRequest) -> Changed:
+    """End their tokens, sessions and memberships, and free their logins for someone new. Their runs stay theirs."""
+    caller.require()
+    with db.write() as conn:
+        person_id = find_whole(conn, caller, request.user)
+        changed = _retire(conn, caller, traces.tables(conn), person_id, request.on)
+    settle(db)
+    return changed
+
+
+def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
+    """Retire them, and erase their names, job names and addresses. Their charges stay. It cannot be undone."""
+    caller.require()
+    with db.write() as conn:
+        if db.sqlite:
+            conn.exec_driver_sql("PRAGMA secure_delete=ON")
+        person_id, tables, notes = find_whole(conn, caller, request.user), traces.tables(conn), []
+        if not conn.scalar(select(departures.c.how).filter_by(person_id=person_id)):
+            notes = _retire(conn, caller, tables, person_id, None)["notes"]
+        ids, called = all_ids(conn, person_id), former.handle("forgotten", person_id)
+        had = f.kind.in_(KINDS), f.party_id == person_id
+        logins = conn.execute(select(f.site, f.name).where(*had, f.kind == "user", f.name.is_not(None))).all()
+        bare = {name for _, name in logins}
+        handles = set(conn.scalars(select(people.c.name).where(people.c.id.in_(ids)))) - {called}
+        handles |= {former.handle(name, id_) for name in bare for id_ in ids}
+
+        if left := traces.rename_signatures(conn, caller, tables, handles, called):
+            notes.append(f"{left:,} records beyond your site are still signed with their name")
+        traces.rename_in_replies(conn, {*handles, *bare, *(f"{site}/{name}" for site, name in logins)}, called)
+        conn.execute(replies.delete().where(replies.c.token_id.in_(select(tokens.c.id).filter_by(person_id=person_id))))
+        for table in traces.by_id(tables, but=KEPT):
+            conn.execute(table.delete().where(table.c.person_id.in_(ids)))
+        conn.execute(runs.update().filter_by(person_id=person_id).where(runs.c.name.is_not(None)).values(name=None))
+        traces.change_disputed(conn, person_id, lambda record: record | {"name": None})
+        conn.execute(former_aliases.update().where(*had).values(name=None))
+        conn.execute(aliases.update().filter_by(kind="user", party_id=person_id).values(name=called))
+        _call(conn, ids, called)
+        conn.execute(departures.update().filter_by(person_id=person_id).values(how="forgotten"))
+        for where, count in traces.mentions(conn, caller, tables, bare).items():
+            notes.append(f"what admins typed is left as it is, and {count:,} of {where} contain their login")
+        for name in conn.scalars(select(projects.c.name).where(projects.c.name.in_(bare), caller.at_site(projects))):
+            notes.append(f"the project {name} has the same name as their login, and keeps it")
+        audit.record(conn, caller, "person forget", f"person {person_id}", person_id=person_id)
+    return Changed(name=called, notes=notes)
+
+
+def unbind(db: Database, caller: Caller, request: PersonRequest) -> None:
+    """Drop their OIDC identities and end their sessions. The next sign-in is matched by its login again."""
+    caller.require()
+    with db.write() as conn:
+        person_id = find_whole(conn, caller, request.user)
+        for table in (aliases, former_aliases):
+            conn.execute(table.delete().filter_by(kind=identities.KIND, party_id=person_id))
+        conn.execute(sessions.delete().filter_by(person_id=person_id))
+        audit.record(conn, caller, "person unbind", f"person {person_id}", person_id=person_id)
+
+
+def _retire(conn: Connection, caller: Caller, tables: list[Table], person_id: int, last_day: date | None) -> Changed:
+    parties.require_present(conn, person_id)
+    row = conn.execute(select(people).filter_by(id=person_id)).one()
+    logins = dict[str, list[str]]()
+    for site, name in conn.execute(select(aliases.c.site, aliases.c.name).filter_by(kind="user", party_id=person_id)):
+        logins.setdefault(site, []).append(name)
+    until, called = _end_of(conn, row.site, last_day, logins), former.handle(row.name, person_id)
+
+    audit.record(conn, caller, "person retire", f"person {person_id}, at {clock.iso(until)}", person_id=person_id)
+    former.give_up(conn, KINDS, person_id, until, called)
+    conn.execute(departures.insert().values(person_id=person_id, how="retired", at=until))
+    _call(conn, all_ids(conn, person_id), called)
+    conn.execute(tokens.update().filter_by(person_id=person_id, revoked_at=None).values(revoked_at=clock.now()))
+    for table in (sessions, members):
+        conn.execute(table.delete().filter_by(person_id=person_id))
+    notes = _pass_on_later_runs(conn, person_id, logins, until)
+    return Changed(name=called, notes=notes + _resign(conn, caller, tables, logins, called))
+
+
+def _end_of(conn: Connection, site: str, last_day: date | None, logins: dict[str, list[str]]) -> int:
+    until = now = clock.now()
+    if last_day:
+        spec = [version.spec for version in load_catalog(conn).sites if version.name == site][-1]
+        if spec.midnight(last_day) > now:
+            raise Invalid(f"on: expected today or an earlier day, got {last_day}")
+        until = min(spec.midnight(last_day + timedelta(days=1)), now)
+    for site, names in logins.items():
+        past = former.holders(conn, "user", names)
+        if past is not None and len(later := past.filter(pl.col("until") >= until, site=site)):
+            raise Conflict(f"on: {later[-1, 'name']} was someone else's login until {clock.iso(later[-1, 'until'])}")
+    return until
+
+
+def _call(conn: Connection, ids: list[int], called: str) -> None:
+    conn.execute(people.update().where(people.c.id.in_(ids)).values(name=called))
+    conn.execute(tokens.update().where(tokens.c.person_id.in_(ids)).values(name=called))
+
+
+def _pass_on_later_runs(conn: Connection, person_id: int, logins: dict[str, list[str]], until: int) -> list[str]:
+    """What was submitted after they left is their successor's, as it would be if it were imported now."""
+    later, notes = (runs.c.person_id == person_id, SUBMITTED >= until), []  # noqa: SIM300
+    for site, count in conn.execute(select(runs.c.site, func.count()).where(*later).group_by(runs.c.site)).all():
+        if len(logins.get(site, [])) != 1:
+            raise Conflict(f"on: they have later runs at {site}, and no one login there to pass them on with")
+        successor = parties.holder_now(conn, "user", site, logins[site][0])
+        move_runs(conn, person_id, successor, site, until)
+        pairs = select(runs.c.person_id, runs.c.project_id).filter_by(person_id=successor).distinct()
+        parties.enrol(conn, bulk.load(conn, pairs))
+        notes.append(f"{count:,} later runs passed to a new person, {site}/{logins[site][0]}")
+    return notes
+
+
+def _resign(
+    conn: Connection, caller: Caller, tables: list[Table], logins: dict[str, list[str]], called: str
+) -> list[str]:
+    """What they did as staff is signed with a login, which must become theirs alone before it passes on."""
+    bare = {name for names in logins.values() for name in names}
+    shared = set(conn.scalars(select(aliases.c.name).where(aliases.c.kind == "user", aliases.c.name.in_(bare))))
+    signed = (bare - shared) | {f"{site}/{name}" for site, names in logins.items() for name in names}
+    staff = select(tokens.c.id).where(tokens.c.name.in_(bare), tokens.c.role.in_(["admin", "billing"]))
+    notes = [
+        f"token {id_} is labelled with their login and still works; revoke it if it was theirs"
+        for id_ in conn.scalars(staff.filter_by(revoked_at=None).where(caller.at_site(tokens)))
+    ]
+    conn.execute(sessions.delete().filter_by(person_id=None).where(sessions.c.name.in_(bare), caller.at_site(sessions)))
+    unsure = traces.rename_signatures(conn, caller, tables, signed, called) + traces.count_signatures(
+        conn, tables, shared
+    )
+    return notes + [f"{unsure:,} records signed with their login may be another's, and keep it"] * bool(unsure)

@@ -1,0 +1,90 @@
+"""Ways to pay less on one machine: a later start, and fewer GPUs."""
+
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.sourced import Supply
+from joulebook.core.accounting.units import HOUR, SECOND, UG_PER_G
+from joulebook.core.planning.prediction import fewer_gpus
+from joulebook.features.quotes.estimates import Estimate, Estimator
+from joulebook.features.quotes.hours import best_start
+from joulebook.support import clock
+
+STEP = HOUR // 4
+WORTH_CHANGING = 0.02
+
+
+class Start(TypedDict):
+    """Savings are against starting now. `flags` is empty if now is best; the time in it is on the site's clock."""
+
+    start: str
+    meets_deadline: bool
+    carbon_g: float
+    charge: float
+    unit: str
+    carbon_saved_g: float
+    charge_saved: float | None
+    flags: str
+
+
+class FewerGpus(TypedDict):
+    """`saved_share` and `slowdown` compare the user's like runs with this number and with the one asked for."""
+
+    gpus: int
+    runs: int
+    time_s: float
+    charge: float
+    saved_share: float
+    slowdown: float
+
+
+def later(estimator: Estimator, estimate: Estimate, supply: Supply, by: int) -> Start:
+    """The job ends by the deadline even if it takes all of its time limit."""
+    now, last = estimator.now, by - round(estimate.place.limit_s * SECOND)
+    starts = np.r_[now, np.arange(now // STEP * STEP + STEP, last + 1, STEP)]
+    measures = estimate.expected(starts, supply)
+    charges = estimate.charge(measures)
+    best = int(best_start(measures, charges, estimate.tariff))
+    start, zone = int(starts[best]), ZoneInfo(estimate.site.timezone)
+    then = replace(estimate, tariff=estimator.tariff(estimate.place.machine.spec.site, start))
+    charge = then.in_units(then.charge(measures))[best]
+    carbon = tariffs.carbon(measures.__getitem__) * (estimate.job.tasks / UG_PER_G)
+    return Start(
+        start=clock.iso(start // SECOND * SECOND, zone),
+        meets_deadline=last >= now,
+        carbon_g=float(carbon[best]),
+        charge=float(charge),
+        unit=then.unit,
+        carbon_saved_g=float(carbon[0] - carbon[best]),
+        charge_saved=float(estimate.in_units(charges)[0] - charge) if then.unit == estimate.unit else None,
+        flags=f"--begin={clock.moment(start, zone):%Y-%m-%dT%H:%M}" if best else "",
+    )
+
+
+def gpus(estimator: Estimator, estimate: Estimate, supply: Supply) -> FewerGpus | None:
+    """The cheapest number, if the user's own runs show that it is less than the job asks for."""
+    place, found = estimate.place, []
+    if estimate.job.exclusive:
+        return None
+    for count, prediction in fewer_gpus(estimate.ask, estimator.own).items():
+        nodes = max(min(place.nodes, count), -(-place.cores // place.machine.spec.cores))
+        other = replace(estimate, place=replace(place, gpus=count, nodes=nodes), prediction=prediction)
+        charge = other.in_units(other.charge(other.expected(estimator.now, supply))).item()
+        found.append((count, prediction, charge))
+    if not found:
+        return None
+    (count, prediction, charge), (_, as_asked, usual) = min(found, key=lambda option: option[2]), found[-1]
+    if usual <= 0 or charge > usual * (1 - WORTH_CHANGING):
+        return None
+    return FewerGpus(
+        gpus=count,
+        runs=prediction.basis.runs,
+        time_s=float(prediction.time_s[1]),
+        charge=charge,
+        saved_share=1 - charge / usual,
+        slowdown=float(prediction.time_s[1] / as_asked.time_s[1]),
+    )

@@ -1,0 +1,59 @@
+"""Whose job a quote is for, and which machines they are shown."""
+
+from contextlib import suppress
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import aliases, members, people, projects
+from joulebook.books.facts.runs.tables import runs
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.support.errors import Forbidden, Invalid, NotFound
+
+
+def person(conn: Connection, caller: Caller, catalog: Catalog, name: str | None) -> int | None:
+    """A user is themself. Others may name one, or nobody."""
+    if caller.role != "user":
+        return parties.find(conn, "user", name, _visible(caller, catalog, "user")) if name else None
+    try:
+        return parties.find(conn, "user", name, people.c.id == caller.person_id) if name else caller.person_id
+    except NotFound:
+        raise Forbidden("user: a user may ask only about their own jobs") from None
+
+
+def project(conn: Connection, caller: Caller, catalog: Catalog, name: str | None, person_id: int | None) -> int | None:
+    """By default that of the person's latest run, or their only one."""
+    if name:
+        visible = _visible(caller, catalog, "project")
+        with suppress(NotFound):
+            return parties.find(conn, "project", name, visible)
+        return parties.find(conn, "project", name.lower(), visible)  # Slurm takes an account in any case
+    if person_id is None:
+        return None
+    theirs = select(members.c.project_id).where(members.c.person_id == person_id, members.c.role != "none")
+    ids = conn.scalars(
+        select(projects.c.id).where(projects.c.id.in_(theirs), _visible(caller, catalog, "project"))
+    ).all()
+    if len(ids) < 2:
+        return next(iter(ids), None)
+    latest = select(runs.c.project_id).where(runs.c.person_id == person_id).order_by(runs.c.end.desc()).limit(1000)
+    if found := next((id_ for id_ in conn.scalars(latest).all() if id_ in ids), None):
+        return int(found)
+    raise Invalid(f"project: say which, of {', '.join(sorted(parties.names(conn, 'project', ids).values()))}")
+
+
+def _visible(caller: Caller, catalog: Catalog, kind: parties.Kind) -> ColumnElement[bool]:
+    if caller.cluster:
+        a = aliases.alias().c
+        there = select(a.party_id).where(a.kind == kind, a.site.in_(catalog.sites_of(caller.cluster)))
+        return parties.TABLES[kind].c.id.in_(there)
+    return caller.knows(parties.TABLES[kind])
+
+
+def clusters(caller: Caller, catalog: Catalog, named: str | None, now: int) -> list[str]:
+    """The one that is named, or the token's; else all at the token's sites."""
+    if named or caller.cluster:
+        return [caller.cluster_to_write(named, catalog)]
+    machines = (version.spec for version in catalog.at(now).machines.values() if not version.retired)
+    return list(dict.fromkeys(m.cluster for m in machines if caller.site in (None, m.site)))

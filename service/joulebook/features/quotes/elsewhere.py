@@ -1,0 +1,67 @@
+"""What a finished run would have cost and emitted on each other machine, and at a better hour."""
+
+from typing import Any, cast
+
+from typing_extensions import TypedDict
+
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.runs.ids import Reference, named
+from joulebook.books.facts.runs.tables import runs
+from joulebook.db.database import Database
+from joulebook.features.quotes.hindsight import Basis, alternatives
+from joulebook.features.quotes.history import RUNS
+from joulebook.features.reports.runs import LISTED
+from joulebook.support import clock
+from joulebook.support.errors import Conflict, NotFound
+
+
+class Alternative(TypedDict):
+    """Savings are against `here`, and may be negative; that of the charge is null across units."""
+
+    machine: str
+    start: str
+    time_s: float
+    energy_j: float
+    carbon_g: float
+    charge: float
+    unit: str
+    carbon_saved_g: float
+    charge_saved: float | None
+    basis: Basis
+    flags: str
+
+
+class Elsewhere(TypedDict):
+    """`here` is the run with its energy spread evenly and no adjustment, so it may differ from the bill; it is
+    null for a run that was resized or is not yet charged. `later` is null if no start within 24 hours was better."""
+
+    here: Alternative | None
+    machines: list[Alternative]
+    later: Alternative | None
+
+
+def elsewhere(db: Database, caller: Caller, reference: Reference) -> Elsewhere:
+    """A run, by its id or its job's, on each other machine that fits and at the best start of the next 24 hours."""
+    with db.read() as conn:
+        found = conn.execute(LISTED.where(named(reference), caller.sees_people(runs)).limit(2)).all()
+        if not found:
+            raise NotFound(f"there is no run or job {reference!r}")
+        if len(found) > 1:
+            raise Conflict(f"{reference!r} has several runs; give the id of one, as `explain` lists them")
+        chosen = RUNS.where(runs.c.id == found[0].id)
+        rows = alternatives(conn, load_catalog(conn), caller, chosen, found[0].person_id)
+    here = next(rows.filter(kind="here").iter_rows(named=True), {})
+
+    def of(kind: str) -> list[Alternative]:
+        return [_against(row, here) for row in rows.filter(kind=kind).iter_rows(named=True)]
+
+    return Elsewhere(here=next(iter(of("here")), None), machines=of("machine"), later=next(iter(of("hour")), None))
+
+
+def _against(row: dict[str, Any], here: dict[str, Any]) -> Alternative:
+    shown = cast(Alternative, {name: value for name, value in row.items() if name not in ("id", "kind")})
+    shown["start"] = clock.iso(row["start"])
+    shown["carbon_saved_g"] = here["carbon_g"] - row["carbon_g"]
+    shown["charge_saved"] = here["charge"] - row["charge"] if row["unit"] == here["unit"] else None
+    return shown

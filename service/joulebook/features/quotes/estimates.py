@@ -1,0 +1,122 @@
+"""A job on a machine: predicted from the history, and priced as the ledger would."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sqlalchemy import Connection, bindparam, select
+
+from joulebook.books.access.tables import projects
+from joulebook.books.facts.grid.outlook import fingerprint, outlook
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.model import Model
+from joulebook.core.accounting.sourced import Supply
+from joulebook.core.accounting.specs import Site, Tariff
+from joulebook.core.accounting.units import DAY, HOUR, SECOND, Columns, Floats
+from joulebook.core.planning import plans
+from joulebook.core.planning.prediction import Prediction, Ratios, predict
+from joulebook.core.planning.prediction_history import Ask, History
+from joulebook.features.quotes import history
+from joulebook.features.quotes.job import Job
+from joulebook.features.quotes.memo import remembered
+from joulebook.features.quotes.places import Place
+from joulebook.support.errors import Invalid
+
+_NAME = select(projects.c.name).where(projects.c.id == bindparam("id"))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    job: Job
+    place: Place
+    site: Site
+    model: Model
+    tariff: Tariff
+    ask: Ask
+    prediction: Prediction
+
+    @property
+    def unit(self) -> str:
+        return tariffs.unit_of(self.tariff, self.site)
+
+    def measure(self, start: ArrayLike, time_s: ArrayLike, load: ArrayLike, supply: Supply) -> Columns:
+        place, machine = self.place, self.place.machine.spec
+        elapsed = np.maximum(np.multiply(time_s, SECOND), 1)
+        planned = plans.Plans(start, elapsed, place.nodes, place.cores, place.gpus, place.memory_gb, load=load)
+        try:
+            return plans.measure(planned, machine, self.model, self.site, supply)
+        except OverflowError:
+            raise Invalid("the job is too large to price") from None
+
+    def expected(self, start: ArrayLike, supply: Supply) -> Columns:
+        time_s, work_s = self.prediction.time_s[1], self.prediction.work_s[1]
+        return self.measure(start, time_s, work_s / time_s, supply)
+
+    def in_units(self, charges: Floats) -> Floats:
+        """For all the tasks."""
+        return charges * self.job.tasks / tariffs.scale_of(self.unit)
+
+    def charge(self, measures: Columns, partition: str | None = None) -> Floats:
+        return plans.charge(measures, self.tariff, self.site, self.job.qos, partition or self.place.partitions[0])
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """For one person and project. It reads each kind of history only if a prediction needs it."""
+
+    conn: Connection
+    catalog: Catalog
+    person_id: int | None
+    project_id: int | None
+    now: int
+    _supplies: dict[tuple[str, int], Supply] = field(default_factory=dict)
+
+    @cached_property
+    def own(self) -> History:
+        return history.recent(self.conn, self.catalog, "person_id", self.person_id, self.now)
+
+    @cached_property
+    def others(self) -> History:
+        runs = history.recent(self.conn, self.catalog, "project_id", self.project_id, self.now)
+        return runs[runs.person != self.person_id]
+
+    @cached_property
+    def ratios(self) -> Ratios:
+        return history.ratios(self.conn, self.catalog, self.now)
+
+    @cached_property
+    def _project_name(self) -> str:
+        """Only if some tariff is for one project."""
+        needed = any(tariff.project for version in self.catalog.tariffs for tariff in version.spec)
+        return (needed and self.conn.scalar(_NAME, {"id": self.project_id})) or ""
+
+    def tariff(self, site: str, start: int) -> Tariff:
+        return self.catalog.tariff_for(site, self._project_name, start)
+
+    def supply(self, place: Place, until: int = 0) -> Supply:
+        """The site's outlook, for the time limit at least. It is kept until the hour ends or a grid value changes."""
+        name, hour = place.machine.spec.site, self.now // HOUR * HOUR
+        ahead = max(until, self.now + round(place.limit_s * SECOND)) - hour
+        days = 2 ** max((ahead // DAY).bit_length(), 2)
+        if (key := (name, days)) not in self._supplies:
+            site = self.catalog.at(self.now).sites[name].spec
+            version = site, hour, fingerprint(self.conn, site.zone, hour)
+            work_out = partial(outlook, self.conn, site, hour, hour + days * DAY)
+            self._supplies[key] = remembered(self.conn, ("outlook", key), version, work_out)
+        return self._supplies[key]
+
+    def estimate(self, job: Job, place: Place) -> Estimate:
+        machine, model = place.machine.spec, self.catalog.model(place.machine, self.catalog.latest_fit)
+        cores, gpus = place.cores, place.gpus
+        ask = Ask(place.machine.name, job.name, cores, gpus, place.limit_s, job.time_limit_s is not None)
+        known = self.own.alike(ask).any()
+        if not len(self.own):
+            idle, rated = plans.load_bounds(machine, model, cores / machine.cores, gpus)
+            ask = ask._replace(idle=idle, rated=rated)
+        others = None if known else self.others
+        moved = any((runs.machine != ask.machine).any() for runs in (self.own, others) if runs)
+        prediction = predict(ask, self.own, others, self.ratios if moved else {})
+        site = self.catalog.at(self.now).sites[machine.site].spec
+        return Estimate(job, place, site, model, self.tariff(machine.site, self.now), ask, prediction)

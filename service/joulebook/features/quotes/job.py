@@ -1,0 +1,45 @@
+"""A job that has not been submitted."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from joulebook.books.facts.runs.names import clean_name
+from joulebook.books.intake.jobs.records import MAX_SECONDS, Optional
+from joulebook.core.accounting.specs import TimeLimit
+from joulebook.support.fields import PRINTABLE
+
+MAX_NODES = 100_000
+
+
+class Job(BaseModel, extra="forbid", allow_inf_nan=False):
+    """Amounts are the whole job's; in an array, each task's."""
+
+    partition: str = Field("", max_length=1000, pattern=PRINTABLE, description="None, one, or a list with commas")
+    nodes: int | None = Field(None, ge=1, le=MAX_NODES, description="By default, as few as hold the job")
+    cores: int = Field(1, ge=1, le=10_000_000)
+    gpus: int = Field(0, ge=0, le=1_000_000)
+    time_limit_s: TimeLimit | None = Field(None, description="By default, the machine's")
+    tasks: int = Field(1, ge=1, le=4_000_001, description="The size of an array")
+    memory_gb: float | None = Field(None, ge=0, le=1e9)
+    all_memory: bool = Field(False, description="Of its nodes, as with --mem=0")
+    qos: Optional = ""
+    exclusive: bool = False
+    name: Annotated[str, AfterValidator(clean_name)] = ""
+    # With these, a job that leaves `nodes` open grows with the number that it needs of each machine.
+    min_nodes: int = Field(1, ge=1, le=MAX_NODES)
+    cores_per_task: int = Field(1, ge=1, le=10_000_000, description="So many must be on one node")
+    gpus_per_node: int = Field(0, ge=0, le=1000)
+    memory_gb_per_node: float = Field(0, ge=0, le=1e9)
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        self.gpus = max(self.gpus, self.gpus_per_node)
+        for field in ("cores", "gpus"):
+            if getattr(self, field) * (self.time_limit_s or 0) > MAX_SECONDS[field]:
+                raise ValueError(f"{field}: no machine gives a job so much time")
+        return self
+
+    @property
+    def partitions(self) -> list[str]:
+        return [name for part in self.partition.split(",") if (name := part.strip())]

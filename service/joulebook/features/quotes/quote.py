@@ -1,0 +1,173 @@
+"""What a job would take, draw, emit and cost on each machine."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import AwareDatetime, Field
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.units import DAY, J_PER_UWH, SECOND, UG_PER_G, Floats
+from joulebook.core.planning.prediction import Basis, Source
+from joulebook.db.database import Database
+from joulebook.features.quotes import advice, asker, hours
+from joulebook.features.quotes.estimates import Estimator
+from joulebook.features.quotes.job import Job
+from joulebook.features.quotes.offers import offer
+from joulebook.features.quotes.places import Place, everywhere, misfit
+from joulebook.support import clock
+from joulebook.support.errors import Invalid
+from joulebook.support.fields import Text
+
+MAX_DAYS_AHEAD = 31
+Mark = Literal["cheapest", "cleanest", "fastest"]
+
+
+class QuoteRequest(Job):
+    cluster: Text | None = Field(None, description="By default, all")
+    user: Text | None = Field(None, description="For an admin or a scheduler; a user is themself")
+    project: Text | None = Field(None, description="By default, that of the user's latest run")
+    by: AwareDatetime | None = Field(None, description="A deadline for the job's end; adds the best start")
+
+
+class Range(TypedDict):
+    """Eight jobs in ten should fall between `low` and `high`."""
+
+    low: float
+    expected: float
+    high: float
+
+
+class RestsOn(TypedDict):
+    source: Source
+    runs: int
+    carried_from: str | None
+    text: str
+
+
+class Option(TypedDict):
+    """Time is one task's; the rest is for all the tasks, starting now. `ceiling` is what admission would hold."""
+
+    machine: str
+    cluster: str
+    site: str
+    nodes: int
+    time_limit_s: float
+    asked: bool
+    marks: list[Mark]
+    flags: str
+    time_s: Range
+    energy_j: Range
+    carbon_g: Range
+    charge: Range
+    ceiling: float
+    unit: str
+    basis: RestsOn
+    intensity_sources: list[hours.Source]
+    best_start: advice.Start | None
+    fewer_gpus: advice.FewerGpus | None
+
+
+class Quote(TypedDict):
+    """`unfit` says why each other machine cannot take the job."""
+
+    user: str | None
+    project: str | None
+    tasks: int
+    options: list[Option]
+    unfit: dict[str, str]
+    notes: list[str]
+
+
+def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
+    """For each machine that fits, in the order of the site file. It holds nothing."""
+    caller.require("user", "scheduler")
+    now = clock.now()
+    by = clock.instant(request.by) if request.by else None
+    if by is not None and not now < by <= now + MAX_DAYS_AHEAD * DAY:
+        raise Invalid(f"by: expected a time within the next {MAX_DAYS_AHEAD} days, got {request.by:%Y-%m-%d %H:%M %z}")
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+        setup, clusters = catalog.at(now), asker.clusters(caller, catalog, request.cluster, now)
+        machines = {name: v.spec for name, v in setup.machines.items() if v.spec.cluster in clusters and not v.retired}
+        unfit = {name: why for name, machine in machines.items() if (why := misfit(machine, request))}
+        if len(unfit) == len(machines):
+            raise Invalid("; ".join(["no machine fits the job", *(f"{name}: {why}" for name, why in unfit.items())]))
+        person_id = asker.person(conn, caller, catalog, request.user)
+        project_id = asker.project(conn, caller, catalog, request.project, person_id)
+        estimator = Estimator(conn, catalog, person_id, project_id, now)
+        options = [_option(estimator, request, place, by) for place in everywhere(setup, clusters, request)]
+        user, project = _name(conn, "user", person_id), _name(conn, "project", project_id)
+    _mark(options)
+    known = {name for machine in machines.values() for name in machine.partitions}
+    notes = [f"no machine lists the partition {name!r}" for name in request.partitions if known and name not in known]
+    return Quote(user=user, project=project, tasks=request.tasks, options=options, unfit=unfit, notes=notes)
+
+
+def _name(conn: Connection, kind: parties.Kind, id_: int | None) -> str | None:
+    return parties.names(conn, kind, [id_])[id_] if id_ else None
+
+
+def _option(estimator: Estimator, job: Job, place: Place, by: int | None) -> Option:
+    estimate, now = estimator.estimate(job, place), estimator.now
+    end = now + round(place.limit_s * SECOND)
+    supply = estimator.supply(place, by or 0)
+    time_s, work_s, _, basis = estimate.prediction
+    measures = estimate.measure(now, time_s, work_s / time_s, supply)
+    return Option(
+        machine=place.machine.name,
+        cluster=place.machine.spec.cluster,
+        site=place.machine.spec.site,
+        nodes=place.nodes,
+        time_limit_s=place.limit_s,
+        asked=place.asked,
+        marks=[],
+        flags=place.flags,
+        time_s=_range(time_s),
+        energy_j=_range(tariffs.energy(measures.__getitem__) * (J_PER_UWH * job.tasks)),
+        carbon_g=_range(tariffs.carbon(measures.__getitem__) * (job.tasks / UG_PER_G)),
+        charge=_range(estimate.in_units(estimate.charge(measures))),
+        ceiling=estimate.in_units(np.array(offer(estimator, estimate).ceiling, float)).item(),
+        unit=estimate.unit,
+        basis=RestsOn(source=basis.source, runs=basis.runs, carried_from=basis.origin or None, text=_in_words(basis)),
+        intensity_sources=hours.sources(supply.intensity, now, end),
+        best_start=advice.later(estimator, estimate, supply, by) if by else None,
+        fewer_gpus=advice.gpus(estimator, estimate, supply),
+    )
+
+
+def _range(values: Floats) -> Range:
+    low, expected, high = (round(float(value), 9) for value in (values.min(), values[1], values.max()))
+    return Range(low=low, expected=expected, high=high)
+
+
+def _in_words(basis: Basis) -> str:
+    if basis.source == "model":
+        return "the machine's model, for the whole time limit"
+    runs = f"{basis.runs} {'like' if basis.alike else 'other'} run{'s' * (basis.runs > 1)}"
+    runs += " of yours" if basis.source == "user" else " in the project"
+    if not basis.origin:
+        return runs
+    if basis.source == "project":
+        return f"{runs} on {basis.origin}"
+    how = f"{basis.people} people who ran on both" if basis.people else "the machines' models, at the same speed"
+    return f"{runs} on {basis.origin}, carried over by {how}"
+
+
+def _mark(options: list[Option]) -> None:
+    """Equals share a mark. Charges are compared within a unit."""
+
+    def mark(name: Mark, figure: Literal["charge", "carbon_g", "time_s"], among: list[Option]) -> None:
+        least = min(option[figure]["expected"] for option in among)
+        for option in among:
+            if option[figure]["expected"] <= least + 1e-6 * abs(least):
+                option["marks"].append(name)
+
+    for unit in {option["unit"] for option in options}:
+        mark("cheapest", "charge", [option for option in options if option["unit"] == unit])
+    mark("cleanest", "carbon_g", options)
+    mark("fastest", "time_s", options)

@@ -1,0 +1,206 @@
+"""A run's charge, factor by factor. All of it comes from the ledger, so it outlives the readings."""
+
+from typing import Any, get_args
+
+import polars as pl
+from sqlalchemy import Connection, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.runs.ids import Reference, find_run
+from joulebook.books.facts.runs.segments import segments, whole_runs
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.entries import posted
+from joulebook.books.settlement.tables import adjustments
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.ledger import standing
+from joulebook.core.accounting.specs import Machine, Method, Site, Tariff
+from joulebook.core.accounting.units import FOREVER, SECOND
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.reports.figures import CHARGE, FIGURES, Figures, joules, share
+from joulebook.features.reports.invoiced import invoiced
+from joulebook.features.reports.runs import LISTED, Run, describe
+from joulebook.support import clock
+
+col = pl.col
+
+
+class Amount(TypedDict):
+    amount: float
+    unit: str
+
+
+class Part(Figures):
+    """A run on one machine. Shares held are in nodes, and for GPUs in cards.
+
+    `adjusted` is the part of the `charge` that is an admin's decision, or else the refund for a failed node.
+    The `price` and `currency` of its `tariff` are those of the run's statement.
+    """
+
+    site: str
+    machine: str
+    cpu_j: float
+    memory_j: float
+    gpu_j: float
+    idle_j: float
+    idle_share: float
+    cpu_held: float
+    memory_held: float
+    gpu_held: float
+    tdp_j: float
+    pue: float
+    intensity_g_per_kwh: float
+    intensity_sources: str
+    fallback_share: float
+    price_per_kwh: float | None
+    price_sources: str
+    flat_price_share: float
+    method: Method
+    formula: str
+    factor: float
+    adjusted: float
+    charge: float
+    unit: str
+    methods: dict[Method, Amount | None]
+    tariff: dict[str, Any]
+    fit: dict[str, Any] | None
+    machine_definition: dict[str, Any]
+    site_definition: dict[str, Any]
+
+
+class Entry(TypedDict):
+    """Each figure is the difference from the entries before."""
+
+    id: int
+    kind: str
+    posted: str
+    machine: str
+    amount: float
+    unit: str
+    energy_j: float
+    metered_j: float
+    operational_g: float
+    embodied_g: float
+
+
+class Adjustment(TypedDict):
+    """`amount` and `unit` are those of a `change`, and `project` is where a `move` took the run."""
+
+    at: str
+    by: str
+    action: str
+    amount: float | None
+    unit: str | None
+    project: str | None
+    reason: str
+
+
+class Explanation(Run):
+    elapsed_s: float
+    logged_energy_j: float | None
+    parts: list[Part]
+    entries: list[Entry]
+    adjustments: list[Adjustment]
+
+
+def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
+    """The charge of a run, by its id or its job's. A job with several runs is a conflict that lists them."""
+    with db.read() as conn:
+        run, _ = find_run(conn, caller, reference)
+        rows = bulk.load(conn, LISTED.where(runs.c.id == run))
+        (found,) = describe(conn, rows)
+        decided = _adjustments(conn, run)
+        catalog, entries = load_catalog(conn), posted(conn, rows["id"])
+        record = segments(whole_runs(conn, rows["id"]))
+        began, end = rows.select("began", "end").row(0)
+        parts = [_part(conn, account, catalog, began) for account in standing(entries).iter_slices(1)]
+    history: Any = entries.select(
+        "id",
+        "kind",
+        "machine",
+        "unit",
+        posted=pl.Series([clock.iso(t) for t in entries["posted_at"]], dtype=pl.String),
+        amount=CHARGE,
+        metered_j=joules(col("metered_uwh")),
+        **{name: FIGURES[name] for name in ("energy_j", "operational_g", "embodied_g")},
+    ).to_dicts()
+    return Explanation(
+        **found,
+        elapsed_s=float(clock.now() - began if end == FOREVER else record["elapsed"].sum()) / SECOND,
+        logged_energy_j=float(record["energy_j"].sum()) or None,
+        parts=parts,
+        entries=history,
+        adjustments=decided,
+    )
+
+
+def _adjustments(conn: Connection, run: int) -> list[Adjustment]:
+    rows = conn.execute(select(adjustments).where(adjustments.c.run == run).order_by(adjustments.c.id)).all()
+    names = parties.names(conn, "project", [row.project_id for row in rows])
+    return [
+        Adjustment(
+            at=clock.iso(row.at),
+            by=row.by,
+            action=row.action,
+            amount=row.unit and row.amount / tariffs.scale_of(row.unit),
+            unit=row.unit,
+            project=names.get(row.project_id),
+            reason=row.reason,
+        )
+        for row in rows
+    ]
+
+
+def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog, began: int) -> Part:
+    site_id, machine_id, *tariff_id = account.select("site_id", "machine_id", "tariffs_id", "tariff").row(0)
+    site, machine, tariff = (
+        catalog.site[site_id].spec,
+        catalog.machine[machine_id].spec,
+        catalog.tariff(*tariff_id),
+    )
+    part: Any = account.select(
+        "site",
+        "machine",
+        "factor",
+        "unit",
+        **FIGURES,
+        **{f"{name}_j": joules(col(f"{name}_uwh")) for name in ("cpu", "memory", "gpu", "idle", "tdp")},
+        **{f"{name}_held": col(f"{name}_share") for name in ("cpu", "memory", "gpu")},
+        idle_share=share(col("idle_uwh")),
+        intensity_g_per_kwh="intensity",
+        intensity_sources="sources",
+        fallback_share=share(col("fallback_uwh")).clip(0, 1).round(6),
+        price_per_kwh=pl.lit(None) if site.price_per_kwh is None else col("price").round(9),
+        price_sources="price_sources",
+        flat_price_share=share(col("flat_price_uwh")).clip(0, 1).round(6),
+        adjusted=col("adjusted") / tariffs.scale_of(account["unit"].item()),
+        charge=CHARGE,
+    ).row(0, named=True)
+    fit = catalog.fit(catalog.machine[machine_id], account["fit_id"].item())
+    billed, billed_site = invoiced(conn, catalog, account.row(0, named=True), began)
+    money = {"price": billed.price, "currency": billed.currency or billed_site.currency}
+    part.update(
+        fit=fit and fit.model_dump(),
+        pue=site.pue,
+        method=tariff.method,
+        formula=tariffs.RULES[tariff.method].formula,
+        methods={
+            method: _under(account, tariff.model_copy(update={"method": method}), site, machine)
+            for method in get_args(Method)
+        },
+        tariff=tariff.model_dump(mode="json") | money,
+        machine_definition=machine.model_dump(mode="json"),
+        site_definition=site.model_dump(mode="json"),
+    )
+    return part  # type: ignore[no-any-return]
+
+
+def _under(account: pl.DataFrame, tariff: Tariff, site: Site, machine: Machine) -> Amount | None:
+    if tariffs.lacks(tariff, site, machine):
+        return None
+    unit = tariffs.unit_of(tariff, site)
+    return Amount(amount=account.select(tariffs.charge(tariff, site)).item() / tariffs.scale_of(unit), unit=unit)

@@ -1,0 +1,111 @@
+"""An explanation as lines of a label, a figure and a reason. An indented label is a detail of the one above."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from joulebook.support.quantities import amount, carbon, energy, number, percent
+
+Lines = Iterator[tuple[str, str, str]]
+DONE = {
+    "waive": "waived the charge",
+    "change": "changed the charge to {amount}",
+    "move": "moved the run to {project}",
+    "restore": "left the tariff's charge in force",
+}
+
+
+def lines(part: Any, run: Any) -> Lines:
+    yield from (*_energy(part, run["logged_energy_j"]), *_carbon(part), *_charge(part, run))
+
+
+def decision(adjustment: Any) -> str:
+    to = amount(adjustment["amount"], adjustment["unit"], 12)
+    done = DONE[adjustment["action"]].format(project=adjustment["project"], amount=to)
+    return f"{adjustment['by']} {done}: {adjustment['reason']}"
+
+
+def _energy(part: Any, logged_j: float | None) -> Lines:
+    machine = part["machine_definition"]
+    shares = {quality: part[f"{quality}_share"] for quality in ("metered", "reported", "estimated")}
+    yield "Energy", energy(part["energy_j"]), "drawn by the run's hardware, before PUE"
+    held = number(part["cpu_held"] * machine["cores"])
+    cores = f"held {held} core{'s' * (held != '1')}; a node has {machine['cores']}"
+    yield "  CPU and host", energy(part["cpu_j"]), cores
+    if part["memory_j"]:
+        memory = f"held {number(part['memory_held'] * machine['memory_gb'])} GB; a node has {machine['memory_gb']:g}"
+        yield "  memory", energy(part["memory_j"]), memory
+    if part["gpu_j"] or part["gpu_held"]:
+        yield "  GPUs", energy(part["gpu_j"]), f"held {number(part['gpu_held'])}"
+    yield "  idle share", percent(part["idle_share"]), "what the hardware held draws when it does nothing"
+    yield (
+        "Quality",
+        max(reversed(shares), key=shares.__getitem__),
+        ", ".join(f"{percent(share)} {quality}" for quality, share in shares.items() if share)
+        + (f"; the log says {energy(logged_j)}" if logged_j else ""),
+    )
+    if part["estimated_share"]:
+        fit = part["fit"]
+        basis = f"fitted to {fit['runs']:,} measured runs on {fit['date'][:10]}" if fit else "the site file's ratings"
+        yield "  estimated by", "the machine's model", basis
+
+
+def _at_fallback(share: float) -> str:
+    return f" ({percent(share)} of the energy at the fallback)" if 0 < share < 1 else ""
+
+
+def _carbon(part: Any) -> Lines:
+    machine = part["machine_definition"]
+    yield "PUE", number(part["pue"]), "cooling and power losses of the site"
+    source = f"{part['site_definition']['zone']}, {part['intensity_sources']}{_at_fallback(part['fallback_share'])}"
+    yield "Intensity", f"{number(part['intensity_g_per_kwh'])} g/kWh", source
+    yield (
+        "Operational",
+        carbon(part["operational_g"]),
+        "energy x PUE x intensity, by when the energy was drawn",
+    )
+    held = {"a host": "embodied_kg", "for memory": "memory_embodied_kg"} | (
+        {"a GPU": "gpu_embodied_kg"} if part["gpu_held"] else {}
+    )
+    made = ", ".join(f"{number(machine[key])} kg {name}" for name, key in held.items() if machine[key])
+    rule = f"over {machine['lifetime_years']:g} years" if machine["depreciation"] == "linear" else "by 40% a year"
+    since = f"from {machine['commissioned']}" if machine["commissioned"] else "as if new"
+    yield "Embodied", carbon(part["embodied_g"]), f"{made or '0 kg'}, written off {rule} {since}"
+
+
+def _charge(part: Any, run: Any) -> Lines:
+    tariff, method = part["tariff"], part["method"]
+    yield "Tariff", method, part["formula"]
+    if method == "eba":
+        yield "  duration x TDP", energy(part["tdp_j"]), f"of the shares held; beta = {tariff['beta']:g}"
+    elif method == "runtime":
+        yield "  core-hours", number(part["core_hours"]), ""
+        yield "  GPU-hours", number(part["gpu_hours"]), f"gpu_weight = {tariff['gpu_weight']:g}"
+    elif method == "peak":
+        machine = part["machine_definition"]
+        yield (
+            "  peak",
+            f"{number(machine['cpu_gflops'])} GFLOPS",
+            f"a host; {number(machine['gpu_gflops'] or 0)} a GPU",
+        )
+    elif method == "cost":
+        source = part["price_sources"] + _at_fallback(part["flat_price_share"])
+        yield "  mean price", f"{number(part['price_per_kwh'])} {part['unit']}/kWh", source
+        if surcharge := part["site_definition"]["day_ahead_surcharge_per_kwh"]:
+            yield "    surcharge", f"{surcharge:g} {part['unit']}/kWh", "included in each day-ahead price"
+        yield "  carbon price", f"{tariff['carbon_price_per_t']:g} {part['unit']}/t", ""
+    if part["factor"] != 1:
+        yield "  factor", number(part["factor"]), "for the run's QOS and partition"
+    if part["adjusted"]:
+        decided = any(a["action"] != "move" for a in run["adjustments"])
+        label, why = ("  adjustment", "see below") if decided else ("  refund", f"the run ended in {run['state']}")
+        yield label, amount(part["adjusted"], part["unit"], 6), why
+    invoiced = tariff["price"] is not None and method != "cost"
+    money = (
+        amount(part["charge"] * tariff["price"], tariff["currency"] or part["site_definition"]["currency"] or "")
+        if invoiced
+        else ""
+    )
+    yield "Charge", amount(part["charge"], part["unit"], 6), money
+    for other, charge in part["methods"].items():
+        if charge and other != method:
+            yield f"  under {other}", amount(charge["amount"], charge["unit"]), ""

@@ -1,0 +1,63 @@
+"""What is set up: the calendar that a reader goes by, and the machines and tariffs in force."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import func, select
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import people, projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger.tables import daily
+from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.tariffs import unit_of
+from joulebook.db.database import Database
+from joulebook.support import clock
+
+
+@dataclass(frozen=True)
+class Outline:
+    """`last_used` is the latest day with a charge: of the project, if one was named, or else of a user's own."""
+
+    zone: ZoneInfo
+    today: date
+    last_used: date | None
+    sites: dict[str, Site]
+    machines: dict[str, Machine]
+    tariffs: dict[str, tuple[Tariff, ...]]  # by site; for admins only
+
+    @property
+    def soon(self) -> str:
+        """The day up to which running out is worth a warning."""
+        return str(self.today + timedelta(days=30))
+
+    @property
+    def units(self) -> list[str]:
+        charged = (unit_of(tariff, self.sites[site]) for site, all_ in self.tariffs.items() for tariff in all_[::-1])
+        return list(dict.fromkeys(charged))
+
+
+def outline(db: Database, caller: Caller, project: str | None = None) -> Outline:
+    caller.require("user", "billing")
+    now, theirs = clock.now(), [caller.at_site(daily)]
+    with db.read() as conn:
+        setup = load_catalog(conn, allow_empty=True).at(now)
+        home = conn.scalar(select(people.c.site).where(people.c.id == caller.person_id))
+        if project:
+            theirs.append(daily.c.project_id == parties.find(conn, "project", project, caller.knows(projects)))
+        elif caller.role == "user":
+            theirs.append(daily.c.person_id == caller.person_id)
+        last = conn.scalar(select(func.max(daily.c.day)).where(*theirs))
+    sites = {name: v.spec for name, v in setup.sites.items() if caller.role == "user" or caller.site in (None, name)}
+    site = sites.get(home or "") or next(iter(sites.values()), None)
+    zone = ZoneInfo(site.timezone if site else "UTC")
+    return Outline(
+        zone,
+        clock.moment(now, zone).date(),
+        None if last is None else clock.EPOCH.date() + timedelta(days=last),
+        sites,
+        {name: v.spec for name, v in setup.machines.items() if v.spec.site in sites and not v.retired},
+        {name: setup.tariffs[name].spec for name in sites if caller.role == "admin"},
+    )

@@ -1,0 +1,44 @@
+"""The projects that a caller knows, and who is in them."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import members, projects
+from joulebook.db.database import Database
+
+
+@dataclass(frozen=True)
+class Project:
+    """`members` has the role of each whom the caller may know: everyone, if the caller `oversees` the project."""
+
+    name: str
+    site: str
+    enforced: bool
+    size: int
+    oversees: bool
+    members: dict[str, str]
+
+
+def known(db: Database, caller: Caller) -> list[str]:
+    caller.require("user", "billing")
+    with db.read() as conn:
+        ids = conn.scalars(select(projects.c.id).where(caller.knows(projects))).all()
+        return sorted(parties.names(conn, "project", ids).values())
+
+
+def about(db: Database, caller: Caller, name: str) -> Project:
+    caller.require("user", "billing")
+    m = members.c
+    with db.read() as conn:
+        id_ = parties.find(conn, "project", name, caller.knows(projects))
+        project = conn.execute(select(projects).where(projects.c.id == id_)).one()
+        roles = dict(conn.execute(select(m.person_id, m.role).where(m.project_id == id_, m.role != "none")).all())
+        oversees = caller.role == "admin" or roles.get(caller.person_id) == "manager"
+        people = parties.names(conn, "user", roles if oversees else roles.keys() & {caller.person_id})
+        shown = {person: roles[person_id] for person_id, person in people.items()}
+        return Project(
+            parties.names(conn, "project", [id_])[id_], project.site, project.enforced, len(roles), oversees, shown
+        )

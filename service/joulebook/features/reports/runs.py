@@ -1,0 +1,126 @@
+"""Runs with what they have been charged."""
+
+from datetime import timedelta
+from typing import Any
+
+import polars as pl
+from pydantic import Field
+from sqlalchemy import ColumnElement, Connection, false, or_, select, tuple_
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.runs.ids import run_id
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.tables import entries
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.ledger import TOTALS
+from joulebook.core.accounting.units import FOREVER
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.reports.figures import CHARGE, FIGURES, QUALITY, Figures, Quality
+from joulebook.features.reports.filters import Filter
+from joulebook.support import clock
+from joulebook.support.paging import Limit, Page, paged
+
+col = pl.col
+
+_SHOWN = "id cluster job label name site home state partition qos nodes person_id project_id began end".split()  # noqa: SIM905
+# A resized run is shown once, as its last segment.
+LISTED = select(*(runs.c[name] for name in _SHOWN)).where(runs.c.id == runs.c.run, runs.c.state != "RESIZING")
+
+
+class RunsRequest(Filter):
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,16}\.[0-9]{1,16}$")
+    limit: Limit = 1000
+    newest_first: bool = False
+
+
+class Run(Figures):
+    """Until a run is charged, `quality`, `charge` and `unit` are null and its figures are 0."""
+
+    run_id: str
+    job_id: str
+    name: str | None
+    cluster: str
+    machine: str
+    user: str
+    project: str
+    partition: str
+    qos: str
+    nodes: str
+    state: str
+    start: str
+    end: str | None
+    quality: Quality | None
+    charge: float | None
+    unit: str | None
+
+
+def page(db: Database, caller: Caller, request: RunsRequest) -> Page[Run]:
+    """In the order in which they ended; those still running come last."""
+    query = LISTED.where(caller.sees_people(runs)).limit(request.limit + 1)
+    order = [runs.c.end, runs.c.id]
+    query = query.order_by(*(c.desc() if request.newest_first else c for c in order))
+    if request.cursor:
+        at, cursor = tuple_(*order), tuple_(*map(int, request.cursor.split(".")))
+        query = query.where(at < cursor if request.newest_first else at > cursor)
+    with db.read() as conn:
+        period = _ended_in(request, load_catalog(conn))
+        rows = bulk.load(conn, query.where(*period, *request.parties(conn, caller, runs)))
+        return paged(describe(conn, rows), request.limit, lambda k: f"{rows[k, 'end']}.{rows[k, 'id']}")
+
+
+def _ended_in(request: Filter, catalog: Catalog) -> list[ColumnElement[bool]]:
+    now, spans = clock.now(), {}
+    for name, site in catalog.at(now).sites.items():
+        start, end = (site.spec.midnight(day) for day in (request.first, request.last + timedelta(days=1)))
+        spans[name] = start, end, start <= now < end
+    at_site = (
+        (runs.c.site == name) & (runs.c.end.between(start, end - 1) | (runs.c.end == FOREVER if open_ else false()))
+        for name, (start, end, open_) in spans.items()
+    )
+    # The plain bounds are for the index.
+    last = max(FOREVER if open_ else end for _, end, open_ in spans.values())
+    return [runs.c.end.between(min(start for start, _, _ in spans.values()), last), or_(*at_site)]
+
+
+def describe(conn: Connection, rows: pl.DataFrame) -> list[Run]:
+    """`rows` come from `LISTED`."""
+    e = entries.c
+    query = select(e.id.label("entry"), e.run.label("id"), e.unit, e.machine, *(e[name] for name in TOTALS))
+    posted = bulk.load(conn, query.where(bulk.among(conn, e.run, rows["id"]))).sort("entry")
+    # A run on two sites' machines could owe in two units; `explain` shows both.
+    unit = col("unit").last()
+    sums = posted.group_by("id").agg(
+        col(TOTALS[1:]).sum(),
+        unit,
+        amount=col("amount").filter(col("unit") == unit).sum(),
+        machine=col("machine").filter(col("runs") > 0).last(),
+    )
+    charged = col("unit").is_not_null()
+    shown = rows.join(sums, on="id", how="left", maintain_order="left").select(
+        run_id=run_id(),
+        job_id=pl.coalesce("label", "job"),
+        name="name",
+        cluster="cluster",
+        machine=pl.coalesce("machine", "home"),
+        **{
+            kind: col(key).replace_strict(parties.names(conn, kind, rows[key].unique()), return_dtype=pl.String)
+            for kind, key in parties.ID.items()
+        },
+        **{name: name for name in ("partition", "qos", "nodes")},
+        state=pl.when(col("state") == "", col("end") == FOREVER).then(pl.lit("RUNNING")).otherwise("state"),
+        start=_iso(col("began")),
+        end=_iso(pl.when(col("end") < FOREVER).then("end")),
+        quality=pl.when(charged).then(QUALITY),
+        charge=CHARGE,
+        unit="unit",
+        **{name: figure.fill_null(0) for name, figure in FIGURES.items()},
+    )
+    items: Any = shown.to_dicts()
+    return list(items)
+
+
+def _iso(instant: pl.Expr) -> pl.Expr:
+    return instant.cast(pl.Datetime("ms")).dt.strftime("%Y-%m-%dT%H:%M:%S%.f+00:00")

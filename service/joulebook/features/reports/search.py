@@ -1,0 +1,119 @@
+"""Finding runs: by what a person remembers of them, and by what they cost."""
+
+from typing import Any
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, Connection, func, or_, select, true, tuple_
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import aliases, projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.runs.ids import named
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.tables import entries
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.reports.filters import Period
+from joulebook.features.reports.runs import LISTED, Run, describe
+from joulebook.support import clock
+from joulebook.support.fields import PRINTABLE, Text
+from joulebook.support.paging import Page, paged
+
+# No index serves a word inside a name, or a charge, so one request looks at so many runs.
+SEARCHED = 20_000
+RANKED = 3000
+NEWEST_FIRST = runs.c.end.desc(), runs.c.id.desc()
+
+
+class SearchRequest(Period):
+    """Each word of `q` must be in the job's name, state, machine, partition or nodes, or be its id, user or project."""
+
+    q: str = Field("", max_length=200, pattern=PRINTABLE)
+    project: Text | None = None
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,16}\.[0-9]{1,16}$")
+    limit: int = Field(50, ge=1, le=1000)
+
+
+class TopRequest(Period):
+    project: Text
+    limit: int = Field(10, ge=1, le=100)
+
+
+class Top(TypedDict):
+    """`among_latest` is null if every run of the period was ranked."""
+
+    runs: list[Run]
+    among_latest: int | None
+
+
+def scope(conn: Connection, caller: Caller, project: str | None) -> list[ColumnElement[bool]]:
+    """A user's own runs, or all of a project that they manage. Unlike `sees_people`, an index gives these in order."""
+    caller.require("user")
+    here, own = caller.at_site(runs), runs.c.person_id == caller.person_id if caller.role == "user" else true()
+    if not project:
+        return [here, own]
+    project_id = parties.find(conn, "project", project, caller.knows(projects))
+    manages = conn.scalar(
+        select(projects.c.id).where(projects.c.id == project_id, caller.is_in(projects.c.id, "manager"))
+    )
+    return [here, runs.c.project_id == project_id, *([] if manages else [own])]
+
+
+def ended_in(conn: Connection, period: Period) -> ColumnElement[bool]:
+    """On each site's own calendar."""
+    sites = load_catalog(conn, allow_empty=True).at(clock.now()).sites
+    spans = {name: period.instants(site.spec) for name, site in sites.items()} or {"": (0, 0)}
+    within = or_(*((runs.c.site == name) & runs.c.end.between(a, b - 1) for name, (a, b) in spans.items()))
+    return runs.c.end.between(min(spans.values())[0], max(end for _, end in spans.values())) & within
+
+
+def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
+    """Newest first. A page may be short, or empty, and still have a `next` that searches older runs."""
+    at = tuple_(runs.c.end, runs.c.id)
+    with db.read() as conn:
+        where = scope(conn, caller, request.project)
+        if request.model_fields_set & {"first", "last"}:
+            where.append(ended_in(conn, request))
+        words, older = request.q.split(), None
+        by_id = named(request.q.strip())
+        if words and (ids := conn.scalars(select(runs.c.id).where(by_id)).all()):
+            # An id is found however old it is.
+            exact = bulk.among(conn, runs.c.id, ids)
+            if conn.scalar(select(runs.c.id).where(exact, *where).limit(1)):
+                where, words = [*where, exact], []
+        if request.cursor:
+            where.append(at < tuple_(*map(int, request.cursor.split("."))))
+        if words:
+            last = select(runs.c.end, runs.c.id).where(*where).order_by(*NEWEST_FIRST).offset(SEARCHED).limit(1)
+            if older := conn.execute(last).first():
+                where += [runs.c.end >= older.end, at >= tuple_(*older)]
+        query = LISTED.where(*where, *(_has(word) for word in words)).order_by(*NEWEST_FIRST)
+        rows = bulk.load(conn, query.limit(request.limit + 1))
+        found = paged(describe(conn, rows), request.limit, lambda k: f"{rows[k, 'end']}.{rows[k, 'id']}")
+    if older and not found["next"]:
+        found["next"] = f"{older.end}.{older.id}"
+    return found
+
+
+def _has(word: str) -> ColumnElement[bool]:
+    r = runs.c
+    texts: list[Any] = [r.name, r.label, r.state, r.home, r.partition, r.nodes]
+    called = select(aliases.c.party_id).where(aliases.c.name == word)
+    return or_(
+        *(text.icontains(word, autoescape=True) for text in texts),
+        *(r[key].in_(called.where(aliases.c.kind == kind)) for kind, key in parties.ID.items()),
+    )
+
+
+def top(db: Database, caller: Caller, request: TopRequest) -> Top:
+    """A project's runs with the largest charges. A member who does not manage it gets their own."""
+    with db.read() as conn:
+        where = *scope(conn, caller, request.project), ended_in(conn, request)
+        latest = conn.scalars(select(runs.c.id).where(*where).order_by(*NEWEST_FIRST).limit(RANKED + 1)).all()
+        charged = select(entries.c.run).where(bulk.among(conn, entries.c.run, latest[:RANKED])).group_by(entries.c.run)
+        ids = conn.scalars(charged.order_by(func.sum(entries.c.amount).desc(), entries.c.run).limit(request.limit))
+        found = describe(conn, bulk.load(conn, LISTED.where(bulk.among(conn, runs.c.id, ids.all()))))
+    found.sort(key=lambda run: (run["unit"] or "", -(run["charge"] or 0)))
+    return Top(runs=found, among_latest=RANKED if len(latest) > RANKED else None)

@@ -1,0 +1,77 @@
+"""Totals over a period, from the ledger's daily sums."""
+
+from typing import Any, Literal, NotRequired
+
+import polars as pl
+from sqlalchemy import Connection, select
+from typing_extensions import TypedDict
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.ledger import rollups
+from joulebook.books.ledger.tables import daily
+from joulebook.core.accounting.ledger import TOTALS
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.reports.figures import CHARGE, FIGURES, Figures
+from joulebook.features.reports.filters import Filter
+
+col = pl.col
+By = Literal["project", "user", "machine", "day", "month"]
+GROUPS = {"project": "project_id", "user": "person_id", "machine": "machine", "day": "day", "month": "day"}
+ROLLED_UP: dict[By, rollups.Key] = {"project": "project_id", "user": "person_id"}
+
+
+class ReportRequest(Filter):
+    by: By = "project"
+
+
+class Total(Figures):
+    """A row also has its name, under the key that the report is by."""
+
+    runs: int
+    charges: dict[str, float]
+    project: NotRequired[str]
+    user: NotRequired[str]
+    machine: NotRequired[str]
+    day: NotRequired[str]
+    month: NotRequired[str]
+
+
+class Report(TypedDict):
+    total: Total
+    rows: list[Total]
+
+
+def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
+    personal = request.by == "user" or request.user
+    narrow = caller.role == "user" or request.project or request.user or request.mine
+    table: Any = daily if narrow else rollups.between(ROLLED_UP.get(request.by, "machine"), *request.days)
+    visible = caller.sees_people(table) if personal else caller.sees_totals(table)
+    days = table.c.day.between(*request.days)
+    group = table.c[GROUPS[request.by]]
+    query = select(group.label("key"), table.c.unit, *(bulk.total(table.c[name]) for name in TOTALS))
+    with db.read() as conn:
+        query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(group, table.c.unit)
+        sums = bulk.load(conn, query).filter(pl.any_horizontal(col(TOTALS) != 0))
+        sums = sums.with_columns(key=_label(conn, request.by, sums["key"]))
+    nothing = {**dict.fromkeys(FIGURES, 0.0), "runs": 0, "charges": {}}
+    total: Any = sums_by(sums.with_columns(key=0)).get(0, nothing)
+    rows: Any = [{request.by: name, **figures} for name, figures in sums_by(sums).items()]
+    return Report(total=total, rows=rows)
+
+
+def _label(conn: Connection, by: By, keys: pl.Series) -> pl.Series:
+    if by == "project" or by == "user":
+        return keys.replace_strict(parties.names(conn, by, keys), return_dtype=pl.String)
+    return keys if by == "machine" else keys.cast(pl.Date).dt.strftime("%Y-%m" if by == "month" else "%Y-%m-%d")
+
+
+def sums_by(sums: pl.DataFrame) -> dict[Any, dict[str, Any]]:
+    """By key. Units are never added: each has its own charge."""
+    figures = sums.group_by("key").agg(col(TOTALS[1:]).sum()).sort("key").select("key", "runs", **FIGURES)
+    totals = {row.pop("key"): {**row, "charges": {}} for row in figures.iter_rows(named=True)}
+    charges = sums.group_by("key", "unit").agg(col("amount").sum()).sort("unit").select("key", "unit", CHARGE)
+    for key, unit, amount in charges.iter_rows():
+        totals[key]["charges"][unit] = amount
+    return totals

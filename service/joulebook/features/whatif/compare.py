@@ -1,0 +1,122 @@
+"""The stored history under a proposal, beside today's: who would pay more, and who less."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from sqlalchemy import Connection, select
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.settlement.post import decisions
+from joulebook.core.accounting import pricing, tariffs
+from joulebook.core.accounting.adjustments import REFUNDED, adjusted
+from joulebook.db import bulk
+from joulebook.db.database import Database
+from joulebook.features.reports.search import ended_in
+from joulebook.features.whatif import outcome
+from joulebook.features.whatif.allocations import converted
+from joulebook.features.whatif.answer import Comparison
+from joulebook.features.whatif.changes import changes, left_alone
+from joulebook.features.whatif.files import grants_csv
+from joulebook.features.whatif.history import Afresh, History
+from joulebook.features.whatif.proposal import Proposal, Side, differing, sides
+from joulebook.support import clock
+from joulebook.support.download import Download
+from joulebook.support.errors import Invalid
+
+col = pl.col
+MAX_NODE_HOURS = 5000
+# The figures of a machine that have no part in splitting its readings between runs.
+NOT_ATTRIBUTED = {"site", "cpu_gflops", "gpu_gflops", "commissioned", "depreciation", "lifetime_years"}
+NOT_ATTRIBUTED |= {"embodied_kg", "memory_embodied_kg", "gpu_embodied_kg", "reported_excludes"}
+NOT_ATTRIBUTED |= {"constraint", "default_time_limit_s", "max_time_limit_s", "gpu_jobs_only"}
+# The measures that a site's figures move. For the others, the tariff itself applies PUE.
+OF_SITE = {"operational_ug", "electricity"}
+
+
+def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
+    """Price a period's runs under today's tariffs and under a proposal. Nothing is stored."""
+    caller.require()
+    with db.read() as conn:
+        now, stored = clock.now(), load_catalog(conn)
+        today, proposed = sides(stored, request, now)
+        where = [ended_in(conn, request), caller.at_site(runs)]
+        history = History(conn, stored, where, sorted({"runs", *_measures(today), *_measures(proposed)}))
+        names = dict(conn.execute(select(projects.c.id, projects.c.name).where(caller.at_site(projects))).all())
+        notes = list(left_alone(today, proposed, set(names.values()), caller.site))
+        sums = history.sums(ways := [_way(history, side, notes) for side in (today, proposed)])
+        if thinned := {hour for way in ways if way for hour in way.thinned}:
+            notes.append(f"metered node-hours keep their split, as their readings have been thinned: {len(thinned):,}")
+        old, new = _charged(conn, today, sums[0], now), _charged(conn, proposed, sums[1], now)
+        both = outcome.side_by_side(old, new)
+        exchanges = outcome.exchanges(both)
+        if waiting := history.waiting():
+            notes.append(f"runs that wait for settlement are left out: {waiting:,}")
+        if apart := old.filter(col("run") > 0)["run"].n_unique():
+            notes.append(f"runs that were waived, changed, moved or refunded stay so on both sides: {apart:,}")
+        if len(exchanges) > 1:
+            notes.append("units are never added, so each pair of units has an exchange rate of its own")
+        allocations = converted(conn, caller, today, proposed, exchanges, now, notes)
+        return Comparison(
+            changes=list(changes(today, proposed, now, caller.site)),
+            exchanges=exchanges,
+            projects=outcome.shares(both, "project_id", parties.names(conn, "project", both["project_id"].unique())),
+            users=outcome.shares(both, "person_id", parties.names(conn, "user", both["person_id"].unique())),
+            machines=outcome.shares(both, "machine", {name: name for name in both["machine"].unique()}),
+            allocations=allocations,
+            notes=list(dict.fromkeys(notes)),
+        )
+
+
+def grants_file(db: Database, caller: Caller, request: Proposal) -> Download:
+    """What is left of each grant, converted at the proposal's exchange rate, as a file of grants."""
+    return Download("grants.csv", "text/csv", iter([grants_csv(compare(db, caller, request)).encode()]))
+
+
+def _measures(side: Side) -> Iterator[str]:
+    """Those that its tariffs read."""
+    for site in side.catalog.sites:
+        for tariff in side.tariffs[site.name].values():
+            yield from set(tariffs.charge(tariff, site.spec).meta.root_names()) - {"factor"}
+
+
+def _way(history: History, side: Side, notes: list[str]) -> Afresh | None:
+    """None if the ledger's measures serve."""
+    stored, clusters, attributed = history.stored, set(), set()
+    sites = {v.name for v in side.catalog.sites if v.id in stored.site and differing(stored.site[v.id].spec, v.spec)}
+    for version in side.catalog.machines:
+        new, before = version.spec, stored.machine.get(version.id)
+        keys = set(differing(before.spec, new)) if before else {"nodes"}
+        if keys or (new.site in sites and OF_SITE & set(history.measures)):
+            clusters |= {new.cluster, (before or version).spec.cluster}
+        if keys - NOT_ATTRIBUTED:
+            attributed.add(new.cluster)
+    if not clusters:
+        return None
+    hours = history.node_hours(attributed, MAX_NODE_HOURS) if attributed else 0
+    if hours > MAX_NODE_HOURS:
+        notes.append(
+            "metered runs keep their parts of the readings, though the machines' new figures could move them; "
+            f"a period with at most {MAX_NODE_HOURS:,} metered node-hours is attributed again"
+        )
+    return Afresh(side.catalog, clusters, attributed if 0 < hours <= MAX_NODE_HOURS else set())
+
+
+def _charged(conn: Connection, side: Side, sums: pl.DataFrame, now: int) -> pl.DataFrame:
+    """Every tariff is linear in the measures, so a sum of runs is charged as one run would be."""
+    named = select(projects.c.id.label("project_id"), projects.c.name.label("project"))
+    sums = sums.join(bulk.load(conn, named), on="project_id").with_columns(began="epoch")
+    setup = side.catalog.at(now)
+    for site, machine, project in sums.select("site", "machine", "project").unique().sort("machine").iter_rows():
+        tariff = side.tariff(site, project)
+        if missing := tariffs.lacks(tariff, setup.sites[site].spec, setup.machines[machine].spec):
+            raise Invalid(f"the {tariff.method} tariff cannot price machine {machine}: it needs {missing}")
+    if sums.is_empty():
+        return sums.with_columns(unit=pl.lit(""), amount=pl.lit(0, pl.Int64))
+    parts = sums.partition_by("site", "epoch", as_dict=True).items()
+    owed = pl.concat(p for (site, t), rows in parts for p in pricing.charge(rows, side.catalog.at(t), site))
+    failed = select(runs.c.id).where(bulk.among(conn, runs.c.id, owed["run"].unique()), runs.c.state.in_(REFUNDED))
+    return adjusted(owed.sort("run", "machine"), decisions(conn, owed["run"]), bulk.load(conn, failed)["id"])

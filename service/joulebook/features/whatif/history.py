@@ -1,0 +1,158 @@
+"""The measures of past runs, added up as far as no tariff can tell the runs apart."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, exists, func, select
+
+from joulebook.books.facts.grid.series import supplies
+from joulebook.books.facts.queues.tables import stale_runs
+from joulebook.books.facts.readings.codec import unpack
+from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_profiles
+from joulebook.books.facts.readings.tables import profiles
+from joulebook.books.facts.runs.segments import segments, whole_runs
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.tables import entries
+from joulebook.books.settlement.attribute import work_out
+from joulebook.books.settlement.charge import in_portions
+from joulebook.books.settlement.hours import HOURS_AT_ONCE
+from joulebook.books.settlement.tables import adjustments
+from joulebook.core.accounting.adjustments import REFUNDED
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.pricing import Profile, price
+from joulebook.db import bulk
+
+col, r = pl.col, runs.c
+RUNS_AT_ONCE = 50_000
+# `origin` is the site that took the run in, and `epoch` when the version of the site that priced it began.
+# `run` is 0, but for a run that has been waived, changed or refunded.
+NAMES = ["origin", "site", "machine", "qos", "partition"]
+KEY = [*NAMES, "project_id", "person_id", "epoch", "run"]
+# Reading a column takes longer than pricing it, so only those that are needed are read.
+FOR_TARIFFS = ["id", "site", "project_id", "person_id", "qos", "partition", "began", "state"]
+FOR_FOOTPRINTS = [
+    *("cluster", "home", "nodes", "start", "since", "end", "elapsed", "fit_id", "node_count"),
+    *("cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j", "node_wide", "exclusive"),
+]
+
+
+@dataclass(frozen=True)
+class Afresh:
+    """The runs of `clusters` are to be measured under these sites and machines, and some readings attributed again."""
+
+    catalog: Catalog
+    clusters: set[str]
+    attributed: set[str]
+    thinned: set[Key] = field(default_factory=set)  # it gathers the hours that could not be
+
+
+@dataclass(frozen=True)
+class History:
+    """`where` picks runs, by their last segment."""
+
+    conn: Connection
+    stored: Catalog
+    where: Sequence[ColumnElement[bool]]
+    measures: list[str]
+
+    def sums(self, ways: Sequence[Afresh | None]) -> list[pl.DataFrame]:
+        """For each way; None is as the ledger has them, since a footprint is the same under any tariff."""
+        changed = {cluster for way in ways if way for cluster in way.clusters}
+        groups = [(r.cluster.in_(changed), ways)] * bool(changed)
+        if any(version.spec.cluster not in changed for version in self.stored.machines):
+            groups.append((r.cluster.not_in(changed), [None] * len(ways)))
+        with ThreadPoolExecutor(1) as core:  # it prices one portion while the next is read
+            sums = core.submit(lambda: [pl.DataFrame(schema=self._schema)] * len(ways))
+            for which, theirs in groups:
+                for rows in self._portions(which, any(theirs)):
+                    posted = None if all(theirs) else self._posted(rows)
+                    work = [self._afresh(way, rows) if way else posted for way in theirs]
+                    sums = core.submit(self._add, sums.result(), self._terms(rows), work)
+            return sums.result()
+
+    @property
+    def _schema(self) -> dict[str, Any]:
+        return {name: pl.String if name in NAMES else pl.Int64 for name in (*KEY, *self.measures)}
+
+    def _portions(self, which: ColumnElement[bool], whole: bool) -> Iterator[pl.DataFrame]:
+        """Settled runs: their last segments, or with `whole` all that pricing needs of them."""
+        conn, other = self.conn, runs.alias().c
+        waiting = select(other.run).where(other.id.in_(select(stale_runs.c.segment)))
+        query = select(*(r[name] for name in FOR_TARIFFS + FOR_FOOTPRINTS * whole))
+        query = query.where(*self.where, which, r.id == r.run, r.final, r.id.not_in(waiting))
+        for start in range(0, (conn.scalar(select(func.max(r.id))) or 0) + 1, RUNS_AT_ONCE):
+            rows = bulk.load(conn, query.where(r.id.between(start, start + RUNS_AT_ONCE - 1))).with_columns(run="id")
+            if whole:
+                earlier = whole_runs(conn, rows.filter(col("since") != col("began"))["id"])
+                rows = pl.concat([earlier.filter(col("id") != col("run")).select(rows.columns), rows])
+            if len(rows):
+                yield from in_portions(conn, rows) if whole and self._metered(rows) else [rows]
+
+    def _metered(self, rows: pl.DataFrame) -> bool:
+        among = profiles.c.segment.between(rows["id"].min(), rows["id"].max())
+        return self.conn.scalar(select(profiles.c.segment).where(among).limit(1)) is not None
+
+    def _terms(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """What a tariff, or an admin, goes by."""
+        epochs = pl.lit(pl.Series(sorted({version.since for version in self.stored.sites})))
+        decided = select(adjustments.c.run).where(adjustments.c.run.between(rows["run"].min(), rows["run"].max()))
+        return rows.filter(col("id") == col("run")).select(
+            *("run", "project_id", "person_id", "qos", "partition"),
+            origin="site",
+            epoch=epochs.gather(epochs.search_sorted(col("began"), "right") - 1),
+            apart=col("state").is_in(REFUNDED) | col("run").is_in(self.conn.scalars(decided).all()),
+        )
+
+    def _posted(self, rows: pl.DataFrame) -> pl.DataFrame:
+        e = entries.c
+        query = select(e.run, e.site, e.machine, *(e[name] for name in self.measures))
+        return bulk.load(self.conn, query.where(e.run.between(rows["run"].min(), rows["run"].max())))
+
+    def _afresh(self, way: Afresh, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
+        """Read what pricing needs, and leave the pricing for another thread. Who pays is no part of a measure."""
+        again, metered = rows["cluster"].is_in(way.attributed), self._metered(rows)
+        kept, redone = (rows["id"].filter(which & metered).to_list() for which in (~again, again))
+        found = profiles_of(self.conn, kept) + list(self._attributed(way, redone))
+        supplied = supplies(self.conn, way.catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
+        return partial(
+            price, segments(rows).with_columns(ended="end", project=pl.lit("")), found, way.catalog, supplied
+        )
+
+    def _attributed(self, way: Afresh, ids: list[int]) -> Iterator[Profile]:
+        p, wanted = profiles.c, set(ids)
+        query = select(p.cluster, p.node, p.hour).where(bulk.among(self.conn, p.segment, ids)).distinct()
+        keys = sorted((cluster, node, hour) for cluster, node, hour in self.conn.execute(query))
+        for start in range(0, len(keys), HOURS_AT_ONCE):
+            for key, hour in work_out(self.conn, way.catalog, keys[start : start + HOURS_AT_ONCE]):
+                tables = hour.profiles
+                if hour.thinned:  # the coarser readings would move the split by themselves
+                    tables = {id_: unpack(data)[0] for id_, data in stored_profiles(self.conn, key).items()}
+                    way.thinned.add(key)
+                yield from (Profile(id_, key[1], table) for id_, table in tables.items() if id_ in wanted)
+
+    def _add(self, sums: list[pl.DataFrame], terms: pl.DataFrame, work: list[Any]) -> list[pl.DataFrame]:
+        """`work` has, for each way, the runs' measures or a function that gives them."""
+        added = []
+        for so_far, measured in zip(sums, work, strict=True):
+            rows = (measured() if callable(measured) else measured).select("run", "site", "machine", *self.measures)
+            rows = rows.join(terms, on="run").with_columns(col("run") * col("apart")).select(*KEY, *self.measures)
+            total = pl.concat([so_far, rows]).group_by(KEY).sum()
+            added.append(total.filter(pl.any_horizontal(col(self.measures) != 0)))
+        return added
+
+    def node_hours(self, clusters: set[str], most: int) -> int:
+        """How many metered hours of these clusters' nodes the runs were in; it stops counting past `most`."""
+        p = profiles.c
+        some = select(p.cluster, p.node, p.hour).where(
+            p.cluster.in_(clusters), exists().where(r.id == p.segment, *self.where)
+        )
+        return self.conn.scalar(select(func.count()).select_from(some.distinct().limit(most + 1).subquery())) or 0
+
+    def waiting(self) -> int:
+        """Runs that are left out because settlement has yet to catch up with them."""
+        stale = select(func.count()).select_from(stale_runs)
+        return self.conn.scalar(stale.where(exists().where(r.id == stale_runs.c.segment, *self.where))) or 0

@@ -1,0 +1,145 @@
+"""A proposal, and the two sets of definitions under which it has the history priced."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pydantic import ValidationError, model_validator
+
+from joulebook.books.intake.site.edits import edits
+from joulebook.books.intake.site.file import check, read_toml
+from joulebook.core.accounting.catalog import Catalog, Setup, Version
+from joulebook.core.accounting.specs import Factor, Figure, Machine, Method, Site, Spec, Tariff
+from joulebook.core.accounting.units import ALWAYS
+from joulebook.features.reports.filters import Period
+from joulebook.support.errors import Invalid
+
+# By site, and then by project; None is for every project that has no tariff of its own.
+Tariffs = dict[str, dict[str | None, Tariff]]
+FLAGS: dict[str, Method] = {"beta": "eba", "gpu_weight": "runtime", "carbon_price_per_t": "cost"}
+PRICES = ("price_per_kwh", "currency", "time_of_use", "day_ahead", "day_ahead_surcharge_per_kwh")
+PEAKS = ("cpu_gflops", "gpu_gflops")
+
+
+class Proposal(Period):
+    """`toml` is a whole site file, or only some `[[tariff]]` tables. `method` and the three weights then change
+    the general tariff. `against` puts another method in the place of today's."""
+
+    toml: str = ""
+    method: Method | None = None
+    beta: Factor | None = None
+    gpu_weight: Factor | None = None
+    carbon_price_per_t: Figure | None = None
+    against: Method | None = None
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        return self.model_dump(include={"method", *FLAGS}, exclude_none=True)
+
+    @model_validator(mode="after")
+    def _proposes_something(self) -> Self:
+        if not (self.toml.strip() or self.flags or self.against):
+            raise ValueError("expected a proposal: a method, a weight, or a file with tariffs or a whole site")
+        return self
+
+
+@dataclass(frozen=True)
+class Side:
+    """Each site and machine with its history, under tariffs that hold for all time."""
+
+    catalog: Catalog
+    tariffs: Tariffs
+
+    def tariff(self, site: str, project: str) -> Tariff:
+        return self.tariffs[site].get(project) or self.tariffs[site][None]
+
+
+def sides(stored: Catalog, proposal: Proposal, now: int) -> tuple[Side, Side]:
+    """Today's and the proposed. Only what differs from today is laid over the past, so today's file changes nothing."""
+    setup, document = stored.at(now), read_toml(proposal.toml)
+    file = check({"site": {name: site.spec for name, site in setup.sites.items()}} | document)
+    made = [edit for edit in edits(file, stored, None, now) if not edit.retired]  # the past ran on those too
+    sites, machines = (
+        _amended(versions, current, {edit.name: edit.spec for edit in made if edit.kind == kind})
+        for kind, versions, current in (
+            ("site", stored.sites, setup.sites),
+            ("machine", stored.machines, setup.machines),
+        )
+    )
+    today = {name: _in_force(site, setup.tariffs[name].spec, now) for name, site in setup.sites.items()}
+    proposed = dict(today)
+    for edit in (edit for edit in made if edit.kind == "tariffs"):
+        before = setup.tariffs[edit.name].spec if edit.name in setup.tariffs else ()
+        tariffs = edit.spec
+        if "site" not in document:  # tariffs alone take the place of those for the same projects, and no others
+            given = tuple(tariff for tariff in file.tariff if tariff.site in (None, edit.name))
+            tariffs = (*(t for t in before if t.project not in {new.project for new in given}), *given)
+        site = Version(0, edit.name, ALWAYS, file.site[edit.name])
+        starts = [site.spec.midnight(tariff.since) for tariff in tariffs if tariff.since and tariff not in before]
+        proposed[edit.name] = _in_force(site, tariffs, max([now, *starts]))
+    proposed = _flagged(proposed, proposal.flags)
+    if proposal.against:
+        today = _flagged(today, {"method": proposal.against})
+    return _side(stored, today, now), _side(Catalog(sites, machines, [], stored.fits), proposed, now)
+
+
+def _in_force(site: Version[Any], tariffs: tuple[Tariff, ...], t: int) -> dict[str | None, Tariff]:
+    ranked = Setup({site.name: site}, {}, {site.name: replace(site, spec=tariffs)}).tariffs_at(site.name)
+    undated = {"since": None, "site": None}
+    return {tariff.project: tariff.model_copy(update=undated) for since, _, tariff in ranked if since <= t}
+
+
+def _flagged(tariffs: Tariffs, flags: dict[str, Any]) -> Tariffs:
+    changed = {site: theirs | {None: theirs[None].model_copy(update=flags)} for site, theirs in tariffs.items()}
+    for flag, method in FLAGS.items():
+        if flag in flags and all(theirs[None].method != method for theirs in changed.values()):
+            raise Invalid(f"{flag}: it counts only in the method {method}, so propose that too")
+    return changed
+
+
+def _amended(
+    versions: Sequence[Version[Any]], current: Mapping[str, Version[Any]], specs: dict[str, Spec]
+) -> list[Version[Any]]:
+    """Every version, with the keys in which its proposed spec differs from today's; and then those that are new."""
+
+    def amend(version: Version[Any]) -> Version[Any]:
+        spec = specs[version.name]
+        keys = {key: getattr(spec, key) for key in differing(current[version.name].spec, spec)}
+        try:
+            return replace(version, spec=spec.model_validate(dict(version.spec) | keys))
+        except ValidationError:  # the new figures do not fit beside the old
+            return replace(version, spec=spec)
+
+    new = enumerate((name for name in specs if name not in current), max((v.id for v in versions), default=0) + 1)
+    amended = [amend(version) if version.name in specs else version for version in versions]
+    return amended + [Version(id_, name, ALWAYS, specs[name]) for id_, name in new]
+
+
+def _side(catalog: Catalog, tariffs: Tariffs, now: int) -> Side:
+    """An earlier version may lack figures that no tariff of its time charged by. It takes today's."""
+    setup = catalog.at(now)
+
+    def charges_by(method: Method, site: str) -> bool:
+        return any(tariff.method == method for tariff in tariffs[site].values())
+
+    def with_prices(version: Version[Site]) -> Version[Site]:
+        had, today = version.spec, setup.sites[version.name].spec
+        lacking = charges_by("cost", version.name) and (had.price_per_kwh is None or had.currency != today.currency)
+        return _copying(version, today, PRICES if lacking else ())
+
+    def with_peaks(version: Version[Machine]) -> Version[Machine]:
+        lacking = [key for key in PEAKS if getattr(version.spec, key) is None and charges_by("peak", version.spec.site)]
+        return _copying(version, setup.machines[version.name].spec, lacking)
+
+    sites, machines = [*map(with_prices, catalog.sites)], [*map(with_peaks, catalog.machines)]
+    undated = [Version(k, site, ALWAYS, tuple(theirs.values())) for k, (site, theirs) in enumerate(tariffs.items())]
+    return Side(Catalog(sites, machines, undated, catalog.fits), tariffs)
+
+
+def _copying(version: Version[Any], source: Spec, keys: Sequence[str]) -> Version[Any]:
+    return replace(version, spec=version.spec.model_copy(update={key: getattr(source, key) for key in keys}))
+
+
+def differing(before: Spec, after: Spec) -> list[str]:
+    old = dict(before)
+    return [key for key, value in after if value != old[key]]

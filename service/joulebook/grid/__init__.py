@@ -1,1 +1,0 @@
-"""Carbon intensity of the grid."""

@@ -1,0 +1,93 @@
+"""What every request passes first: before any of its body is read, that is limited, and under /v1 its token checked."""
+
+import asyncio
+
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from joulebook.books.access import munge_users, tokens
+from joulebook.books.access.caller import Caller
+from joulebook.db.database import Database
+from joulebook.interfaces.api import problems
+from joulebook.interfaces.api.ingest import Ingest, come_back_later
+
+MAX_QUESTION = 2**16
+MAX_FORM = 2**20
+MAX_BODY = 16 * 2**20
+MAX_QUEUE = 128 * 2**20
+MAX_FILE = 8 * 2**30
+MAX_NEW_SENDERS = 128
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, db: Database) -> None:
+        self._app, self._db, self._ingest = app, db, Ingest(db)
+        self._realm = munge_users.configured_realm()
+        # For readings only, whose commit looks again at whether the token has been revoked.
+        self._senders: dict[bytes, Caller] = {}
+        self._meeting = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers, path, limit = dict(scope["headers"]), scope["path"], MAX_FORM
+        readings = path == "/v1/readings" and scope["method"] == "POST"
+        try:
+            if path == "/v1" or path.startswith("/v1/"):  # the pages sign their users in themselves
+                credentials = headers.get(b"authorization", b"")
+                known = readings and self._senders.get(credentials)
+                scope["caller"] = known or await (self._meet if readings else self._identify)(credentials)
+                limit = _limit(path, scope["caller"])
+            _require_within(int(headers.get(b"content-length", 0)), limit)
+            if b"content-length" not in headers:
+                receive = _limited(receive, limit)
+            await (self._ingest if readings else self._app)(scope, receive, send)
+        except problems.HANDLED as error:
+            await problems.answer(error)(scope, receive, send)
+
+    async def _meet(self, credentials: bytes) -> Caller:
+        """A sender that is new to this process. After a restart all are, and others' tokens queue behind theirs."""
+        if self._meeting >= MAX_NEW_SENDERS:
+            raise come_back_later()
+        self._meeting += 1
+        try:
+            caller = await self._identify(credentials)
+        finally:
+            self._meeting -= 1
+        if caller.token_id:
+            self._senders[credentials] = caller
+        return caller
+
+    async def _identify(self, credentials: bytes) -> Caller:
+        scheme, _, secret = credentials.decode("latin-1").partition(" ")
+        if scheme.lower() == "munge":
+            return await asyncio.to_thread(munge_users.authenticate, self._db, self._realm, secret)
+        return await asyncio.to_thread(tokens.authenticate, self._db, secret if scheme.lower() == "bearer" else "")
+
+
+def _limit(path: str, caller: Caller) -> int:
+    if path.startswith("/v1/imports/"):
+        return MAX_FILE
+    # JSON is read before the role is checked, and wrong JSON takes some hundred times its size in memory.
+    if caller.role not in ("scheduler", "admin") and path != "/v1/readings":
+        return MAX_QUESTION
+    return MAX_QUEUE if path == "/v1/queue" else MAX_BODY  # a queue cannot be sent in parts
+
+
+def _require_within(size: int, limit: int) -> None:
+    if size > limit:
+        most = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB with this token's role"
+        raise HTTPException(413, f"the body may have at most {most}")
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    size = 0
+
+    async def counted() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        _require_within(size, limit)
+        return message
+
+    return counted

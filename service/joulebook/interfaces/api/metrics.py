@@ -1,0 +1,80 @@
+"""GET /metrics, for Prometheus: how the service is doing, and nothing of people or projects."""
+
+import asyncio
+import hmac
+import logging
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+
+from cryptography import x509
+from fastapi import Request, Response
+from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from sqlalchemy.exc import SQLAlchemyError
+
+from joulebook.db.database import Database
+from joulebook.interfaces.api import problems
+from joulebook.interfaces.api.traffic import Traffic
+from joulebook.interfaces.api.vitals import vitals
+
+log = logging.getLogger(__name__)
+
+KEEP_S = 30  # however often it is asked, the database is not
+PROBLEMS = Counter("joulebook_log_messages", "Warnings and errors in the log", ["level"], registry=None)
+
+
+class LogCounter(logging.Handler):
+    """Background work has no caller to fail to, so this is how its errors reach an alert."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            PROBLEMS.labels("error" if record.levelno >= logging.ERROR else "warning").inc()
+
+
+class _Books(Collector):
+    def __init__(self, db: Database) -> None:
+        self._db, self._until = db, 0.0
+        self._figures: list[Metric] = []
+
+    def collect(self) -> Iterator[Metric]:
+        if time.monotonic() >= self._until:
+            try:
+                with self._db.read() as conn:
+                    self._figures = list(vitals(conn))
+            except SQLAlchemyError as error:
+                log.error("the database failed: %s", error.args[0])
+                self._figures = []
+            self._until = time.monotonic() + KEEP_S
+        yield GaugeMetricFamily("joulebook_database_up", "1 if the database answered", bool(self._figures))
+        yield from self._figures
+
+
+class Metrics:
+    def __init__(self, db: Database, traffic: Traffic, certificate: Path | None) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._token = os.environ.get("JOULEBOOK_METRICS_TOKEN", "").strip()
+        self._thread = ThreadPoolExecutor(1, "metrics")  # it answers when the others are all busy
+        self._registry = registry = CollectorRegistry()
+        for level in ("warning", "error"):
+            PROBLEMS.labels(level)
+        for collector in (traffic, PROBLEMS, _Books(db), ProcessCollector(registry=None)):
+            registry.register(collector)
+        release = Gauge("joulebook_build_info", "The release", ["version"], registry=registry)
+        release.labels(version("joulebook")).set(1)
+        if certificate:
+            own, *_ = x509.load_pem_x509_certificates(certificate.read_bytes())
+            expiry = Gauge("joulebook_certificate_expiry_timestamp_seconds", "That of --tls", registry=registry)
+            expiry.set(own.not_valid_after_utc.timestamp())
+
+    async def answer(self, request: Request) -> Response:
+        sent = request.headers.get("Authorization", "").encode("latin-1")
+        if self._token and not hmac.compare_digest(sent, f"Bearer {self._token}".encode()):
+            return problems.problem(401, "send JOULEBOOK_METRICS_TOKEN as Authorization: Bearer TOKEN")
+        encode, media_type = choose_encoder(request.headers.get("Accept", ""))
+        return Response(await asyncio.wrap_future(self._thread.submit(encode, self._registry)), media_type=media_type)

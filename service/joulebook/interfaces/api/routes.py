@@ -1,0 +1,90 @@
+"""The endpoints under /v1: the operations, and the few that need more than a use case."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.security import HTTPBearer
+from typing_extensions import TypedDict
+
+from joulebook.books.access.caller import Role
+from joulebook.books.intake.grid import poll
+from joulebook.books.intake.grid import store as grid
+from joulebook.books.intake.jobs import records
+from joulebook.books.intake.jobs import store as jobs
+from joulebook.books.intake.readings.wire import Readings
+from joulebook.features.admission import admit
+from joulebook.files.outcome import Outcome
+from joulebook.interfaces.api.endpoints import Db, Key, Who, add_endpoint
+from joulebook.interfaces.api.problems import MEDIA_TYPE, Problem, problem
+from joulebook.interfaces.operations import all_operations
+from joulebook.interfaces.worker.poller import detached
+from joulebook.support.fields import Text
+
+Accept = Annotated[str, Header(include_in_schema=False)]
+
+router = APIRouter(
+    prefix="/v1",
+    dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the description; the gate checks tokens
+    responses={"4XX": {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}},
+)
+
+
+class Identity(TypedDict):
+    name: str
+    role: Role
+    cluster: str | None
+    site: str | None
+
+
+def _unless_all_refused(outcome: Outcome) -> Any:
+    if outcome.refused and not outcome.stored + outcome.unchanged:
+        return problem(422, f"every item was refused; the first: {outcome.refusals[0].reason}", **outcome.model_dump())
+    return outcome
+
+
+@router.get("/whoami")
+def whoami(caller: Who) -> Identity:
+    return Identity(name=caller.name, role=caller.role, cluster=caller.cluster, site=caller.site)
+
+
+@router.post("/readings", status_code=204)
+def send_readings(readings: Readings, cluster: Text | None = None) -> None:
+    """One batch from one node; it is on disk when the answer comes. `cluster` is for an admin's token."""
+    raise AssertionError("declared for the description only: the gate hands readings to Ingest")
+
+
+@router.post("/runs", response_model=Outcome)
+def send_runs(db: Db, caller: Who, body: records.Records) -> Any:
+    """Good records are kept, and the others listed."""
+    return _unless_all_refused(jobs.receive(db, caller, body))
+
+
+@router.post("/intensities", response_model=Outcome)
+def send_intensities(db: Db, caller: Who, body: grid.Values) -> Any:
+    """Good values are kept, and the others listed."""
+    return _unless_all_refused(grid.receive(db, caller, body))
+
+
+@router.post("/grid/fetch")
+async def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.Fetched]:
+    """Poll the providers now. One that fails has an `error` in the list."""
+    return await detached(lambda: poll.fetch_now(db, caller, body))
+
+
+@router.post("/admissions", response_model=admit.Admission, responses={200: {"content": {"text/plain": {}}}})
+def admit_job(db: Db, caller: Who, body: admit.AdmissionRequest, key: Key = None, accept: Accept = "") -> Any:
+    """Hold the most that the job should cost, unless its project is enforced and cannot pay that.
+
+    As `text/plain`, for a hook with no JSON parser: `admitted HOLD` or `refused`, and below it the message.
+    """
+    reply = admit.admit(db, caller, body, key)
+    if not accept.startswith("text/plain"):
+        return JSONResponse(reply)  # or FastAPI would check it again, on yet another thread
+    verdict = f"admitted {reply['hold'] or ''}".strip() if reply["admitted"] else "refused"
+    return PlainTextResponse(f"{verdict}\n{reply['message']}\n")
+
+
+for name, operation in all_operations():
+    if name not in ("admit", "grid_fetch"):
+        add_endpoint(router, name, operation)

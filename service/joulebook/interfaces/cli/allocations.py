@@ -1,0 +1,120 @@
+"""Commands that give, move and limit what projects may spend."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from joulebook.interfaces.cli.backend import call
+from joulebook.interfaces.cli.files import send
+from joulebook.interfaces.cli.options import Json, answer, day_option
+from joulebook.support.quantities import amount, time
+
+app = typer.Typer()
+
+Amount = Annotated[str, typer.Argument(metavar="AMOUNT")]
+UNITS = "EBA-kWh, gCO2e, kWh, core-h, GFLOPS-h or a currency."
+Unit = Annotated[str, typer.Argument(help=UNITS)]
+Why = Annotated[str, typer.Option("--reason", "--note", help="Why; it goes in the audit trail.")]
+Until = Annotated[str | None, day_option("--until", "The last day, included.")]
+
+
+def _say(result: Any, as_json: bool, text: str) -> None:
+    lines = [text, *(f"Note: {note}." for note in result.get("notes", []))]
+    answer(result, as_json, lambda _: typer.echo("\n".join(lines)))
+
+
+def _terms(grant: Any) -> str:
+    period = f"from {time(grant['since'])}" + (f" until {time(grant['until'])}" if grant["until"] else "")
+    return f"{amount(grant['amount'], grant['unit'], 12)} to {grant['project']}, {period}."
+
+
+@app.command()
+def grant(
+    project: Annotated[str | None, typer.Argument()] = None,
+    granted: Annotated[str | None, typer.Argument(metavar="[AMOUNT]")] = None,
+    unit: Annotated[str | None, typer.Argument(help=UNITS)] = None,
+    since: Annotated[str | None, day_option("--from", "The first day; by default it starts now.")] = None,
+    until: Until = None,
+    enforce: Annotated[bool, typer.Option("--enforce", help="Refuse the project's jobs when it cannot pay.")] = False,
+    note: Why = "",
+    file: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, allow_dash=True, help="A CSV of grants instead.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Give a project an amount to spend, or load a CSV of project,amount,unit[,from,until,note,id,enforce]."""
+    if any([project, since, until, enforce, note]) if file else unit is None:
+        raise typer.BadParameter("expected either PROJECT AMOUNT UNIT with their options, or --file alone")
+    if file:
+        return send("import_grants", file, "grants", as_json)
+    result = call(
+        "grant", project=project, amount=granted, unit=unit, since=since, until=until, enforce=enforce, note=note
+    )
+    _say(result, as_json, f"Granted {_terms(result)}")
+
+
+@app.command()
+def amend(
+    grant_id: Annotated[int, typer.Argument(metavar="GRANT_ID")],
+    reason: Why,
+    granted: Annotated[str | None, typer.Option("--amount", help="0 withdraws it.")] = None,
+    since: Annotated[str | None, day_option("--from", "The first day.")] = None,
+    until: Until = None,
+    as_json: Json = False,
+) -> None:
+    """Change a grant's amount or dates."""
+    result = call("amend", grant_id=grant_id, amount=granted, since=since, until=until, reason=reason)
+    _say(result, as_json, f"Grant {grant_id} now gives {_terms(result)}")
+
+
+@app.command()
+def transfer(source: str, target: str, moved: Amount, unit: Unit, reason: Why, as_json: Json = False) -> None:
+    """Move part of one project's balance to another. It keeps its end date."""
+    result = call("transfer", source=source, target=target, amount=moved, unit=unit, reason=reason)
+    _say(result, as_json, f"Moved {amount(result['amount'], result['unit'], 12)} from {source} to {target}.")
+
+
+@app.command()
+def adjust(
+    run: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")],
+    reason: Annotated[str, typer.Option(help="Why; the run's user sees it in explain.")],
+    waive: Annotated[bool, typer.Option("--waive", help="Charge nothing.")] = False,
+    charge: Annotated[str | None, typer.Option("--amount", help="Charge this instead.")] = None,
+    project: Annotated[str | None, typer.Option("--move", metavar="PROJECT", help="Charge that project.")] = None,
+    restore: Annotated[bool, typer.Option("--restore", help="Undo a waiver, a change or a refund.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Waive, change or move a run's charge."""
+    chosen = {"waive": waive, "change": charge, "move": project, "restore": restore}
+    if len(actions := [action for action, given in chosen.items() if given]) != 1:
+        raise typer.BadParameter("expected one of --waive, --amount, --move and --restore")
+    result = call("adjust", run=run, action=actions[0], amount=charge, project=project, reason=reason)
+    posted = ", ".join(f"{amount(p['amount'], p['unit'], 12)} to {p['project']}" for p in result["posted"])
+    _say(result, as_json, f"Run {result['run_id']}: " + (f"posted {posted}." if posted else "no charge changes."))
+
+
+@app.command()
+def enforce(project: str, reason: Why = "", as_json: Json = False) -> None:
+    """Refuse a project's jobs when it cannot pay."""
+    _say(call("enforce", project=project, enforced=True, reason=reason), as_json, f"{project} is enforced.")
+
+
+@app.command()
+def watch(project: str, reason: Why = "", as_json: Json = False) -> None:
+    """Keep a project's balance, but refuse none of its jobs."""
+    _say(call("enforce", project=project, enforced=False, reason=reason), as_json, f"{project} is watched.")
+
+
+@app.command()
+def cap(project: str, user: str, most: Amount, unit: Unit, reason: Why = "", as_json: Json = False) -> None:
+    """Limit what one member may spend of a project's grants. The amount `none` lifts the cap."""
+    lifted = most.lower() == "none"
+    result = call("cap", project=project, user=user, amount=None if lifted else most, unit=unit, reason=reason)
+    _say(result, as_json, f"{user} " + ("has no cap" if lifted else f"may spend {most} {unit}") + f" in {project}.")
+
+
+@app.command()
+def release(hold: str, reason: Why = "") -> None:
+    """Free a hold, by its id in `holds`. That of a job which is still queued comes back."""
+    call("release", hold=hold, reason=reason)

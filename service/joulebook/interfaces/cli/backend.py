@@ -1,0 +1,68 @@
+"""Where a command acts: on a remote service if the environment or the site names one, else on the database itself."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, BinaryIO, Protocol
+
+from joulebook.support.errors import Invalid
+
+CLIENT_FILE = "/etc/joulebook/client.toml"
+SETTINGS = ("url", "ca_bundle", "munge_socket")
+
+
+class Backend(Protocol):
+    def call(self, operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
+        """Carry out an operation with the fields of its API request, and give what the API would answer."""
+
+
+def call(operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
+    return connect().call(operation, file, **{name: value for name, value in fields.items() if value is not None})
+
+
+def items(operation: str, /, **fields: Any) -> Iterator[list[Any]]:
+    """Every page of a list."""
+    cursor = None
+    while True:
+        page = call(operation, **fields, limit=10_000, cursor=cursor)
+        yield page["items"]
+        if (cursor := page["next"]) is None:
+            return
+
+
+@cache
+def connect() -> Backend:
+    # Imported late: a remote command should not wait for the database's libraries.
+    if settings := remote_settings():
+        from joulebook.interfaces.cli.remote import Remote
+
+        return Remote(token=os.environ.get("JOULEBOOK_TOKEN", ""), **settings)
+    from joulebook.db.database import Database, configured_url
+    from joulebook.interfaces.cli.local import Local
+
+    return Local(Database(configured_url()))
+
+
+def remote_settings() -> dict[str, str]:
+    if url := os.environ.get("JOULEBOOK_URL"):
+        settings = _site_settings()
+        if settings.get("url", "").rstrip("/") != url.rstrip("/"):
+            settings.pop("ca_bundle", None)  # it vouches for the site's own service, and would shut out any other
+        return settings | {"url": url}
+    return {} if os.environ.get("JOULEBOOK_DB") else _site_settings()
+
+
+def _site_settings() -> dict[str, str]:
+    """What the site has set for all users of this machine."""
+    if not os.path.exists(path := os.environ.get("JOULEBOOK_CLIENT_FILE") or CLIENT_FILE):
+        return {}
+    import tomllib
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            settings = tomllib.loads(file.read())
+    except ValueError as error:
+        raise Invalid(f"{path}: {error}") from None
+    if "url" not in settings or any(name not in SETTINGS or type(text) is not str for name, text in settings.items()):
+        raise Invalid(f'{path}: expected url = "...", and at most ca_bundle and munge_socket beside it')
+    return settings

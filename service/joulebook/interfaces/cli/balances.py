@@ -1,0 +1,98 @@
+"""Commands that show what projects have, and what was done to it."""
+
+from typing import Annotated, Any
+
+import typer
+
+from joulebook.interfaces.cli.backend import call, items
+from joulebook.interfaces.cli.options import Json, answer
+from joulebook.interfaces.cli.show import table
+from joulebook.support.quantities import amount, number, time
+
+app = typer.Typer()
+
+Project = Annotated[str | None, typer.Argument(help="By default, all of yours.")]
+FIGURES = ["granted", "charged", "held", "available"]
+HEADINGS = ["Unit", *(f">{name.capitalize()}" for name in FIGURES)]
+
+
+def _rows(units: Any) -> list[list[str]]:
+    return [[unit, *(number(row[name], 6) for name in FIGURES)] for unit, row in units.items()]
+
+
+@app.command()
+def balance(project: Project = None, as_json: Json = False) -> None:
+    """Show what is left of a project's grants."""
+
+    def one(units: Any) -> None:
+        if not units:
+            return typer.echo(f"{project} has no grant. Its runs are still priced: see joulebook report.")
+        table(HEADINGS, _rows(units))
+
+    def several(projects: Any) -> None:
+        rows = (
+            [p["project"], "enforced" if p["enforced"] else "watched", *row]
+            for p in projects
+            for row in _rows(p["units"]) or [["no grant"]]
+        )
+        table(["Project", "Mode", *HEADINGS], rows) if projects else typer.echo("No projects.")
+
+    answer(call("balance", project=project) if project else call("balances"), as_json, one if project else several)
+
+
+def _list(found: list[Any], as_json: bool, headings: list[str], cells: Any) -> None:
+    answer(found, as_json, lambda _: table(headings, map(cells, found)) if found else typer.echo("None."))
+
+
+def _all(operation: str, project: str | None) -> list[Any]:
+    return [item for page in items(operation, project=project) for item in page]
+
+
+@app.command()
+def grants(project: Project = None, as_json: Json = False) -> None:
+    """List grants, with what has been spent of each."""
+    _list(
+        _all("grants", project),
+        as_json,
+        [">Id", "Project", ">Amount", ">Spent", "From", "Until", "By", "Note"],
+        lambda g: [
+            *(str(g["id"]), g["project"], amount(g["amount"], g["unit"], 6), number(g["spent"], 6)),
+            *(time(g["since"]), time(g["until"]), g["by"], g["note"]),
+        ],
+    )
+
+
+@app.command()
+def holds(project: Project = None, as_json: Json = False) -> None:
+    """List what is set aside for jobs that have not been charged yet."""
+    _list(
+        _all("holds", project),
+        as_json,
+        ["Id", "Project", "User", "Job", ">Tasks", ">Amount", "Expires"],
+        lambda h: [
+            *(h["id"], h["project"], h["user"] or "", h["job_id"] or "", f"{h['tasks']:,}"),
+            *(amount(h["amount"], h["unit"]), time(h["expires"])),
+        ],
+    )
+
+
+@app.command()
+def caps(project: str, as_json: Json = False) -> None:
+    """List the caps of a project's members."""
+    _list(
+        call("caps", project=project),
+        as_json,
+        ["User", ">Cap", ">Available"],
+        lambda c: [c["user"], amount(c["cap"], c["unit"], 6), number(c["available"], 6)],
+    )
+
+
+@app.command()
+def audit(project: Project = None, as_json: Json = False) -> None:
+    """List who changed what, and why."""
+    _list(
+        _all("audit", project)[::-1],
+        as_json,
+        ["When", "By", "Action", "Project", "User", "What", "Reason"],
+        lambda c: [time(c["at"]), c["by"], c["action"], c["project"] or "", c["user"] or "", c["what"], c["reason"]],
+    )

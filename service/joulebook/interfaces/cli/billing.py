@@ -1,0 +1,133 @@
+"""Commands for closing months, exporting them, and the year's reports."""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from joulebook.interfaces.cli import show_billing as show
+from joulebook.interfaces.cli.backend import call, items
+from joulebook.interfaces.cli.files import progress
+from joulebook.interfaces.cli.options import Json, answer
+from joulebook.support.download import Download
+
+app = typer.Typer()
+Site = Annotated[str | None, typer.Option(help="Only this site.")]
+Project = Annotated[str | None, typer.Option(help="Only this project.")]
+Centre = Annotated[str | None, typer.Option(help="Only this cost centre and its projects.")]
+Year = Annotated[str, typer.Argument(help="2026, or 2026-04 for the twelve months from April.")]
+
+
+@app.command()
+def close(
+    month: Annotated[str, typer.Argument(metavar="YYYY-MM")],
+    site: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the statements, and issue none.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Close without asking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Freeze a site's month into numbered statements. It cannot be undone."""
+    asks = not (yes or dry_run or as_json) and sys.stdin.isatty()
+    with progress(month):
+        result = call("close", month=month, site=site, dry_run=dry_run or asks)
+    answer(result, as_json, show.closing)
+    if asks and not result["closed_at"]:
+        if not result["refusal"]:
+            typer.confirm(f"Close {month} for good?", abort=True)
+        show.issued(call("close", month=month, site=site))
+    elif dry_run:
+        typer.echo("This was a dry run: nothing was closed.", err=True)
+
+
+@app.command()
+def statements(
+    number: Annotated[str | None, typer.Argument(help="Show this one, line by line.")] = None,
+    month: Annotated[str | None, typer.Option(metavar="YYYY-MM")] = None,
+    site: Site = None,
+    project: Project = None,
+    cost_centre: Centre = None,
+    as_json: Json = False,
+) -> None:
+    """List the statements of closed months, or show one."""
+    if number:
+        return answer(call("statement", number=number), as_json, show.statement)
+    pages = items("statements", month=month, site=site, project=project, cost_centre=cost_centre)
+    answer([found for page in pages for found in page][::-1], as_json, show.statements)
+
+
+@app.command("cost-centre")
+def cost_centre(
+    project: Annotated[str | None, typer.Argument()] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[COST_CENTRE]")] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Take the project out of its cost centre.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Set a project's cost centre; with no arguments, list them."""
+    if project is None and not clear:
+        return answer(call("cost_centres"), as_json, show.cost_centres)
+    if project is None or clear == (name is not None):
+        raise typer.BadParameter("give a project, and then either its cost centre or --clear")
+    call("set_cost_centre", project=project, cost_centre=name)
+
+
+@app.command()
+def export(
+    month: Annotated[str, typer.Option(metavar="YYYY-MM")],
+    format_: Annotated[
+        Literal["csv", "xlsx", "parquet", "focus", "html"] | None,
+        typer.Option("--format", help="html is printable statements. By default, the file's ending, or csv."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", dir_okay=False, help="- is standard output. By default, named for the month."),
+    ] = None,
+    by: Annotated[Literal["run", "project"] | None, typer.Option(help="A row for each run, or their sums.")] = None,
+    site: Site = None,
+    project: Project = None,
+    cost_centre: Centre = None,
+) -> None:
+    """Write a month's charges to a file. An open month is marked provisional."""
+    if output and not output.parent.is_dir():
+        raise typer.BadParameter(f"there is no directory {output.parent}", param_hint="--output")
+    ending = output.suffix.lower().lstrip(".") if output else ""
+    form = format_ or (ending if ending in ("xlsx", "parquet", "html") else "csv")
+    with progress(month):
+        download = call("export", month=month, format=form, by=by, site=site, project=project, cost_centre=cost_centre)
+    if str(output) == "-":
+        sys.stdout.buffer.writelines(download.content)
+        return
+    _save(download, path := output or Path(Path(download.name).name))
+    provisional = f" It is provisional: {month} is not closed." if "provisional" in download.name else ""
+    typer.echo(f"Wrote {path}.{provisional}", err=True)
+
+
+def _save(download: Download, path: Path) -> None:
+    """Whole or not at all, so that a failure leaves an earlier export as it was."""
+    if path.exists() and not path.is_file():  # a pipe or a device
+        with path.open("wb") as file:
+            return file.writelines(download.content)
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".joulebook-") as directory:
+        with (part := Path(directory, "part")).open("wb") as file:
+            file.writelines(download.content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, part)
+        part.replace(path)
+
+
+@app.command("fiscal-year")
+def fiscal_year(year: Year, site: Site = None, project: Project = None, as_json: Json = False) -> None:
+    """Show each project's opening, granted, used, expired and closing balance."""
+    answer(call("fiscal_year", year=year, site=site, project=project), as_json, show.fiscal_year)
+
+
+@app.command()
+def sustainability(year: Year, site: Site = None, project: Project = None, as_json: Json = False) -> None:
+    """Report a fiscal year's energy and carbon, with method and sources."""
+    answer(call("sustainability", year=year, site=site, project=project), as_json, show.sustainability)

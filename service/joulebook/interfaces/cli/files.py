@@ -1,0 +1,62 @@
+"""Handing a file to an operation."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
+
+import typer
+
+from joulebook.interfaces.cli import show
+from joulebook.interfaces.cli.backend import call, connect
+from joulebook.interfaces.cli.options import answer
+from joulebook.support.errors import Invalid
+
+File = Annotated[Path, typer.Argument(exists=True, dir_okay=False, allow_dash=True)]
+
+
+@contextmanager
+def about(file: Path) -> Iterator[None]:
+    """Name the file in what is said of its content."""
+    connect()
+    try:
+        yield
+    except Invalid as error:
+        raise Invalid("\n".join(f"{file}: {line}" for line in str(error).splitlines())) from None
+
+
+@contextmanager
+def progress(label: str, file: BinaryIO | None = None) -> Iterator[None]:
+    """On a terminal, a bar for work that lasts over a second. It fills as a `file` is read, unless that is a pipe."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console, RenderableType
+    from rich.live import Live
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    size = os.fstat(file.fileno()).st_size if file and file.seekable() else 0
+    bar = Progress(
+        TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    )
+    task = bar.add_task(label, total=size + 1 if size else None)  # never full: charging goes on after the last byte
+
+    def current() -> RenderableType:
+        if file and size:
+            bar.update(task, completed=os.lseek(file.fileno(), 0, os.SEEK_CUR))
+        return bar if (bar.tasks[0].elapsed or 0) > 1 else ""
+
+    with Live(console=Console(stderr=True), get_renderable=current, transient=True, redirect_stdout=False):
+        yield
+
+
+def send(operation: str, file: Path, noun: str, as_json: bool, **fields: Any) -> None:
+    source = nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
+    with about(file), source as opened, progress(file.name, opened):
+        result = call(operation, opened, **fields)
+    show.outcome(result, str(file))
+    counts = "{stored:,} {0} stored, {unchanged:,} already known, {refused:,} refused.".format(noun, **result)
+    answer(result, as_json, lambda _: typer.echo(counts))
+    raise typer.Exit(1 if result["refused"] else 0)

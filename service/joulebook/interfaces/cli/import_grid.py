@@ -1,0 +1,22 @@
+"""`joulebook import grid`."""
+
+from typing import Annotated
+
+import typer
+
+from joulebook.interfaces.cli.files import File, send
+from joulebook.interfaces.cli.options import Json
+
+app = typer.Typer()
+
+
+@app.command("grid")
+def import_grid(
+    file: File,
+    zone: Annotated[str, typer.Option(help="As in the site file.")],
+    region: Annotated[str | None, typer.Option(help="The provider's name for the place, if not the zone.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Store intensities or prices from a provider's file or our CSV, and correct the runs that they price."""
+    name = "standard input" if file.name == "-" else file.name[-100:]
+    send("import_grid", file, "values", as_json, zone=zone, region=region, name=name)

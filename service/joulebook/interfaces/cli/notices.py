@@ -1,0 +1,96 @@
+"""`joulebook messages`."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from joulebook.interfaces.cli import files
+from joulebook.interfaces.cli.backend import call
+from joulebook.interfaces.cli.options import Json, answer
+from joulebook.interfaces.cli.show import table
+from joulebook.support.quantities import time
+
+app, messages = typer.Typer(), typer.Typer(no_args_is_help=True)
+app.add_typer(messages, name="messages", help="Job summaries, monthly digests and warnings, by e-mail or webhook.")
+
+Kind = StrEnum("Kind", ["jobs", "digest", "warnings"])
+State = StrEnum("State", ["waiting", "sent", "failed", "dropped"])
+Kinds = Annotated[list[Kind] | None, typer.Argument(help="By default, all three.", show_default=False)]
+User = Annotated[str | None, typer.Option(help="Whose; by default, the token's user.")]
+NOT_SET_UP = "No message is sent until JOULEBOOK_SMTP_HOST or JOULEBOOK_WEBHOOK_URL is set for the service."
+
+
+def _preferences(result: Any) -> None:
+    for kind, wanted in result["wants"].items():
+        unsent = result["channels"] and kind not in result["offered"]
+        typer.echo(f"{kind:<9} {'on' if wanted else 'off'}{', but the site sends none' if unsent else ''}")
+    typer.echo(f"The address of {result['user']}: {result['address'] or 'none'}")
+    if not result["channels"]:
+        typer.echo(NOT_SET_UP)
+
+
+def _log(rows: list[Any]) -> None:
+    if not rows:
+        return typer.echo("No messages.")
+    plain = ("user", "kind", "channel", "state")
+    table(
+        ["Queued", *map(str.capitalize, plain), "Next attempt", "Problem"],
+        ([time(row["created"]), *map(row.get, plain), time(row["next_attempt"]), row["error"] or ""] for row in rows),
+    )
+
+
+@messages.command()
+def show(user: User = None, as_json: Json = False) -> None:
+    """Which messages a person gets, and where."""
+    answer(call("preferences", user=user), as_json, _preferences)
+
+
+@messages.command()
+def off(kinds: Kinds = None, user: User = None, as_json: Json = False) -> None:
+    """Opt out."""
+    answer(call("set_preferences", user=user, wants=dict.fromkeys(kinds or Kind, False)), as_json, _preferences)
+
+
+@messages.command()
+def on(kinds: Kinds = None, user: User = None, as_json: Json = False) -> None:
+    """Opt in again."""
+    answer(call("set_preferences", user=user, wants=dict.fromkeys(kinds or Kind, True)), as_json, _preferences)
+
+
+@messages.command()
+def address(user: str, email: str, as_json: Json = False) -> None:
+    """Set a person's address. An empty one goes back to LOGIN@JOULEBOOK_MAIL_DOMAIN."""
+    answer(call("set_preferences", user=user, address=email), as_json, _preferences)
+
+
+@messages.command()
+def addresses(file: files.File, as_json: Json = False) -> None:
+    """Set many addresses, from a CSV with the columns user and email."""
+    files.send("import_addresses", file, "addresses", as_json)
+
+
+@messages.command()
+def log(
+    user: Annotated[str | None, typer.Option(help="Only this person's.")] = None,
+    state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
+    last: Annotated[int, typer.Option(min=1, max=10_000, help="How many.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """What has been sent, waits or has failed, newest first."""
+    answer(call("messages", user=user, state=state, limit=last)["items"], as_json, _log)
+
+
+@messages.command("test")
+def try_out(user: str, as_json: Json = False) -> None:
+    """Send a person a test message, and say how it went."""
+    tried = call("test_message", user=user)
+    answer(tried, as_json, lambda rows: _log(rows) if rows else typer.echo(NOT_SET_UP))
+    raise typer.Exit(0 if tried and not any(row["error"] for row in tried) else 1)
+
+
+@messages.command()
+def send(as_json: Json = False) -> None:
+    """Do now what the background worker would do."""
+    said = "{sent:,} sent, {waiting:,} waiting."
+    answer(call("send_messages"), as_json, lambda result: typer.echo(said.format(**result)))

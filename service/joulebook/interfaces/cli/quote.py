@@ -1,0 +1,80 @@
+"""`joulebook quote`."""
+
+import os
+import re
+import sys
+from datetime import UTC, datetime, time, timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from joulebook.interfaces.cli import show_quote
+from joulebook.interfaces.cli.backend import call
+from joulebook.interfaces.cli.options import Json, answer
+from joulebook.schedulers.slurm import sbatch
+from joulebook.support.errors import Invalid
+
+app = typer.Typer()
+MAX_SCRIPT = 2**22  # Slurm's own default limit
+
+
+def _deadline(text: str) -> str:
+    now = datetime.now(UTC)
+    try:
+        if span := re.fullmatch(r"\+?(\d+(?:\.\d+)?) ?([hd])", text):
+            return (now + timedelta(hours=float(span[1]) * (24 if span[2] == "d" else 1))).isoformat()
+        if re.fullmatch(r"\d?\d:\d\d", text):
+            today = datetime.combine(now.astimezone(), time.fromisoformat(text.zfill(5)))
+            return (today if today.astimezone() > now else today + timedelta(days=1)).astimezone().isoformat()
+        whole_day = timedelta(days=len(text) == len("2026-03-01"))
+        return (datetime.fromisoformat(text) + whole_day).astimezone().isoformat()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"expected 36h, 2d, 08:00, 2026-03-01 or 2026-03-01T08:00, got {text!r}") from None
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def quote(
+    context: typer.Context,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[SBATCH OPTIONS] [SCRIPT]", show_default=False)] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(parser=_deadline, metavar="TIME", help="Find the best start to end by then: 36h, 08:00, a date."),
+    ] = None,
+    project: Annotated[str | None, typer.Option(help="As --account; by default, that of your latest run.")] = None,
+    user: Annotated[str | None, typer.Option(help="For an admin: whose job it is.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a job would take, emit and cost on each machine. It reads a script and options as sbatch does."""
+    typed, rest = sbatch.parse(words or [])
+    if ("h", "") in typed:
+        return typer.echo(context.get_help())
+    script: list[tuple[str, str]] = []
+    if rest:
+        script = _directives(rest[0])
+        if after := sbatch.parse(rest[1:])[0]:
+            typed += after
+            typer.echo("joulebook: options after the script count here; sbatch takes only those before it", err=True)
+    elif not typed:
+        raise typer.BadParameter("give a job script, or options such as -n 8 -t 2:00:00")
+    if ignored := [("--" if name[1:] else "-") + name for name, _ in typed if name not in sbatch.USED]:
+        typer.echo(f"joulebook: a quote does not use {', '.join(ignored)}", err=True)
+    fields: dict[str, Any] = sbatch.job(sbatch.merged(script, os.environ, typed))
+    fields["project"] = project or fields["project"]
+    answer(call("quote", **fields, user=user, by=by), as_json, show_quote.quote)
+
+
+def _directives(name: str) -> list[tuple[str, str]]:
+    """A job is named after its script unless it says otherwise."""
+    with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
+        content = file.read(MAX_SCRIPT + 1)
+    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    if len(content) > MAX_SCRIPT or "\0" in text:
+        raise Invalid(f"{name}: expected a job script, as text of at most {MAX_SCRIPT // 2**20} MiB")
+    try:
+        found = list(sbatch.directives(re.split(r"\r\n?|\n", text)))
+    except Invalid as error:
+        raise Invalid(f"{name}, {error}") from None
+    if not found:
+        typer.echo(f"joulebook: {name} has no #SBATCH line before its first command", err=True)
+    return [("job-name", "sbatch" if name == "-" else Path(name).name), *found]

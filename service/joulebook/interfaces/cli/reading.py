@@ -1,0 +1,68 @@
+"""Commands that read the books."""
+
+import json
+from typing import Annotated, Literal
+
+import typer
+
+from joulebook.interfaces.cli import show
+from joulebook.interfaces.cli.backend import call, items
+from joulebook.interfaces.cli.options import From, Json, Project, To, User, answer
+from joulebook.interfaces.cli.show_explanation import explanation
+
+app = typer.Typer()
+
+
+@app.command()
+def jobs(
+    first: From = None,
+    to: To = None,
+    project: Project = None,
+    user: User = None,
+    last: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only the latest; 50 in a table.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List runs, with their energy, carbon and charge."""
+    fields = {"from": first, "to": to, "project": project, "user": user}
+    if last or not as_json:
+        page = call("runs", **fields, limit=last or 50, newest_first=True)
+        return answer(page["items"][::-1], as_json, lambda runs: show.runs(runs, more=bool(page["next"])))
+    before = "["
+    for runs in items("runs", **fields):  # a page at a time, however many there are
+        typer.echo(before + ",\n ".join(map(json.dumps, runs)), nl=False)
+        before = ",\n "
+    typer.echo("]")
+
+
+@app.command()
+def report(
+    first: From = None,
+    to: To = None,
+    by: Literal["project", "user", "machine", "day", "month"] = "project",
+    project: Project = None,
+    user: User = None,
+    as_json: Json = False,
+) -> None:
+    """Add up the runs that ended in a period."""
+    result = call("report", **{"from": first, "to": to, "by": by, "project": project, "user": user})
+    answer(result, as_json, lambda result: show.report(result, by))
+
+
+@app.command()
+def explain(reference: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")], as_json: Json = False) -> None:
+    """Show a run's charge, line by line."""
+    answer(call("explain", reference=reference), as_json, explanation)
+
+
+@app.command()
+def meters(first: From = None, to: To = None, as_json: Json = False) -> None:
+    """Show where each node's metered energy went, and what was set aside."""
+    answer([node for page in items("meters", **{"from": first, "to": to}) for node in page], as_json, show.meters)
+
+
+@app.command()
+def verify(as_json: Json = False) -> None:
+    """Check conservation and the whole ledger against the stored facts."""
+    result = call("verify")
+    answer(result, as_json, show.verdict)
+    raise typer.Exit(0 if result["ok"] else 1)

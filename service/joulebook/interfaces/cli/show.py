@@ -1,0 +1,171 @@
+"""The answers of commands, for a person to read."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import typer
+
+from joulebook.support.quantities import amount, carbon, energy, number, percent, time
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: Sequence[str] | None = None) -> None:
+    """A heading that starts with `>` is of a column of figures."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    shown = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=bool(total))
+    for heading, footer in zip(columns, total or [""] * len(columns), strict=True):
+        shown.add_column(heading.lstrip(">"), Text(footer), justify="right" if heading[0] == ">" else "left")
+    for row in rows:
+        shown.add_row(*map(Text, row))
+    # Wide enough never to cut a figure or an id short.
+    Console(width=10_000).print(shown)
+
+
+def runs(found: list[Any], more: bool) -> None:
+    if not found:
+        return typer.echo("No runs.")
+    table(
+        ["Job", "User", "Project", "Machine", "Ended", ">Core-h", ">Energy", ">Carbon", "Quality", ">Charge"],
+        (
+            [run["job_id"], run["user"], run["project"], run["machine"], time(run["end"]) or "running"]
+            + (
+                [
+                    number(run["core_hours"]),
+                    energy(run["energy_j"]),
+                    carbon(run["operational_g"] + run["embodied_g"]),
+                    run["quality"],
+                    amount(run["charge"], run["unit"]),
+                ]
+                if run["unit"]
+                else []
+            )
+            for run in found
+        ),
+    )
+    if more:
+        typer.echo(f"The last {len(found)} runs; use --last or --from for others, or --json for all.")
+
+
+def report(result: Any, by: str) -> None:
+    def cells(name: str, row: Any) -> list[str]:
+        return [
+            name,
+            f"{row['runs']:,}",
+            number(row["core_hours"]),
+            number(row["gpu_hours"]),
+            energy(row["energy_j"]),
+            percent(row["metered_share"]),
+            carbon(row["operational_g"]),
+            carbon(row["embodied_g"]),
+            "\n".join(amount(value, unit) for unit, value in row["charges"].items()),
+        ]
+
+    if not result["rows"]:
+        return typer.echo("No runs have been charged in this period.")
+    columns = [">Runs", ">Core-h", ">GPU-h", ">Energy", ">Metered", ">Operational", ">Embodied", ">Charge"]
+    table(
+        [by.capitalize(), *columns],
+        (cells(row[by], row) for row in result["rows"]),
+        cells("Total", result["total"]),
+    )
+
+
+def meters(nodes: list[Any]) -> None:
+    if not nodes:
+        return typer.echo("No readings have been settled in this period.")
+    figures = ["meter", "runs", "site", "unmatched"]
+    table(
+        ["Cluster", "Node", "Last reading", *(f">{name.capitalize()}" for name in figures)],
+        ([n["cluster"], n["node"], time(n["last_reading"]), *(energy(n[f"{f}_j"]) for f in figures)] for n in nodes),
+    )
+    for node in nodes:
+        for jump in node["set_aside"]:
+            typer.echo(
+                f"Set aside: meter {jump['meter']} of {node['node']} claimed {energy(jump['energy_j'])} "
+                f"from {time(jump['start'])} to {time(jump['end'])}, which the node cannot have drawn."
+            )
+
+
+def tokens(found: list[Any]) -> None:
+    table(
+        [">Id", "Name", "Role", "For", "Created", "Revoked"],
+        (
+            [
+                str(t["id"]),
+                t["name"],
+                t["role"],
+                t["cluster"] or t["site"] or "",
+                time(t["created"]),
+                time(t["revoked"]),
+            ]
+            for t in found
+        ),
+    )
+
+
+def outcome(result: Any, file: str) -> None:
+    for refusal in result["refusals"]:
+        typer.echo(f"{file}:{refusal['line']}: {refusal['reason']}", err=True)
+    if (unlisted := result["refused"] - len(result["refusals"])) > 0:
+        typer.echo(f"{file}: and {unlisted:,} more", err=True)
+    for note in result["notes"]:
+        typer.echo(f"Note: {note}.", err=True)
+
+
+def applied(result: Any, backdated: bool) -> None:
+    for change in result["changes"]:
+        name = (
+            f"the tariffs of {change['name']}" if change["kind"] == "tariffs" else f"{change['kind']} {change['name']}"
+        )
+        keys = f" ({', '.join(change['keys'])})" if change["keys"] else ""
+        since = f", from {time(change['since'])}" if change["since"] else ", for all time" * (change["kind"] != "feed")
+        typer.echo(f"{change['change'].capitalize()} {name}{keys}{since}.")
+        if change["defaults"]:
+            typer.echo(
+                "  Assumed: "
+                + ", ".join(
+                    f"{key} = {value if isinstance(value, str) else number(value)}"
+                    for key, value in change["defaults"].items()
+                )
+            )
+    if not result["changes"]:
+        typer.echo("Nothing has changed.")
+    elif not backdated and any(change["since"] for change in result["changes"]):
+        typer.echo("The past is left alone; apply --from DATE corrects it.")
+    elif backdated and not result["corrections"]:
+        typer.echo("No charge changes.")
+    _corrections(result["corrections"])
+
+
+def _corrections(found: list[Any]) -> None:
+    if found:
+        rows = ([c["project"], f"{c['runs']:,}", amount(c["amount"], c["unit"], 6)] for c in found)
+        table(["Project", ">Runs", ">Correction"], rows)
+
+
+def fits(result: Any, backdated: bool) -> None:
+    def cells(fit: Any) -> list[str]:
+        watts = (amount(fit[name], "W") for name in ("idle_w", "full_w", "gpu_w"))
+        shares = (percent(fit[name]) for name in ("use", "error_before", "error_after"))
+        return [fit["machine"], f"{fit['runs']:,}", *watts, *shares]
+
+    if result["fitted"]:
+        columns = ["Machine", ">Runs", ">Idle", ">Busy", ">A GPU", ">Mean use", ">Median error before", ">After"]
+        table(columns, map(cells, result["fitted"]))
+        if not backdated:
+            typer.echo("Runs that have been charged are left alone; fit --from DATE corrects their estimates.")
+    for machine in result["too_few_runs"]:
+        typer.echo(f"Machine {machine} has too few believable measured runs. Is their energy in joules?")
+    _corrections(result["corrections"])
+
+
+def verdict(result: Any) -> None:
+    for problem in result["problems"]:
+        typer.echo(problem)
+    checked = f"{result['node_hours']:,} node-hours, {result['runs']:,} runs and {result['entries']:,} entries"
+    typer.echo(f"Checked {checked}: {'all agree' if result['ok'] else 'the books are wrong'}.")
+    if result["pending"]:
+        typer.echo(f"{result['pending']:,} items wait for settlement and were passed over; run: joulebook settle")

@@ -1,0 +1,127 @@
+"""Statements and the year's reports, for a person to read."""
+
+from decimal import Decimal
+from textwrap import fill
+from typing import Any
+
+import typer
+
+from joulebook.interfaces.cli.show import table
+from joulebook.support.quantities import amount, carbon, energy, number, percent, time
+
+
+def _charges(charges: dict[str, float], between: str = "\n") -> str:
+    return between.join(amount(value, unit, 7) for unit, value in charges.items())
+
+
+def _due(due: dict[str, str], between: str = "\n") -> str:
+    return between.join(f"{Decimal(value):,f} {currency}" for currency, value in due.items())
+
+
+def closing(result: Any) -> None:
+    if result["closed_at"] and result["refusal"]:
+        typer.echo(f"{result['refusal']}, since {time(result['closed_at'])}.")
+        return statements(result["statements"])
+    charged = _charges(result["charges"], " and ") or "nothing"
+    typer.echo(f"{result['month']} at {result['site']}: {result['runs']:,} runs, charged {charged}.")
+    if result["corrections"]:
+        typer.echo(f"Corrections to closed months: {_charges(result['corrections'], ' and ')}.")
+    share = percent(result["estimated_share"])
+    typer.echo(f"Still estimated: {energy(result['estimated_j'])} of {energy(result['energy_j'])} ({share}).")
+    typer.echo(f"Still running: {result['running']:,}. A run is billed in the month in which it ends.")
+    if result["unsettled"]:
+        typer.echo(f"Not yet priced: {result['unsettled']:,}. They will be corrections in the next open month.")
+    for note in filter(None, [*result["notes"], result["refusal"]]):
+        typer.echo(f"Note: {note}.")
+    statements(result["statements"])
+    if result["closed_at"]:
+        issued(result)
+
+
+def issued(result: Any) -> None:
+    numbers = [summary["number"] for summary in result["statements"]]
+    which = " to ".join(dict.fromkeys(numbers[:1] + numbers[-1:])) or "no statements"
+    typer.echo(f"Closed {result['month']} at {result['site']}, and issued {which}.")
+
+
+def statements(found: list[Any]) -> None:
+    if not found:
+        return typer.echo("No statements.")
+    table(
+        ["Number", "Month", "Project", "Cost centre", ">Charge", ">Due"],
+        (
+            [
+                s["number"] or "",
+                s["month"],
+                s["project"] or "(all)",
+                s["cost_centre"] or "",
+                _charges(s["charges"]),
+                _due(s["due"]),
+            ]
+            for s in found
+        ),
+    )
+
+
+def statement(s: Any) -> None:
+    payer = ", ".join(f"{name.replace('_', ' ')} {s[name]}" for name in ("project", "cost_centre") if s[name])
+    typer.echo(f"Statement {s['number']}: {payer}; {s['month']} at {s['site']}, closed {time(s['closed_at'])}.")
+    table(
+        ["Project", "Used in", "Machine", ">Runs", ">Energy", ">Carbon", ">Charge", ">Adjusted by", ">Price", ">Cost"],
+        (
+            [
+                line["project"],
+                line["used"] + " (correction)" * line["correction"],
+                line["machine"],
+                f"{line['runs']:,}",
+                energy(line["energy_j"]),
+                carbon(line["operational_g"] + line["embodied_g"]),
+                amount(line["charge"], line["unit"], 7),
+                amount(line["adjusted"] or None, line["unit"], 7),
+                line["price"] or "",
+                amount(line["cost"] and float(line["cost"]), line["currency"], 7),
+            ]
+            for line in s["lines"]
+        ),
+    )
+    typer.echo(
+        f"Charged {_charges(s['charges'], ' and ')}." + (f" Due: {_due(s['due'], ' and ')}." if s["due"] else "")
+    )
+
+
+def cost_centres(found: list[Any]) -> None:
+    table(["Project", "Cost centre"], ([row["project"], row["cost_centre"] or ""] for row in found))
+
+
+def fiscal_year(result: Any) -> None:
+    typer.echo(
+        f"From {result['first_day']} to {result['last_day']}" + ("." if result["rows"] else ": no grants or charges.")
+    )
+    figures = ["opening", "granted", "used", "expired", "closing", "ungranted"]
+    if result["rows"]:
+        table(
+            ["Project", "Cost centre", "Unit", *(f">{name.capitalize()}" for name in figures)],
+            (
+                [r["project"], r["cost_centre"] or "", r["unit"], *(number(r[f], 7) for f in figures)]
+                for r in result["rows"]
+            ),
+        )
+
+
+def sustainability(result: Any) -> None:
+    def cells(row: Any) -> list[str]:
+        market = "no factor" if row["market_g"] is None else carbon(row["market_g"])
+        use = [f"{row['runs']:,}", energy(row["energy_j"]), percent(row["metered_share"]), energy(row["facility_j"])]
+        return [row["name"], *use, carbon(row["location_g"]), market, carbon(row["embodied_g"])]
+
+    if not result["months"]:
+        return typer.echo(f"No runs were charged from {result['first_day']} to {result['last_day']}.")
+    typer.echo(f"From {result['first_day']} to {result['last_day']}. Carbon is in CO2e.")
+    columns = [">Runs", ">Energy", ">Metered", ">With PUE", ">Location-based", ">Market-based", ">Embodied"]
+    for by in ["site"] * (len(result["sites"]) > 1) + ["machine", "month"]:
+        typer.echo()
+        table([by.capitalize(), *columns], map(cells, result[f"{by}s"]), cells(result["total"]))
+    for part in ("method", "sources"):
+        typer.echo(f"\n{part.capitalize()}")
+        for text in result[part]:
+            typer.echo(fill(text, 100, initial_indent="- ", subsequent_indent="  "))

@@ -1,0 +1,38 @@
+"""A run's charge, line by line, for the researcher who pays it."""
+
+from typing import Any
+
+import typer
+
+from joulebook.features.reports.lines import decision, lines
+from joulebook.interfaces.cli.show import table
+from joulebook.support.quantities import amount, carbon, duration, energy, time
+
+
+def explanation(run: Any) -> None:
+    typer.echo(f"Run {run['run_id']}: job {run['job_id']} of {run['user']}, project {run['project']}")
+    where = ", ".join(filter(None, [run["nodes"], run["partition"], run["qos"], run["state"]]))
+    typer.echo(
+        f"{time(run['start'])} to {time(run['end']) or 'now'}, {duration(run['elapsed_s'])}; {where}".rstrip("; ")
+    )
+    if not run["entries"]:
+        return typer.echo("It has not been charged yet: a run is charged shortly after it ends.")
+    if not run["parts"]:
+        return typer.echo("It held nothing, and costs nothing.")
+    for part in run["parts"]:
+        typer.echo(f"\nOn machine {part['machine']} at {part['site']}")
+        for label, value, why in lines(part, run):
+            typer.echo(f"  {label:<16}{value:>20}   {why}".rstrip())
+    typer.echo()
+    table(
+        [">Entry", "Posted", "Kind", ">Energy", ">Metered", ">Carbon", ">Amount"],
+        (
+            [
+                *(str(e["id"]), time(e["posted"]), e["kind"], energy(e["energy_j"]), energy(e["metered_j"])),
+                *(carbon(e["operational_g"] + e["embodied_g"]), amount(e["amount"], e["unit"], 6)),
+            ]
+            for e in run["entries"]
+        ),
+    )
+    for adjustment in run["adjustments"]:
+        typer.echo(f"{time(adjustment['at'])}: {decision(adjustment)}")

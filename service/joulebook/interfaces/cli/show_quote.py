@@ -1,0 +1,78 @@
+"""A quote, for a person to read."""
+
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from joulebook.interfaces.cli.show import table
+from joulebook.support.quantities import amount, carbon, duration, energy, number, percent, time
+
+
+def quote(result: Any) -> None:
+    options, tasks = result["options"], result["tasks"]
+    whose = " in ".join(filter(None, [result["user"], result["project"]])) or "no user in particular"
+    array = f" Time is one task's; the rest is for all {tasks:,}." if tasks > 1 else ""
+    typer.echo(f"For {whose}. Below each figure is its 80% range.{array}\n")
+    table(["Machine", ">Time", ">Energy", ">Carbon", ">Charge", "Best"], map(_row, options))
+    for option in options:
+        typer.echo(f"\n{option['machine']}: sbatch {option['flags']}".rstrip())
+        for line in _details(option):
+            typer.echo(f"  {line}")
+    if others := [f"{name} does not fit: {why}." for name, why in result["unfit"].items()] + [
+        f"Note: {note}." for note in result["notes"]
+    ]:
+        typer.echo("\n".join(["", *others]))
+
+
+def _row(option: Any) -> list[str]:
+    def cell(name: str, show: Callable[[float], str]) -> str:
+        low, expected, high = (show(option[name][key]) for key in ("low", "expected", "high"))
+        same_unit = low.split()[1:] == high.split()[1:]
+        return f"{expected}\n{low.split()[0] if same_unit else low} to {high}"
+
+    return [
+        option["machine"],
+        cell("time_s", lambda seconds: _short(duration(seconds))),
+        cell("energy_j", lambda joules: _short(energy(joules))),
+        cell("carbon_g", lambda grams: _short(carbon(grams))),
+        cell("charge", lambda value: amount(value, option["unit"], 3)),
+        ", ".join(option["marks"]),
+    ]
+
+
+def _short(text: str) -> str:
+    value, unit = text.split()
+    return f"{number(float(value.replace(',', '')), 3)} {unit}"
+
+
+def _details(option: Any) -> list[str]:
+    unit, sources = option["unit"], option["intensity_sources"]
+    grid = ", ".join(f"{source['source']} for {duration(source['hours'] * 3600)}" for source in sources)
+    lines = [
+        f"Rests on {option['basis']['text']}.",
+        f"Intensity from {sources[0]['source'] if len(sources) == 1 else grid}.",
+        f"Submitting holds {amount(option['ceiling'], unit, 3)}, for a limit of {duration(option['time_limit_s'])}.",
+    ]
+    if fewer := option["fewer_gpus"]:
+        lines.append(
+            f"With {fewer['gpus']} GPU{'s' * (fewer['gpus'] > 1)} your like runs cost {percent(fewer['saved_share'])}"
+            f" less: {amount(fewer['charge'], unit, 3)}, in {duration(fewer['time_s'])}."
+        )
+    return lines + ([_start(option["best_start"], sources)] if option["best_start"] else [])
+
+
+def _saving(value: float, show: Callable[[float], str]) -> str:
+    return f"{show(abs(value))} {'less' if value >= 0 else 'more'}"
+
+
+def _start(best: Any, sources: list[Any]) -> str:
+    if not best["meets_deadline"]:
+        return "Start now: the time limit already reaches past the deadline."
+    if not best["flags"]:
+        blind = any(source["kind"] == "fallback" for source in sources)
+        return f"Start now: {'no forecast shows a better hour' if blind else 'no later hour is better'}."
+    saved = [_saving(best["carbon_saved_g"], lambda grams: _short(carbon(grams))) + " carbon"]
+    if best["charge_saved"] and best["unit"] != "gCO2e":
+        saved.append(_saving(best["charge_saved"], lambda value: amount(value, best["unit"], 3)))
+    return f"Best start {time(best['start'])[:-3]}, for {' and '.join(saved)} than now: {best['flags']}"

@@ -1,0 +1,98 @@
+"""Site files, job logs and grid files, read as the books read them, but into memory."""
+
+from typing import BinaryIO
+
+import polars as pl
+
+from joulebook.books.intake.jobs.log import Log, Options
+from joulebook.books.intake.jobs.records import normalise
+from joulebook.core.accounting.catalog import Catalog, Setup, Version
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.model import Model
+from joulebook.core.accounting.specs import Site
+from joulebook.core.accounting.units import ALWAYS, FOREVER
+from joulebook.features.simulation.hosts import NO_VALUES, Grid, Host, listed_nodes
+from joulebook.features.simulation.settings import MAX_JOBS
+from joulebook.features.simulation.sheets import require_sound
+from joulebook.files import streams
+from joulebook.files.outcome import Outcome
+from joulebook.support import clock
+from joulebook.support.errors import Invalid
+
+col = pl.col
+
+
+def site_file(file: BinaryIO) -> list[Host]:
+    from joulebook.books.intake.site.edits import edits
+    from joulebook.books.intake.site.file import MAX_CHARS, parse
+
+    now, found = clock.now(), parse(streams.text(file).read(MAX_CHARS + 1))
+    made = list(edits(found, Catalog([], [], [], []), None, now))
+    sites, tariffs = ([Version(0, e.name, ALWAYS, e.spec) for e in made if e.kind == k] for k in ("site", "tariffs"))
+    catalog = Catalog(sites, [], tariffs, [])
+    return [
+        Host(name, m, Model.of(m), found.site[m.site], catalog.tariff_for(m.site, "", now), listed_nodes(m))
+        for name, m in found.machine.items()
+    ]
+
+
+def trace(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> pl.DataFrame:
+    """The finished runs of a log in any format that `import jobs` knows, as `logs.logged` takes them."""
+    from joulebook.schedulers import formats
+    from joulebook.schedulers.imports import guess_format
+
+    content, first = streams.unpacked(file), hosts[0]
+    log = Log(content, Options(), first.machine.cluster, set(), first.site.timezone, outcome)
+    chunks = []
+    for rows in formats.named(guess_format(content, log.options)).read(log):
+        normalise(rows, clock.now())
+        chunks.append(outcome.keep(rows).filter(col("end") < FOREVER))
+        if sum(map(len, chunks)) > MAX_JOBS:
+            raise Invalid(f"a trace may have at most {MAX_JOBS:,} jobs")
+    if not chunks:
+        raise Invalid("expected jobs to simulate, got none")
+    runs = pl.concat(chunks, how="vertical_relaxed").unique(["job", "start"], keep="last", maintain_order=True)
+    setup = Setup({}, {h.name: Version(k, h.name, ALWAYS, h.machine) for k, h in enumerate(hosts)}, {})
+    places = runs.select("nodes", "partition").unique()
+    homes, counts = (
+        zip(*(_place(setup, *place) for place in places.iter_rows()), strict=True) if len(places) else ((), ())
+    )
+    places = places.with_columns(home=pl.Series(homes, dtype=pl.String), listed=pl.Series(counts, dtype=pl.Int64))
+    return runs.join(places, on=["nodes", "partition"], maintain_order="left").with_columns(
+        node_count=pl.coalesce("listed", "node_count"),
+        energy_j=pl.when(~col("node_wide")).then("energy_j"),  # else it may include the neighbours'
+    )
+
+
+def _place(setup: Setup, nodes: str, partition: str) -> tuple[str | None, int | None]:
+    """The machine that a job ran on, and the number of its nodes."""
+    try:
+        names = expand(nodes)
+    except ValueError as error:
+        raise Invalid(f"nodes: {error}") from None
+    node = names[0] if names else ""
+    # The log does not say which cluster is its own, so one that knows the node or the partition goes first.
+    found = sorted(
+        filter(None, (setup.machine_of(cluster, node, partition) for cluster in setup.listed)),
+        key=lambda version: (node not in setup.listed[version.spec.cluster], partition not in version.spec.partitions),
+    )
+    return found[0].name if found else None, len(names) or None
+
+
+def grid_file(file: BinaryIO, zone: str, sites: list[Site], outcome: Outcome) -> Grid:
+    """Any file that `import grid` takes."""
+    from joulebook.books.facts.grid.series import BILLED
+    from joulebook.books.intake.grid.imports import GridFile, read
+    from joulebook.books.intake.grid.store import check
+
+    grid = Grid(repeats=True)
+    for signal, rows in read(file, GridFile(zone=zone), sites, outcome):
+        rows.set(revised_at=pl.lit(0, pl.Int64))
+        check(rows, signal)
+        values = outcome.keep(rows).select(NO_VALUES.columns).cast(NO_VALUES.schema)
+        if signal in BILLED and len(values):
+            grid |= Grid({signal: values})
+    require_sound(outcome)
+    if not grid.values:
+        raise Invalid("expected intensities or prices, got none")
+    return grid

@@ -1,0 +1,76 @@
+"""Commands that define the site and its machines."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from joulebook.interfaces.cli import show
+from joulebook.interfaces.cli.backend import call
+from joulebook.interfaces.cli.files import File, about
+from joulebook.interfaces.cli.options import Json, answer, day_option
+
+app = typer.Typer()
+
+
+@app.command()
+def init(
+    from_slurm: Annotated[bool, typer.Option("--from-slurm", help="Ask scontrol about the nodes.")] = False,
+    nodes: Annotated[Path | None, typer.Option(exists=True, help="Or read a saved `scontrol show node`.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="By default, Slurm's name for it.")] = None,
+    zone: Annotated[str | None, typer.Option(help="The grid zone, such as GB.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="By default, this machine's.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="It must not exist yet.")] = Path("site.toml"),
+) -> None:
+    """Draft a site file from Slurm's nodes, with each guess marked."""
+    from joulebook.books.intake.site import file
+    from joulebook.schedulers.slurm import draft
+    from joulebook.schedulers.slurm import nodes as slurm_nodes
+
+    if nodes:
+        described = nodes.read_text(encoding="utf-8-sig", errors="replace")
+    elif from_slurm:
+        described, cluster = slurm_nodes.scontrol("node"), cluster or slurm_nodes.cluster_name()
+    else:
+        raise typer.BadParameter("give --from-slurm, or --nodes FILE")
+    text = draft.draft(slurm_nodes.parse(described), cluster, zone, timezone)
+    machines = file.parse(text).machine
+    with output.open("x") as written:
+        written.write(text)
+    typer.echo(f"Wrote {output} with the machines {', '.join(machines)}.")
+    typer.echo(f"Check the {text.count(draft.GUESS)} lines marked {draft.GUESS}, then run: joulebook apply {output}")
+
+
+@app.command()
+def apply(
+    file: File,
+    since: Annotated[str | None, day_option("--from", "Correct the past from this day on.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and store nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Correct the past without asking.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Create or migrate the database, and load a site file."""
+    fields = {"toml": file.read_text(encoding="utf-8-sig", errors="replace"), "since": since}
+    asks = bool(since) and not (yes or dry_run or as_json) and sys.stdin.isatty()
+    with about(file):
+        result = call("apply", **fields, dry_run=dry_run or asks)
+        answer(result, as_json, lambda result: show.applied(result, backdated=bool(since)))
+        if asks and result["changes"] and typer.confirm("Apply this?", abort=True):
+            call("apply", **fields)
+    if dry_run:
+        typer.echo("This was a dry run: nothing was stored.", err=True)
+
+
+@app.command()
+def fit(
+    since: Annotated[
+        str | None, day_option("--from", "Also correct the estimates of runs that ended from this day.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the fits, and store nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Fit each machine's power model to its measured runs, for the estimates to come."""
+    answer(call("fit", since=since, dry_run=dry_run), as_json, lambda result: show.fits(result, backdated=bool(since)))
+    if dry_run:
+        typer.echo("This was a dry run: nothing was stored.", err=True)

@@ -1,0 +1,53 @@
+"""`joulebook sync`."""
+
+import logging
+import signal
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from joulebook.interfaces.cli.backend import call, connect
+from joulebook.interfaces.cli.options import day_option
+
+app = typer.Typer()
+sync = typer.Typer(help="Follow a scheduler.", no_args_is_help=True)
+app.add_typer(sync, name="sync")
+
+
+@sync.command()
+def slurm(
+    cluster: Annotated[
+        str | None, typer.Option(help="In the site file; by default the token's, or the only one.")
+    ] = None,
+    every: Annotated[float, typer.Option(min=0.1, max=120, help="Seconds between two looks at Slurm.")] = 30,
+    first: Annotated[
+        str | None, day_option("--from", "Read the log from this day, and not from where it stopped.")
+    ] = None,
+    state_dir: Annotated[
+        Path | None, typer.Option(file_okay=False, help="For the place in the log, and for refused records.")
+    ] = None,
+    mirror: Annotated[bool, typer.Option(help="Take projects, members and managers from Slurm's accounts.")] = True,
+    once: Annotated[bool, typer.Option("--once", help="Catch up, and exit.")] = False,
+) -> None:
+    """Charge Slurm's jobs as they end, hold those in its queue, and mirror its accounts."""
+    from platformdirs import user_state_path
+
+    from joulebook.schedulers.slurm.sync import Sync, forever
+
+    def start() -> Sync:
+        since = datetime.fromisoformat(first).astimezone().timestamp() if first else None
+        return Sync(call, cluster, state_dir or user_state_path("joulebook"), since, mirror)
+
+    connect()  # wrong settings will not mend themselves
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("joulebook.schedulers.slurm").setLevel(logging.INFO)
+    if not once:
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(stop, lambda *_: sys.exit(0))
+        forever(start, every)
+    running = start()
+    typer.echo(f"In step with Slurm, which has {running.cycle():,} unfinished jobs.")
+    raise typer.Exit(1 if running.follower.refused else 0)

@@ -1,0 +1,5 @@
+"""Replaying the stored history."""
+
+from joulebook.interfaces.operations import Operation
+
+OPERATIONS = {"simulate": Operation("POST", "simulations", "features.simulation.history:simulate")}

@@ -1,0 +1,14 @@
+"""A use case's file, as an answer that a browser saves."""
+
+from urllib.parse import quote
+
+from fastapi.responses import StreamingResponse
+
+from joulebook.support.download import Download
+
+
+def streamed(download: Download) -> StreamingResponse:
+    disposition = f"attachment; filename*=UTF-8''{quote(download.name, safe='')}"
+    return StreamingResponse(
+        download.content, media_type=download.media_type, headers={"Content-Disposition": disposition}
+    )

@@ -1,0 +1,82 @@
+"""How templates write figures, times and addresses."""
+
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from joulebook.support import clock, quantities
+
+
+def link(path: str, **query: Any) -> str:
+    given = {key: value for key, value in query.items() if value not in (None, "")}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+def run_link(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe=':')}"
+
+
+def instant(iso: str) -> int:
+    return clock.instant(datetime.fromisoformat(iso))
+
+
+def span(first: str | date, last: str | date, zone: tzinfo = UTC) -> str:
+    """Two days, with a shared year said once."""
+    start, end = day(first, zone), day(last, zone)
+    return end if start == end else f"{start.removesuffix(end[-5:])} to {end}"
+
+
+def last_day(until: str, zone: tzinfo = UTC) -> str:
+    """Of something that ends at the instant `until`."""
+    return day((datetime.fromisoformat(until) - timedelta(milliseconds=1)).isoformat(), zone)
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def money(exact: str) -> str:
+    return f"{Decimal(exact):,f}"
+
+
+def day(value: str | date, zone: tzinfo = UTC) -> str:
+    """A day as it is, or the day of an instant in `zone`."""
+    if isinstance(value, str):
+        value = date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value).astimezone(zone)
+    return f"{value.day} {value:%b %Y}"
+
+
+def moment(iso: str, zone: tzinfo = UTC) -> str:
+    return f"{day(iso, zone)}, {datetime.fromisoformat(iso).astimezone(zone):%H:%M}"
+
+
+def month(text: str) -> str:
+    return f"{date.fromisoformat(text + '-01'):%B %Y}"
+
+
+def sentence(text: str) -> str:
+    """A use case's message, which starts in lower case and has no full stop."""
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    f.__name__: f
+    for f in (
+        quantities.number,
+        quantities.energy,
+        quantities.carbon,
+        quantities.duration,
+        quantities.amount,
+        quantities.percent,
+        count,
+        money,
+        span,
+        last_day,
+        day,
+        moment,
+        month,
+        sentence,
+    )
+}

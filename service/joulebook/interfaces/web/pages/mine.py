@@ -1,0 +1,41 @@
+"""A user's own page, and the way to the other roles' first."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from joulebook.features.quotes.changes import changes
+from joulebook.features.quotes.savings import SavingsRequest
+from joulebook.features.reports import projects
+from joulebook.features.reports.burn import burn_down
+from joulebook.features.reports.outline import outline
+from joulebook.features.reports.search import SearchRequest, search
+from joulebook.features.reports.totals import ReportRequest, report
+from joulebook.interfaces.web.forms import Asked, parse
+from joulebook.interfaces.web.render import NAVIGATION, render
+from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.window import Window
+
+router = APIRouter()
+MOST_PROJECTS = 12
+
+
+@router.get("/")
+def mine(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
+    if caller.role != "user":
+        return RedirectResponse(next(iter(NAVIGATION[caller.role].values())), 303)
+    site = outline(db, caller)
+    window, names = Window.of(asked, site), projects.known(db, caller)
+    used = report(db, caller, parse(ReportRequest, window.query, by=window.step, mine=True))
+    return render(
+        request,
+        "mine.html",
+        caller,
+        site=site,
+        window=window,
+        balances={name: burn_down(db, caller, name, history=False) for name in names[:MOST_PROJECTS]},
+        more_projects=len(names) > MOST_PROJECTS,
+        total=used["total"],
+        trends=window.trends(used),
+        advice=changes(db, caller, SavingsRequest()),
+        runs=search(db, caller, SearchRequest(limit=10))["items"],
+    )

@@ -1,0 +1,65 @@
+"""A quote as a form."""
+
+from zoneinfo import ZoneInfo
+
+from fastapi import APIRouter, Request, Response
+from markupsafe import Markup
+from pydantic import BaseModel, Field
+
+from joulebook.core.accounting.units import HOUR, SECOND
+from joulebook.features.quotes.hours import Outlook, OutlookRequest, coming_hours
+from joulebook.features.quotes.quote import MAX_DAYS_AHEAD, Quote, QuoteRequest, quote
+from joulebook.features.reports import projects
+from joulebook.features.reports.outline import outline
+from joulebook.interfaces.web.filters import instant
+from joulebook.interfaces.web.forms import REFUSALS, Asked, parse
+from joulebook.interfaces.web.render import render
+from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.support import charts, clock
+
+router = APIRouter()
+
+
+class Hours(BaseModel, allow_inf_nan=False):
+    """The form asks in hours what a quote takes as seconds and as a time."""
+
+    hours: float | None = Field(None, gt=0, le=24_000)
+    within: float | None = Field(None, gt=0, le=24 * MAX_DAYS_AHEAD)
+
+
+@router.get("/plan")
+def plan(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
+    caller.require("user")
+    site, found = outline(db, caller), None
+    if asked:
+        try:
+            found = _quote(db, caller, asked)
+        except REFUSALS as error:
+            request.state.refusal = str(error)
+    ahead = coming_hours(db, caller, OutlookRequest())["sites"] if site.machines else []
+    return render(
+        request,
+        "plan.html",
+        caller,
+        site=site,
+        asked=asked or {"cores": "1", "hours": "1", "within": "48"},
+        projects=projects.known(db, caller) if caller.role == "user" else None,
+        quote=found,
+        outlooks=[(outlook, _chart(outlook)) for outlook in ahead],
+    )
+
+
+def _quote(db: Db, caller: Visitor, asked: dict[str, str]) -> Quote:
+    times = parse(Hours, asked)
+    limit_s = times.hours and times.hours * HOUR / SECOND
+    by = times.within and clock.moment(clock.now() + round(times.within * HOUR))
+    return quote(db, caller, parse(QuoteRequest, asked, time_limit_s=limit_s, by=by))
+
+
+def _chart(outlook: Outlook) -> Markup:
+    t = [instant(hour["start"]) for hour in outlook["hours"]]
+    title, series = (
+        f"{outlook['site']}, zone {outlook['zone']}",
+        {"Intensity": [h["g_per_kwh"] for h in outlook["hours"]]},
+    )
+    return charts.lines(title, [*t, t[-1] + HOUR], series, "g/kWh", ZoneInfo(outlook["timezone"]), step=True, colour=2)

@@ -1,0 +1,77 @@
+"""The list of runs, and one run."""
+
+from zoneinfo import ZoneInfo
+
+from fastapi import APIRouter, Request, Response
+from markupsafe import Markup
+
+from joulebook.books.facts.runs.ids import Reference
+from joulebook.books.settlement.adjust import AdjustRequest, adjust
+from joulebook.features.quotes.elsewhere import elsewhere
+from joulebook.features.reports import lines
+from joulebook.features.reports.explain import explain
+from joulebook.features.reports.outline import outline
+from joulebook.features.reports.power import Power, power
+from joulebook.features.reports.search import SEARCHED, SearchRequest, search
+from joulebook.interfaces.web.filters import instant, run_link
+from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
+from joulebook.interfaces.web.render import render
+from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.support import charts, quantities
+
+router = APIRouter()
+WATTS = {"W": 1, "kW": 1e3, "MW": 1e6}
+COLOURS = {"CPU and host": 0, "GPUs": 1, "Memory": 4}
+
+
+@router.get("/runs")
+def listing(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
+    found = search(db, caller, parse(SearchRequest, asked, limit=50))
+    kept = {name: asked.get(name, "") for name in ("q", "project", "from", "to")}
+    return render(request, "runs.html", caller, site=outline(db, caller), found=found, asked=kept, searched=SEARCHED)
+
+
+@router.get("/runs/{reference}")
+def one(request: Request, db: Db, caller: Visitor, reference: Reference) -> Response:
+    return _page(request, db, caller, reference, {})
+
+
+@router.post("/runs/{reference}")
+def adjust_charge(request: Request, db: Db, caller: Visitor, reference: Reference, sent: Posted) -> Response:
+    def change() -> str:
+        posted = adjust(db, caller, parse(AdjustRequest, sent, run=reference))["posted"]
+        amounts = (f"{quantities.amount(p['amount'], p['unit'])} to {p['project']}" for p in posted)
+        return f"Posted {' and '.join(amounts)}." if posted else "Recorded. The charge is as it was."
+
+    caller.require()
+    return submit(request, change, run_link(reference), lambda: _page(request, db, caller, reference, sent))
+
+
+def _page(request: Request, db: Db, caller: Visitor, reference: str, sent: dict[str, str]) -> Response:
+    run, site = explain(db, caller, reference), outline(db, caller)
+    drawn = power(db, caller, run["run_id"])
+    return render(
+        request,
+        "run.html",
+        caller,
+        site=site,
+        run=run,
+        power=drawn,
+        charts=_charts(drawn, site.zone) if drawn["t"] else [],
+        explained=[(part, list(lines.lines(part, run))) for part in run["parts"]],
+        decisions=[(adjustment["at"], lines.decision(adjustment)) for adjustment in run["adjustments"]],
+        elsewhere=elsewhere(db, caller, run["run_id"]) if run["parts"] else None,
+        sent=sent,
+    )
+
+
+def _charts(drawn: Power, zone: ZoneInfo) -> list[Markup]:
+    t = [instant(edge) for edge in drawn["t"]]
+    parts = dict(zip(COLOURS, (drawn["cpu_w"], drawn["gpu_w"], drawn["memory_w"]), strict=True))
+    unit = quantities.unit_for(sum(map(max, parts.values())), WATTS)
+    series = {name: [w / WATTS[unit] for w in watts] for name, watts in parts.items() if any(watts)}
+    grid = {"Intensity": drawn["intensity_g_per_kwh"]}
+    return [
+        charts.lines("Power", t, series, unit, zone, step=True, stacked=True, colour=[COLOURS[n] for n in series]),
+        charts.lines("The grid's carbon intensity", t, grid, "g/kWh", zone, step=True, colour=2),
+    ]

@@ -1,0 +1,52 @@
+"""What-if: a proposal as a form, and who would pay more under it."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import ValidationError
+from starlette.datastructures import UploadFile
+
+from joulebook.core.accounting.tariffs import RULES
+from joulebook.features.whatif.chart import winners_and_losers
+from joulebook.features.whatif.compare import compare
+from joulebook.features.whatif.files import grants_csv
+from joulebook.features.whatif.proposal import Proposal
+from joulebook.interfaces.web.render import render
+from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.support.errors import Invalid
+from joulebook.support.fields import describe_all
+
+router = APIRouter()
+FIELDS = [field.alias or name for name, field in Proposal.model_fields.items()]
+METHODS = {method: method for method in RULES}
+
+
+async def _given(request: Request, caller: Visitor) -> dict[str, str]:
+    """The fields that are filled in. A file takes the place of the text, and stays in the form as text."""
+    caller.require()
+    form: Any = await request.form() if request.method == "POST" else request.query_params
+    given = {name: value for name in FIELDS if isinstance(value := form.get(name), str) and value.strip()}
+    if isinstance(file := form.get("file"), UploadFile) and file.filename:
+        given["toml"] = (await file.read()).decode("utf-8-sig", "replace")
+    return given
+
+
+Given = Annotated[dict[str, str], Depends(_given)]
+
+
+@router.get("/whatif")
+@router.post("/whatif")
+def page(request: Request, db: Db, caller: Visitor, given: Given, download: bool = False) -> Response:
+    result, problem = None, ""
+    try:
+        if given or request.method == "POST":
+            result = compare(db, caller, Proposal.model_validate(given))
+    except ValidationError as error:
+        problem = describe_all(error.errors())
+    except Invalid as error:
+        problem = str(error)
+    if result and download:
+        saved = {"Content-Disposition": "attachment; filename=grants.csv"}
+        return Response(grants_csv(result), headers=saved, media_type="text/csv")
+    context = {"given": given, "methods": METHODS, "result": result, "problem": problem, "chart": winners_and_losers}
+    return render(request, "whatif.html", caller, 422 if problem else 200, **context)

@@ -1,0 +1,90 @@
+"""Who a page is for: the session's cookie, and the checks that a form came from our own pages."""
+
+import hmac
+from typing import Annotated
+from urllib.parse import quote, urlencode
+
+from fastapi import Depends, HTTPException, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from joulebook.books.access import sessions
+from joulebook.books.access.caller import Caller
+from joulebook.db.database import Database
+from joulebook.interfaces.web import sign_in_proxy
+from joulebook.interfaces.web.sign_in_settings import Settings
+from joulebook.support.errors import Forbidden
+
+SESSION = "joulebook"
+SAFE_METHODS = ("GET", "HEAD")
+
+
+async def _db(request: Request) -> Database:
+    return request.app.state.db  # type: ignore[no-any-return]
+
+
+Db = Annotated[Database, Depends(_db)]
+
+
+def settings(request: Request) -> Settings:
+    return request.app.state.sign_in  # type: ignore[no-any-return]
+
+
+def is_secure(request: Request) -> bool:
+    """Whether the browser speaks HTTPS, to us or to a proxy."""
+    return request.scope["scheme"] == "https" or settings(request).https
+
+
+def _cookie_name(request: Request, name: str) -> str:
+    # With this prefix, no other host of the domain can set it.
+    return f"__Host-{name}" if is_secure(request) else name
+
+
+def cookie(request: Request, name: str = SESSION) -> str:
+    return request.cookies.get(_cookie_name(request, name), "")
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str, max_age_s: int | None = None) -> None:
+    """An empty value deletes it."""
+    age = max_age_s if value else 0
+    response.set_cookie(_cookie_name(request, name), value, age, secure=is_secure(request), httponly=True)
+
+
+def bound_to(request: Request) -> str:
+    """Behind a proxy that names the user, a session is good only while it names the same one."""
+    return sign_in_proxy.user(request, settings(request))
+
+
+def csrf_token(request: Request) -> str:
+    """For a hidden field named `csrf`, in every form that is posted."""
+    return hmac.new(cookie(request).encode(), b"csrf", "sha256").hexdigest()
+
+
+async def same_origin(request: Request) -> None:
+    """Refuse what a browser says that another site sent. Older browsers say it by Origin alone."""
+    site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
+    ours = [None, settings(request).public_url, *(f"{s}://{request.headers.get('Host')}" for s in ("http", "https"))]
+    if not (site in ("same-origin", "none") if site else origin in ours):
+        raise Forbidden("this form was sent from another site")
+
+
+async def _visitor(request: Request, db: Db) -> Caller:
+    caller = await run_in_threadpool(sessions.resume, db, cookie(request), settings(request).idle_ms, bound_to(request))
+    if caller is None:
+        raise HTTPException(303, headers={"Location": _way_in(request)})
+    request.state.caller = caller  # for an error page
+    if request.method not in SAFE_METHODS:
+        await same_origin(request)
+        sent = str((await request.form()).get("csrf", ""))
+        if not hmac.compare_digest(sent.encode(errors="replace"), csrf_token(request).encode()):
+            raise Forbidden("this form is out of date; go back, reload the page and send it again")
+    return caller
+
+
+def _way_in(request: Request) -> str:
+    """The sign-in page, which leads back to this page; a form cannot be sent again."""
+    query = request.scope["query_string"].decode("latin-1")
+    back = quote(request.scope["path"]) + (query and f"?{query}")
+    return f"/sign-in?{urlencode({'next': back})}" if request.method in SAFE_METHODS and back != "/" else "/sign-in"
+
+
+Visitor = Annotated[Caller, Depends(_visitor)]

@@ -1,0 +1,111 @@
+"""How people may sign in. Each field is set by JOULEBOOK_ and its name in capitals."""
+
+import os
+import re
+from collections.abc import Collection
+from typing import Annotated, Self
+from unicodedata import normalize
+
+from pydantic import BaseModel, BeforeValidator, Field, IPvAnyNetwork, SecretStr, ValidationError, model_validator
+
+from joulebook.books.access.caller import Role
+from joulebook.core.accounting.units import HOUR
+from joulebook.support.address import public_url
+from joulebook.support.errors import Forbidden, Invalid
+from joulebook.support.fields import MAX_NAME, describe_all
+
+SAFE_URL = r"https://.+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?"
+# What each way in cannot do without.
+NEEDS = {
+    "oidc_issuer": ["oidc_client_id", "oidc_login_claim", "public_url"],
+    "oidc_client_id": ["oidc_issuer"],
+    "proxy_header": ["proxy_addresses"],
+    "proxy_groups_header": ["proxy_header"],
+}
+
+
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _variable(field: str) -> str:
+    return f"JOULEBOOK_{field.upper()}"
+
+
+Hours = Annotated[float, Field(gt=0, le=24 * 366)]
+Names = Annotated[frozenset[str], BeforeValidator(listed)]
+
+
+class Settings(BaseModel, frozen=True, alias_generator=_variable):
+    public_url: str | None = None
+    session_hours: Hours = 24
+    session_idle_hours: Hours = 8
+
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "openid profile email"
+    oidc_login_claim: str = ""  # no default: at many providers, users can edit the usual ones
+    oidc_groups_claim: str = "groups"
+
+    proxy_header: str | None = None
+    proxy_groups_header: str | None = None
+    proxy_addresses: Annotated[tuple[IPvAnyNetwork, ...], BeforeValidator(listed)] = ()
+
+    sign_in_site: str | None = None
+    login_suffix: str = ""
+    admin_logins: Names = frozenset()
+    admin_groups: Names = frozenset()
+    billing_logins: Names = frozenset()
+    billing_groups: Names = frozenset()
+    staff_site: str | None = None
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+        try:
+            return cls.model_validate(given | {"JOULEBOOK_PUBLIC_URL": public_url()})
+        except ValidationError as error:
+            raise Invalid(describe_all(error.errors())) from None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        for field, needed in NEEDS.items():
+            if getattr(self, field) and (missing := [_variable(name) for name in needed if not getattr(self, name)]):
+                raise ValueError(f"{_variable(field)} needs {' and '.join(missing)}")
+        for field in ("oidc_issuer", "public_url") if self.oidc_issuer else ():
+            if not re.fullmatch(SAFE_URL, getattr(self, field)):
+                raise ValueError(f"{_variable(field)}: expected https://..., or http://... on this machine")
+        if "openid" not in self.oidc_scopes.split():
+            raise ValueError("JOULEBOOK_OIDC_SCOPES: expected openid among them, with spaces between")
+        if self.login_suffix[:1].isalnum():  # or uni.example would let in other-uni.example
+            raise ValueError("JOULEBOOK_LOGIN_SUFFIX: expected it with its separator, as in @uni.example")
+        if any(network.prefixlen == 0 for network in self.proxy_addresses):
+            raise ValueError("JOULEBOOK_PROXY_ADDRESSES: expected the proxy's own, or anyone could send the header")
+        return self
+
+    @property
+    def https(self) -> bool:
+        return (self.public_url or "").startswith("https:")
+
+    @property
+    def lifetime_ms(self) -> int:
+        return round(self.session_hours * HOUR)
+
+    @property
+    def idle_ms(self) -> int:
+        return round(self.session_idle_hours * HOUR)
+
+    def login_in(self, name: str) -> str:
+        """The login in the name that a provider or a proxy gives."""
+        login = normalize("NFC", name.removesuffix(self.login_suffix))
+        if not (name.endswith(self.login_suffix) and 0 < len(login) <= MAX_NAME and login.isprintable()):
+            raise Forbidden(f"expected a name such as LOGIN{self.login_suffix}, but yours is {name!r:.200}")
+        return login
+
+    def role_of(self, login: str, groups: Collection[str]) -> Role:
+        if login in self.admin_logins or self.admin_groups.intersection(groups):
+            return "admin"
+        if login in self.billing_logins or self.billing_groups.intersection(groups):
+            return "billing"
+        return "user"

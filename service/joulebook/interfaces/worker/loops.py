@@ -1,0 +1,57 @@
+"""Work that is repeated in the background, such as settling runs as their facts arrive."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from joulebook.books.settlement.settle import keep_up
+from joulebook.db.database import Database
+from joulebook.features.notices import rounds
+from joulebook.features.notices.settings import Settings
+from joulebook.features.quotes import history
+
+log = logging.getLogger(__name__)
+
+# Between two transactions, so that readings get their turn at the database.
+PAUSE_S = 0.005
+
+
+@contextmanager
+def working(db: Database, every_s: float) -> Iterator[None]:
+    with (
+        messaging(db, every_s),
+        repeating("preparing quotes", 5 * every_s, lambda _: history.prepare(db)),
+        repeating("settlement", every_s, lambda stop: keep_up(db, every_s, lambda: not stop.wait(PAUSE_S))),
+    ):
+        yield
+
+
+def messaging(db: Database, every_s: float) -> AbstractContextManager[None]:
+    """If the environment sets it up. It has its own thread, so that a slow mail server holds up no bill."""
+    settings = Settings.from_environment()
+    if not settings.channels:
+        return nullcontext()
+    rounds.switch_on(db)
+    return repeating("messages", every_s, lambda stop: rounds.run(db, settings, lambda: not stop.wait(PAUSE_S)))
+
+
+@contextmanager
+def repeating(name: str, every_s: float, work: Callable[[threading.Event], object]) -> Iterator[None]:
+    """On a thread of its own. Leaving sets the event that `work` is given, and waits for it to return."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(every_s):
+            try:
+                work(stop)
+            except Exception:
+                log.exception("%s failed, and will be tried again", name)
+
+    thread = threading.Thread(target=repeat, name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()

@@ -1,1 +1,0 @@
-"""Charges, corrections, grants and balances."""

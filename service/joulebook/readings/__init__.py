@@ -1,1 +1,0 @@
-"""Meter readings: how they arrive, are stored and are attributed."""

@@ -1,1 +1,0 @@
-"""Job records: how they arrive and become runs."""

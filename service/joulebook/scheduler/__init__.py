@@ -1,1 +1,0 @@
-"""Following Slurm."""

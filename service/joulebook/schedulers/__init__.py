@@ -1,0 +1,1 @@
+"""All that knows a scheduler, in one folder for each."""

@@ -1,0 +1,27 @@
+"""The formats of job log that can be imported.
+
+A format's module has `recognises(head)`, which is given the first lines, and `read(log)`, which yields chunks with the
+columns of `records.SCHEMA`. Its `OPTIONS`, if it has any, name the fields of `log.Options` that it takes.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal
+
+# They are tried in this order, and imported only then, so that a remote command starts quickly.
+MODULES = {
+    "csv": "joulebook.books.intake.jobs.csv",
+    "pbs": "joulebook.schedulers.pbs.log",
+    "sacct": "joulebook.schedulers.slurm.log.sacct",
+    "slurm-json": "joulebook.schedulers.slurm.log.sacct_json",
+    "swf": "joulebook.schedulers.swf.log",
+}
+NAMES = tuple(MODULES)
+if TYPE_CHECKING:
+    Name = str
+else:
+    Name = Literal[NAMES]
+
+
+def named(name: str) -> ModuleType:
+    return import_module(MODULES[name])

@@ -1,0 +1,134 @@
+"""Following `sacct`, so that each job's record reaches the service, however late it comes.
+
+slurmctld hands its records to slurmdbd in order, and keeps them while that is away. So the log is complete up to the
+newest end that it shows, and not up to the present: that end is the cursor.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from joulebook.schedulers.slurm import sacct
+from joulebook.schedulers.slurm.sacct import Record
+
+log = logging.getLogger(__name__)
+
+Call = Callable[..., Any]
+WINDOW_S = 6 * 3600
+OVERLAP_S = 300  # for steps that are recorded after their job, and clocks that differ
+CALM_S = 900  # no record is on its way once slurmdbd has answered for this long, with no job missing
+
+
+class Follower:
+    def __init__(self, call: Call, cluster: str | None, directory: Path, since: float | None) -> None:
+        position = call("position", cluster=cluster)
+        self.cluster: str = position["cluster"]
+        self.refused = 0
+        self._call = call
+        directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._cursor_file, self._refused_file = (directory / f"{self.cluster}.{end}" for end in ("cursor", "refused"))
+        # The books may have been restored from a backup, or have had a newer job imported by hand.
+        marks = [mark for mark in (self._saved(), _seconds(position["last_end"])) if mark is not None]
+        self._cursor = min([*(marks if since is None else [since]), time.time()])
+        # Jobs whose last record has not been seen: when each was submitted, and when it was last known to be there.
+        self._open = {
+            job: (_seconds(start) or 0, self._cursor) for job, start in position["running"].items() if job.isdigit()
+        }
+        self._sent: set[int] = set()
+        self._calm_since: float | None = None
+
+    def awaits(self, job: str) -> bool:
+        return job in self._open
+
+    def catch_up(self, queued: dict[str, int]) -> set[tuple[str, str]]:
+        """Import all that is new. `queued` has the submit time of each job that is unfinished.
+
+        Gives the users and accounts of what was imported.
+        """
+        now, calm_since, self._calm_since = time.time(), self._calm_since, None
+        self._open |= {job: (submitted, now) for job, submitted in queued.items()}
+        members: set[tuple[str, str]] = set()
+        start = self._cursor - OVERLAP_S
+        while (end := start + WINDOW_S) < now:
+            # A job that ended later waits for its own window, or the newest run stored would hide a gap.
+            ended = [record for record in sacct.between(start, end) if record.end and record.end <= end]
+            members |= self._send(ended, queued)
+            start = end
+        records = sacct.between(start, now + OVERLAP_S)
+        if missing := self._open.keys() - queued.keys() - self._ended(records):
+            earliest = min(self._open[job][0] for job in missing)
+            known = {record.digest for record in records}
+            found = sacct.of_jobs(missing, earliest, now + OVERLAP_S)
+            records += [record for record in found if record.job in missing and record.digest not in known]
+        members |= self._send(records, queued)
+        self._sent = {record.digest for record in records}
+
+        # A record that later ones have overtaken by this much is lost, as a runaway job's is.
+        self._open = {job: seen for job, seen in self._open.items() if seen[1] > self._cursor - OVERLAP_S}
+        if self._open.keys() <= queued.keys():
+            self._calm_since = calm_since or now
+            if now - self._calm_since > CALM_S:  # or an idle cluster's window would grow without end
+                self._advance(now - CALM_S)
+        return members
+
+    def _ended(self, records: list[Record]) -> set[str]:
+        """Of the open jobs, those whose present attempt is over."""
+        running = {record.job for record in records if not record.end}
+        # The attempt before a requeue ends in the second in which the next is submitted.
+        ends = ((r.job, max(r.end - 1, r.submitted)) for r in records if r.end and r.job in self._open)
+        return {job for job, end in ends if end >= self._open[job][0]} - running
+
+    def _send(self, records: list[Record], queued: dict[str, int]) -> set[tuple[str, str]]:
+        # In order of their ends, so that an import that is cut short leaves no gap either.
+        new = sorted((r for r in records if r.digest not in self._sent), key=lambda r: r.end or float("inf"))
+        if new:
+            outcome = self._call(
+                "import_jobs", BytesIO(sacct.dump(new)), cluster=self.cluster, format="sacct", delimiter="|"
+            )
+            log.info("%d records stored, %d already known", outcome["stored"], outcome["unchanged"])
+            if outcome["refused"]:
+                self._set_aside(new, outcome)
+        for job in self._ended(records) - queued.keys():
+            del self._open[job]
+        for record in records:
+            if not record.end:
+                self._open.setdefault(record.job, (record.submitted, time.time()))
+        self._advance(min(max((record.end or 0 for record in records), default=0), time.time()))
+        return {record.member for record in new}
+
+    def _set_aside(self, sent: list[Record], outcome: Any) -> None:
+        """The cursor moves on, so what the service refused is kept for an import by hand."""
+        lines = [refusal["line"] for refusal in outcome["refusals"]]
+        owners = [None, None, *(record for record in sent for _ in record.lines)]  # by line, below the header
+        refused = [record for line in lines if (record := owners[line])] if len(lines) == outcome["refused"] else sent
+        with self._refused_file.open("ab") as file:
+            file.write(sacct.dump((record for record in refused if record.end), header=not file.tell()))
+        self.refused += outcome["refused"]
+        log.warning(
+            "%d records were refused; the first: %s. Once that is mended, run: joulebook import jobs %s --cluster %s",
+            *(outcome["refused"], outcome["refusals"][0]["reason"], self._refused_file, self.cluster),
+        )
+
+    def _saved(self) -> float | None:
+        try:
+            return int(self._cursor_file.read_text())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            log.warning("%s is damaged; going on from the newest run stored", self._cursor_file)
+            return None
+
+    def _advance(self, to: float) -> None:
+        if to > self._cursor or not self._cursor_file.exists():
+            self._cursor = max(to, self._cursor)
+            draft = self._cursor_file.with_suffix(".new")
+            draft.write_text(f"{int(self._cursor)}\n")
+            draft.replace(self._cursor_file)
+
+
+def _seconds(iso: str | None) -> float | None:
+    return datetime.fromisoformat(iso).timestamp() if iso else None

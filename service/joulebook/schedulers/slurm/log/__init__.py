@@ -1,0 +1,1 @@
+"""Reading Slurm's accounting log, as text or JSON."""

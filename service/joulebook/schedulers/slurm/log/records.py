@@ -1,0 +1,207 @@
+"""What Slurm's accounting fields mean, whichever format they came in."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from joulebook.books.intake.jobs.log import Log
+from joulebook.books.intake.jobs.records import LIMITS, NO_PROJECT
+from joulebook.core.accounting.units import SECOND
+from joulebook.files.cells import Cells
+from joulebook.schedulers.slurm.mig import card_share
+
+col = pl.col
+
+FIELDS = {
+    *("jobid", "jobidraw", "cluster", "user", "uid", "account", "partition", "qos", "state"),
+    *("submit", "start", "end", "elapsed", "elapsedraw", "suspended", "totalcpu"),
+    *("alloctres", "alloccpus", "ncpus", "nnodes", "nodelist", "consumedenergy", "consumedenergyraw"),
+}
+# These only help quotes, so no row is refused or read otherwise for their sake.
+HINTS = {"jobname", "timelimit", "timelimitraw"}
+STEP = r"^\d[^.]*\.(.+)$"
+SPANNING_STEPS = ["extern", "batch"]
+# Slurm's markers for "no value" and "infinite". Those of 16 bits could be real joules, megabytes or cores.
+NO_VALUE, NO_SMALL_VALUE = [-2.0, -1.0, 2.0**32 - 2, 2.0**32 - 1], [65534.0, 65535.0]
+NO_TIME = ["Unknown", "None", "N/A", "0", str(2**32 - 2), str(2**32 - 1)]
+POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}
+
+
+def read(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
+    """A chunk has some of the `FIELDS` and `HINTS`, as sacct prints them, and each job is followed by its steps."""
+    for cells in _of_cluster(map(_fold_steps, chunks), log):
+        _names(cells)
+        _holdings(cells)
+        _times(cells, log)
+        yield cells
+
+
+def _of_cluster(chunks: Iterator[Cells], log: Log) -> Iterator[Cells]:
+    """Refuse other clusters' rows. A log that has only one name, unknown to us, is ours by another name.
+
+    Only its last row can show that, so until then its chunks wait on disk.
+    """
+    seen: set[str] = set()
+    with TemporaryDirectory() as directory:
+        waiting: list[Path] = []
+        for cells in chunks:
+            seen.update(cells.frame.filter(col("problem").is_null())["cluster"].drop_nulls().unique())
+            if len(seen) != 1 or seen & {log.cluster, *log.other_clusters}:
+                for held in chain(map(_taken_back, waiting), [cells]):
+                    held.expect("cluster", col("cluster").fill_null(log.cluster) == log.cluster, log.cluster)
+                    yield held
+                waiting, seen = [], seen and {log.cluster}
+            else:
+                waiting.append(Path(directory, str(len(waiting))))
+                cells.frame.write_ipc(waiting[-1], compression="zstd")
+        if waiting:
+            log.outcome.note(f"the log's cluster {min(seen)[:80]!r} was taken to be {log.cluster}")
+        yield from map(_taken_back, waiting)
+
+
+def _taken_back(path: Path) -> Cells:
+    content = path.read_bytes()
+    path.unlink()
+    return Cells(pl.read_ipc(content))
+
+
+def _scaled(text: pl.Expr, base: int, default: str = "") -> pl.Expr:
+    """A number such as `6.03K`, or null for "no value"."""
+    unit = text.str.extract(r"([KMGTP])$").fill_null(default)
+    value = text.str.strip_chars_end("KMGTP").cast(pl.Float64, strict=False)
+    value = pl.when(~value.is_in(NO_VALUE) & (value < 2.0**62)).then(value)
+    return value * unit.replace_strict({name: float(base) ** power for name, power in POWERS.items()}, default=None)
+
+
+def _small(text: pl.Expr) -> pl.Expr:
+    return _scaled(text, 1024).replace(NO_SMALL_VALUE, None)
+
+
+def _seconds(text: pl.Expr) -> pl.Expr:
+    """`[D-][HH:]MM:SS[.mmm]`."""
+    parts = text.str.extract_groups(r"^(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+(?:\.[0-9]+)?)$")
+    days, hours, minutes, seconds = (parts.struct[k].cast(pl.Float64) for k in range(4))
+    return (days.fill_null(0) * 24 + hours.fill_null(0)) * 3600 + minutes * 60 + seconds
+
+
+def _tres(name: str) -> pl.Expr:
+    return col("alloctres").str.extract(rf"(?:^|,){name}=([^,]*)")
+
+
+def _fold_steps(chunk: pl.DataFrame) -> Cells:
+    """Drop the steps, which lie inside their job, keeping the energy of those that span it."""
+    cells = Cells(chunk)
+    text = cells.text
+    cells.set(id=pl.coalesce(text("jobid"), text("jobidraw")), alloctres=text("alloctres"), cluster=text("cluster"))
+    cells.set(energy=pl.coalesce(text("consumedenergyraw"), _tres("energy"), text("consumedenergy")))
+    cells.set(energy_j=_scaled(col("energy"), 1000), step=col("id").str.extract(STEP))
+    # A step whose row is broken costs nothing; any other broken row is listed.
+    job = col("step").is_null()
+    number = col("energy").str.strip_chars_end("KMGTP").cast(pl.Float64, strict=False)
+    cells.expect("energy", ~job | col("energy").is_null() | number.is_not_null(), "joules")
+    cells.set(
+        energy_j=pl.when(col("energy_j") > 0).then("energy_j"),
+        parent=pl.when(job).then("line").forward_fill(),
+        owned=col("id").str.starts_with(pl.when(job).then("id").forward_fill() + "."),
+    )
+    jobs = cells.frame.filter(job)
+    for step in SPANNING_STEPS:
+        steps = cells.frame.filter("owned", col("problem").is_null(), step=step).unique("parent")
+        figures = steps.select("parent", col("energy_j").alias(step))
+        jobs = jobs.join(figures, on="parent", how="left", maintain_order="left")
+    return Cells(jobs)
+
+
+def _names(cells: Cells) -> None:
+    text = cells.text
+    cells.expect("id", col("id").str.contains(r"^\d+(?:[_+]\d+|_\[.*)?$"), "a job id")
+    cells.set(
+        job_id=col("id").str.head(128),  # a list of array tasks that never started can be long
+        raw_id=text("jobidraw"),
+        name=text("jobname"),
+        user=pl.coalesce(text("user"), text("uid")),
+        project=text("account").fill_null(NO_PROJECT),
+    )
+    cells.expect("raw_id", col("raw_id").str.contains(r"^\d{1,20}$").fill_null(True), "a number")
+    for field in ("job_id", "user", "project"):
+        cells.name(field)
+    for field in ("partition", "qos", "state"):
+        cells.name(field, default="")
+
+
+def _holdings(cells: Cells) -> None:
+    # Jobs ask for few different things, so each AllocTRES is worked out once.
+    cells.set(alloctres=col("alloctres").str.replace(r"(?:^|,)energy=[^,]*", ""))
+    typed = col("alloctres").str.extract_all(r"gres/gpu:[^,=]+=\d+")
+    count = _small(pl.element().str.extract(r"=(\d+)$"))
+    kind = pl.element().str.extract(r":([^=]+)=")
+    kinds = cells.frame.select(col("alloctres").unique()).select(typed.list.eval(kind).explode().unique().drop_nulls())
+    shares = {name: card_share(name) for name in kinds.to_series()}
+    share = kind.replace_strict(shares, default=1.0, return_dtype=pl.Float64)
+    gpus = pl.coalesce(_small(_tres("gres/gpu")), typed.list.eval(count).list.sum())
+    held = cells.frame.select(col("alloctres").unique()).with_columns(
+        tres_cores=_scaled(_tres("cpu"), 1024),
+        tres_nodes=_small(_tres("node")),
+        memory_gb=_scaled(_tres("mem"), 1024, "M") / 2**30,
+        gpus=gpus,
+        cards=gpus - typed.list.eval(count * (1 - share)).list.sum(),
+    )
+    cells.frame = cells.frame.join(held, on="alloctres", how="left", maintain_order="left")
+    text = cells.text
+    cells.set(
+        cores=pl.coalesce("tres_cores", _scaled(pl.coalesce(text("alloccpus"), text("ncpus")), 1024)),
+        node_count=pl.coalesce("tres_nodes", _small(text("nnodes"))),
+        nodes=text("nodelist").replace("None assigned", None),
+        node_wide=pl.lit(True),
+    )
+    # The job's own row adds up its srun steps: it misses the script, and counts parallel steps twice.
+    # The batch step has all of the job's time on its first node, so it shows a row that is far too low.
+    spans = (col("energy_j") >= col("batch") * col("node_count") / 2).fill_null(True)
+    cells.set(
+        energy_j=pl.coalesce("extern", pl.when(col("node_count") == 1).then("batch"), pl.when(spans).then("energy_j")),
+        from_steps=pl.coalesce("extern", "batch").is_not_null(),
+    )
+
+
+def _times(cells: Cells, log: Log) -> None:
+    text, raw, has_end = cells.text, "elapsedraw" in cells.frame, "end" in cells.frame
+    cells.set(
+        elapsed=text("elapsedraw" if raw else "elapsed").replace(["INVALID", *(f"{n:.0f}" for n in NO_VALUE)], None),
+        cpu_s=_seconds(text("totalcpu")),
+        time_limit_s=pl.coalesce(
+            text("timelimitraw").str.extract(r"^([0-9]+)(?:[.,]0)?$").cast(pl.Float64) * 60,
+            # sacct prints a limit in three parts, so 2:30 is a spreadsheet's 02:30:00.
+            _seconds(text("timelimit").str.replace(r"^(\d+:\d\d)$", "${1}:00")),
+        ),
+        **{field: text(field).replace(NO_TIME, None) for field in ("submit", "start", "end")},
+    )
+    cells.set(
+        elapsed_s=col("elapsed").cast(pl.Float64, strict=False) if raw else _seconds(col("elapsed")),
+        # sacct -X prints 0 for every job, and "no value" comes out as millions of years.
+        cpu_s=pl.when(col("cpu_s").is_between(0, LIMITS["cpu_s"], closed="none")).then("cpu_s"),
+    )
+    cells.respell(["submit", "start", "end"], log.options.time_format)
+    optional = col("elapsed").is_null() & has_end
+    cells.expect(
+        "elapsed", optional | col("elapsed_s").is_finite(), "seconds" if raw else "a duration such as 1-02:03:04"
+    )
+    length = (col("elapsed_s") + _seconds(text("suspended")).fill_null(0)) * SECOND
+    if has_end:
+        cells.span(log.timezone, length if cells.frame["elapsed"].is_not_null().any() else None, ["submit"])
+    else:
+        timeless = col("problem").is_null() & col("start").is_null() & (col("elapsed_s") == 0)
+        if cells.frame.select(timeless.any()).item():
+            log.outcome.note("jobs that have not started were passed over")
+        cells.frame = cells.frame.filter(~timeless).with_columns(end="start")
+        cells.span(log.timezone, others=["submit"])
+        cells.set(end=col("start") + length.clip(0, 2**50).cast(pl.Int64, strict=False))
+    if has_end and not raw:  # a spreadsheet shows 02:30:00 as 2:30, which to Slurm is minutes and seconds
+        span = (col("end") - col("start")) / SECOND
+        hours = (
+            (col("elapsed").str.count_matches(":") == 1) & ((60 * col("elapsed_s") - span).abs() < 120) & (span > 120)
+        )
+        cells.set(elapsed_s=pl.when(hours).then(60 * col("elapsed_s")).otherwise("elapsed_s"))
+    cells.frame = cells.frame.drop("elapsed", "cluster")

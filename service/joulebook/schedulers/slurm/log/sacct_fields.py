@@ -1,0 +1,110 @@
+"""Cutting `sacct -P` into fields. Nothing in it is quoted, so free text can hold bars and newlines."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import polars as pl
+
+from joulebook.files.outcome import Outcome
+from joulebook.files.table import ANOTHER_HEADER, take
+from joulebook.schedulers.slurm.log.records import FIELDS, HINTS, SPANNING_STEPS, STEP
+from joulebook.schedulers.slurm.log.sacct_lines import FREE_TEXT, Header
+from joulebook.schedulers.slurm.log.sacct_shifts import could_end_a_row, realigned
+from joulebook.support.errors import Invalid
+
+col = pl.col
+
+MAX_RECORD_LINES = 100
+CUT = "the next line may be the rest of this one's free text, which makes the row ambiguous"
+IN_VALUES = set(",:-=/. ")  # with one of these as the delimiter, an extra field may be a piece of any other
+
+
+def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl.DataFrame]:
+    """Chunks with `line`, `problem` and the columns that we use. A job and its steps are in one chunk."""
+    step = col("jobid" if "jobid" in header.columns else "jobidraw").str.extract(STEP)
+    number, kept = header.line, pl.DataFrame()
+    while chunk := _whole_records(lines, header):
+        frame = pl.DataFrame({"text": chunk}).select(
+            line=pl.int_range(number + 1, number + 1 + pl.len()), text=col("text").str.strip_chars_end("\n")
+        )
+        number += len(chunk)
+        frame = frame.filter(col("text").str.contains(r"[^\s|]") & (col("text") != header.text))
+        if len(headers := frame.filter(col("text").str.contains(r"(?i)^(?:\D*\|)?jobid(?:raw)?(?:\|\D*)?$"))):
+            raise Invalid(f"line {headers['line'][0]}: {ANOTHER_HEADER}")
+        frame = _fields(_join_broken(frame, header, outcome), header)
+        frame = pl.concat([kept, frame]) if len(kept) else frame
+        frame = frame.with_columns(problem=pl.coalesce("problem", pl.when(col("tail").shift(-1)).then(pl.lit(CUT))))
+        last_job = frame.select(step.is_null().arg_true().last()).item() or 0
+        if last_job:
+            yield frame[:last_job]
+        kept = frame[last_job:].filter(step.is_null() | (step.is_in(SPANNING_STEPS) & step.is_first_distinct()))
+    if len(kept):
+        yield kept
+
+
+def _whole_records(lines: Iterator[str], header: Header) -> list[str]:
+    """A chunk of lines that does not end inside a record."""
+    chunk, bars = take(lines, len), len(header.columns) - 1
+    if chunk and chunk[-1].count("|") < bars:
+        for line in islice(lines, MAX_RECORD_LINES):
+            chunk.append(line)
+            if line.count("|") >= bars:
+                break
+    return chunk
+
+
+def _join_broken(frame: pl.DataFrame, header: Header, outcome: Outcome) -> pl.DataFrame:
+    """Mend the records that a newline in free text broke into short lines."""
+    bars = len(header.columns) - 1
+    free = {k for k, name in enumerate(header.columns) if name in FREE_TEXT}
+    counts = frame["text"].str.count_matches("|", literal=True)
+    if not free or not (counts < bars).any():
+        return frame
+    mended: list[tuple[int, str]] = []
+    short = frame.with_row_index().filter(counts < bars)
+    pending: list[tuple[int, str]] = []
+    previous = -2
+    for index, line, text in short.iter_rows():
+        so_far = sum(part.count("|") for _, part in pending)
+        if index != previous + 1 or so_far not in free or len(pending) >= MAX_RECORD_LINES:
+            mended += pending
+            pending, so_far = [], 0
+        previous = index
+        if not pending and bars in free and "|" not in text and line > header.line + 1:
+            outcome.note(f"line {line} was read as the rest of the free text that ends the line before it")
+            continue
+        pending.append((line, text))
+        if so_far + text.count("|") >= bars:
+            mended.append((pending[0][0], " ".join(part for _, part in pending)))
+            pending = []
+    rest = pl.DataFrame(mended + pending, frame.schema, orient="row")
+    return pl.concat([frame.filter(counts >= bars), rest]).sort("line")
+
+
+def _fields(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
+    width = len(header.columns)
+    free = header.delimiter not in IN_VALUES and not FREE_TEXT.isdisjoint(header.columns)
+    frame = frame.with_columns(col("text").str.split("|"))
+    count = col("text").list.len()
+    problem = pl.format(f"expected {width} fields, got {{}}", count)
+    if len(long := (frame["text"].list.len() > width).arg_true()):
+        cause = "a delimiter in free text" if free else "a delimiter in a value"
+        problem += pl.when(count > width).then(pl.lit(f"; {cause} makes the row ambiguous")).otherwise(pl.lit(""))
+        if free:
+            mended = [realigned(cells, header.columns) or cells for cells in frame["text"][long].to_list()]
+            rows = frame[long].with_columns(text=pl.Series(mended))
+            frame = pl.concat([frame.filter(count <= width), rows]).sort("line")
+    short = frame.filter(count < width, free).select("line", "text")
+    ends = pl.Series(
+        [line for line, cells in short.iter_rows() if could_end_a_row(cells, header.columns)], dtype=pl.Int64
+    )
+    used = {name: k for k, name in enumerate(header.columns) if name in FIELDS | HINTS}
+    return frame.select(
+        "line",
+        problem=pl.when(count != width).then(problem),
+        tail=col("line").is_in(ends.implode()),
+        **{
+            name: col("text").list.get(k, null_on_oob=True).str.strip_chars().replace("", None)
+            for name, k in used.items()
+        },
+    )

@@ -1,0 +1,49 @@
+"""Slurm's accounts, with their members and coordinators."""
+
+import getpass
+import os
+import re
+from typing import Any
+
+from joulebook.schedulers.slurm import commands
+from joulebook.support.errors import JoulebookError
+
+
+def _show(*what: str) -> list[list[str]]:
+    """Only Slurm's admins and coordinators write these names."""
+    output = commands.run("sacctmgr", "--noheader", "--parsable2", "show", *what)
+    return [line.split("|") for line in output.split("\n") if line]
+
+
+def cluster_seen_whole() -> str:
+    """The cluster's name. With PrivateData, Slurm shows others only their own part, which would free holds."""
+    config = dict(re.findall(r"^(ClusterName|SlurmUser)\s*=\s*(\S+)", commands.run("scontrol", "show", "config"), re.M))
+    if os.geteuid() and not config["SlurmUser"].endswith(f"({os.geteuid()})"):
+        level = _show("user", getpass.getuser(), "format=AdminLevel")
+        if level not in ([["Operator"]], [["Administrator"]]):
+            raise JoulebookError("Slurm may hide jobs from this user; run this as root, SlurmUser or a Slurm operator")
+    return str(config["ClusterName"])
+
+
+def accounts(cluster: str) -> list[dict[str, Any]]:
+    """The `accounts` of the operation `mirror`."""
+    members: dict[str, set[str]] = {}
+    parents: dict[str, str] = {}
+    for row in _show("associations", f"cluster={cluster}", "format=Account,ParentName,User"):
+        if len(row) != 3:  # a name with a bar in it
+            continue
+        account, parent, user = row
+        members.setdefault(account, set()).update([user] if user else [])
+        if parent and not user:
+            parents[account] = parent
+    coordinators = {row[0]: row[-1].split(",") for row in _show("accounts", "withcoord", "format=Account,Coordinators")}
+
+    def managers(account: str) -> set[str]:
+        """A coordinator's say reaches all the accounts below theirs."""
+        above = managers(parents[account]) if account in parents else set()
+        return above | {login for login in coordinators.get(account, []) if login}
+
+    return [
+        {"name": commands.name(account), "members": sorted(logins), "managers": sorted(managers(account))}
+        for account, logins in members.items()
+    ]

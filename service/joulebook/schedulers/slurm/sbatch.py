@@ -1,0 +1,201 @@
+"""Reading a job from sbatch's options: those of a script, the environment and the command line, in rising rank."""
+
+import math
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from joulebook.support.errors import Invalid
+
+Options = dict[str, str]
+
+SHORT = {"A": "account", "a": "array", "c": "cpus-per-task", "G": "gpus", "J": "job-name", "M": "clusters"}
+SHORT |= {"N": "nodes", "n": "ntasks", "O": "overcommit", "p": "partition", "q": "qos", "t": "time", "w": "nodelist"}
+MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+USED = {*SHORT.values(), *MEMORY, "exclusive", "gres", "gpus-per-node", "gpus-per-task", "cpus-per-gpu"}
+USED |= {"ntasks-per-node", "ntasks-per-gpu", "gpus-per-socket", "sockets-per-node", "mincpus", "wrap"}
+SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
+# These take no value, or take one only after `=`. All others take one.
+BARE = {
+    *"hHkQsvVW",
+    *("contiguous", "exclusive", "get-user-env", "hold", "ignore-pbs", "nice", "no-kill", "no-requeue", "overcommit"),
+    *("oversubscribe", "parsable", "propagate", "quiet", "reboot", "requeue", "spread-job", "stepmgr", "test-only"),
+    *("use-min-nodes", "verbose", "wait", "oom-kill-step", "resv-ports", "consolidate-segments", "spread-segments"),
+}
+ENVIRONMENT = {
+    f"SBATCH_{name.upper().replace('-', '_')}": name
+    for name in (
+        *("account", "clusters", "cpus-per-gpu", "exclusive", "gpus", "gpus-per-node", "gpus-per-socket"),
+        *("gpus-per-task", "gres", "job-name", "mem-per-cpu", "mem-per-gpu", "overcommit", "partition", "qos"),
+    )
+} | {"SBATCH_TIMELIMIT": "time", "SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem"}
+HETEROGENEOUS = "a heterogeneous job is quoted one component at a time; give each one's options on their own"
+
+
+def parse(words: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """The options, and the words from the first that is none: the script and its own arguments."""
+    found: list[tuple[str, str]] = []
+    rest = iter(words)
+    for word in rest:
+        if word in (":", "hetjob", "packjob"):
+            raise Invalid(HETEROGENEOUS)
+        if not word.startswith("-") or word == "-":
+            return found, [word, *rest]
+        if word.startswith("--"):
+            name, given, value = word[2:].partition("=")
+        else:
+            while len(word) > 2 and SHORT.get(word[1], word[1]) in BARE and word[1] != "k":  # such as -Hn4
+                found.append((SHORT.get(word[1], word[1]), ""))
+                word = "-" + word[2:]
+            name, given, value = SHORT.get(word[1], word[1]), word[2:], word[2:]
+        name = SYNONYMS.get(name, name)
+        if len(name) > 2 and len(longer := [known for known in USED | BARE if known.startswith(name)]) == 1:
+            name = longer[0]  # sbatch takes any unambiguous start of a name
+        if not given and name not in BARE and not (value := next(rest, "")) and name in USED:
+            raise Invalid(f"{word}: expected a value")
+        found.append((name, value))
+    return found, []
+
+
+def directives(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Like sbatch, it stops at the first line that is neither blank nor a comment."""
+    for number, line in enumerate(lines, 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            return
+        if line.startswith("#SBATCH"):
+            try:
+                options, rest = parse(shlex.split(line.removeprefix("#SBATCH"), comments=True))
+                if rest:
+                    raise Invalid(f"expected an option, got {rest[0]!r:.80}")
+            except (ValueError, Invalid) as error:
+                raise Invalid(f"line {number}: {error}") from None
+            yield from options
+
+
+def merged(script: Iterable[tuple[str, str]], env: Mapping[str, str], typed: Iterable[tuple[str, str]]) -> Options:
+    options: Options = {}
+    for name, value in (*script, *((name, env[key]) for key, name in ENVIRONMENT.items() if env.get(key)), *typed):
+        for rival in MEMORY if name in MEMORY else ():
+            options.pop(rival, None)
+        options[name] = value
+    return options
+
+
+def job(options: Options) -> dict[str, Any]:
+    """The fields of a quote's request. The totals are those on the fewest nodes that the options allow."""
+
+    def read(name: str, reader: Callable[[str], Any], expected: str) -> Any:
+        try:
+            return reader(options[name]) if name in options else None
+        except (ValueError, OverflowError, ZeroDivisionError):
+            raise Invalid(f"--{name}: expected {expected}, got {options[name]!r:.80}") from None
+
+    def count(name: str) -> Any:
+        return read(name, _count, "a count")
+
+    def gpus_in(name: str) -> Any:
+        return read(name, _gres if name == "gres" else _gpus, "a count, perhaps after a type, such as a100:2") or 0
+
+    fewest, most = read("nodes", _nodes, "a count, or a range") or (1, math.inf)
+    tasks, per_node, per_task = count("ntasks"), count("ntasks-per-node"), count("cpus-per-task") or 1
+    if "/" not in options.get("nodelist", "/"):  # or it names a file
+        from joulebook.core.accounting.hostlists import expand
+
+        listed = len(read("nodelist", expand, "a hostlist such as n[01-04]"))
+        fewest = min(max(fewest, listed), most)
+    if tasks and per_node and fewest < most:
+        fewest = most = max(fewest, math.ceil(tasks / per_node))
+    if tasks:  # no node goes without a task
+        fewest, most = min(fewest, tasks), min(most, tasks)
+
+    node_gpus = gpus_in("gpus-per-node") or gpus_in("gres")
+    node_gpus = node_gpus or gpus_in("gpus-per-socket") * (count("sockets-per-node") or 1)
+    gpus, task_gpus, gpu_tasks = (
+        gpus_in("gpus") or node_gpus * fewest,
+        gpus_in("gpus-per-task"),
+        count("ntasks-per-gpu"),
+    )
+    tasks = tasks or (gpu_tasks or 0) * gpus or (task_gpus and gpus // task_gpus) or (per_node or 1) * fewest
+    gpus = gpus or task_gpus * tasks or math.ceil(tasks / (gpu_tasks or math.inf))
+    if tasks == 1 and most == math.inf and "gpus" not in options:
+        most = 1
+    busy = fewest if "overcommit" in options else tasks
+    cores = max(busy * per_task, (count("cpus-per-gpu") or 0) * gpus, (count("mincpus") or 1) * fewest)
+    sizes = [read(name, _gigabytes, "a size such as 500M or 4G") for name in MEMORY]
+    memory = next((size * n for size, n in zip(sizes, (fewest, cores, gpus), strict=True) if size), None)
+    open_ended = {
+        "min_nodes": fewest,
+        "cores_per_task": per_task,
+        "gpus_per_node": node_gpus,
+        "memory_gb_per_node": sizes[0],
+    }
+    return {
+        "project": options.get("account") or None,
+        "name": options.get("job-name", "wrap" if "wrap" in options else None),
+        "partition": options.get("partition"),
+        "qos": options.get("qos", "").lower() or None,  # as Slurm logs it
+        "cluster": None if "," in (cluster := options.get("clusters", "all")) or cluster == "all" else cluster,
+        **({"nodes": most} if fewest == most else open_ended),
+        "cores": cores,
+        "gpus": gpus,
+        "memory_gb": memory,
+        "all_memory": 0 in sizes,
+        "time_limit_s": read("time", _seconds, "minutes, or a time such as 2:30:00 or 1-12") or None,
+        "tasks": read("array", _array_size, "indices such as 0-15 or 1,3,5-11:2%4"),
+        # With =user or =mcs, the job is given only what it asks for.
+        "exclusive": options.get("exclusive") in ("", "exclusive", "topo"),
+    }
+
+
+def _match(pattern: str, text: str) -> re.Match[str]:
+    if not (found := re.fullmatch(pattern, text.strip(), re.IGNORECASE | re.ASCII)):
+        raise ValueError(text)
+    return found
+
+
+def _count(text: str) -> int:
+    digits, suffix = _match(r"0*([1-9]\d{0,11})([km]?)", text).groups()
+    return int(digits) * {"": 1, "k": 2**10, "m": 2**20}[suffix.lower()]
+
+
+def _nodes(text: str) -> tuple[int, int]:
+    """The fewest and the most, of `2`, `2-8`, `2-8:2` or `2,4,8`."""
+    counts = [_count(part) for part in re.split("[-,]", text.partition(":")[0])]
+    return min(counts), max(counts)
+
+
+def _gpus(text: str) -> int:
+    """`2`, `a100:2` or `a100`, or a list of them."""
+    return sum(int(_match(r"(?:[^:]+:)?(\d{1,9})|\w[\w.+-]*", part)[1] or 1) for part in text.split(","))
+
+
+def _gres(text: str) -> int:
+    """`gpu`, `gpu:2`, `gpu:a100` and `gpu:a100:2`, among other resources."""
+    parts = (part.removeprefix("gres/").removeprefix("gres:").split(":") for part in text.split(","))
+    return sum(_gpus(":".join(rest[-2:]) or "1") for name, *rest in parts if name == "gpu")
+
+
+def _gigabytes(text: str) -> float:
+    digits, suffix = _match(r"(\d{1,15})(?:([kmgt])b?)?", text).groups()
+    return float(int(digits) * 1024.0 ** ("kmgt".index((suffix or "m").lower()) - 2))
+
+
+def _seconds(text: str) -> int:
+    """0 is no limit. Slurm rounds up to a minute."""
+    if text.lower() in ("infinite", "unlimited", "-1"):
+        return 0
+    days, clock = _match(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text).groups()
+    parts = [int(part) for part in clock.split(":")]
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return math.ceil((int(days or 0) * 86_400 + sum(map(math.prod, zip(parts, units, strict=False)))) / 60) * 60
+
+
+def _array_size(text: str) -> int:
+    indices: set[int] = set()
+    for part in _match(r"\[?([^%\]]+)\]?(?:%\d+)?", text)[1].split(","):
+        first, last, step = _match(r"(\d{1,7})(?:-(\d{1,7})(?::(\d{1,7}))?)?", part).groups()
+        if not (span := range(int(first), int(last or first) + 1, int(step or 1))):
+            raise ValueError(part)
+        indices.update(span)
+    return len(indices)

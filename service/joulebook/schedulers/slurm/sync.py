@@ -1,0 +1,68 @@
+"""Keeping the books in step with Slurm: its records, its queue and its accounts."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from joulebook.schedulers.slurm import sacctmgr, squeue
+from joulebook.schedulers.slurm.follow import Call, Follower
+from joulebook.support.errors import JoulebookError
+
+log = logging.getLogger(__name__)
+
+MIRROR_EVERY_S = 300
+
+
+class Sync:
+    def __init__(self, call: Call, cluster: str | None, directory: Path, since: float | None, mirror: bool) -> None:
+        self._slurm_cluster = sacctmgr.cluster_seen_whole()
+        self.follower, self._call, self._mirrors = Follower(call, cluster, directory, since), call, mirror
+        self._jobs: dict[str, squeue.Job] = {}
+        self._members: set[tuple[str, str]] = set()
+        self._notes: set[str] = set()
+        self._mirror_due = 0.0
+
+    def cycle(self) -> int:
+        """Gives the number of unfinished jobs. In this order, no job's hold is freed before its charge is posted."""
+        began = time.monotonic()
+        queued = squeue.read()
+        self._jobs |= queued
+        members = self.follower.catch_up({raw_id: job.submitted for raw_id, job in queued.items()})
+        # A job that has left the queue stays held while its record is on the way to slurmdbd.
+        self._jobs = {raw: job for raw, job in self._jobs.items() if raw in queued or self.follower.awaits(raw)}
+        request = squeue.request(self._jobs)
+        held = self._call("queue", cluster=self.follower.cluster, age_s=time.monotonic() - began, **request)
+        notes = {note.partition(": ")[2] for note in held["notes"]}
+        for note in notes - self._notes:
+            log.warning("a job is not held: %s", note)
+        self._notes = notes
+
+        # An import makes members of whoever ran, so a pair that is new to us is checked at once.
+        if self._mirrors and (began >= self._mirror_due or not members <= self._members):
+            self._mirror_due = 0
+            counts = self._call(
+                "mirror", cluster=self.follower.cluster, accounts=sacctmgr.accounts(self._slurm_cluster)
+            )
+            if any(counts.values()):
+                log.info("memberships: %(added)d added, %(changed)d changed, %(removed)d removed", counts)
+            self._members |= members
+            self._mirror_due = began + MIRROR_EVERY_S
+        return len(self._jobs)
+
+
+def forever(start: Callable[[], Sync], every_s: float) -> NoReturn:
+    """Neither Slurm nor the service need be up, now or later. A failure is logged when it begins and when it ends."""
+    sync, trouble = None, None
+    while True:
+        try:
+            sync = sync or start()
+            sync.cycle()
+            if trouble:
+                log.warning("in step again")
+            trouble = None
+        except (JoulebookError, OSError) as error:
+            if trouble != (trouble := str(error)[:60]):
+                log.warning("%s; trying again every %g s", error, every_s)
+        time.sleep(every_s)

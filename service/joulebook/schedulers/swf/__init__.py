@@ -1,0 +1,1 @@
+"""The Standard Workload Format, in which logs of many schedulers are published."""

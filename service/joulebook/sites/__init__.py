@@ -1,1 +1,0 @@
-"""Sites, machines and tariffs: the site file and its dated versions."""

@@ -1,0 +1,1 @@
+"""What every part needs: the clock, errors, settings, quantities and charts."""

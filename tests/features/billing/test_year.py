@@ -1,0 +1,76 @@
+"""A fiscal year's balances, and its sustainability report."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.features.billing.months import DAY, FEB, JAN, MAR, PRICED, SOUTH, H, pick, used
+from tests.harness import KWH, record
+
+FIGURES = ["opening", "granted", "used", "expired", "closing", "ungranted"]
+DEC, NOV = -31 * DAY, -61 * DAY
+
+
+def balances(books, year, token=None):
+    found = books.json("fiscal-year", year, token=token)["rows"]
+    return {row["project"]: [row[name] for name in FIGURES] for row in found}
+
+
+def test_a_years_closing_balance_opens_the_next(books):
+    books.apply(tariffs=[PRICED])
+    books.ok("grant", "physics", 10, "kWh", "--from", "2025-12-01", "--until", "2026-01-31")
+    books.ok("grant", "physics", 20, "kWh", "--from", "2026-01-15")
+    books.ok("grant", "biology", 2, "kWh", "--from", "2025-01-01", "--until", "2025-12-31")
+    physics = used(1, 2, NOV), used(2, 3, DEC), used(3, 4, JAN), used(4, 5, FEB)
+    books.import_jobs(*physics, *(used(5 + k, 3, m, project="biology", user="cy") for k, m in enumerate((DEC, MAR))))
+
+    # Biology overdrew a grant that ended with the year; that is written off.
+    assert balances(books, "2025") == {"physics": [0, 10, 3, 0, 7, 2], "biology": [0, 2, 3, -1, 0, 0]}
+    assert balances(books, "2026") == {"physics": [7, 20, 9, 3, 15, 0], "biology": [0, 0, 0, 0, 0, 3]}
+    assert balances(books, "2025-02")["physics"] == [0, 30, 7, 3, 20, 2]
+    assert balances(books, "2026-02")["physics"] == [20, 0, 5, 0, 15, 0]
+    assert books.json("balance", "physics")["kWh"]["available"] == 15
+    assert balances(books, "2020") == {}
+    assert list(balances(books, "2026", books.token("user", "cy"))) == ["biology"]
+    assert "From 2025-04-01 to 2026-03-31." in books.ok("fiscal-year", "2025-04")
+    assert "expected a year" in books.run("fiscal-year", "26").err
+
+
+def test_a_transfer_counts_in_the_year_in_which_it_is_made(books):
+    books.apply(tariffs=[PRICED])
+    books.ok("grant", "physics", 10, "kWh", "--from", "2025-01-01")
+    books.import_jobs(used(1, 3, DEC), used(2, 2, project="biology"))
+    books.ok("transfer", "physics", "biology", 4, "kWh", "--reason", "unused")
+    assert balances(books, "2025") == {"physics": [0, 10, 3, 0, 7, 0]}
+    under_way = balances(books, f"{datetime.now(UTC) - timedelta(days=40):%Y-%m}")
+    assert under_way == {"physics": [7, -4, 0, 0, 3, 0], "biology": [0, 4, 0, 0, 4, 0]}
+
+
+def test_each_kind_of_carbon_is_kept_apart(books):
+    # 876 kg over ten years is 10 g an hour.
+    machine = {"embodied_kg": 876, "depreciation": "linear", "lifetime_years": 10}
+    books.apply(site={"pue": 1.5, "market_g_per_kwh": 20}, machine=machine)
+    books.import_grid((0, FEB, 200))
+    estimated = record(2, FEB, FEB + 10 * H, cores=64, user="cy", project="biology")  # 6.4 kWh
+    books.import_jobs(used(1, 1.6), estimated, used(3, 5, DEC))
+    report = books.json("sustainability", "2026")
+    assert report["total"] == pytest.approx(
+        {"name": "Total", "runs": 2, "energy_j": 8 * KWH, "facility_j": 12 * KWH}
+        | {"location_g": 2.4 * 200 + 9.6 * 100, "market_g": 12 * 20, "embodied_g": 200}
+        | {"metered_share": 0, "reported_share": 0.2, "estimated_share": 0.8}
+    )
+    assert pick(report["months"], "name", "location_g") == [("2026-01", 480), ("2026-02", 960)]
+    for part in ("PUE 1.5", "in gaps the site's own 100 g/kWh", "20 g/kWh", "876 kg"):
+        assert part in " ".join(report["sources"])
+    assert "1.44 kg" in books.ok("sustainability", "2026")
+    assert books.json("sustainability", "2026", token=books.token("user", "ada"))["total"]["location_g"] == 480
+    assert books.json("sustainability", "2020")["total"]["runs"] == 0
+
+
+def test_there_is_no_market_figure_without_a_factor_for_all_of_it(books):
+    books.apply(more=SOUTH)
+    books.apply("--from", "2026-02-01", site={"market_g_per_kwh": 10}, more=SOUTH)
+    books.import_jobs(used(1, 2), used(2, 3, FEB))
+    report = books.json("sustainability", "2026")
+    assert pick([*report["months"], report["total"]], "market_g") == [(None,), (30,), (None,)]
+    assert books.json("sustainability", "2026", token=books.token("admin", site="south"))["sites"] == []

@@ -1,0 +1,164 @@
+"""Every page and download, as every role."""
+
+import io
+import re
+import zipfile
+from urllib.parse import urlsplit
+
+import polars as pl
+import pytest
+import requests
+from fastapi.routing import iter_route_contexts
+
+from joulebook.interfaces.web import pages
+from tests.databases import only_on
+from tests.harness import KWH, T0, batch, meter, record
+from tests.signing_in import SOUTH, csrf, signed_in
+
+H, DAY = 3600, 86400
+# Who ran which job, and for which project. Maxine manages physics, and Samir is at the other site.
+JOBS = {"adaline": (7101, "physics"), "bobby": (7102, "physics"), "evelyn": (7103, "chemistry"), "samir": (7104, "geo")}
+FORMATS = ["csv", "xlsx", "parquet", "focus", "html"]
+PATHS = [
+    *("/", "/runs", "/projects", "/plan", "/plan?cores=8", "/plan?cores=8&user=evelyn", "/messages", "/whatif"),
+    *("/site", "/site/collectors", "/site/grants", "/site/tokens", "/site/tariffs", "/site/audit"),
+    *("/billing?month=2026-01", "/billing/year?year=2026", "/billing/sustainability?year=2026"),
+    *(f"/runs/{job}" for job, _ in JOBS.values()),
+    *(f"/runs/vega:7103:{T0}", "/runs?q=7103", "/runs?q=bobby&project=physics", "/runs?project=chemistry"),
+    *(f"/projects/one?name={name}" for name in ("physics", "chemistry", "geo")),
+    *(f"/billing/statements/{number}" for number in ("north-000001", "north-000002", "south-000001")),
+    *(f"/billing/export?month=2026-01&format={form}&by=run" for form in FORMATS),
+    *(f"/billing/export?month=2026-01&format={form}&by=project" for form in ("csv", "html")),
+    *("/billing/export?month=2026-02", "/billing/export?month=2026-01&project=chemistry"),
+]
+FORMS = {
+    "/runs/7101": {"action": "waive", "reason": "mine"},
+    "/projects/one?name=physics": {"user": "adaline", "role": "manager"},
+    "/site/grants": {"project": "physics", "amount": "5", "unit": "kWh"},
+    "/site/tokens": {"name": "me", "role": "admin"},
+    "/site/tokens/revoke": {"id": "1"},
+    "/billing": {"month": "2026-02", "site": "north", "sure": "on"},
+}
+# A role, name and site: whose runs they see, and which projects' totals.
+SEES = {
+    ("user", "adaline", None): ({"adaline"}, {"physics"}),
+    ("user", "maxine", None): ({"adaline", "bobby"}, {"physics"}),
+    ("billing", "finance", None): (set(), {"physics", "chemistry", "geo"}),
+    ("admin", "local", "south"): ({"samir"}, {"geo"}),
+    ("admin", "chief", None): (set(JOBS), {"physics", "chemistry", "geo"}),
+}
+
+
+def run(books, user, job, start):
+    ran = record(job, start, start + H, user=user, project=JOBS[user][1], name=f"work-of-{user}", energy_j=0.1 * KWH)
+    books.post("runs", {"cluster": "deneb" if user == "samir" else "vega", "runs": [ran | {"nodes": f"n{job}"}]})
+    books.ok("settle")
+
+
+@pytest.fixture
+def site(books, at):
+    at(33 * DAY)
+    books.apply(more=SOUTH, tariffs=[{"price": 2, "currency": "EUR"}])
+    for user, (job, project) in JOBS.items():
+        run(books, user, job, 0)
+        books.post("grants", {"project": project, "amount": 9, "unit": "EBA-kWh", "since": "2026-01-01"})
+    books.ok("member", "physics", "north/maxine", "--role", "manager")
+    for name in ("north", "south"):
+        books.post("closings", {"month": "2026-01", "site": name})
+    return books
+
+
+def visitor(books, role, name, site=None):
+    return signed_in(books, token=books.token(role, name, site=site))
+
+
+def text_of(reply):
+    if reply.content.startswith(b"PAR1"):
+        return pl.read_parquet(reply.content).write_csv()
+    if reply.content.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(reply.content)) as sheet:
+            return "".join(sheet.read(name).decode() for name in sheet.namelist() if name.startswith("xl/"))
+    return reply.text
+
+
+def walk(books, browser):
+    replies = {path: browser.get(books.url + path, timeout=30) for path in PATHS}
+    assert {reply.status_code for reply in replies.values()} <= {200, 403, 404, 422}
+    return {path: (reply.status_code, text_of(reply)) for path, reply in replies.items()}
+
+
+def test_the_walk_has_every_page():
+    for route in iter_route_contexts(pages.router.routes):
+        if not route.path.startswith(("/static", "/messages", "/whatif")):  # the last two have tests of their own
+            known = PATHS if "GET" in route.methods else FORMS
+            assert any(route.path_regex.match(urlsplit(path).path) for path in known), route.path
+
+
+def test_everyone_sees_what_is_theirs_and_no_more(site):
+    for path in PATHS:
+        assert requests.get(site.url + path, allow_redirects=False).headers["Location"].startswith("/sign-in")
+    for who, (people, projects) in SEES.items():
+        seen = walk(site, visitor(site, *who))
+        words = {word for path, (_, text) in seen.items() for word in set(re.findall(r"\w+", text)) if word not in path}
+        assert {user for user, (job, _) in JOBS.items() if {user, str(job)} & words} == people, who
+        assert {project for _, project in JOBS.values()} & words == projects, who
+        assert {user for user, (job, _) in JOBS.items() if seen[f"/runs/{job}"][0] == 200} == people, who
+
+
+def test_what_others_use_changes_no_figure_that_one_sees(site):
+    outsiders = [visitor(site, "user", "adaline"), visitor(site, "admin", "local", "south")]
+    before = [walk(site, browser) for browser in outsiders]
+    run(site, "evelyn", 7105, 20 * DAY)
+    run(site, "evelyn", 7106, 32 * DAY)
+    site.send(batch([20 * DAY, 20 * DAY + H], meter("node", [0, KWH]), node="n7105"))
+    site.ok("settle")
+    assert [walk(site, browser) for browser in outsiders] == before
+
+
+def test_only_an_admin_changes_anything_and_only_from_our_forms(site, at):
+    at(60 * DAY)
+    visitors = [visitor(site, *who) for who in SEES]
+    before = site.json("audit")
+    for browser in visitors[:3]:
+        token = csrf(browser.get(site.url + "/projects"))
+        assert {browser.post(site.url + path, form | {"csrf": token}).status_code for path, form in FORMS.items()} == {
+            403
+        }
+    assert {visitors[-1].post(site.url + path, form).status_code for path, form in FORMS.items()} == {403}
+    assert site.json("audit") == before
+    token = csrf(visitors[-1].get(site.url + "/projects"))
+    for path, form in FORMS.items():
+        assert visitors[-1].post(site.url + path, form | {"csrf": token}).status_code == 200, path
+
+
+@pytest.mark.parametrize(
+    ("path", "said"),
+    [
+        ("/site?from=2026-02-30", "From: Input should be a valid date"),
+        ("/site?from=2026-02-02&to=2026-02-01", "not before from"),
+        ("/site?from=1970-01-01", "at most 50 years"),
+        ("/plan?hours=nan", "Hours: Input should be a finite number"),
+        ("/plan?gpus=1", "it has no GPUs"),
+        ("/runs?cursor=x", "Cursor: "),
+        ("/projects?skip=-1", "Skip: "),
+        ("/billing?month=May", "expected a month such as 2026-03"),
+    ],
+)
+@only_on("sqlite")
+def test_a_wrong_request_is_told_why(books, path, said):
+    books.apply()
+    reply = signed_in(books).get(books.url + path)
+    assert (reply.status_code, said in reply.text) == (422, True), reply.text
+
+
+def test_pages_open_before_anything_is_set_up_or_has_run(books):
+    admin = signed_in(books)
+    plain = [path for path in PATHS if path.count("/") < 3 and not re.search(r"\?|\d|whatif|messages", path)]
+    assert {admin.get(books.url + path).status_code for path in [*plain, "/billing", "/billing/year"]} == {200}
+    books.apply()
+    assert {admin.get(books.url + path).status_code for path in [*plain, "/billing", "/billing/year"]} == {200}
+    newcomer = visitor(books, "user", "new")
+    assert "You have no runs yet" in newcomer.get(books.url).text
+    books.record(record(1, 0, None, user="new"), record(2, 5, 5, user="new"), record(3, None, 9, user="new"))
+    books.ok("settle")
+    assert {newcomer.get(books.url + path).status_code for path in ("/", "/runs/1", "/runs/2", "/runs/3")} == {200}

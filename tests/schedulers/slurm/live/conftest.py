@@ -1,0 +1,23 @@
+import pytest
+
+from tests.harness import Books
+from tests.schedulers.slurm.live.cluster import Cluster
+
+
+@pytest.fixture
+def books(tmp_path):
+    """On one database: these tests wait for Slurm, and what they store is tested on both elsewhere."""
+    books = Books(f"sqlite:///{tmp_path}/books.db", tmp_path)
+    books.db.migrate()
+    yield books
+    books.close()
+
+
+@pytest.fixture
+def cluster(slurm, monkeypatch):
+    cluster = Cluster(slurm)
+    monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
+    try:
+        yield cluster
+    finally:
+        cluster.clear()
