@@ -31,7 +31,7 @@ from joulebook.books.intake.readings import receive
 from joulebook.books.intake.site.apply import ApplyRequest, apply
 from joulebook.books.ledger.grants import GrantRequest, grant
 from joulebook.books.ledger.rollups import rolled_up
-from joulebook.books.ledger.tables import daily, entries, rollups
+from joulebook.books.ledger.tables import daily, entries, rollups, run_measures
 from joulebook.core.accounting.units import DAY, HOUR, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -101,17 +101,21 @@ def later_weeks(db: Database, start: int, copies: int) -> None:
         times = {name: r[name] + days * DAY for name in ("start", "end", "began", "since")}
         with db.write() as conn:
             repeat(conn, runs, r.id <= size, id=r.id + ids, run=r.run + ids, job=f"{k}_" + r.job, **times)
-            moved = {"id": e.id + ids, "run": e.run + ids, "ended": e.ended + days * DAY, "day": e.day + days}
+            moved = {"id": e.id + ids, "source_id": e.source_id + ids, "day": e.day + days}
+            moved |= {name: e[name] + days * DAY for name in ("began", "ended")}
             repeat(conn, entries, e.id <= size, **moved)
+            repeat(conn, run_measures, run_measures.c.entry_id <= size, entry_id=run_measures.c.entry_id + ids)
             repeat(conn, daily, daily.c.day < start // DAY + SLICE_DAYS, day=daily.c.day + days)
             bulk.add_to(conn, rollups, rolled_up(by_day.with_columns(pl.col("day") + days)))
     with db.write() as conn:
         conn.exec_driver_sql("DELETE FROM spending")
         conn.exec_driver_sql(f"""
-            INSERT INTO spending SELECT g.project_id, g.unit, g.since, sum(d.amount) FROM grants g JOIN daily d
-            ON d.project_id = g.project_id AND d.day >= g.since / {DAY} AND d.day < g.until / {DAY} GROUP BY 1, 2, 3""")
-        for table in () if db.sqlite else ("runs", "entries"):
-            conn.exec_driver_sql(f"SELECT setval('{table}_id_seq', {copies * size})")
+            INSERT INTO spending SELECT g.project_id, g.unit, g.since, d.person_id, sum(d.amount)
+            FROM grants g JOIN daily d
+            ON d.project_id = g.project_id AND d.day >= g.since / {DAY} AND d.day < g.until / {DAY}
+            GROUP BY 1, 2, 3, 4""")
+        if not db.sqlite:
+            conn.exec_driver_sql(f"SELECT setval('runs_id_seq', {copies * size})")
 
 
 def batch(node: str, start: int, end: int) -> bytes:

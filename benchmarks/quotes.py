@@ -20,6 +20,7 @@ from joulebook.features.quotes.offers import offers
 from joulebook.features.quotes.quote import QuoteRequest, quote
 from joulebook.features.quotes.savings import SavingsRequest, savings
 from joulebook.interfaces.cli.backend import call
+from joulebook.interfaces.operations import routes
 from joulebook.support import clock
 
 SITE = '[site.north]\nzone = "FR"\n[[tariff]]\nmethod = "cba"\n' + "".join(
@@ -38,14 +39,20 @@ def as_csv(**columns: object) -> io.BytesIO:
 def fill(size: int) -> None:
     random, now = np.random.default_rng(0), clock.now() // 3_600_000 * 3600
     hours = np.arange(now - DAYS * 86_400, now, 3600)
-    call("apply", toml=SITE)
-    call("import_grid", as_csv(start=hours, end=hours + 3600, g_per_kwh=200 + 100 * np.sin(hours / 13751)), zone="FR")
+    call(routes.apply, toml=SITE)
+    call(
+        routes.import_grid,
+        as_csv(start=hours, end=hours + 3600, g_per_kwh=200 + 100 * np.sin(hours / 13751)),
+        zone="FR",
+    )
     person, elapsed = random.integers(size // RUNS_A_PERSON, size=size), random.integers(60, 20_000, size)
     end = np.sort(random.integers(hours[24], now, size))
     names = {"user": person, "project": person // 5, "partition": random.integers(4, size=size), "name": elapsed % 7}
     texts = {field: field[0] + pl.Series(values).cast(pl.String) for field, values in names.items()}
     amounts = {"cores": 8, "time_limit_s": 21_600, "energy_j": elapsed * 50}
-    call("import_jobs", as_csv(job_id=range(size), start=end - elapsed, end=end, **texts, **amounts), cluster="lyra")
+    call(
+        routes.import_jobs, as_csv(job_id=range(size), start=end - elapsed, end=end, **texts, **amounts), cluster="lyra"
+    )
 
 
 def timed(label: str, work: Callable[[], object], times: int) -> None:

@@ -31,6 +31,7 @@ from joulebook.books.facts.queues.tables import stale_hours
 from joulebook.books.facts.readings.tables import hours
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.readings import receive
+from joulebook.books.ledger.entries import is_for_run
 from joulebook.books.ledger.grants import GrantRequest, grant
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.settle import settle_now
@@ -195,7 +196,7 @@ def main() -> None:
             cores = (cpu_seconds(pid) + database_cpu_seconds(db) - before) / (time.time() - began)
             memory = peak_memory_mb(pid)
         with db.read() as conn:
-            latest = select(runs.c.job, func.max(entries.c.posted_at)).join(entries, entries.c.run == runs.c.id)
+            latest = select(runs.c.job, func.max(entries.c.posted_at)).join(entries, is_for_run(runs.c.id))
             posted = dict(conn.execute(latest.group_by(runs.c.job)).all())
     delays = [posted[job] / 1000 - sent for job, sent in last_fact.items()]
     print(f"Soak, {args.nodes:,} nodes for {args.minutes:g} min: {cores:.2f} cores, {memory:.0f} MB at most")

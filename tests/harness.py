@@ -22,7 +22,9 @@ from joulebook.books.access.caller import operator
 from joulebook.db.database import Database
 from joulebook.interfaces.api.app import create_app, listen
 from joulebook.interfaces.cli import backend
+from joulebook.interfaces.cli.local import Local
 from joulebook.interfaces.cli.main import commands, main
+from joulebook.interfaces.operations import routes
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -122,6 +124,10 @@ class Books:
         ):
             main()
         return Result(stopped.value.code, out.getvalue(), err.getvalue())
+
+    def call(self, operation, *args, **fields):
+        """An operation by its name, as the command calls it on the database."""
+        return Local(self.db).call(routes.ALL[operation], *args, **fields)
 
     def ok(self, *args, token=None):
         result = self.run(*args, token=token)

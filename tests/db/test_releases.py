@@ -8,6 +8,8 @@ import pytest
 from alembic import command, config
 from sqlalchemy import MetaData, create_engine
 
+from tests.harness import record
+
 RELEASES = Path(__file__).with_name("releases")
 
 
@@ -38,18 +40,52 @@ def put_back(books, revision, path):
                     conn.exec_driver_sql(f"SELECT setval({sequence}, {len(rows) + 100})")
 
 
+def upgrade(books, name):
+    path = Path(books.db.url.database if books.db.sqlite else books.directory / "old.db")
+    path.write_bytes(gzip.decompress((RELEASES / f"{name}.db.gz").read_bytes()))
+    if not books.db.sqlite:
+        put_back(books, name.partition("-")[0], path)
+    books.db.migrate()
+
+
 @pytest.mark.parametrize("revision", sorted(path.stem for path in RELEASES.glob("*.json")))
 def test_a_released_database_reads_as_it_did(books, revision):
     then = json.loads((RELEASES / f"{revision}.json").read_text())
-    path = Path(books.db.url.database if books.db.sqlite else books.directory / "old.db")
-    path.write_bytes(gzip.decompress((RELEASES / f"{revision}.db.gz").read_bytes()))
-    if not books.db.sqlite:
-        put_back(books, revision, path)
-    books.db.migrate()
-
+    upgrade(books, revision)
     assert len(books.runs()) == 4  # and they verify
     for view, old in then["views"].items():
         assert within(old, books.json(*view.split())), view
     assert len(books.json("jobs", "--project", "physics", token=then["token"])) == 3
     books.ok("adjust", 1, "--waive", "--reason", "the new release can write to it")
     assert books.runs()["1"]["charge"] == 0
+
+
+def test_disputed_records_stored_replies_and_a_late_resize_outlive_the_upgrade(books):
+    """Release 0007 wrote this database, in core-hours at 0.50 EUR, and closed January.
+
+    Job 1 had 4 cores for its second hour, and the record of its first hour on 8 came after it was charged. Zoe's job 2
+    had 2 cores for an hour, by a record that overruled one with a name. Her cap of 2 then refused a job.
+    """
+    token = "jb_eXh4ozBS9ctIxTxMqLClXZ6veD2SwEL27l3TxLlhFOE"
+    upgrade(books, "0007-corners")
+    assert books.json("verify")["ok"]
+    assert {job: run["charge"] for job, run in books.runs().items()} == {"1": 12, "2": 2}
+    assert [statement["due"] for statement in books.json("close", "2026-02")["statements"]] == []
+    assert [cap["available"] for cap in books.json("caps", "physics")] == [0]
+
+    def again(key, path, **body):
+        return books.http("POST", path, token, {"Idempotency-Key": key}, json=body).json()
+
+    assert again("g", "grants", project="physics", amount=5, unit="core-h")["id"] == 2
+    assert again("g", "grants", project="physics", amount=6, unit="core-h")["status"] == 409
+    assert again("t", "tokens", name="zoe", role="user") == {"id": 3, "token": None}
+    books.ok("cap", "physics", "zoe", "none", "core-h")
+    assert not again("a", "admissions", user="zoe", project="physics", cores=1, time_limit_s=3600)["admitted"]
+
+    books.record(record(2, 0, 3600, user="zoe", cores=3))
+    assert (books.runs()["2"]["charge"], books.runs()["2"]["name"]) == (3, "first-name")
+    books.ok("person", "forget", "zoe", "--yes")
+    with books.db.read() as conn:
+        left = [conn.exec_driver_sql(f"SELECT * FROM {table}").all() for table in ("replies", "disputes")]
+    assert "zoe" not in str(left)
+    assert "first-name" not in str(left)

@@ -10,7 +10,6 @@ import pytest
 
 from joulebook.core.accounting import hostlists
 from joulebook.core.accounting.specs import Method
-from joulebook.interfaces.cli.local import Local
 from joulebook.schedulers.slurm import commands, sbatch, squeue
 from joulebook.schedulers.slurm import nodes as slurm_nodes
 from joulebook.support.errors import JoulebookError
@@ -113,7 +112,7 @@ def use(call, crashes, given):
 def test_files_of_lines(books, kind, random, crashes):
     books.apply(machine=GPUS)
     books.import_jobs(record(0, 0, H))
-    call, (operation, head, lines) = Local(books.db).call, FILES[kind]
+    call, (operation, head, lines) = books.call, FILES[kind]
     fields = {"zone": "FR"} if kind == "grid" else {}
     for round_ in range(ROUNDS):
         for file in range(4):  # an import costs much the same for one line as for many
@@ -131,7 +130,7 @@ def test_files_of_lines(books, kind, random, crashes):
 def test_each_number_of_a_line_in_other_digits_with_a_sign_or_all_but_zero(books, kind, crashes):
     """What long runs found, and a short one might miss."""
     books.apply(machine=GPUS)
-    call, (operation, head, lines) = Local(books.db).call, FILES[kind]
+    call, (operation, head, lines) = books.call, FILES[kind]
     ways = [lambda n: n[:-1] + "\u0663", lambda n: f"-{n}", lambda _: "1e-320"]
     for k, (way, number) in enumerate(product(ways, range(len(re.findall(r"\d+", lines(1))))), 1):
         parts = re.split(r"(\d+)", lines(k))
@@ -146,7 +145,7 @@ def test_each_number_of_a_line_in_other_digits_with_a_sign_or_all_but_zero(books
 @briefly_on("sqlite")
 def test_slurm_s_json(books, random, crashes):
     books.apply(machine=GPUS)
-    call, steps = Local(books.db).call, [test_slurm_json.step("7.batch", energy=900_000, cpu_s=60)]
+    call, steps = books.call, [test_slurm_json.step("7.batch", energy=900_000, cpu_s=60)]
     for file in range(4 * ROUNDS):
         jobs = [test_slurm_json.job(100 * file + k, test_slurm_json.wrapped, steps=steps) for k in range(20)]
         text = json.dumps({"meta": {}, "jobs": [damaged_document(job, random) for job in jobs]})
@@ -173,7 +172,7 @@ def test_readings_and_records(books, random, crashes):
             with crashes.of(body):
                 reply = books.http("POST", path, data=encoded(body), headers={"Content-Type": "application/json"})
                 assert reply.status_code in (200, 204, 400, 422), (path, reply.text)
-    use(Local(books.db).call, crashes, "readings")
+    use(books.call, crashes, "readings")
     crashes.check()
 
 
@@ -192,7 +191,7 @@ def test_site_files(new_books, random, crashes):
             books.apply(machine=GPUS | {"nodes": "n[1-4]"})
             books.send(READINGS)
             books.import_jobs(record(1, 0, 1200, gpus=1), record(2, 0, H, nodes="n2"))
-            call = Local(books.db).call
+            call = books.call
             for k in range(30):
                 sound = SITE_FILE | {"tariff": [TARIFF | {"method": random.choice(get_args(Method))}]}
                 document = damaged_document(sound, random) if k % 4 else sound

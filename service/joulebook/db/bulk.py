@@ -24,6 +24,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
+WORTH_A_STATEMENT = 200  # rows; fewer are bound sooner than a new statement is compiled
 _ARRAYS = {int: "bigint", float: "float8", str: "text", bool: "boolean", bytes: "bytea"}
 
 
@@ -54,10 +55,32 @@ def insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
     if conn.dialect.name == "sqlite":
         # The driver binds None and booleans several times slower than numbers and text.
         frame = frame.select(c for c in frame if c.null_count() < len(c)).cast({pl.Boolean: pl.Int8})
-        return insert_rows(conn, table, frame.columns, _rows(frame))
+        constants = _constants(frame)
+        rest = frame.drop(constants)
+        values = ", ".join([*constants.values(), *"?" * rest.width])
+        with _cursor(conn) as cursor:
+            columns = _names([*constants, *rest.columns])
+            cursor.executemany(f"INSERT INTO {table.name} ({columns}) VALUES ({values})", _rows(rest))
+        return
     statement = f"COPY {table.name} ({_names(frame.columns)}) FROM STDIN (FORMAT csv)"
     with _cursor(conn) as cursor, cursor.copy(statement) as copy:
         copy.write(frame.write_csv(include_header=False))
+
+
+def _constants(frame: pl.DataFrame) -> dict[str, str]:
+    """The columns that have one value throughout, with that value as SQL, so that it is not bound for every row."""
+    if len(frame) < WORTH_A_STATEMENT:
+        return {}
+    found = {}
+    for column in frame:
+        value = column[0]
+        if column.has_nulls() or not (column == value).all():
+            continue
+        if isinstance(value, str):
+            found[column.name] = f"CAST(x'{value.encode().hex()}' AS TEXT)"  # in hex, no text can end the literal
+        elif isinstance(value, int) or value == 0:  # SQLite may round other floats differently from Python
+            found[column.name] = str(value)
+    return found if len(found) < frame.width else {}
 
 
 def insert_rows(

@@ -18,8 +18,11 @@ metadata = MetaData(
 )
 
 
+ROW_ID = BigInteger().with_variant(Integer, "sqlite")  # SQLite stores rows by their key only if it has this type
+
+
 def serial() -> Column[int]:
-    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    return Column("id", ROW_ID, primary_key=True)
 
 
 def required(type_: type[TypeEngine[Any]], *names: str) -> list[Column[Any]]:

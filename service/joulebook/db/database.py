@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from platformdirs import user_data_path
-from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError
 
+from joulebook.db.tables import generation
 from joulebook.support.errors import Invalid, Unavailable
 
 LOCK_WAIT_S = 120
 BOOKS_LOCK = 0x4A6F756C65
 TRIES_WITHOUT_LOCK = 3
-_GENERATION = "SELECT number FROM generation"
+_GENERATION = select(generation.c.number)
+_NEXT_GENERATION = generation.update().values(number=generation.c.number + 1)
 
 
 class Change(NamedTuple):
@@ -90,11 +92,11 @@ class Database:
         with self._revising:
             for _ in range(TRIES_WITHOUT_LOCK):
                 with self.read() as conn:
-                    seen = conn.exec_driver_sql(_GENERATION).scalar()
+                    seen = conn.scalar(_GENERATION)
                     if (change := plan(conn)) is None:
                         return False
                 with self._locked() as conn:
-                    if conn.exec_driver_sql(_GENERATION).scalar() == seen:
+                    if conn.scalar(_GENERATION) == seen:
                         _count_change(conn)
                         change.write(conn)
                         return change.more
@@ -161,9 +163,8 @@ def carry_out(conn: Connection, plan: Plan) -> bool:
 
 
 def _count_change(conn: Connection) -> None:
-    conn.exec_driver_sql(
-        "INSERT INTO generation VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET number = generation.number + 1"
-    )
+    if not conn.execute(_NEXT_GENERATION).rowcount:
+        conn.execute(generation.insert().values(id=1, number=1))
 
 
 def _tune_sqlite(connection: Any, _: Any) -> None:
@@ -173,4 +174,4 @@ def _tune_sqlite(connection: Any, _: Any) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-REVISION = "0007"
+REVISION = "0009"

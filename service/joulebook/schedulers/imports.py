@@ -5,13 +5,14 @@ from typing import BinaryIO
 from pydantic import Field
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.intake.jobs.log import Log, Options
 from joulebook.books.intake.jobs.store import store
 from joulebook.books.settlement.settle import settle
 from joulebook.db.database import Database
 from joulebook.files import streams
-from joulebook.files.outcome import Outcome
+from joulebook.files.outcome import Imported, Outcome
 from joulebook.files.table import HEADER_WITHIN
 from joulebook.schedulers import formats
 from joulebook.support import clock
@@ -24,9 +25,9 @@ class JobsFile(Options):
     format: formats.Name | None = Field(None, description="By default, told from the first lines")
 
 
-def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Outcome:
+@operation("scheduler")
+def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Imported:
     """Store and charge the file's runs, a chunk at a time. Importing it again finishes an import that was cut short."""
-    caller.require("scheduler")
     with db.read() as conn:
         catalog = load_catalog(conn)
     cluster = caller.cluster_to_write(request.cluster, catalog)
@@ -49,7 +50,7 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
             f"{error}\n{outcome.stored:,} records before that were stored; a new import adds the rest"
         ) from None
     settle(db)
-    return outcome
+    return outcome.summary()
 
 
 def guess_format(content: streams.Content, options: Options) -> str:

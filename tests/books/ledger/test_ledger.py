@@ -215,7 +215,10 @@ def test_a_bad_grant_leaves_nothing_behind(books, args, message):
     assert "there is no project" in books.run("balance", "physics").err
 
 
-@pytest.mark.parametrize("statement", ["UPDATE entries SET amount = 0", "DELETE FROM entries"])
+@pytest.mark.parametrize(
+    "statement",
+    ["UPDATE entries SET amount = 0", "DELETE FROM entries", "UPDATE terms SET factor = 0", "DELETE FROM run_measures"],
+)
 def test_the_database_keeps_the_ledger_append_only(books, statement):
     books.apply()
     books.import_jobs(record(1, 0, H))

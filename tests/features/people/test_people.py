@@ -10,6 +10,7 @@ import polars.selectors as cs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sqlalchemy import MetaData
 
 from joulebook.books.access import former, parties
 from joulebook.features.notices import outbox
@@ -51,9 +52,25 @@ def users(books, **options):
     return {run["job_id"]: run["user"] for run in books.json("jobs", **options)}
 
 
+def stored_tables(conn):
+    found = MetaData()
+    found.reflect(conn)
+    return found.sorted_tables
+
+
+def test_every_column_that_may_speak_of_a_person_is_listed(books):
+    with books.db.read() as conn:
+        stored = {str(column) for table in stored_tables(conn) for column in table.c}
+    by_id = {f"{table.name}.person_id" for table in traces.BOOKS + traces.KEPT + traces.ERASED}
+    assert {name for name in stored if name.endswith(".person_id")} == by_id
+    signed = {str(column) for column, _ in traces.SIGNATURES} - {"tokens.name"}
+    assert {name for name in stored if name.endswith((".by", "_by"))} == signed | {"members.set_by"}
+    assert {name for name in stored if name.endswith((".reason", ".note"))} == set(map(str, traces.TYPED))
+
+
 def everything(books):
     with books.db.read() as conn:
-        return "\n".join(f"{t.name} {row}" for t in traces.tables(conn) for row in conn.execute(t.select()))
+        return "\n".join(f"{t.name} {row}" for t in stored_tables(conn) for row in conn.execute(t.select()))
 
 
 def test_joined_people_are_one_and_no_total_moves(books):

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from joulebook.interfaces.cli.local import Local
+from joulebook.interfaces.cli.sync import ConnectedBooks
+from joulebook.interfaces.operations import routes
 from joulebook.schedulers.slurm import commands, follow, squeue
 from joulebook.schedulers.slurm.sync import Sync
 from joulebook.support.errors import JoulebookError
@@ -74,19 +75,21 @@ def slurm(monkeypatch):
 
 
 @pytest.fixture
-def site(books, slurm, tmp_path):
+def site(books, slurm, tmp_path, monkeypatch):
     """Physics pays by the core-hour, so that a queued job of 8 cores for an hour holds 8."""
     books.apply(machine={"nodes": "n1", "partitions": ["main"]}, tariffs=[{"method": "runtime"}], more=OTHER)
     books.ok("grant", "physics", 10**6, "core-h", "--enforce", "--from", "2026-01-01")
     site = SimpleNamespace(calls=[], fails=lambda operation: False)
 
-    def call(operation, *file, **fields):
+    def call(endpoint, *file, **fields):
+        operation = next(name for name, known in routes.ALL.items() if known is endpoint)
         if site.fails(operation):
             raise JoulebookError("no answer")
         site.calls.append(operation)
-        return Local(books.db).call(operation, *file, **fields)
+        return books.call(operation, *file, **fields)
 
-    site.start = lambda state="state": Sync(call, None, tmp_path / state, None, mirror=False)
+    monkeypatch.setattr("joulebook.interfaces.cli.sync.call", call)
+    site.start = lambda state="state": Sync(ConnectedBooks(), None, tmp_path / state, None, mirror=False)
     site.charges = lambda: {run["run_id"].split(":", 1)[1]: run["charge"] for run in books.json("jobs")}
     site.charged = lambda: sorted(int(job.split(":")[0]) for job, charge in site.charges().items() if charge)
     site.held = lambda: books.json("balance", "physics")["core-h"]["held"]

@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import audit, projects
 from joulebook.db.database import Database
 from joulebook.support import clock
@@ -47,9 +48,9 @@ def record(
     conn.execute(audit.insert().values(**row, project_id=project_id, person_id=person_id))
 
 
+@operation()
 def page(db: Database, caller: Caller, request: AuditRequest) -> Page[Change]:
     """Changes made by admins, newest first."""
-    caller.require()
     query = select(audit).where(caller.at_site(audit), audit.c.id < request.cursor).order_by(audit.c.id.desc())
     with db.read() as conn:
         if request.project:

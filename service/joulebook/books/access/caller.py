@@ -4,13 +4,20 @@ import getpass
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Table, select, true
+from sqlalchemy import ColumnElement, FromClause, select, true
 
 from joulebook.books.access.tables import aliases, members, people, projects
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.support.errors import Forbidden, Invalid
 
 Role = Literal["node", "enrol", "scheduler", "user", "billing", "admin"]
+ROLE_NAMES: dict[Role, str] = {
+    "node": "a node's token",
+    "enrol": "an enrolment token",
+    "scheduler": "a scheduler's token",
+    "user": "a user",
+    "billing": "billing staff",
+}
 
 
 @dataclass(frozen=True)
@@ -21,11 +28,25 @@ class Caller:
     site: str | None = None  # None is all sites
     person_id: int | None = None
     token_id: int | None = None
+    idempotency_key: str | None = None
 
-    def require(self, *roles: Role) -> None:
-        """An admin has every role."""
-        if self.role not in (*roles, "admin"):
-            raise Forbidden(f"this needs the role {' or '.join([*roles, 'admin'])}, and the token has {self.role}")
+    @property
+    def is_admin(self) -> bool:
+        return self.role == "admin"
+
+    @property
+    def is_user(self) -> bool:
+        """A user sees only their own runs and projects. The other roles see whole sites."""
+        return self.role == "user"
+
+    def require_role(self, *roles: Role) -> None:
+        """Refuse anyone who is neither an admin nor in one of these roles."""
+        if not (self.is_admin or self.role in roles):
+            allowed = " or ".join(["an admin", *(ROLE_NAMES[role] for role in roles)])
+            raise Forbidden(f"only {allowed} can do this, not {ROLE_NAMES[self.role]}")
+
+    def require_admin(self) -> None:
+        self.require_role()
 
     def require_sites(self, sites: set[str] | None) -> None:
         """None stands for all sites, present and future."""
@@ -42,24 +63,23 @@ class Caller:
         self.require_sites(catalog.sites_of(cluster))
         return cluster
 
-    def sees_people(self, table: Table) -> ColumnElement[bool]:
+    def sees_people(self, table: FromClause) -> ColumnElement[bool]:
         """The rows whose person the caller may know: their own, and those of projects that they manage."""
-        self.require("user")
-        if self.role == "user":
+        self.require_role("user")  # billing staff may see totals, but not people
+        if self.is_user:
             theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "manager")
             return self._at_own_site(table, theirs)
         return self.at_site(table)
 
-    def sees_totals(self, table: Table) -> ColumnElement[bool]:
-        self.require("user", "billing")
-        if self.role == "user":
+    def sees_totals(self, table: FromClause) -> ColumnElement[bool]:
+        if self.is_user:
             theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "member", "manager")
             return self._at_own_site(table, theirs)
         return self.at_site(table)
 
-    def knows(self, table: Table) -> ColumnElement[bool]:
+    def knows(self, table: FromClause) -> ColumnElement[bool]:
         """The rows of `people` or `projects` that the caller may ask about by name."""
-        if self.role != "user":
+        if not self.is_user:
             return self.at_site(table)
         if table is projects:
             return self.is_in(projects.c.id, "member", "manager")
@@ -67,17 +87,18 @@ class Caller:
         theirs = select(managed.c.person_id).where(self.is_in(managed.c.project_id, "manager"))
         return (table.c.id == self.person_id) | table.c.id.in_(theirs)
 
-    def at_site(self, table: Table) -> ColumnElement[bool]:
+    def at_site(self, table: FromClause) -> ColumnElement[bool]:
         """A joined person or project is at every site where it has a name."""
         if self.site is None:
             return true()
+        here: ColumnElement[bool] = table.c.site == self.site
         if table is people or table is projects:
             named = aliases.alias()
-            here = (named.c.kind == ("user" if table is people else "project")) & (named.c.site == self.site)
-            return (table.c.site == self.site) | table.c.id.in_(select(named.c.party_id).where(here))
-        return table.c.site == self.site
+            named_here = (named.c.kind == ("user" if table is people else "project")) & (named.c.site == self.site)
+            here |= table.c.id.in_(select(named.c.party_id).where(named_here))
+        return here
 
-    def _at_own_site(self, table: Table, rows: ColumnElement[bool]) -> ColumnElement[bool]:
+    def _at_own_site(self, table: FromClause, rows: ColumnElement[bool]) -> ColumnElement[bool]:
         """One site's admin may make a token for a joined person, and must not see the other sites through it."""
         return rows & self.at_site(table) if "site" in table.c else rows
 

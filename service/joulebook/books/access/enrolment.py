@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import tokens
 from joulebook.books.access.tokens import NewToken, digest, new_secret
 from joulebook.books.catalog.store import load_catalog
@@ -85,9 +86,9 @@ def _hosts(path: str, _changed: int) -> dict[str, set[Address]]:
     return hosts
 
 
+@operation("enrol")
 def identify(db: Database, caller: Caller, request: EnrolmentRequest, source: Address, directory: Directory) -> Node:
     """The node that is asking, if it is the one that it says it is."""
-    caller.require("enrol")
     with db.read() as conn:
         catalog = load_catalog(conn)
     node = Node(caller.cluster_to_write(request.cluster, catalog), request.node, caller.site)

@@ -1,29 +1,48 @@
-"""Writes that happen once, however often they are sent with the same Idempotency-Key.
+"""Writes that happen once, however often they are sent with the same Idempotency-Key."""
 
-Keys belong to a token, so that of a caller with none is passed over.
-"""
-
+import hashlib
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, select
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import replies
+from joulebook.db import bulk
 from joulebook.support.errors import Conflict
 
+R = TypeVar("R")
 
-def earlier_reply(conn: Connection, caller: Caller, key: str | None, request: BaseModel) -> Any:
-    if key is None or caller.token_id is None:
-        return None
-    row = conn.execute(select(replies).where(replies.c.token_id == caller.token_id, replies.c.key == key)).first()
-    if row and row.request != request.model_dump_json():
+
+def once(
+    conn: Connection,
+    caller: Caller,
+    request: BaseModel,
+    write: Callable[[], R],
+    secret: str | None = None,
+    about: int | None = None,
+) -> R:
+    """Call `write` and store its reply, or give the stored reply if the caller's token has sent this key before.
+
+    The reply's `secret` field is not stored. A reply that may name a person must say whom it is `about`, so that it
+    is deleted when they are forgotten.
+    """
+    if caller.idempotency_key is None or caller.token_id is None:
+        return write()
+    key = {"token_id": caller.token_id, "key": caller.idempotency_key}
+    digest = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
+    # Take the key first: a second request with it then waits here until this transaction ends.
+    row = key | {"digest": digest, "reply": "", "person_id": about}
+    bulk.insert_rows(conn, replies, list(row), [tuple(row.values())], bulk.IGNORE)
+    stored = conn.execute(select(replies).filter_by(**key)).one()
+    if stored.digest != digest:
         raise Conflict("this Idempotency-Key was used for another request")
-    return row and json.loads(row.reply)
-
-
-def remember(conn: Connection, caller: Caller, key: str | None, request: BaseModel, reply: object) -> None:
-    if key is not None and caller.token_id is not None:
-        row = {"token_id": caller.token_id, "key": key, "request": request.model_dump_json()}
-        conn.execute(replies.insert().values(**row, reply=json.dumps(reply)))
+    if stored.reply:
+        return cast(R, json.loads(stored.reply))
+    reply: Any = write()
+    conn.execute(
+        replies.update().filter_by(**key).values(reply=json.dumps(reply | {secret: None} if secret else reply))
+    )
+    return cast(R, reply)

@@ -112,7 +112,6 @@ def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] |
 
 def find_person(conn: Connection, caller: Caller, login: str) -> int:
     """For an admin. A leaver's old login may be someone else's by now, so it only gives a hint in the error."""
-    caller.require()
     try:
         return find(conn, "user", login, caller.at_site(people))
     except NotFound as error:
@@ -157,7 +156,6 @@ def names(conn: Connection, kind: Kind, ids: Iterable[int]) -> dict[int, str]:
 
 def find_whole(conn: Connection, caller: Caller, user: str, kind: Kind = "user") -> int:
     """For what reaches all of a person or project, which the admin of one of its sites may not."""
-    caller.require()
     party_id = find_person(conn, caller, user) if kind == "user" else find(conn, kind, user, caller.at_site(projects))
     for table in (aliases, former_aliases):
         if conn.scalar(select(table.c.site).filter_by(kind=kind, party_id=party_id).where(~caller.at_site(table))):

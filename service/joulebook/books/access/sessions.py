@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller, Role
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import people, sessions, tokens
 from joulebook.books.access.tokens import digest
 from joulebook.core.accounting.units import SECOND
@@ -41,9 +42,9 @@ class Link(TypedDict):
     expires: str
 
 
+@operation("user", "billing")
 def link(db: Database, caller: Caller, request: LinkRequest) -> Link:
     """A link that signs a browser in, once and within ten minutes, with no more than the caller's own rights."""
-    caller.require("user", "billing")
     with db.write() as conn:
         who = _meant(conn, caller, request.user) if request.user else caller
         secret = _add(conn, who, LINK_MS, seen=False)
@@ -56,9 +57,9 @@ def link(db: Database, caller: Caller, request: LinkRequest) -> Link:
 
 
 def _meant(conn: Connection, caller: Caller, user: str) -> Caller:
-    if caller.role == "user" and user == caller.name:
+    if caller.is_user and user == caller.name:
         return caller
-    caller.require()
+    caller.require_admin()
     person_id = parties.find(conn, "user", user, caller.at_site(people))
     parties.require_present(conn, person_id)
     name = parties.names(conn, "user", [person_id])[person_id]

@@ -94,10 +94,12 @@ audit = Table(
     *optional(BigInteger, "project_id", "person_id"),
 )
 
-# What was answered to each write that carried an Idempotency-Key.
+# What was answered to each write that carried an Idempotency-Key. `digest` is the request's, and the reply
+# may name the person with `person_id`.
 replies = keyed(
     "replies",
     ["token_id", "key"],
     refers("token_id", "tokens.id"),
-    *required(Text, "key", "request", "reply"),
+    *required(Text, "key", "digest", "reply"),
+    *optional(BigInteger, "person_id"),
 )

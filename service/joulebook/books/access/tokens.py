@@ -9,8 +9,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Row, bindparam, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, idempotency, parties
+from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller, Role
+from joulebook.books.access.operation import operation, write_once
 from joulebook.books.access.tables import tokens
 from joulebook.books.catalog.store import load_catalog
 from joulebook.db.database import Database
@@ -61,44 +62,40 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def create(db: Database, caller: Caller, request: TokenRequest, key: str | None = None) -> NewToken:
-    caller.require()
+@write_once(secret="token")
+def create(conn: Connection, caller: Caller, request: TokenRequest) -> NewToken:
     secret = new_secret()
-    with db.write() as conn:
-        if earlier := idempotency.earlier_reply(conn, caller, key, request):
-            return NewToken(id=earlier["id"], token=None)
-        catalog = load_catalog(conn, allow_empty=request.role == "admin")  # who can then apply a site file
-        site, cluster, person_id = request.site or caller.site, None, None
-        caller.require_sites({site} if site else None)
-        if site and site not in catalog.at(clock.now()).sites:
-            raise Invalid(f"site: the site file has no site {site!r}")
-        # Whatever narrows the token also narrows whose cluster or login it may name.
-        maker = Caller(caller.name, "admin", site=site)
-        if request.role in ("node", "enrol", "scheduler"):
-            cluster = maker.cluster_to_write(request.cluster, catalog)
-        elif request.cluster:
-            raise Invalid("cluster: only node, enrol and scheduler tokens have one; limit the others with a site")
-        if request.role == "node" and not re.fullmatch(NAME, request.name):
-            raise Invalid(f"name: expected the name of one node, got {request.name!r}")
-        if request.role == "user":
-            person_id, _ = parties.find_or_add(conn, maker, "user", request.name)
-            parties.require_present(conn, person_id)
-        row = {
-            "name": request.name,
-            "role": request.role,
-            "cluster": cluster,
-            "site": site,
-            "person_id": person_id,
-        }
-        added = tokens.insert().values(**row, digest=digest(secret), created_by=caller.name, created_at=clock.now())
-        token_id = conn.execute(added.returning(tokens.c.id)).scalar_one()
-        _record(conn, caller, "token create", token_id)
-        idempotency.remember(conn, caller, key, request, {"id": token_id})
+    catalog = load_catalog(conn, allow_empty=request.role == "admin")  # who can then apply a site file
+    site, cluster, person_id = request.site or caller.site, None, None
+    caller.require_sites({site} if site else None)
+    if site and site not in catalog.at(clock.now()).sites:
+        raise Invalid(f"site: the site file has no site {site!r}")
+    # Whatever narrows the token also narrows whose cluster or login it may name.
+    maker = Caller(caller.name, "admin", site=site)
+    if request.role in ("node", "enrol", "scheduler"):
+        cluster = maker.cluster_to_write(request.cluster, catalog)
+    elif request.cluster:
+        raise Invalid("cluster: only node, enrol and scheduler tokens have one; limit the others with a site")
+    if request.role == "node" and not re.fullmatch(NAME, request.name):
+        raise Invalid(f"name: expected the name of one node, got {request.name!r}")
+    if request.role == "user":
+        person_id, _ = parties.find_or_add(conn, maker, "user", request.name)
+        parties.require_present(conn, person_id)
+    row = {
+        "name": request.name,
+        "role": request.role,
+        "cluster": cluster,
+        "site": site,
+        "person_id": person_id,
+    }
+    added = tokens.insert().values(**row, digest=digest(secret), created_by=caller.name, created_at=clock.now())
+    token_id = conn.execute(added.returning(tokens.c.id)).scalar_one()
+    _record(conn, caller, "token create", token_id)
     return NewToken(id=token_id, token=secret)
 
 
+@operation()
 def page(db: Database, caller: Caller, request: TokensRequest) -> Page[Token]:
-    caller.require()
     query = select(tokens).where(caller.at_site(tokens), tokens.c.id > request.cursor).order_by(tokens.c.id)
     with db.read() as conn:
         found = [_token(row) for row in conn.execute(query.limit(request.limit + 1))]
@@ -117,8 +114,8 @@ def _token(row: Row[*tuple[Any, ...]]) -> Token:
     )
 
 
+@operation()
 def revoke(db: Database, caller: Caller, token_id: Annotated[int, Field(ge=0, le=MAX_ID)]) -> None:
-    caller.require()
     this = (tokens.c.id == token_id) & caller.at_site(tokens)
     with db.write() as conn:
         if not conn.scalar(select(tokens.c.id).where(this)):

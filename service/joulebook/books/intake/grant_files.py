@@ -10,6 +10,7 @@ from sqlalchemy import Connection, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger.grants import GrantRequest, add, change, set_enforced, terms_of
 from joulebook.books.ledger.tables import grants
@@ -17,7 +18,7 @@ from joulebook.core.accounting.catalog import Catalog
 from joulebook.db.database import Database
 from joulebook.files import table
 from joulebook.files.cells import Cells
-from joulebook.files.outcome import Outcome
+from joulebook.files.outcome import Imported, Outcome
 from joulebook.files.rows import Rows
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import describe_all
@@ -39,9 +40,9 @@ class _Row(GrantRequest):
     amount: Decimal = Field(ge=0, lt=10**18)  # 0 withdraws the grant
 
 
-def import_grants(db: Database, caller: Caller, file: BinaryIO) -> Outcome:
+@operation()
+def import_grants(db: Database, caller: Caller, file: BinaryIO) -> Imported:
     """A CSV with project, amount and unit, and optionally from, until, note, id and enforce."""
-    caller.require()
     outcome = Outcome()
     for cells in _read(file, outcome):
         problems = []
@@ -53,7 +54,7 @@ def import_grants(db: Database, caller: Caller, file: BinaryIO) -> Outcome:
                 reason = describe_all(error.errors()) if isinstance(error, ValidationError) else str(error)
                 problems.append((row["line"], reason))
         outcome.keep(Rows(pl.DataFrame(problems, {"line": pl.Int64, "problem": pl.String}, orient="row")))
-    return outcome
+    return outcome.summary()
 
 
 def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:

@@ -10,9 +10,10 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
-from joulebook.books.ledger import holds, tables
-from joulebook.books.ledger.tables import grants, spending
+from joulebook.books.ledger import holds, spent, tables
+from joulebook.books.ledger.tables import grants
 from joulebook.core.accounting.ledger import Grant, draw
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
@@ -23,7 +24,6 @@ from joulebook.support.fields import Text
 # Every admission makes these queries, and building one takes longer than answering it.
 _ACCOUNT: dict[str, Any] = {"project_id": bindparam("project"), "unit": bindparam("unit")}
 _GRANTS = select(grants).filter_by(**_ACCOUNT).order_by(grants.c.until, grants.c.since, grants.c.id)
-_SPENT = select(spending.c.since, spending.c.amount).filter_by(**_ACCOUNT)
 _LOCK = select(projects.c.enforced).filter_by(id=bindparam("project")).with_for_update(key_share=True)
 
 
@@ -84,11 +84,11 @@ def net_of_transfers(rows: Sequence[Any], as_of: int) -> list[Grant]:
 
 def drawn_grants(conn: Connection, project_id: int, unit: str, now: int) -> dict[Grant, int]:
     given = standing_grants(conn, project_id, unit, now)
-    return _drawn(given, dict(conn.execute(_SPENT, {"project": project_id, "unit": unit}).all()))
+    return _drawn(given, spent.in_periods(conn, project_id, unit))
 
 
-def _drawn(given: list[Grant], spent: dict[int, int]) -> dict[Grant, int]:
-    drawn = draw(given, spent)
+def _drawn(given: list[Grant], charged: dict[int, int]) -> dict[Grant, int]:
+    drawn = draw(given, charged)
     return {grant: drawn[grant.id] for grant in given}
 
 
@@ -114,11 +114,11 @@ def accounts(conn: Connection, project_ids: Sequence[int], now: int) -> dict[int
         return found
 
     holding = select(h.project_id, h.unit, func.sum(holds.HELD).label("amount")).where(h.expires > now)
-    held, spent = by_account(holding.group_by(h.project_id, h.unit)), by_account(select(spending))
+    held, periods = by_account(holding.group_by(h.project_id, h.unit)), by_account(spent.PERIODS)
     given = by_account(select(grants).order_by(g.until, g.since, g.id))
     found: dict[int, dict[str, Funds]] = {project_id: {} for project_id in project_ids}
     for (project_id, unit), rows in sorted(given.items()):
-        drawn = _drawn(net_of_transfers(rows, now), {row.since: row.amount for row in spent[project_id, unit]})
+        drawn = _drawn(net_of_transfers(rows, now), {row.since: row.amount for row in periods[project_id, unit]})
         found[project_id][unit] = Funds.at(now, drawn, sum(int(row.amount) for row in held[project_id, unit]))
     return found
 
@@ -131,16 +131,16 @@ def _by_unit(account: dict[str, Funds]) -> dict[str, Balance]:
     return {unit: funds.balance(scale_of(unit)) for unit, funds in account.items()}
 
 
+@operation("user", "billing")
 def balance(db: Database, caller: Caller, project: Text) -> dict[str, Balance]:
     """For each unit that the project has ever been granted: the figures of the grants that are valid now."""
-    caller.require("user", "billing")
     with db.read() as conn:
         return by_unit(conn, parties.find(conn, "project", project, caller.knows(projects)), clock.now())
 
 
+@operation("user", "billing")
 def balances(db: Database, caller: Caller) -> list[ProjectBalance]:
     """Those of all the caller's projects."""
-    caller.require("user", "billing")
     with db.read() as conn:
         enforced = dict(conn.execute(select(projects.c.id, projects.c.enforced).where(caller.knows(projects))).all())
         names, funded = parties.names(conn, "project", enforced), accounts(conn, list(enforced), clock.now())

@@ -1,28 +1,26 @@
 """Giving grants, changing them and listing them."""
 
-from datetime import date, timedelta
+from datetime import date
 from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, idempotency, parties
+from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation, write_once
 from joulebook.books.access.tables import aliases, projects
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.facts.queues.tables import stale_runs
-from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger import spent
 from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
 from joulebook.books.ledger.balances import drawn_grants, funds, lock
-from joulebook.books.ledger.entries import by_period
-from joulebook.books.ledger.tables import entries, grants, spending
+from joulebook.books.ledger.tables import grants
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.specs import Site
 from joulebook.core.accounting.tariffs import scale_of, units_due
 from joulebook.core.accounting.units import FOREVER
-from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.errors import Invalid, NotFound
@@ -80,23 +78,18 @@ class Listed(_Terms):
     note: str
 
 
-def grant(db: Database, caller: Caller, request: GrantRequest, key: str | None = None) -> Granted:
+@write_once()
+def grant(conn: Connection, caller: Caller, request: GrantRequest) -> Granted:
     """Give a project an amount to spend."""
-    caller.require()
-    with db.write() as conn:
-        if earlier := idempotency.earlier_reply(conn, caller, key, request):
-            return earlier  # type: ignore[no-any-return]
-        catalog = load_catalog(conn)
-        project_id, new = parties.find_or_add(conn, caller, "project", request.project)
-        terms, notes = terms_of(conn, catalog, project_id, request)
-        notes = [f"{request.project} is a new project: no run has named it yet"] * new + notes
-        grant_id = add(conn, caller, project_id, terms, request.note)
-        if request.enforce:
-            set_enforced(conn, caller, project_id, True, request.note)
-        notes += stopped(conn, catalog, project_id)
-        reply = Granted(**_shown(grant_id, request.project, terms), notes=notes)
-        idempotency.remember(conn, caller, key, request, reply)
-    return reply
+    catalog = load_catalog(conn)
+    project_id, new = parties.find_or_add(conn, caller, "project", request.project)
+    terms, notes = terms_of(conn, catalog, project_id, request)
+    notes = [f"{request.project} is a new project: no run has named it yet"] * new + notes
+    grant_id = add(conn, caller, project_id, terms, request.note)
+    if request.enforce:
+        set_enforced(conn, caller, project_id, True, request.note)
+    notes += stopped(conn, catalog, project_id)
+    return Granted(**_shown(grant_id, request.project, terms), notes=notes)
 
 
 def terms_of(
@@ -122,7 +115,7 @@ def units_charged(conn: Connection, catalog: Catalog, project: Row[*tuple[Any, .
 
 def _period(site: Site, first: date | None, last: date | None, since: int, until: int) -> dict[str, int]:
     since = site.midnight(first) if first else since
-    until = site.midnight(last + timedelta(days=1)) if last else until
+    until = site.end_of(last) if last else until
     if until <= since:
         raise Invalid("until: expected a day that is not before the grant starts")
     return {"since": since, "until": until}
@@ -133,7 +126,7 @@ def add(conn: Connection, caller: Caller, project_id: int, terms: dict[str, Any]
         **terms, project_id=project_id, note=note, granted_by=caller.name, granted_at=clock.now()
     )
     grant_id: int = conn.execute(added.returning(grants.c.id)).scalar_one()
-    _recut_spending(conn, project_id, terms["unit"], terms["since"])
+    spent.rebuild(conn, project_id, terms["unit"], terms["since"])
     audit.record(conn, caller, "grant", f"grant {grant_id}: {_in_words(terms)}", note, project_id=project_id)
     return grant_id
 
@@ -155,9 +148,9 @@ def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
     return [f"{project.name} has no {unit} available now, so its jobs will be refused" for unit in empty]
 
 
+@operation()
 def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest) -> Granted:
     """Change a grant's amount or dates, as if it had always had them."""
-    caller.require()
     query = select(grants, projects.c.site, projects.c.name).join(projects).where(caller.at_site(projects))
     with db.write() as conn:
         if not (old := conn.execute(query.where(grants.c.id == grant_id, grants.c.amends.is_(None))).first()):
@@ -186,24 +179,10 @@ def change(conn: Connection, caller: Caller, old: Row[*tuple[Any, ...]], terms: 
         raise Invalid(f"amount: {in_words(gone, old.unit)} of grant {old.id} has been transferred; give at least that")
     conn.execute(grants.update().where(grants.c.id == old.id).values(**terms))
     if (terms["since"], terms["until"]) != (old.since, old.until):
-        _recut_spending(conn, old.project_id, old.unit, min(terms["since"], old.since))
+        spent.rebuild(conn, old.project_id, old.unit, min(terms["since"], old.since))
     what = f"grant {old.id}: {_in_words(terms)}; it was {_in_words(old._asdict())}"
     audit.record(conn, caller, "amend", what, reason, project_id=old.project_id)
     return True
-
-
-def _recut_spending(conn: Connection, project_id: int, unit: str, since: int) -> None:
-    """A grant's start and end cut periods in two, so add them up again from the one that it starts in."""
-    theirs = (spending.c.project_id == project_id) & (spending.c.unit == unit)
-    first = conn.scalar(select(func.max(spending.c.since)).where(theirs, spending.c.since <= since))
-    first = since if first is None else first
-    # The ledger has no index by project. A run whose correction waits may have left the project or the period.
-    ended = select(runs.c.id).where(runs.c.project_id == project_id, runs.c.end >= first)
-    e = entries.c
-    charged = select(e.project_id, e.unit, e.ended, e.amount).where(e.run.in_(ended.union(select(stale_runs))))
-    amounts = bulk.load(conn, charged.where(e.project_id == project_id, e.unit == unit, e.ended >= first))
-    conn.execute(spending.delete().where(theirs, spending.c.since >= first))
-    bulk.add_to(conn, spending, by_period(conn, amounts))
 
 
 def _in_words(terms: dict[str, Any]) -> str:
@@ -222,9 +201,9 @@ def _shown(grant_id: int, project: str, terms: dict[str, Any]) -> _Terms:
     )
 
 
+@operation("user", "billing")
 def page(db: Database, caller: Caller, request: GrantsRequest) -> Page[Listed]:
     """The grants of the caller's projects, newest first."""
-    caller.require("user", "billing")
     g = grants.c
     query = select(grants).join(projects).where(caller.knows(projects), g.amends.is_(None), g.amount > 0)
     with db.read() as conn:

@@ -4,12 +4,11 @@ import polars as pl
 from sqlalchemy import Connection, Double, bindparam, cast, func, select
 
 from joulebook.books.ledger.tables import holds
+from joulebook.core.accounting.states import MAY_RETURN
 from joulebook.core.accounting.units import HOUR
 from joulebook.db import bulk
 
 col = pl.col
-# The job may run again, so only the scheduler's queue can tell when its hold is free.
-MAY_RETURN = ["REQUEUED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED"]
 HELD = cast(holds.c.per_task, Double) * holds.c.tasks  # a watched project may ask for more than 64 bits hold
 _BY_UNIT = (
     select(holds.c.unit, func.sum(HELD))
@@ -33,6 +32,7 @@ def replace_by_charges(conn: Connection, charged: pl.DataFrame, only: str | None
     h = holds.c
     if charged.is_empty() or not conn.scalar(select(h.id).limit(1)):
         return
+    # If the job may run again, only the scheduler's queue can tell when its hold is free.
     ended = charged.filter(~col("state").is_in(MAY_RETURN))
     ended = ended.select("cluster", "end", "job", array=array_of(pl.coalesce("label", "job")))
     jobs = bulk.among(conn, h.job, pl.concat([ended["job"], ended["array"].drop_nulls()]))

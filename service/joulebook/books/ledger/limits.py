@@ -1,7 +1,6 @@
 """What admissions enforce: whether a project's balance binds, and the caps of its members."""
 
 from decimal import Decimal
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, bindparam, select
@@ -9,16 +8,15 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import members, projects
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.ledger import holds
+from joulebook.books.ledger import holds, spent
 from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
 from joulebook.books.ledger.balances import standing_grants
 from joulebook.books.ledger.grants import set_enforced, stopped
-from joulebook.books.ledger.tables import caps, daily
-from joulebook.core.accounting.catalog import Catalog
+from joulebook.books.ledger.tables import caps
 from joulebook.core.accounting.tariffs import scale_of
-from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.fields import Reason, Text
@@ -53,18 +51,18 @@ class Cap(TypedDict):
     available: float
 
 
+@operation()
 def enforce(db: Database, caller: Caller, request: EnforceRequest) -> Noted:
     """An enforced project's jobs are refused when it cannot pay. A watched one's never are."""
-    caller.require()
     with db.write() as conn:
         project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
         set_enforced(conn, caller, project_id, request.enforced, request.reason)
         return Noted(notes=stopped(conn, load_catalog(conn), project_id))
 
 
+@operation()
 def set_cap(db: Database, caller: Caller, request: CapRequest) -> Noted:
-    """The most that a member may be charged and hold, counted from the first day of the grants that are valid."""
-    caller.require()
+    """The most that a member may be charged and hold, counted from the start of the oldest grant that is valid."""
     with db.write() as conn:
         unit = known_unit(request.unit, load_catalog(conn))
         project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
@@ -84,29 +82,25 @@ def set_cap(db: Database, caller: Caller, request: CapRequest) -> Noted:
     )
 
 
-def room_under_cap(
-    conn: Connection, catalog: Catalog, project_id: int, person_id: int, unit: str, now: int
-) -> int | None:
-    key = {"project_id": project_id, "person_id": person_id, "unit": unit}
-    if (cap := conn.scalar(_CAP, key)) is None:
+def room_under_cap(conn: Connection, project_id: int, person_id: int, unit: str, now: int) -> int | None:
+    """What a member may still spend, or None if they have no cap."""
+    if (cap := conn.scalar(_CAP, {"project_id": project_id, "person_id": person_id, "unit": unit})) is None:
         return None
     held = holds.held(conn, project_id, now, person_id).get(unit, 0)
-    since = min((g.since for g in standing_grants(conn, project_id, unit, now) if g.valid_at(now)), default=now)
-    site = catalog.at(now).sites[conn.execute(select(projects.c.site).filter_by(id=project_id)).scalar_one()].spec
-    first_day = (clock.moment(since, ZoneInfo(site.timezone)).date() - clock.EPOCH.date()).days
-    charged = conn.scalar(select(bulk.total(daily.c.amount)).filter_by(**key).where(daily.c.day >= first_day))
-    return int(cap) - held - (charged or 0)
+    first = min((g.since for g in standing_grants(conn, project_id, unit, now) if g.valid_at(now)), default=now)
+    periods = spent.in_periods(conn, project_id, unit, person_id)
+    return int(cap) - held - sum(amount for since, amount in periods.items() if since >= first)
 
 
+@operation("user")
 def list_caps(db: Database, caller: Caller, project: Text) -> list[Cap]:
     """A member sees their own; a manager or an admin sees all."""
-    caller.require("user")
     with db.read() as conn:
         project_id = parties.find(conn, "project", project, caller.knows(projects))
         query = select(caps).filter_by(project_id=project_id)
-        rows = conn.execute(query.where(caller.sees_people(caps)) if caller.role == "user" else query).all()
-        names, catalog = parties.names(conn, "user", [row.person_id for row in rows]), load_catalog(conn)
-        rooms = [room_under_cap(conn, catalog, project_id, row.person_id, row.unit, clock.now()) or 0 for row in rows]
+        rows = conn.execute(query.where(caller.sees_people(caps)) if caller.is_user else query).all()
+        names = parties.names(conn, "user", [row.person_id for row in rows])
+        rooms = [room_under_cap(conn, project_id, row.person_id, row.unit, clock.now()) or 0 for row in rows]
     return [
         Cap(user=names[r.person_id], unit=r.unit, cap=r.amount / scale_of(r.unit), available=room / scale_of(r.unit))
         for r, room in zip(rows, rooms, strict=True)

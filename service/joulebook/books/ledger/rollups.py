@@ -1,7 +1,7 @@
 """The daily sums again, for one machine, project or person at a time, so that a whole site's years are quick to add."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date
 from typing import Literal
 
 import polars as pl
@@ -9,7 +9,7 @@ from sqlalchemy import Subquery, false, select, union_all
 
 from joulebook.books.ledger.tables import daily, rollups
 from joulebook.core.accounting.ledger import TOTALS
-from joulebook.support.clock import EPOCH
+from joulebook.support import clock
 
 Key = Literal["machine", "project_id", "person_id"]
 # Longest first. A person's days are hardly fewer than the daily sums, which serve for them.
@@ -17,10 +17,17 @@ SPANS: dict[Key, list[str]] = {"machine": ["1d"], "project_id": ["1mo", "1d"], "
 BLANK = {"machine": pl.lit(""), "project_id": pl.lit(0, pl.Int64), "person_id": pl.lit(0, pl.Int64)}
 
 
-def rolled_up(by_day: pl.DataFrame) -> pl.DataFrame:
+def by_day(entries: pl.DataFrame) -> pl.DataFrame:
+    """Rows of `daily`, from entries. One that has no measures adds only its amount."""
+    key = daily.primary_key.columns.keys()
+    sums = (pl.col(name).sum() if name in entries else pl.lit(0, pl.Int64).alias(name) for name in TOTALS)
+    return entries.group_by(key).agg(sums).sort(key)
+
+
+def rolled_up(days: pl.DataFrame) -> pl.DataFrame:
     """Rows of `rollups`, from rows of `daily`."""
     levels = (
-        by_day.with_columns(
+        days.with_columns(
             level=pl.lit(f"{key} {span}"),
             day=pl.col("day").cast(pl.Date).dt.truncate(span).cast(pl.Int64),
             **{name: blank for name, blank in BLANK.items() if name != key},
@@ -61,5 +68,5 @@ def _pieces(spans: list[str], start: int, end: int) -> Iterator[tuple[str | None
 
 
 def _floor(span: str, day: int) -> int:
-    within = EPOCH.date() + timedelta(days=day)
-    return (date(within.year, 1 if span == "1y" else within.month, 1) - EPOCH.date()).days
+    within = clock.date_of(day)
+    return clock.day_number(date(within.year, 1 if span == "1y" else within.month, 1))

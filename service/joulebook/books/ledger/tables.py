@@ -3,23 +3,39 @@
 from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
 
 from joulebook.core.accounting.ledger import MEASURES, TOTALS
-from joulebook.db.columns import keyed, metadata, optional, refers, required, serial
+from joulebook.db.columns import ROW_ID, keyed, metadata, optional, refers, required, serial
 
-# The ledger. Triggers refuse to change or delete a row.
+# Triggers refuse to change or delete a row of `entries`, `terms` or `run_measures`.
+# An entry charges a project for its `source`, such as the "run" with that `source_id`, used from `began` to `ended`.
+# It belongs to the `day` on which that use ended. `person_id` is 0 and `machine` is empty where there is none.
 entries = Table(
     "entries",
     metadata,
-    serial(),
-    *required(Text, "kind", "site", "machine", "unit", "sources", "price_sources"),
-    *required(BigInteger, "posted_at", "run", "project_id", "person_id", "ended", "day"),
-    *(
-        Column(name, BigInteger, nullable=False, server_default="0" if name == "adjusted" else None)
-        for name in MEASURES
-    ),
-    *required(BigInteger, "site_id", "machine_id", "fit_id", "tariffs_id", "tariff"),
-    *required(Double, "factor", "cpu_share", "memory_share", "gpu_share", "intensity", "price"),
-    Index(None, "run"),
+    Column("id", ROW_ID, primary_key=True, autoincrement=False),
+    *required(Text, "source", "kind", "site", "machine", "unit"),
+    *required(BigInteger, "source_id", "project_id", "person_id", "began", "ended", "day"),
+    *required(BigInteger, "amount", "adjusted", "terms_id", "posted_at"),
+    Index(None, "source_id"),
     Index(None, "day", "id"),
+    Index(None, "project_id", "ended"),
+)
+# What an entry was priced under: versions of definitions, a factor, and where its grid data came from.
+# Thousands of entries share one row, which keeps them small and quick to write.
+terms = Table(
+    "terms",
+    metadata,
+    serial(),
+    *required(BigInteger, "site_id", "machine_id", "fit_id", "tariffs_id", "tariff"),
+    *required(Double, "factor"),
+    *required(Text, "sources", "price_sources"),
+)
+# The detail of an entry whose source is a run.
+run_measures = Table(
+    "run_measures",
+    metadata,
+    Column("entry_id", ROW_ID, primary_key=True, autoincrement=False),
+    *required(BigInteger, *(name for name in MEASURES if name not in entries.c)),
+    *required(Double, "cpu_share", "memory_share", "gpu_share", "intensity", "price"),
 )
 
 # Sums of the ledger, for reports.
@@ -32,7 +48,7 @@ daily = keyed(
     Index(None, "person_id", "day"),
 )
 
-# Coarser sums of those: see ledger/rollups.py. `day` is the first of its span.
+# Coarser sums of those: see rollups.py. `day` is the first of its span.
 rollups = keyed(
     "rollups",
     ["level", "day", "site", "machine", "project_id", "person_id", "unit"],
@@ -53,13 +69,13 @@ grants = Table(
     Index(None, "project_id"),
 )
 
-# Sums of the ledger between the starts and ends of a project's grants, for balances.
+# Sums of the ledger between the starts and ends of a project's grants, for balances and caps.
 spending = keyed(
     "spending",
-    ["project_id", "unit", "since"],
+    ["project_id", "unit", "since", "person_id"],
     refers("project_id", "projects.id"),
     *required(Text, "unit"),
-    *required(BigInteger, "since", "amount"),
+    *required(BigInteger, "since", "person_id", "amount"),
 )
 
 # What admissions and queued jobs set aside. One with no `job` expires; `shape` is a digest of what the job asks for.

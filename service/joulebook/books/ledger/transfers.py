@@ -3,17 +3,18 @@
 from decimal import Decimal
 
 from pydantic import BaseModel, Field
+from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, idempotency, parties
+from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import write_once
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
 from joulebook.books.ledger.balances import funds, lock
 from joulebook.books.ledger.grants import add
 from joulebook.books.ledger.tables import grants
-from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, Invalid
 from joulebook.support.fields import NeededReason, Text
@@ -35,33 +36,29 @@ class Transferred(TypedDict):
     unit: str
 
 
-def transfer(db: Database, caller: Caller, request: TransferRequest, key: str | None = None) -> Transferred:
+@write_once()
+def transfer(conn: Connection, caller: Caller, request: TransferRequest) -> Transferred:
     """What is taken keeps its end date, and what expires soonest goes first. Held amounts cannot go."""
-    caller.require()
-    with db.write() as conn:
-        if earlier := idempotency.earlier_reply(conn, caller, key, request):
-            return earlier  # type: ignore[no-any-return]
-        source, target = (
-            parties.find(conn, "project", name, caller.at_site(projects)) for name in (request.source, request.target)
-        )
-        if source == target:
-            raise Invalid("target: expected another project than the source")
-        unit = known_unit(request.unit, load_catalog(conn))
-        lock(conn, source)
-        now, due = clock.now(), to_steps(request.amount, unit)
-        if (left := funds(conn, source, unit, now)).available < due:
-            raise Conflict(f"{request.source} has only {in_words(left.available, unit)} available")
-        what = f"{in_words(due, unit)} to {request.target}"
-        audit.record(conn, caller, "transfer", what, request.reason, project_id=source)
+    source, target = (
+        parties.find(conn, "project", name, caller.at_site(projects)) for name in (request.source, request.target)
+    )
+    if source == target:
+        raise Invalid("target: expected another project than the source")
+    unit = known_unit(request.unit, load_catalog(conn))
+    lock(conn, source)
+    now, due = clock.now(), to_steps(request.amount, unit)
+    if (left := funds(conn, source, unit, now)).available < due:
+        raise Conflict(f"{request.source} has only {in_words(left.available, unit)} available")
+    what = f"{in_words(due, unit)} to {request.target}"
+    audit.record(conn, caller, "transfer", what, request.reason, project_id=source)
 
-        reply = Transferred(grants=[], amount=float(request.amount), unit=unit)
-        for grant, drawn in left.grants.items():
-            if (part := min(due, grant.amount - drawn)) > 0:
-                terms = {"unit": unit, "since": now, "until": grant.until}
-                note = f"from {request.source}: {request.reason}"
-                reply["grants"].append(add(conn, caller, target, terms | {"amount": part}, note))
-                made = {"note": f"to {request.target}: {request.reason}", "granted_by": caller.name, "granted_at": now}
-                conn.execute(grants.insert().values(**terms, **made, project_id=source, amount=-part, amends=grant.id))
-                due -= part
-        idempotency.remember(conn, caller, key, request, reply)
+    reply = Transferred(grants=[], amount=float(request.amount), unit=unit)
+    for grant, drawn in left.grants.items():
+        if (part := min(due, grant.amount - drawn)) > 0:
+            terms = {"unit": unit, "since": now, "until": grant.until}
+            note = f"from {request.source}: {request.reason}"
+            reply["grants"].append(add(conn, caller, target, terms | {"amount": part}, note))
+            made = {"note": f"to {request.target}: {request.reason}", "granted_by": caller.name, "granted_at": now}
+            conn.execute(grants.insert().values(**terms, **made, project_id=source, amount=-part, amends=grant.id))
+            due -= part
     return reply

@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field, model_validator
 from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, idempotency, parties
+from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import write_once
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.readings.profiles import profiles_of
@@ -17,12 +18,11 @@ from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.amounts import in_words, to_steps
-from joulebook.books.ledger.entries import posted
+from joulebook.books.ledger.entries import entries_of_runs
 from joulebook.books.settlement.post import post
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.ledger import standing
 from joulebook.core.accounting.tariffs import scale_of
-from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, Invalid
 from joulebook.support.fields import NeededReason, Text
@@ -58,39 +58,35 @@ class Adjusted(TypedDict):
     posted: list[Posted]
 
 
-def adjust(db: Database, caller: Caller, request: AdjustRequest, key: str | None = None) -> Adjusted:
+@write_once()
+def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted:
     """Post the difference. Later facts still correct the run's footprint, but leave this standing."""
-    caller.require()
-    with db.write() as conn:
-        if earlier := idempotency.earlier_reply(conn, caller, key, request):
-            return earlier  # type: ignore[no-any-return]
-        run, run_id = find_run(conn, caller, request.run)
-        if (rows := whole_runs(conn, [run])).is_empty():
-            raise Conflict(f"run {run_id} has not ended, so it has no charge yet")
-        catalog, profiles = load_catalog(conn), profiles_of(conn, rows["id"].to_list())
-        post(conn, catalog, rows, profiles)  # what was due anyway is no part of the adjustment
-        before = posted(conn, rows["run"])
+    run, run_id = find_run(conn, caller, request.run)
+    if (rows := whole_runs(conn, [run])).is_empty():
+        raise Conflict(f"run {run_id} has not ended, so it has no charge yet")
+    catalog, profiles = load_catalog(conn), profiles_of(conn, rows["id"].to_list())
+    post(conn, catalog, rows, profiles)  # what was due anyway is no part of the adjustment
+    before = entries_of_runs(conn, rows["run"])
 
-        if request.project:
-            decision = _move(conn, caller, run, request.project)
-        else:
-            decision = {} if request.action == "restore" else _fixed(standing(before), request.amount or Decimal())
-        action = "waive" if request.amount == 0 else request.action
-        row = {"run": run, "action": action, "reason": request.reason, "by": caller.name, "at": clock.now()}
-        conn.execute(adjustments.insert().values(**row, **decision))
-        post(conn, catalog, whole_runs(conn, [run]), profiles, "adjustment")
+    if request.project:
+        decision = _move(conn, caller, run, request.project)
+    else:
+        decision = {} if request.action == "restore" else _fixed(standing(before), request.amount or Decimal())
+    action = "waive" if request.amount == 0 else request.action
+    row = {"run": run, "action": action, "reason": request.reason, "by": caller.name, "at": clock.now()}
+    conn.execute(adjustments.insert().values(**row, **decision))
+    post(conn, catalog, whole_runs(conn, [run]), profiles, "adjustment")
 
-        new = posted(conn, rows["run"])[len(before) :].group_by("project_id", "unit", maintain_order=True)
-        sums = new.agg(pl.sum("amount"))
-        names = parties.names(conn, "project", sums["project_id"])
-        reply = Adjusted(
-            run_id=run_id,
-            posted=[Posted(project=names[p], amount=n / scale_of(unit), unit=unit) for p, unit, n in sums.iter_rows()],
-        )
-        to = in_words(decision["amount"], decision["unit"]) if action == "change" else request.project
-        what = f"run {run_id} to {to}" if to else f"run {run_id}"
-        audit.record(conn, caller, action, what, request.reason, project_id=rows["project_id"][-1])
-        idempotency.remember(conn, caller, key, request, reply)
+    new = entries_of_runs(conn, rows["run"])[len(before) :].group_by("project_id", "unit", maintain_order=True)
+    sums = new.agg(pl.sum("amount"))
+    names = parties.names(conn, "project", sums["project_id"])
+    reply = Adjusted(
+        run_id=run_id,
+        posted=[Posted(project=names[p], amount=n / scale_of(unit), unit=unit) for p, unit, n in sums.iter_rows()],
+    )
+    to = in_words(decision["amount"], decision["unit"]) if action == "change" else request.project
+    what = f"run {run_id} to {to}" if to else f"run {run_id}"
+    audit.record(conn, caller, action, what, request.reason, project_id=rows["project_id"][-1])
     return reply
 
 

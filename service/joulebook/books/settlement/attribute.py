@@ -24,6 +24,7 @@ from joulebook.core.accounting.holdings import REACH, Holder
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.readings import Batch
 from joulebook.core.accounting.specs import Machine
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.timeline import SetAside, distinct
 from joulebook.core.accounting.units import FOREVER, HOUR, Ints
 from joulebook.db import bulk
@@ -146,7 +147,7 @@ def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict
             alone=row["listed"] == 1 and single(row["nodes"]),
             exclusive=row["exclusive"],
             first=row["since"] == row["began"],
-            last=row["state"] != "RESIZING",
+            last=row["state"] != State.RESIZED,
         )
     placed: dict[_Window, Placed] = {window: [] for window in windows}
     for window, found in on_node.items():

@@ -1,4 +1,4 @@
-"""Posting to the ledger, and keeping its sums in step."""
+"""Posting the difference between what runs owe and what they have been charged."""
 
 from typing import NamedTuple, Self
 
@@ -9,12 +9,13 @@ from joulebook.books.access.tables import projects
 from joulebook.books.facts.grid.series import supplies
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.ledger import holds
-from joulebook.books.ledger.entries import book, posted
+from joulebook.books.ledger.entries import RUN, book, entries_of_runs
 from joulebook.books.settlement.tables import adjustments
-from joulebook.core.accounting.adjustments import REFUNDED, adjusted, itemised
+from joulebook.core.accounting.adjustments import adjusted, itemised
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import differences
 from joulebook.core.accounting.pricing import Profile, price
+from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 
 col = pl.col
@@ -30,13 +31,12 @@ class Posting(NamedTuple):
     def of(
         cls, conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
     ) -> Self:
-        books = posted(conn, rows["run"])
+        books = entries_of_runs(conn, rows["run"])
         new = itemised(differences(owed(conn, catalog, rows, profiles), books, kind))
         return cls(new, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
 
     def write(self, conn: Connection) -> None:
-        if len(self.new):
-            book(conn, self.new)
+        _book(conn, self.new)
         holds.replace_by_charges(conn, self.first)
 
 
@@ -50,12 +50,17 @@ def post(
 
 def reverse(conn: Connection, runs: pl.Series) -> None:
     """Take back the charges of runs that turn out to be other runs."""
-    books = posted(conn, runs)
-    book(conn, differences(books.clear(), books))
+    books = entries_of_runs(conn, runs)
+    _book(conn, differences(books.clear(), books))
+
+
+def _book(conn: Connection, new: pl.DataFrame) -> None:
+    if len(new):
+        book(conn, new.with_columns(source=pl.lit(RUN), source_id="run"))
 
 
 def owed(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile]) -> pl.DataFrame:
-    # Who pays, when and under which factors is the last segment's to say.
+    # A resized run takes its project, user, QOS and end from its last segment.
     own = ["project_id", "person_id", "qos"]
     last = rows.filter(col("id") == col("run")).select("run", *own, ended="end")
     failed = rows.filter(col("id") == col("run"), col("state").is_in(REFUNDED))["run"]

@@ -8,10 +8,12 @@ from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.facts.queues.batches import QUEUED_AT_ONCE, queue_fresh
 from joulebook.books.facts.queues.hours import AT_ONCE
 from joulebook.books.facts.queues.tables import stuck_runs
 from joulebook.books.facts.readings.tables import FRESH, batches
+from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement import hours, retention
 from joulebook.books.settlement.charge import charge
@@ -83,11 +85,11 @@ def _queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> Change | None:
     return Change(partial(queue_fresh, most=most), more=count == most)
 
 
+@operation()
 def settle_now(db: Database, caller: Caller) -> Settled:
     """Do all of the worker's work, due or not, and count the entries posted meanwhile."""
-    caller.require()
     with db.write() as conn:
-        last = conn.scalar(select(func.max(entries.c.id))) or 0
+        last = last_entry(conn)
         conn.execute(stuck_runs.update().values(retry_at=0))
     _finish(db, [*_plans(FOREVER), retention.compact, retention.thin_out])
     with db.read() as conn:

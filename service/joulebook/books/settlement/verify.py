@@ -9,26 +9,25 @@ import polars as pl
 from sqlalchemy import Connection, Table, exists, func, select, tuple_
 from typing_extensions import TypedDict
 
-from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_hours, stale_runs, stuck_runs
 from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.profiles import profiles_of, stored_profiles
-from joulebook.books.facts.readings.tables import FRESH, batches, cluster_hours, hours
+from joulebook.books.facts.readings.tables import ENERGIES, FRESH, batches, cluster_hours, hours
 from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.entries import by_period, posted
-from joulebook.books.ledger.rollups import rolled_up
-from joulebook.books.ledger.tables import daily, entries, rollups, spending
+from joulebook.books.ledger.entries import entries_of_runs, run_entries
+from joulebook.books.ledger.tables import entries
+from joulebook.books.ledger.verify import validate_balances, validate_reports
 from joulebook.books.settlement.attribute import work_out
 from joulebook.books.settlement.charge import RUNS_AT_ONCE, in_portions
 from joulebook.books.settlement.hours import HOURS_AT_ONCE, on_runs, summary
 from joulebook.books.settlement.post import owed
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.ledger import TOTALS, differences, standing
+from joulebook.core.accounting.ledger import differences, standing, unequal
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.support import clock
@@ -49,7 +48,6 @@ class Verdict(TypedDict):
 
 
 def verify(db: Database, caller: Caller) -> Verdict:
-    caller.require()
     caller.require_sites(None)
     with db.read() as conn:
 
@@ -57,7 +55,14 @@ def verify(db: Database, caller: Caller) -> Verdict:
             return conn.scalar(select(func.count()).select_from(table).where(*where)) or 0
 
         catalog = load_catalog(conn)
-        checks = (_check_hours(conn, catalog), _check_stuck(conn), _check_runs(conn, catalog), _check_sums(conn))
+        checks = (
+            _check_hours(conn, catalog),
+            _check_stuck(conn),
+            _check_runs(conn, catalog),
+            _check_clusters(conn),
+            validate_reports(conn),
+            validate_balances(conn),
+        )
         problems = [problem for check in checks for problem in islice(check, MAX_PROBLEMS)]
         return Verdict(
             ok=not problems,
@@ -108,7 +113,7 @@ def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:
     ids = conn.scalars(finished).all()
     while ids:
         for rows in in_portions(conn, whole_runs(conn, set(ids) - waiting)):
-            books = posted(conn, rows["run"])
+            books = entries_of_runs(conn, rows["run"])
             wrong = differences(owed(conn, catalog, rows, profiles_of(conn, rows["id"].to_list())), books)
             names = rows.filter(col("id") == col("run")).select("run", name=run_id())
             for found, problem in (
@@ -120,7 +125,8 @@ def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:
             ):
                 yield from (f"run {name}: {problem}" for name in names.join(found, on="run", how="semi")["name"])
         ids = conn.scalars(finished.where(runs.c.id > ids[-1])).all()
-    orphans = select(entries).where(~exists().where(runs.c.id == entries.c.run, runs.c.final)).order_by(entries.c.id)
+    e = run_entries.c
+    orphans = select(run_entries).where(~exists().where(runs.c.id == e.run, runs.c.final)).order_by(e.id)
     for run in standing(bulk.load(conn, orphans))["run"].unique():
         yield f"a charge belongs to no finished run (number {run})"
 
@@ -137,33 +143,9 @@ def _miscalculated(accounts: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     return pl.concat(wrong)
 
 
-def _check_sums(conn: Connection) -> Iterator[str]:
-    """Reports and balances read sums, which must be the ledger's."""
-    e = entries.c
-    key = [e[name] for name in daily.primary_key.columns.keys()]  # noqa: SIM118
-    by_day = bulk.load(conn, select(*key, *(bulk.total(e[name]) for name in TOTALS)).group_by(*key))
-    for day in _unequal(by_day, bulk.load(conn, select(daily)), TOTALS)["day"].unique().cast(pl.Date):
-        yield f"the report's totals for {day} are not the ledger's"
-    for day in _unequal(rolled_up(by_day), bulk.load(conn, select(rollups)), TOTALS)["day"].unique().cast(pl.Date):
-        yield f"the site's totals from {day} are not the ledger's"
-    h, books = hours.c, cluster_hours.c.keys()[2:]
-    by_hour = select(h.cluster, h.hour, *(bulk.total(h[name]) for name in books)).group_by(h.cluster, h.hour)
-    for cluster in _unequal(bulk.load(conn, by_hour), bulk.load(conn, select(cluster_hours)), books)[
-        "cluster"
-    ].unique():
+def _check_clusters(conn: Connection) -> Iterator[str]:
+    h = hours.c
+    by_hour = select(h.cluster, h.hour, *(bulk.total(h[name]) for name in ENERGIES)).group_by(h.cluster, h.hour)
+    wrong = unequal(bulk.load(conn, by_hour), bulk.load(conn, select(cluster_hours)), ENERGIES)
+    for cluster in wrong["cluster"].unique():
         yield f"the meters' total of cluster {cluster} is not the sum of its nodes'"
-
-    stored = bulk.load(conn, select(spending))
-    amounts, last = [stored.clear()], conn.scalar(select(func.max(e.id))) or 0
-    for first in range(0, last + 1, 10 * RUNS_AT_ONCE):
-        some = select(e.project_id, e.unit, e.ended, e.amount).where(e.id >= first, e.id < first + 10 * RUNS_AT_ONCE)
-        amounts.append(by_period(conn, bulk.load(conn, some)))
-    for project, unit in (
-        _unequal(pl.concat(amounts), stored, ["amount"]).select("project_id", "unit").unique().iter_rows()
-    ):
-        yield f"the {unit} balance of project {parties.names(conn, 'project', [project])[project]} is not the ledger's"
-
-
-def _unequal(left: pl.DataFrame, right: pl.DataFrame, sums: list[str]) -> pl.DataFrame:
-    both = pl.concat([left, right.with_columns(-col(sums)).select(left.columns)])
-    return both.group_by(pl.exclude(sums)).agg(col(sums).sum()).filter(pl.any_horizontal(col(sums) != 0))

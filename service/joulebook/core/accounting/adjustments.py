@@ -5,7 +5,6 @@ import polars as pl
 from joulebook.core.accounting.ledger import MEASURES
 
 col = pl.col
-REFUNDED = ["NODE_FAIL", "BOOT_FAIL"]
 
 
 def adjusted(owed: pl.DataFrame, decisions: pl.DataFrame, failed: pl.Series) -> pl.DataFrame:

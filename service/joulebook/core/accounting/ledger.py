@@ -8,7 +8,7 @@ import polars as pl
 from joulebook.core.accounting.units import FOREVER
 
 # Where an amount is booked. A correction that moves a run takes it off one place and puts it on another.
-ACCOUNT = ["run", "site", "machine", "project_id", "person_id", "unit", "ended", "day"]
+ACCOUNT = ["run", "site", "machine", "project_id", "person_id", "unit", "began", "ended", "day"]
 # Integers that add up: over a run's entries, to its present footprint and charge.
 TOTALS = [
     *("amount", "runs", "core_ms", "gpu_ms", "cpu_uwh", "memory_uwh", "gpu_uwh"),
@@ -41,6 +41,12 @@ def differences(owed: pl.DataFrame, posted: pl.DataFrame, kind: str = "correctio
             corrections.select(*columns, kind=pl.lit(kind)),
         ]
     )
+
+
+def unequal(left: pl.DataFrame, right: pl.DataFrame, sums: list[str]) -> pl.DataFrame:
+    """The keys for which two tables have different `sums`. The key is every other column."""
+    both = pl.concat([left, right.with_columns(-pl.col(sums)).select(left.columns)])
+    return both.group_by(pl.exclude(sums)).agg(pl.col(sums).sum()).filter(pl.any_horizontal(pl.col(sums) != 0))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What a site file defines: sites, machines and tariffs, with their defaults."""
 
-from datetime import date, datetime, time
+from datetime import date, time, timedelta
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
@@ -8,7 +8,7 @@ import polars as pl
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from joulebook.core.accounting.hostlists import expand
-from joulebook.support.clock import instant
+from joulebook.support import clock
 from joulebook.support.fields import CURRENCY, NAME, PRINTABLE, ZONE, Day
 
 
@@ -26,15 +26,15 @@ def _valid_hostlist(hostlist: str) -> str:
     return hostlist
 
 
-def _on_a_slot(clock: time) -> time:
-    if clock.minute % 5 or clock.second or clock.microsecond or clock.tzinfo:  # metered energy is kept in such slots
+def _on_a_slot(given: time) -> time:
+    if given.minute % 5 or given.second or given.microsecond or given.tzinfo:  # metered energy is kept in such slots
         raise ValueError('expected a local time in whole steps of 5 minutes, such as "07:30"')
-    return clock
+    return given
 
 
-def _as_typed(clock: object) -> object:
+def _as_typed(given: object) -> object:
     """Midnight as 24:00, and hours of one digit."""
-    return clock.replace("24:00", "00:00").zfill(5) if isinstance(clock, str) else clock
+    return given.replace("24:00", "00:00").zfill(5) if isinstance(given, str) else given
 
 
 Name = Annotated[str, StringConstraints(pattern=NAME, max_length=128)]
@@ -95,7 +95,13 @@ class Site(Spec):
         return self.currency if self.day_ahead and self.price_per_kwh is not None else None
 
     def midnight(self, day: date) -> int:
-        return instant(datetime.combine(day, time(), ZoneInfo(self.timezone)))
+        return clock.midnight(day, ZoneInfo(self.timezone))
+
+    def end_of(self, day: date) -> int:
+        return self.midnight(day + timedelta(days=1))
+
+    def date_at(self, instant: int) -> date:
+        return clock.date_at(instant, ZoneInfo(self.timezone))
 
 
 def _part_of(key: str, fraction: float) -> Any:

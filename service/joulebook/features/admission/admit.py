@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import partial
 
 from pydantic import Field
 from sqlalchemy import Connection, bindparam, func, or_, select
@@ -9,13 +10,13 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import idempotency
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import members
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import balances
 from joulebook.books.ledger.holds import HELD
 from joulebook.books.ledger.limits import room_under_cap
 from joulebook.books.ledger.tables import holds
-from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import SECOND
 from joulebook.db.database import Database
@@ -64,47 +65,54 @@ class _Means:
     room: int | None = None  # under the member's cap
 
 
-def admit(db: Database, caller: Caller, request: AdmissionRequest, key: str | None = None) -> Admission:
+@operation("scheduler", once=True)
+def admit(db: Database, caller: Caller, request: AdmissionRequest) -> Admission:
     """Hold the most that the job should cost, unless its project is enforced and cannot pay that."""
-    caller.require("scheduler")
     with db.read() as conn:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)
         asked = ask(conn, catalog, cluster, request, clock.now())
-    offer = asked.dearest
     with db.append() as conn:
-        means = _lock_means(conn, catalog, asked)
-        if earlier := idempotency.earlier_reply(conn, caller, key, request):
-            return earlier  # type: ignore[no-any-return]
-        now = clock.now()
-        needed = max(offer.ceiling * request.tasks - _already_held(conn, cluster, asked, request, now), 0)
-        reason = _refusal(request, offer.unit, needed, means)
-        hold = None if reason or asked.project_id is None else secrets.token_hex(10)
-        if hold:
-            row = asked.hold() | {"per_task": -(-needed // request.tasks), "tasks": request.tasks, "shape": ""}
-            conn.execute(_SWEEP, {"now": now})
-            if request.job_id:  # or a queue that was read before this change could shrink the hold that it counts on
-                conn.execute(holds.update().filter_by(cluster=cluster, job=request.job_id).values(placed_at=now))
-            row |= {"id": hold, "cluster": cluster, "placed_at": now, "expires": now + UNBOUND_LIFE}
-            conn.execute(holds.insert(), row)
-        scale = scale_of(offer.unit)
-        left = (means.funds.available - needed * bool(hold)) / scale if means.funds and means.funds.grants else None
-        reply = Admission(
-            admitted=not reason,
-            reason=reason,
-            hold=hold,
-            amount=needed / scale,
-            expected=offer.expected * request.tasks / scale,
-            available=left,
-            unit=offer.unit,
-            message="",
-        )
-        reply["message"] = _message(reply, request, asked, means.member)
-        idempotency.remember(conn, caller, key, request, reply)
+        decide = partial(_decide, conn, cluster, request, asked)
+        return idempotency.once(conn, caller, request, decide, about=asked.person_id)
+
+
+def _decide(conn: Connection, cluster: str, request: AdmissionRequest, asked: Ask) -> Admission:
+    means = _lock_means(conn, asked)
+    offer, now = asked.dearest, clock.now()
+    needed = max(offer.ceiling * request.tasks - _already_held(conn, cluster, asked, request, now), 0)
+    reason = _refusal(request, offer.unit, needed, means)
+    hold = None if reason or asked.project_id is None else _place_hold(conn, cluster, request, asked, needed, now)
+    scale = scale_of(offer.unit)
+    left = (means.funds.available - needed * bool(hold)) / scale if means.funds and means.funds.grants else None
+    reply = Admission(
+        admitted=not reason,
+        reason=reason,
+        hold=hold,
+        amount=needed / scale,
+        expected=offer.expected * request.tasks / scale,
+        available=left,
+        unit=offer.unit,
+        message="",
+    )
+    reply["message"] = _message(reply, request, asked, means.member)
     return reply
 
 
-def _lock_means(conn: Connection, catalog: Catalog, asked: Ask) -> _Means:
+def _place_hold(conn: Connection, cluster: str, request: AdmissionRequest, asked: Ask, needed: int, now: int) -> str:
+    conn.execute(_SWEEP, {"now": now})
+    if request.job_id:
+        # Date the job's present hold from now, so that a queue read before this change cannot shrink it.
+        conn.execute(holds.update().filter_by(cluster=cluster, job=request.job_id).values(placed_at=now))
+    hold = secrets.token_hex(10)
+    row = asked.hold() | {"per_task": -(-needed // request.tasks), "tasks": request.tasks, "shape": ""}
+    conn.execute(
+        holds.insert(), row | {"id": hold, "cluster": cluster, "placed_at": now, "expires": now + UNBOUND_LIFE}
+    )
+    return hold
+
+
+def _lock_means(conn: Connection, asked: Ask) -> _Means:
     if (project_id := asked.project_id) is None:
         return _Means()
     enforced, now, unit = balances.lock(conn, project_id), clock.now(), asked.dearest.unit
@@ -112,7 +120,7 @@ def _lock_means(conn: Connection, catalog: Catalog, asked: Ask) -> _Means:
     if (person_id := asked.person_id) is None:
         return _Means(enforced, False, funds)
     role = conn.scalar(_ROLE, {"person": person_id, "project": project_id})
-    room = room_under_cap(conn, catalog, project_id, person_id, unit, now) if enforced else None
+    room = room_under_cap(conn, project_id, person_id, unit, now) if enforced else None
     return _Means(enforced, role in ("member", "manager"), funds, room)
 
 

@@ -9,12 +9,14 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.amounts import in_words
+from joulebook.books.ledger.entries import is_for_run
 from joulebook.books.ledger.holds import replace_by_charges
-from joulebook.books.ledger.tables import entries, holds
+from joulebook.books.ledger.tables import holds
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
@@ -47,6 +49,7 @@ class Hold(TypedDict):
     expires: str | None
 
 
+@operation("user")
 def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
     """Those of the jobs whose runs the caller may see."""
     h = holds.c
@@ -76,9 +79,9 @@ def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
     return paged(found, request.limit, lambda k: rows[k].id)
 
 
+@operation("scheduler")
 def bind(db: Database, caller: Caller, hold: Text, request: Binding) -> None:
     """The hold then lasts until the job is charged, or it is freed."""
-    caller.require("scheduler")
     with db.write() as conn:
         if (row := _find(conn, caller, hold)).job not in (None, request.job_id):
             raise Conflict("the hold is bound to another job")
@@ -86,17 +89,17 @@ def bind(db: Database, caller: Caller, hold: Text, request: Binding) -> None:
         if row.job is None:  # a short job may have been charged already
             r = runs.c
             ended = select(runs).where(r.cluster == row.cluster, r.project_id == row.project_id, r.end >= row.placed_at)
-            charged = ended.where(exists().where(entries.c.run == r.id))
+            charged = ended.where(exists().where(is_for_run(r.id)))
             replace_by_charges(conn, bulk.load(conn, charged), only=hold)
 
 
+@operation("scheduler")
 def release(db: Database, caller: Caller, hold: Text, reason: Reason = "") -> None:
     """Free a hold whose job was cancelled, or never made."""
-    caller.require("scheduler")
     with db.write() as conn:
         row = _find(conn, caller, hold)
         conn.execute(holds.delete().where(holds.c.id == hold))
-        if caller.role == "admin":
+        if caller.is_admin:
             what = f"a hold of {in_words(row.per_task * row.tasks, row.unit)}"
             audit.record(conn, caller, "release", what, reason, project_id=row.project_id, person_id=row.person_id)
 

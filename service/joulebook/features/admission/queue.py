@@ -10,10 +10,12 @@ from sqlalchemy import Connection, exists, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_runs
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.tables import entries, holds
+from joulebook.books.ledger.entries import is_for_run
+from joulebook.books.ledger.tables import holds
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.units import FOREVER, HOUR, SECOND
 from joulebook.db import bulk
@@ -46,9 +48,9 @@ class Held(TypedDict):
     notes: list[str]
 
 
+@operation("scheduler")
 def follow(db: Database, caller: Caller, request: QueueRequest) -> Held:
     """Hold for each job listed, however it got in, and free the cluster's other holds. Send finished runs first."""
-    caller.require("scheduler")
     read_at, notes = clock.now() - round(request.age_s * SECOND), list[str]()
     with db.read() as conn:
         catalog = load_catalog(conn)
@@ -112,5 +114,5 @@ def _uncharged(conn: Connection, cluster: str, jobs: pl.Series, now: int) -> pl.
     r = runs.c
     running = select(r.job).where(r.cluster == cluster, r.end == FOREVER, r.since + r.elapsed > now - HOUR)
     waiting = select(r.job).where(r.cluster == cluster, bulk.among(conn, r.job, jobs), r.final)
-    waiting = waiting.where(exists().where(stale_runs.c.segment == r.id), ~exists().where(entries.c.run == r.run))
+    waiting = waiting.where(exists().where(stale_runs.c.segment == r.id), ~exists().where(is_for_run(r.run)))
     return pl.concat(bulk.load(conn, query)["job"] for query in (running, waiting))

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.db.database import Database
 from joulebook.features.billing.tables import cost_centres
@@ -24,9 +25,9 @@ class Assignment(TypedDict):
     cost_centre: str | None
 
 
+@operation()
 def assign(db: Database, caller: Caller, request: CentreRequest) -> None:
     """Set a project's cost centre, or clear it, for the months that are still open."""
-    caller.require()
     with db.write() as conn:
         project_id = parties.find(conn, "project", request.project, caller.knows(projects))
         conn.execute(cost_centres.delete().filter_by(project_id=project_id))
@@ -35,9 +36,9 @@ def assign(db: Database, caller: Caller, request: CentreRequest) -> None:
         audit.record(conn, caller, "cost centre", f"set to {name}" if name else "cleared", project_id=project_id)
 
 
+@operation("user", "billing")
 def listing(db: Database, caller: Caller) -> list[Assignment]:
     """Each project with its cost centre."""
-    caller.require("user", "billing")
     query = select(projects.c.id, cost_centres.c.name).outerjoin(cost_centres).where(caller.knows(projects))
     with db.read() as conn:
         centres = dict(conn.execute(query).all())

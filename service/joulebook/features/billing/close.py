@@ -1,20 +1,16 @@
 """Closing a site's month into numbered statements."""
 
-import json
-
-import polars as pl
 from pydantic import BaseModel
-from sqlalchemy import Connection, func, select
 
 from joulebook.books.access import audit
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.ledger.tables import closings, statement_lines, statements
+from joulebook.books.ledger.closings import closed_months, issue
 from joulebook.books.settlement.settle import settle
-from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.billing.months import Month
-from joulebook.features.billing.periods import Period, closed_months
+from joulebook.features.billing.periods import Period
 from joulebook.features.billing.postings import lines_from_ledger
 from joulebook.features.billing.preview import Preview, look_over, one_site, refusal
 from joulebook.features.billing.statements import Summary, draw_up, issued, payers
@@ -33,9 +29,9 @@ class Closed(Preview):
     statements: list[Summary]
 
 
+@operation()
 def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
     """Settle what is due, and freeze the month. It cannot be undone; asking again gives the same statements."""
-    caller.require()
     settle(db)
     # A large month takes seconds to add up, so that is done on a snapshot, while others go on posting.
     with db.read() as conn:
@@ -58,29 +54,7 @@ def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
         if period.month not in closed:  # or another request was quicker
             if closed != period.closed:
                 raise Conflict(f"another month was closed at {period.site} meanwhile; nothing was changed")
-            _issue(conn, period, lines, drafts)
+            issue(conn, period.site, period.month, period.closing, lines, drafts)
             audit.record(conn, caller, "close", f"{period.month}, with {len(drafts)} statements", site=period.site)
         found["closed_at"] = clock.iso(closed_months(conn, period.site)[period.month].closed_at or 0)
         return Closed(**found, statements=issued(conn, period.site, period.month))
-
-
-def number(site: str, count: int) -> str:
-    return f"{site}-{count:06}"
-
-
-def _issue(conn: Connection, period: Period, lines: pl.DataFrame, drafts: list[Summary]) -> None:
-    closing = vars(period.closing) | {"closed_at": clock.now()}
-    conn.execute(closings.insert().values(site=period.site, month=period.month, **closing))
-    bulk.insert(conn, statement_lines, lines)
-    before = conn.scalar(select(func.count()).where(statements.c.site == period.site)) or 0
-    rows = [
-        {
-            **draft,
-            "number": number(period.site, k),
-            "charges": json.dumps(draft["charges"]),
-            "due": json.dumps(draft["due"]),
-        }
-        for k, draft in enumerate(drafts, before + 1)
-    ]
-    if rows:
-        conn.execute(statements.insert(), rows)

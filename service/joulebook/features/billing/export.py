@@ -9,6 +9,7 @@ from typing import IO, Literal
 from pydantic import BaseModel
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.db.database import Database
 from joulebook.features.billing.months import Month, sites_for
@@ -32,12 +33,12 @@ class ExportRequest(BaseModel, extra="forbid"):
     cost_centre: Text | None = None
 
 
+@operation("user", "billing")
 def export(db: Database, caller: Caller, request: ExportRequest) -> Download:
     """A month's charges and corrections, as far as the caller may see them. An open month is marked provisional."""
-    caller.require("user", "billing")
     by = request.by or ("project" if caller.role == "billing" else "run")
     if by == "run":
-        caller.require("user")
+        caller.require_role("user")
     form = import_module(f"joulebook.features.billing.formats.{request.format}")
     # Through a file: a failure is then an error rather than half a download, and a slow reader holds no connection.
     with ExitStack() as stack, db.read() as conn:

@@ -12,10 +12,12 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import rollups
 from joulebook.books.ledger.balances import net_of_transfers
+from joulebook.books.ledger.spent import PERIODS
 from joulebook.books.ledger.tables import grants, spending
 from joulebook.core.accounting.ledger import draw
 from joulebook.core.accounting.tariffs import scale_of
@@ -63,9 +65,9 @@ class FiscalYear(TypedDict):
     rows: list[YearBalance]
 
 
+@operation("user", "billing")
 def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYear:
     """Opening, granted, used, expired and closing balance, by project and unit. A year under way closes now."""
-    caller.require("user", "billing")
     now, months = clock.now(), (request.year, after(request.year, 12))
     with db.read() as conn:
         catalog = load_catalog(conn)
@@ -76,7 +78,7 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
         found = {row.id: row for row in conn.execute(query)}
         names = parties.names(conn, "project", found)
         given = _by_account(conn, select(grants).where(bulk.among(conn, grants.c.project_id, found)))
-        spent = _by_account(conn, select(spending).where(bulk.among(conn, spending.c.project_id, found)))
+        spent = _by_account(conn, PERIODS.where(bulk.among(conn, spending.c.project_id, found)))
         first, beyond = map(first_day, months)
         within, later = _charged(conn, found, first, beyond - 1), _charged(conn, found, beyond, first_day("2300-01"))
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from joulebook.books.access.caller import Caller
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.support.clock import EPOCH
+from joulebook.support import clock
 from joulebook.support.errors import Invalid
 
 YEAR, MONTH = r"(19[7-9][0-9]|2[01][0-9][0-9])", r"-(0[1-9]|1[0-2])"
@@ -41,7 +41,7 @@ def first_date(month: str) -> date:
 
 def first_day(month: str) -> int:
     """As the ledger counts days."""
-    return (first_date(month) - EPOCH.date()).days
+    return clock.day_number(first_date(month))
 
 
 def sites_for(caller: Caller, site: str | None, catalog: Catalog) -> list[str]:

@@ -8,7 +8,9 @@ from functools import cached_property
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
 from joulebook.books.catalog.tables import definitions
-from joulebook.books.ledger.tables import closings, entries
+from joulebook.books.ledger.closings import Closing, closed_months
+from joulebook.books.ledger.entries import detailed
+from joulebook.books.ledger.tables import entries
 from joulebook.core.accounting.billed import billed
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.specs import Site
@@ -17,13 +19,6 @@ from joulebook.db import bulk
 from joulebook.features.billing.money import price_of
 from joulebook.features.billing.months import after, first_date, first_day
 from joulebook.support.clock import month_of
-
-
-@dataclass(frozen=True)
-class Closing:
-    last_entry: int
-    last_definition: int
-    closed_at: int | None = None
 
 
 @dataclass(frozen=True)
@@ -67,16 +62,18 @@ class Period:
                 if last > upto:
                     by_last[upto].append(day)
             for upto, changed in sorted(by_last.items()):
-                yield bulk.among(conn, entries.c.day, changed) & (entries.c.id > upto) & self._posted
+                yield bulk.among(conn, detailed.c.day, changed) & (detailed.c.id > upto) & self._posted
 
     def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
         """The entries, as conditions that an index serves."""
         yield from self.late(conn)
-        yield bulk.among(conn, entries.c.day, range(first_day(self.month), first_day(after(self.month)))) & self._posted
+        yield (
+            bulk.among(conn, detailed.c.day, range(first_day(self.month), first_day(after(self.month)))) & self._posted
+        )
 
     @property
     def _posted(self) -> ColumnElement[bool]:
-        return (entries.c.site == self.site) & (entries.c.id <= self.closing.last_entry)
+        return (detailed.c.site == self.site) & (detailed.c.id <= self.closing.last_entry)
 
     @cached_property
     def _catalogs(self) -> dict[str, Catalog]:
@@ -94,8 +91,3 @@ class Period:
         setups = (c.at(epoch) for c in catalogs for epoch in c.changes)
         dates = {since for setup in setups if self.site in setup.sites for since, _, _ in setup.tariffs_at(self.site)}
         return sorted(dates | set(self.catalog.changes))
-
-
-def closed_months(conn: Connection, site: str) -> dict[str, Closing]:
-    rows = conn.execute(select(closings).where(closings.c.site == site).order_by(closings.c.month))
-    return {row.month: Closing(row.last_entry, row.last_definition, row.closed_at) for row in rows}

@@ -5,11 +5,11 @@ from functools import cache
 from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, select
 
 from joulebook.books.access.tables import projects
-from joulebook.books.facts.runs.tables import former_runs, runs
-from joulebook.books.ledger.tables import LINE, SUMS, entries, statement_lines, statements
+from joulebook.books.ledger.entries import detailed
+from joulebook.books.ledger.tables import LINE, SUMS, statement_lines, statements
 from joulebook.db import bulk
 from joulebook.features.billing.periods import Period
 
@@ -19,11 +19,7 @@ TERMS = ["used", "since", "project_id", "unit", "site_id", "tariffs_id", "tariff
 NO_LINES = pl.DataFrame(schema={c.name: bulk.DTYPES[c.type.python_type] for c in statement_lines.c})
 
 _KEPT = ["day", "project_id", "machine", "unit", "site_id", "tariffs_id", "tariff", *SUMS]
-POSTED = (
-    select(*(entries.c[name] for name in _KEPT), func.coalesce(former_runs.c.began, runs.c.began, 0).label("since"))
-    .outerjoin_from(entries, runs, runs.c.id == entries.c.run)
-    .outerjoin(former_runs, former_runs.c.id == entries.c.run)
-)
+POSTED = select(*(detailed.c[name] for name in _KEPT), detailed.c.began.label("since"))
 
 
 def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -> Iterator[pl.DataFrame]:

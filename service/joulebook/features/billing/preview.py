@@ -1,24 +1,25 @@
 """What to know before a month is closed. It reads sums, so it is quick however many runs there are."""
 
-from zoneinfo import ZoneInfo
-
 import polars as pl
 from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_runs
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger import rollups
-from joulebook.books.ledger.tables import daily, entries
+from joulebook.books.ledger.closings import closed_months
+from joulebook.books.ledger.entries import detailed
+from joulebook.books.ledger.tables import daily
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import TOTALS
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.billing.months import Month, after, first_day, sites_for
-from joulebook.features.billing.periods import Period, closed_months
+from joulebook.features.billing.periods import Period
 from joulebook.features.reports.figures import CHARGE, ESTIMATED, FIGURES, Figures, joules
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
@@ -55,9 +56,9 @@ class Preview(Figures):
     notes: list[str]
 
 
+@operation("billing")
 def preview(db: Database, caller: Caller, request: PreviewRequest) -> Preview:
     """What closing a month would freeze, and what is still estimated or running."""
-    caller.require("billing")
     with db.read() as conn:
         catalog = load_catalog(conn)
         site = one_site(caller, request.site, catalog)
@@ -76,7 +77,7 @@ def _due(conn: Connection, catalog: Catalog, site: str) -> str:
     if closed := closed_months(conn, site):
         return after(max(closed))
     now = clock.now()
-    return after(f"{clock.moment(now, ZoneInfo(catalog.at(now).sites[site].spec.timezone)):%Y-%m}", -1)
+    return after(f"{catalog.at(now).sites[site].spec.date_at(now):%Y-%m}", -1)
 
 
 def refusal(period: Period) -> str | None:
@@ -98,7 +99,7 @@ def look_over(conn: Connection, period: Period) -> Preview:
     d = rollups.between("machine", first_day(period.month), first_day(after(period.month)) - 1).c
     query = select(d.unit, *(bulk.total(d[name]) for name in TOTALS)).group_by(d.unit)
     own = bulk.load(conn, query.where(d.site == period.site))
-    amounts = select(entries.c.unit, bulk.total(entries.c.amount)).group_by(entries.c.unit)
+    amounts = select(detailed.c.unit, bulk.total(detailed.c.amount)).group_by(detailed.c.unit)
     late = [bulk.load(conn, amounts.where(part)) for part in period.late(conn)]
 
     counted = select(func.count()).select_from(runs).where(runs.c.site == period.site, runs.c.id == runs.c.run)

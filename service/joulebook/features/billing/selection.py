@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from sqlalchemy import ColumnElement, Connection, FromClause, func, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import projects
 from joulebook.books.facts.runs.tables import former_runs, runs
-from joulebook.books.ledger.tables import LINE, entries, statement_lines, statements
+from joulebook.books.ledger.entries import RUN, detailed
+from joulebook.books.ledger.tables import LINE, statement_lines, statements
 from joulebook.db import bulk
 from joulebook.features.billing.periods import Period
 from joulebook.features.billing.postings import NO_LINES, POSTED, add_up, batches, lines_from_ledger, net
@@ -28,15 +29,17 @@ from joulebook.features.billing.statements import (
 
 col = pl.col
 # A run is its present owner's, so that joining two people moves nothing between months.
-OWNER = func.coalesce(runs.c.person_id, entries.c.person_id)
-OF_RUNS = POSTED.add_columns(
-    entries.c.run,
-    entries.c.ended,
+OWNER = func.coalesce(runs.c.person_id, detailed.c.person_id)
+_WITH_RUNS = POSTED.outerjoin_from(detailed, runs, (detailed.c.source == RUN) & (runs.c.id == detailed.c.source_id))
+_WITH_RUNS = _WITH_RUNS.outerjoin(former_runs, (detailed.c.source == RUN) & (former_runs.c.id == detailed.c.source_id))
+OF_RUNS = _WITH_RUNS.add_columns(
+    detailed.c.source_id.label("run"),
+    detailed.c.ended,
     OWNER.label("person_id"),
     *(func.coalesce(runs.c[name], former_runs.c[name]).label(name) for name in ("cluster", "job", "label", "began")),
     runs.c.name.label("job_name"),
-).order_by(entries.c.day, entries.c.ended, entries.c.run)
-RUN = ["run", "person_id", "ended", *(name for name in LINE if name != "machine")]
+).order_by(detailed.c.day, detailed.c.ended, detailed.c.source_id)
+ONE_ROW = ["run", "person_id", "ended", *(name for name in LINE if name != "machine")]
 
 
 @dataclass
@@ -58,19 +61,19 @@ class Selection:
             chosen = chosen.filter(project_id=parties.find(conn, "project", project, caller.knows(projects)))
         if centre:
             chosen = chosen.filter(cost_centre=centre)
-            if caller.role == "user":  # who may not learn that other cost centres exist
+            if caller.is_user:  # who may not learn that other cost centres exist
                 theirs = bulk.load(conn, select(projects.c.id.label("project_id")).where(caller.knows(projects)))
                 chosen = chosen.join(theirs, on="project_id")
         return cls(conn, caller, period, by_run, chosen, bool(project or centre), bool(project))
 
-    def _chosen(self, table: Table) -> list[ColumnElement[bool]]:
+    def _chosen(self, table: FromClause) -> list[ColumnElement[bool]]:
         return [bulk.among(self.conn, table.c.project_id, self.payers["project_id"])] if self.narrowed else []
 
     @cached_property
     def lines(self) -> pl.DataFrame:
         """Of the statements that the caller may see."""
         if self.period.provisional:
-            return lines_from_ledger(self.conn, self.period, visible(self.caller, entries), *self._chosen(entries))
+            return lines_from_ledger(self.conn, self.period, visible(self.caller, detailed), *self._chosen(detailed))
         where = visible(self.caller, statement_lines), *self._chosen(statement_lines)
         return issued_lines(self.conn, self.period.site, self.period.month, *where)
 
@@ -81,7 +84,7 @@ class Selection:
             found = draw_up(self.period, self.lines, self.payers)
         else:
             found = issued(self.conn, self.period.site, self.period.month, visible(self.caller, statements))
-        ids, whole = set(self.lines["project_id"]), not self.one_project and self.caller.role != "user"
+        ids, whole = set(self.lines["project_id"]), not self.one_project and not self.caller.is_user
         centres = {part["cost_centre"] for part in found if whole and part["project_id"] in ids}
         return [s for s in found if (s["project_id"] in ids if s["project"] else s["cost_centre"] in centres)]
 
@@ -92,7 +95,7 @@ class Selection:
     def whole_projects(self) -> set[int]:
         """Those of which the rows have every charge."""
         query = select(projects.c.id)
-        if self.caller.role == "user":
+        if self.caller.is_user:
             query = query.where(self.caller.is_in(projects.c.id, "manager", *["member"] * (not self.by_run)))
         return set(self.conn.scalars(query))
 
@@ -105,10 +108,10 @@ class Selection:
         return rows.with_columns(provisional=self.period.provisional)
 
     def runs(self) -> Iterator[pl.DataFrame]:
-        query = OF_RUNS.where(*self._chosen(entries))
-        if self.caller.role != "admin":
+        query = OF_RUNS.where(*self._chosen(detailed))
+        if not self.caller.is_admin:
             own = OWNER.in_([self.caller.person_id])
-            query = query.where(own | self.caller.is_in(entries.c.project_id, "manager"))
+            query = query.where(own | self.caller.is_in(detailed.c.project_id, "manager"))
         held: list[pl.DataFrame] = []
         lines = NO_LINES
         for batch in batches(self.conn, self.period, query):
@@ -117,11 +120,11 @@ class Selection:
             held = [rows.filter(last)]
             yield self._netted(rows.filter(~last))
         yield from map(self._netted, held)
-        if self.caller.role == "admin":  # these were all the entries, so spare a second reading
+        if self.caller.is_admin:  # these were all the entries, so spare a second reading
             self.lines = lines
 
     def _netted(self, rows: pl.DataFrame) -> pl.DataFrame:
         machine = col("machine").sort_by(col("runs").abs(), "runs", "machine").last()
-        rows = net(rows, RUN, col("cluster", "job", "label", "began", "job_name").first(), machine)
+        rows = net(rows, ONE_ROW, col("cluster", "job", "label", "began", "job_name").first(), machine)
         users = parties.names(self.conn, "user", rows["person_id"].unique())
         return self.named(rows.with_columns(user=col("person_id").replace_strict(users).cast(pl.String)))

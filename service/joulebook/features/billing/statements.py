@@ -8,11 +8,12 @@ from typing import Any
 
 import polars as pl
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, FromClause, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.ledger.tables import SUMS, closings, statement_lines, statements
 from joulebook.core.accounting.tariffs import scale_of
@@ -85,13 +86,13 @@ class Statement(Summary, Figures):
     projects: list[Summary]
 
 
-def visible(caller: Caller, table: Table) -> ColumnElement[bool]:
+def visible(caller: Caller, table: FromClause) -> ColumnElement[bool]:
     """Members see their projects' statements; a cost centre's is for billing."""
-    caller.require("user", "billing")
     here = caller.at_site(table)
-    return here & caller.is_in(table.c.project_id, "member", "manager") if caller.role == "user" else here
+    return here & caller.is_in(table.c.project_id, "member", "manager") if caller.is_user else here
 
 
+@operation("user", "billing")
 def page(db: Database, caller: Caller, request: StatementsRequest) -> Page[Summary]:
     """Statements of closed months, newest first."""
     s = statements.c
@@ -104,6 +105,7 @@ def page(db: Database, caller: Caller, request: StatementsRequest) -> Page[Summa
     return paged(list(map(_summary, rows)), request.limit, lambda k: str(rows[k].id))
 
 
+@operation("user", "billing")
 def one(db: Database, caller: Caller, number: Text) -> Statement:
     """A statement, line by line."""
     query = select(statements).where(visible(caller, statements), statements.c.number == number)

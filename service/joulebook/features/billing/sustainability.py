@@ -1,7 +1,6 @@
 """A fiscal year's energy and carbon, each kind kept apart, with how it was worked out."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
 import polars as pl
@@ -10,6 +9,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.tables import grid_values
@@ -24,7 +24,7 @@ from joulebook.db.database import Database
 from joulebook.features.billing.fiscal import YearRequest
 from joulebook.features.billing.months import after, first_date, first_day, sites_for
 from joulebook.features.reports.figures import FIGURES, joules
-from joulebook.support.clock import EPOCH
+from joulebook.support import clock
 
 col = pl.col
 SUMS = ["runs", "metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"]
@@ -67,11 +67,12 @@ class Sustainability(TypedDict):
     sources: list[str]
 
 
+@operation("user", "billing")
 def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustainability:
     """Energy, location- and market-based operational carbon, and embodied carbon, with method and sources."""
     months = request.year, after(request.year, 12)
     span = first_day(months[0]), first_day(months[1]) - 1
-    table: Any = daily if request.project or caller.role == "user" else rollups.between("machine", *span)
+    table: Any = daily if request.project or caller.is_user else rollups.between("machine", *span)
     d = table.c
     energy = bulk.total(d.cpu_uwh + d.memory_uwh + d.gpu_uwh).label("cpu_uwh")
     query = select(d.day, d.site, d.machine, energy, *(bulk.total(d[name]) for name in SUMS))
@@ -109,7 +110,7 @@ def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustai
 def _spec(catalog: Catalog, site: str, day: int) -> Site:
     """As the day began."""
     latest = [version for version in catalog.sites if version.name == site][-1]
-    return catalog.at(latest.spec.midnight(EPOCH.date() + timedelta(days=day))).sites[site].spec
+    return catalog.at(latest.spec.midnight(clock.date_of(day))).sites[site].spec
 
 
 def _by(days: pl.DataFrame, name: pl.Expr) -> list[Footprint]:

@@ -7,17 +7,19 @@ import polars as pl
 from sqlalchemy import Connection, func, select
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger.closings import statement_number
 from joulebook.books.ledger.tables import SUMS, closings, statements
 from joulebook.books.settlement.verify import MAX_PROBLEMS, Verdict
 from joulebook.books.settlement.verify import verify as verify_ledger
 from joulebook.db.database import Database
-from joulebook.features.billing.close import number
 from joulebook.features.billing.periods import Period
 from joulebook.features.billing.postings import add_up, lines_from_ledger
 from joulebook.features.billing.statements import draw_up, issued, issued_lines, payers
 
 
+@operation()
 def verify(db: Database, caller: Caller) -> Verdict:
     """Check the books against the facts, from the meters to the statements."""
     verdict = verify_ledger(db, caller)
@@ -31,7 +33,7 @@ def problems(conn: Connection) -> Iterator[str]:
     """Each closing's entries add up to its lines, and those to its statements, which are numbered without gaps."""
     catalog, s = load_catalog(conn, allow_empty=True), statements.c
     place = func.row_number().over(partition_by=s.site, order_by=s.id)  # as issued, which may not be by month
-    expected = {given: number(site, k) for given, site, k in conn.execute(select(s.number, s.site, place))}
+    expected = {given: statement_number(site, k) for given, site, k in conn.execute(select(s.number, s.site, place))}
     for site, month in conn.execute(select(closings.c.site, closings.c.month).order_by(*closings.primary_key)).all():
         period = Period.load(conn, catalog, site, month)
         lines, stored, names = lines_from_ledger(conn, period), issued(conn, site, month), payers(conn, period)

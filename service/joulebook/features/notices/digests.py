@@ -62,7 +62,7 @@ def _month_before(first: date) -> date:
 
 
 def _use(conn: Connection, site: str, start: date, end: date) -> pl.DataFrame:
-    d, (first, after) = daily.c, ((day - clock.EPOCH.date()).days for day in (start, end))
+    d, (first, after) = daily.c, map(clock.day_number, (start, end))
     key = d.person_id, d.project_id, d.unit
     query = select(*key, *(bulk.total(d[name]) for name in TOTALS)).where(d.day >= first, d.day < after)
     theirs = d.person_id.in_(select(people.c.id).where(people.c.site == site))

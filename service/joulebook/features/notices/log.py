@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import people
 from joulebook.db.database import Database
 from joulebook.features.notices import rounds
@@ -51,12 +52,12 @@ class Round(TypedDict):
     waiting: int
 
 
+@operation("user")
 def page(db: Database, caller: Caller, request: LogRequest) -> Page[Logged]:
     """The messages of the last 90 days, newest first. A user sees their own."""
-    caller.require("user")
     query = select(outbox).join(people, people.c.id == o.person_id).where(o.id < request.cursor)
     with db.read() as conn:
-        one = request.user or caller.role == "user"
+        one = request.user or caller.is_user
         query = query.where(o.person_id == person(conn, caller, request.user) if one else caller.at_site(people))
         if request.state:
             query = query.where(o.state == request.state)
@@ -72,16 +73,16 @@ def page(db: Database, caller: Caller, request: LogRequest) -> Page[Logged]:
             state=row.state,
             attempts=row.attempts,
             next_attempt=clock.iso(row.due) if row.due else None,
-            error=row.error if caller.role == "admin" else None,
+            error=row.error if caller.is_admin else None,
         )
         for row in rows
     ]
     return paged(found, request.limit, lambda k: str(rows[k].id))
 
 
+@operation()
 def send_now(db: Database, caller: Caller) -> Round:
     """Do now what the background worker would do."""
-    caller.require()
     caller.require_sites(None)
     settings = Settings.from_environment()
     sent = rounds.run(db, settings) if settings.channels else 0
@@ -89,9 +90,9 @@ def send_now(db: Database, caller: Caller) -> Round:
         return Round(sent=sent, waiting=conn.scalar(select(func.count()).where(o.due.is_not(None))) or 0)
 
 
+@operation()
 def send_test(db: Database, caller: Caller, request: TestRequest) -> list[Logged]:
     """Send a person a test message on each channel that is set up, and say how it went."""
-    caller.require()
     settings = Settings.from_environment()
     with db.write() as conn:
         person_id, last = person(conn, caller, request.user), conn.scalar(select(func.max(o.id))) or 0

@@ -9,13 +9,14 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import people
 from joulebook.db.database import Database
 from joulebook.features.notices import recipients as found
 from joulebook.features.notices.settings import ADDRESS, KINDS, Channel, Kind, Settings
 from joulebook.features.notices.tables import recipients
 from joulebook.files import table
-from joulebook.files.outcome import Outcome
+from joulebook.files.outcome import Imported, Outcome
 from joulebook.files.rows import Rows
 from joulebook.support.errors import Conflict, Forbidden, Invalid, NotFound
 from joulebook.support.fields import Text
@@ -56,25 +57,25 @@ class Preferences(TypedDict):
 
 
 def person(conn: Connection, caller: Caller, user: str | None) -> int:
-    caller.require("user")
     if user:
-        visible = people.c.id == caller.person_id if caller.role == "user" else caller.at_site(people)
+        visible = people.c.id == caller.person_id if caller.is_user else caller.at_site(people)
         return parties.find(conn, "user", user, visible)
     if caller.person_id is None:
         raise Invalid("user: say whose messages, since this is an admin and not a user")
     return caller.person_id
 
 
+@operation("user")
 def show(db: Database, caller: Caller, request: Whose) -> Preferences:
     """Which messages a person gets, and where."""
     with db.read() as conn:
         return _preferences(conn, person(conn, caller, request.user))
 
 
+@operation("user")
 def change(db: Database, caller: Caller, request: Change) -> Preferences:
     """Opt out of messages or into them, or set an address."""
-    caller.require("user")
-    if request.address is not None and caller.role != "admin":  # or anyone could have us write to a stranger
+    if request.address is not None and not caller.is_admin:  # or anyone could have us write to a stranger
         raise Forbidden("address: only an admin may set one")
     with db.write() as conn:
         person_id = person(conn, caller, request.user)
@@ -98,9 +99,9 @@ def unsubscribe(db: Database, key: str, kinds: list[Kind]) -> None:
         _set_wants(conn, person_id, dict.fromkeys(kinds, False))
 
 
-def import_addresses(db: Database, caller: Caller, file: BinaryIO) -> Outcome:
+@operation()
+def import_addresses(db: Database, caller: Caller, file: BinaryIO) -> Imported:
     """A CSV with user and email."""
-    caller.require()
     outcome = Outcome()
     for cells in table.read_table(table.lines(file), [["user", "email"]], [], outcome):
         cells.name("user")
@@ -116,7 +117,7 @@ def import_addresses(db: Database, caller: Caller, file: BinaryIO) -> Outcome:
                     except (Invalid, Conflict, Forbidden) as error:
                         problems.append((line, str(error)))
             outcome.keep(Rows(pl.DataFrame(problems, {"line": pl.Int64, "problem": pl.String}, orient="row")))
-    return outcome
+    return outcome.summary()
 
 
 def _set_wants(conn: Connection, person_id: int, wants: dict[Kind, bool]) -> None:

@@ -49,7 +49,7 @@ def run(db: Database, settings: Settings, go_on: Callable[[], bool] = lambda: Tr
 def _compose(conn: Connection, settings: Settings, now: int) -> None:
     marked, latest = _marks(conn), _latest(conn)
     moved = latest | {"entry": min(latest["entry"], marked["entry"] + ENTRIES_AT_ONCE)}
-    new = entries.c.id.between(marked["entry"] + 1, moved["entry"])
+    new = range(marked["entry"] + 1, moved["entry"] + 1)
     if "jobs" in settings.messages:
         summaries.note_ends(conn, settings, new, marked["switched on"], now)
     if "warnings" in settings.messages:

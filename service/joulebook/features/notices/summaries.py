@@ -9,9 +9,11 @@ from joulebook.books.access import parties
 from joulebook.books.facts.queues.tables import metered_clusters
 from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.holds import MAY_RETURN, array_of
-from joulebook.books.ledger.tables import entries, holds
+from joulebook.books.ledger.entries import run_entries
+from joulebook.books.ledger.holds import array_of
+from joulebook.books.ledger.tables import holds
 from joulebook.core.accounting.ledger import TOTALS
+from joulebook.core.accounting.states import MAY_RETURN
 from joulebook.core.accounting.units import DAY, FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.features.notices.facts import Funds
@@ -48,11 +50,13 @@ def _as_jobs(conn: Connection, *where: ColumnElement[bool]) -> pl.DataFrame:
     )
 
 
-def note_ends(conn: Connection, settings: Settings, new: ColumnElement[bool], switched_on: int, now: int) -> None:
-    """Find the jobs that `new` entries charge for the first time, and decide when each will be told of."""
-    e = entries.c
+def note_ends(conn: Connection, settings: Settings, new: range, switched_on: int, now: int) -> None:
+    """Find the jobs that are first charged by the entries with the `new` ids, and say when each summary is due."""
+    e = run_entries.c
     recent = e.ended >= max(now - NEWS_FOR, switched_on - BEFORE_SWITCHING_ON)
-    ended = _as_jobs(conn, r.id.in_(select(e.run).where(new, recent, e.kind == "charge", e.runs > 0)))
+    ended = _as_jobs(
+        conn, r.id.in_(select(e.run).where(e.id >= new.start, e.id < new.stop, recent, e.kind == "charge", e.runs > 0))
+    )
     more_may_come = col("array").any() | col("state").last().is_in(MAY_RETURN)
     metered = col("cluster").first().is_in(conn.scalars(select(metered_clusters.c.cluster)).all())
     jobs = ended.group_by(KEY).agg(
@@ -112,7 +116,7 @@ def _unfinished(conn: Connection, person_id: int, jobs: pl.DataFrame, now: int) 
 
 def _facts(conn: Connection, ended: pl.DataFrame) -> dict[str, Any] | None:
     """The total, and the jobs that drew most energy."""
-    e = entries.c
+    e = run_entries.c
     query = select(e.run.label("id"), e.unit, *(e[name] for name in TOTALS)).where(bulk.among(conn, e.run, ended["id"]))
     ended = ended.with_columns(key=pl.format("{} {}", "cluster", "job"))
     if (posted := bulk.load(conn, query).join(ended.select("id", "key"), on="id")).is_empty():

@@ -42,12 +42,16 @@ def step(before: Seen | None, now: Seen) -> tuple[int, Seen]:
     return reached * (reached > told), now._replace(charged=most)
 
 
-def warn(conn: Connection, settings: Settings, new: ColumnElement[bool], made: ColumnElement[bool], now: int) -> None:
+def warn(conn: Connection, settings: Settings, new: range, made: ColumnElement[bool], now: int) -> None:
     """Look at the projects that `new` entries draw on, and those whose grants the changes `made` may have moved."""
     g, w = grants.c, watched_funds.c
     valid = select(g.project_id, g.unit).where(g.since <= now, g.until > now).distinct().order_by(g.project_id, g.unit)
     counted = entries.c.ended >= select(func.min(g.since)).where(g.until > now).scalar_subquery()
-    touched = select(entries.c.project_id).where(new, counted).union(select(audit.c.project_id).where(made))
+    touched = (
+        select(entries.c.project_id)
+        .where(entries.c.id >= new.start, entries.c.id < new.stop, counted)
+        .union(select(audit.c.project_id).where(made))
+    )
     for project_id, unit in conn.execute(valid.where(bulk.among(conn, g.project_id, conn.scalars(touched)))).all():
         if not (f := funds(conn, project_id, unit, now)).granted:
             continue

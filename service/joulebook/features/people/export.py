@@ -4,18 +4,22 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, or_, select
 
 from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.tables import tokens
+from joulebook.books.access.operation import operation
+from joulebook.books.access.tables import aliases, former_aliases, people, replies, sessions, tokens
+from joulebook.books.ledger.entries import detailed
+from joulebook.books.ledger.tables import entries
 from joulebook.db.database import Database
+from joulebook.features.notices.tables import recipients
 from joulebook.features.people import person, traces
 from joulebook.features.reports import runs
 from joulebook.support import clock
 from joulebook.support.download import Download
 
-Conditions = dict[Table, list[ColumnElement[bool]]]
+SECRETS = {tokens.c.digest, sessions.c.digest, former_aliases.c.digest, replies.c.digest, recipients.c.secret}
 ROWS_AT_ONCE = 2000
 ABOUT = (
     "`runs` is as `joulebook jobs` gives them. `tables` has each stored row that refers to the person or that they "
@@ -23,9 +27,9 @@ ABOUT = (
 )
 
 
+@operation()
 def export(db: Database, caller: Caller, request: person.PersonRequest) -> Download:
     """All that is held on a person, as JSON. Secrets and their hashes are left out."""
-    caller.require()
     with db.write() as conn:
         person_id = parties.find_whole(conn, caller, request.user)
         audit.record(conn, caller, "person export", f"person {person_id}", person_id=person_id)
@@ -39,14 +43,12 @@ def _document(db: Database, caller: Caller, person_id: int, user: str) -> Iterat
     yield _json({"about": ABOUT, "exported": clock.iso(clock.now()), "person": details})[:-1] + ',\n"runs": '
     yield from _array(_runs(db, caller, user))
     with db.read() as conn:
-        yield ',\n"tables": {\n"disputes": '
-        disputed = (record for *_, records in traces.disputed(conn, person_id) for record in records)
-        yield from _array([[record for record in disputed if record["person_id"] == person_id]])
-        for table, where in _theirs(conn, caller, details).items():
-            query = select(*(c for c in table.c if c.name not in ("digest", "secret"))).where(or_(*where))
-            yield f',\n"{table.name}": '
+        separator = ',\n"tables": {\n'
+        for name, query in _rows_about(conn, caller, details).items():
+            yield f'{separator}"{name}": '
             rows = conn.execute(query, execution_options={"yield_per": ROWS_AT_ONCE})
             yield from _array([row._asdict() for row in part] for part in rows.partitions(ROWS_AT_ONCE))
+            separator = ",\n"
     yield "}}\n"
 
 
@@ -59,21 +61,21 @@ def _runs(db: Database, caller: Caller, user: str) -> Iterator[list[runs.Run]]:
             return
 
 
-def _theirs(conn: Connection, caller: Caller, who: person.Details) -> Conditions:
-    tables, ids = traces.tables(conn), person.all_ids(conn, who["id"])
-    found: Conditions = {table: [table.c.person_id.in_(ids)] for table in traces.by_id(tables)}
-    for table in tables:
-        if "party_id" in table.c:
-            found[table] = [table.c.party_id.in_(ids) & (table.c.kind != "project")]
-        elif table.name == "people":
-            found[table] = [table.c.id.in_(ids)]
-        elif table.name == "replies":
-            found[table] = [table.c.token_id.in_(select(tokens.c.id).where(tokens.c.person_id.in_(ids)))]
-    for column, where in traces.signatures(tables):
-        if traces.in_reach(caller, column.table):
-            signed = and_(column == who["name"], caller.at_site(column.table), *where)
-            found.setdefault(column.table, []).append(signed)
-    return found
+def _rows_about(conn: Connection, caller: Caller, who: person.Details) -> dict[str, Select[*tuple[Any, ...]]]:
+    """A query for each table, by its name."""
+    ids = person.all_ids(conn, who["id"])
+    found: dict[Table, list[ColumnElement[bool]]] = {people: [people.c.id.in_(ids)]}
+    found |= {table: [table.c.person_id.in_(ids)] for table in traces.BOOKS + traces.KEPT + traces.ERASED}
+    found |= {table: [table.c.party_id.in_(ids) & (table.c.kind != "project")] for table in (aliases, former_aliases)}
+    found[replies].append(replies.c.token_id.in_(select(tokens.c.id).where(tokens.c.person_id.in_(ids))))
+    for column, signs in traces.SIGNATURES:
+        if traces.in_reach(caller, table := column.table):
+            found.setdefault(table, []).append((column == who["name"]) & caller.at_site(table) & signs)
+    queries = {
+        table.name: select(*(column for column in table.c if column not in SECRETS)).where(or_(*conditions))
+        for table, conditions in found.items()
+    }
+    return queries | {entries.name: select(detailed).where(detailed.c.person_id.in_(ids))}
 
 
 def _array(parts: Iterable[list[Any]]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from sqlalchemy import Connection, select
 
 from joulebook.books.access import audit, former, identities, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, departures, former_aliases, members, projects
 from joulebook.books.ledger.tables import grants
 from joulebook.books.settlement.settle import settle
@@ -31,9 +32,9 @@ def _both(conn: Connection, caller: Caller, kind: parties.Kind, request: JoinReq
     return keep, other
 
 
+@operation()
 def join_people(db: Database, caller: Caller, request: JoinRequest) -> person.Changed:
     """Make two people one, with all their runs. No total changes. It cannot be undone."""
-    caller.require()
     with db.write() as conn:
         keep, other = _both(conn, caller, "user", request)
         parties.require_present(conn, keep)
@@ -41,7 +42,7 @@ def join_people(db: Database, caller: Caller, request: JoinRequest) -> person.Ch
         if how == "forgotten":
             raise Conflict(f"{request.other} has been forgotten, and joining would name them again")
         move_runs(conn, other, keep)
-        for table in traces.by_id(traces.tables(conn), but=traces.BOOKS):
+        for table in traces.KEPT + traces.ERASED:
             traces.hand_over(conn, table, other, keep)
         if how == "retired":  # and back, to sign in afresh
             conn.execute(former_aliases.delete().filter_by(kind=identities.KIND, party_id=other))
@@ -59,9 +60,9 @@ def join_people(db: Database, caller: Caller, request: JoinRequest) -> person.Ch
     return person.Changed(name=name, notes=[])
 
 
+@operation()
 def join_projects(db: Database, caller: Caller, request: JoinRequest) -> person.Changed:
     """Jobs submitted under `other` from now on are charged to `keep`. Earlier runs and grants stay where they are."""
-    caller.require()
     with db.write() as conn:
         keep, other = _both(conn, caller, "project", request)
         now, names = clock.now(), parties.names(conn, "project", [keep, other])

@@ -1,12 +1,13 @@
 """Retiring a leaver, and forgetting them."""
 
-from datetime import date, timedelta
+from datetime import date
 
 import polars as pl
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, func, select
 
 from joulebook.books.access import audit, former, identities, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.parties import find_whole
 from joulebook.books.access.tables import (
     aliases,
@@ -20,20 +21,18 @@ from joulebook.books.access.tables import (
     tokens,
 )
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.facts.runs.tables import runs
+from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.settlement.settle import settle
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.people import traces
-from joulebook.features.people.moves import SUBMITTED, move_runs
+from joulebook.features.people.moves import move_runs, submitted
 from joulebook.features.people.person import Changed, PersonRequest, all_ids
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, Invalid
 from joulebook.support.fields import Day
 
 KINDS = ["user", identities.KIND]
-# What outlasts a person, since it names them only by their id. Every other row with their id is deleted.
-KEPT = {*traces.BOOKS, "audit", "holds", "tokens"}
 f = former_aliases.c
 
 
@@ -43,45 +42,45 @@ class RetireRequest(PersonRequest):
     on: Day | None = None
 
 
+@operation()
 def retire(db: Database, caller: Caller, request: RetireRequest) -> Changed:
     """End their tokens, sessions and memberships, and free their logins for someone new. Their runs stay theirs."""
-    caller.require()
     with db.write() as conn:
         person_id = find_whole(conn, caller, request.user)
-        changed = _retire(conn, caller, traces.tables(conn), person_id, request.on)
+        changed = _retire(conn, caller, person_id, request.on)
     settle(db)
     return changed
 
 
+@operation()
 def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
     """Retire them, and erase their names, job names and addresses. Their charges stay. It cannot be undone."""
-    caller.require()
     with db.write() as conn:
         if db.sqlite:
             conn.exec_driver_sql("PRAGMA secure_delete=ON")
-        person_id, tables, notes = find_whole(conn, caller, request.user), traces.tables(conn), []
+        person_id, notes = find_whole(conn, caller, request.user), []
         if not conn.scalar(select(departures.c.how).filter_by(person_id=person_id)):
-            notes = _retire(conn, caller, tables, person_id, None)["notes"]
+            notes = _retire(conn, caller, person_id, None)["notes"]
         ids, called = all_ids(conn, person_id), former.handle("forgotten", person_id)
         had = f.kind.in_(KINDS), f.party_id == person_id
-        logins = conn.execute(select(f.site, f.name).where(*had, f.kind == "user", f.name.is_not(None))).all()
-        bare = {name for _, name in logins}
+        bare = set(conn.scalars(select(f.name).where(*had, f.kind == "user", f.name.is_not(None))))
         handles = set(conn.scalars(select(people.c.name).where(people.c.id.in_(ids)))) - {called}
         handles |= {former.handle(name, id_) for name in bare for id_ in ids}
 
-        if left := traces.rename_signatures(conn, caller, tables, handles, called):
+        if left := traces.rename_signatures(conn, caller, handles, called):
             notes.append(f"{left:,} records beyond your site are still signed with their name")
-        traces.rename_in_replies(conn, {*handles, *bare, *(f"{site}/{name}" for site, name in logins)}, called)
         conn.execute(replies.delete().where(replies.c.token_id.in_(select(tokens.c.id).filter_by(person_id=person_id))))
-        for table in traces.by_id(tables, but=KEPT):
+        for table in traces.ERASED:
             conn.execute(table.delete().where(table.c.person_id.in_(ids)))
-        conn.execute(runs.update().filter_by(person_id=person_id).where(runs.c.name.is_not(None)).values(name=None))
-        traces.change_disputed(conn, person_id, lambda record: record | {"name": None})
+        for table in (runs, disputes):
+            conn.execute(
+                table.update().filter_by(person_id=person_id).where(table.c.name.is_not(None)).values(name=None)
+            )
         conn.execute(former_aliases.update().where(*had).values(name=None))
         conn.execute(aliases.update().filter_by(kind="user", party_id=person_id).values(name=called))
         _call(conn, ids, called)
         conn.execute(departures.update().filter_by(person_id=person_id).values(how="forgotten"))
-        for where, count in traces.mentions(conn, caller, tables, bare).items():
+        for where, count in traces.mentions(conn, caller, bare).items():
             notes.append(f"what admins typed is left as it is, and {count:,} of {where} contain their login")
         for name in conn.scalars(select(projects.c.name).where(projects.c.name.in_(bare), caller.at_site(projects))):
             notes.append(f"the project {name} has the same name as their login, and keeps it")
@@ -89,9 +88,9 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
     return Changed(name=called, notes=notes)
 
 
+@operation()
 def unbind(db: Database, caller: Caller, request: PersonRequest) -> None:
     """Drop their OIDC identities and end their sessions. The next sign-in is matched by its login again."""
-    caller.require()
     with db.write() as conn:
         person_id = find_whole(conn, caller, request.user)
         for table in (aliases, former_aliases):
@@ -100,7 +99,7 @@ def unbind(db: Database, caller: Caller, request: PersonRequest) -> None:
         audit.record(conn, caller, "person unbind", f"person {person_id}", person_id=person_id)
 
 
-def _retire(conn: Connection, caller: Caller, tables: list[Table], person_id: int, last_day: date | None) -> Changed:
+def _retire(conn: Connection, caller: Caller, person_id: int, last_day: date | None) -> Changed:
     parties.require_present(conn, person_id)
     row = conn.execute(select(people).filter_by(id=person_id)).one()
     logins = dict[str, list[str]]()
@@ -116,7 +115,7 @@ def _retire(conn: Connection, caller: Caller, tables: list[Table], person_id: in
     for table in (sessions, members):
         conn.execute(table.delete().filter_by(person_id=person_id))
     notes = _pass_on_later_runs(conn, person_id, logins, until)
-    return Changed(name=called, notes=notes + _resign(conn, caller, tables, logins, called))
+    return Changed(name=called, notes=notes + _resign(conn, caller, logins, called))
 
 
 def _end_of(conn: Connection, site: str, last_day: date | None, logins: dict[str, list[str]]) -> int:
@@ -125,7 +124,7 @@ def _end_of(conn: Connection, site: str, last_day: date | None, logins: dict[str
         spec = [version.spec for version in load_catalog(conn).sites if version.name == site][-1]
         if spec.midnight(last_day) > now:
             raise Invalid(f"on: expected today or an earlier day, got {last_day}")
-        until = min(spec.midnight(last_day + timedelta(days=1)), now)
+        until = min(spec.end_of(last_day), now)
     for site, names in logins.items():
         past = former.holders(conn, "user", names)
         if past is not None and len(later := past.filter(pl.col("until") >= until, site=site)):
@@ -140,7 +139,7 @@ def _call(conn: Connection, ids: list[int], called: str) -> None:
 
 def _pass_on_later_runs(conn: Connection, person_id: int, logins: dict[str, list[str]], until: int) -> list[str]:
     """What was submitted after they left is their successor's, as it would be if it were imported now."""
-    later, notes = (runs.c.person_id == person_id, SUBMITTED >= until), []  # noqa: SIM300
+    later, notes = (runs.c.person_id == person_id, submitted(runs) >= until), []
     for site, count in conn.execute(select(runs.c.site, func.count()).where(*later).group_by(runs.c.site)).all():
         if len(logins.get(site, [])) != 1:
             raise Conflict(f"on: they have later runs at {site}, and no one login there to pass them on with")
@@ -152,9 +151,7 @@ def _pass_on_later_runs(conn: Connection, person_id: int, logins: dict[str, list
     return notes
 
 
-def _resign(
-    conn: Connection, caller: Caller, tables: list[Table], logins: dict[str, list[str]], called: str
-) -> list[str]:
+def _resign(conn: Connection, caller: Caller, logins: dict[str, list[str]], called: str) -> list[str]:
     """What they did as staff is signed with a login, which must become theirs alone before it passes on."""
     bare = {name for names in logins.values() for name in names}
     shared = set(conn.scalars(select(aliases.c.name).where(aliases.c.kind == "user", aliases.c.name.in_(bare))))
@@ -165,7 +162,5 @@ def _resign(
         for id_ in conn.scalars(staff.filter_by(revoked_at=None).where(caller.at_site(tokens)))
     ]
     conn.execute(sessions.delete().filter_by(person_id=None).where(sessions.c.name.in_(bare), caller.at_site(sessions)))
-    unsure = traces.rename_signatures(conn, caller, tables, signed, called) + traces.count_signatures(
-        conn, tables, shared
-    )
+    unsure = traces.rename_signatures(conn, caller, signed, called) + traces.count_signatures(conn, shared)
     return notes + [f"{unsure:,} records signed with their login may be another's, and keep it"] * bool(unsure)

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from joulebook.books.access import audit
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.parties import enrol, find_or_add, require_present
 from joulebook.books.access.tables import members
 from joulebook.books.facts.runs.tables import runs
@@ -24,8 +25,8 @@ class Membership(BaseModel, extra="forbid"):
     role: Literal["member", "manager", "none", "auto"] = "member"
 
 
+@operation()
 def set_member(db: Database, caller: Caller, request: Membership) -> None:
-    caller.require()
     with db.write() as conn:
         project_id, _ = find_or_add(conn, caller, "project", request.project)
         person_id, _ = find_or_add(conn, caller, "user", request.user, pass_on=request.role != "auto")

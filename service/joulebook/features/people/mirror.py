@@ -14,6 +14,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import members
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
@@ -45,9 +46,9 @@ class Mirrored(TypedDict):
     removed: int
 
 
+@operation("scheduler")
 def mirror(db: Database, caller: Caller, request: Accounts) -> Mirrored:
     """Make the cluster's memberships those listed. What an admin has set with `member` stands."""
-    caller.require("scheduler")
     with db.write() as conn:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)

@@ -1,26 +1,23 @@
 """Giving one person's runs to another. Settlement then posts the pairs of entries that move their charges."""
 
-from sqlalchemy import Connection, func
+from sqlalchemy import ColumnElement, Connection, Table, func
 
 from joulebook.books.facts.queues.runs import queue_runs
-from joulebook.books.facts.runs.tables import runs
-from joulebook.features.people import traces
+from joulebook.books.facts.runs.tables import disputes, runs
 
-# When a run's login is looked up, as in `parties.identify`.
-SUBMITTED = func.coalesce(runs.c.submit, runs.c.start)
+
+def submitted(table: Table) -> ColumnElement[int]:
+    """The time at which a run's login is looked up, as in `parties.identify`."""
+    return func.coalesce(table.c.submit, table.c.start)
 
 
 def move_runs(conn: Connection, old: int, new: int, site: str | None = None, since: int = 0) -> None:
-    """All of them, or those submitted at a site since a time."""
+    """Move all of them, or those submitted at a site since a time."""
 
-    def moved(record: traces.Record) -> traces.Record:
-        submitted = record["start"] if record["submit"] is None else record["submit"]
-        stays = site and (record["site"] != site or submitted < since)
-        return record if stays else record | {"person_id": new}
+    def moved(table: Table) -> ColumnElement[bool]:
+        theirs = table.c.person_id == old
+        return theirs & (table.c.site == site) & (submitted(table) >= since) if site else theirs
 
-    theirs = runs.c.person_id == old
-    if site:
-        theirs &= (runs.c.site == site) & (SUBMITTED >= since)  # noqa: SIM300
-    queue_runs(conn, theirs)
-    conn.execute(runs.update().where(theirs).values(person_id=new))
-    traces.change_disputed(conn, old, moved)
+    queue_runs(conn, moved(runs))
+    for table in (runs, disputes):
+        conn.execute(table.update().where(moved(table)).values(person_id=new))

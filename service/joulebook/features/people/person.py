@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import identities, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, departures, former_aliases, members, people, projects, tokens
 from joulebook.books.facts.runs.tables import runs
 from joulebook.db import bulk
@@ -59,9 +60,9 @@ def all_ids(conn: Connection, person_id: int) -> list[int]:
     return [person_id, *conn.scalars(select(departures.c.person_id).filter_by(into=person_id))]
 
 
+@operation()
 def page(db: Database, caller: Caller, request: PeopleRequest) -> Page[Person]:
     """Everyone, leavers too, in the order in which they became known."""
-    caller.require()
     query = select(people.c.id).outerjoin(departures).where(departures.c.into.is_(None), caller.at_site(people))
     with db.read() as conn:
         ids = conn.scalars(query.where(people.c.id > request.cursor).order_by(people.c.id).limit(request.limit + 1))
@@ -69,6 +70,7 @@ def page(db: Database, caller: Caller, request: PeopleRequest) -> Page[Person]:
     return paged(found, request.limit, lambda k: str(found[k]["id"]))
 
 
+@operation()
 def show(db: Database, caller: Caller, request: PersonRequest) -> Details:
     """One person's names, projects and tokens."""
     with db.read() as conn:

@@ -1,34 +1,41 @@
-"""Where the database speaks of a person. Its tables are read from the database itself, so that none is missed."""
+"""Every place where the database speaks of a person. A test fails if a new table is missing from these lists."""
 
-import json
 import re
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Collection
 
-from sqlalchemy import Column, ColumnElement, Connection, MetaData, Table, exists, false, func, or_, select
+from sqlalchemy import Column, ColumnElement, Connection, Table, exists, func, or_, select, true
 
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.tables import replies
-from joulebook.books.facts.runs.tables import disputes
+from joulebook.books.access.tables import audit, departures, members, replies, sessions, tokens
+from joulebook.books.catalog.tables import definitions
+from joulebook.books.facts.runs.tables import disputes, runs
+from joulebook.books.ledger.tables import caps, daily, entries, grants, holds, rollups, spending
+from joulebook.books.settlement.tables import adjustments
+from joulebook.features.notices.tables import ended_jobs, outbox, recipients
 
-# The books and their sums, which change only by new entries; and runs, whose change must cause those entries.
-BOOKS = {"entries", "daily", "rollups", "runs", "departures"}
-Record = dict[str, Any]
+# The tables that have a `person_id` are of three kinds.
+# The books. Joining people moves their runs, and settlement then posts the entries that move their charges.
+BOOKS = [entries, daily, rollups, spending, runs, disputes, departures]
+# Rows that outlast a forgotten person, as they know them only by their id.
+KEPT = [audit, holds, tokens]
+# Rows that are deleted when a person is forgotten.
+ERASED = [members, caps, sessions, replies, recipients, ended_jobs, outbox]
 
-
-def tables(conn: Connection) -> list[Table]:
-    """Each before those that it refers to."""
-    found = MetaData()
-    found.reflect(conn)
-    return found.sorted_tables[::-1]
-
-
-def by_id(among: list[Table], but: Collection[str] = ()) -> list[Table]:
-    return [table for table in among if "person_id" in table.c and table.name not in but]
+# The columns that say by name who did something, each with the rows in which it does.
+SIGNATURES: list[tuple[Column[str], ColumnElement[bool]]] = [
+    (audit.c.by, true()),
+    (adjustments.c.by, true()),
+    (definitions.c.applied_by, true()),
+    (grants.c.granted_by, true()),
+    (tokens.c.created_by, true()),
+    (tokens.c.name, tokens.c.role.in_(["admin", "billing"])),  # staff sign with their token's label
+]
+# Free text that admins type, which may mention anyone.
+TYPED = [audit.c.reason, adjustments.c.reason, grants.c.note]
 
 
 def hand_over(conn: Connection, table: Table, old: int, new: int) -> None:
-    """Where both have a row for the same thing, `new` keeps their own."""
+    """Give one person's rows to another. Where both have a row for the same thing, `new` keeps their own."""
     if "person_id" in table.primary_key.columns:
         theirs = table.alias()
         same = (theirs.c[c.name] == (new if c.name == "person_id" else c) for c in table.primary_key)
@@ -36,50 +43,28 @@ def hand_over(conn: Connection, table: Table, old: int, new: int) -> None:
     conn.execute(table.update().filter_by(person_id=old).values(person_id=new))
 
 
-def signatures(among: list[Table]) -> Iterator[tuple[Column[Any], list[ColumnElement[bool]]]]:
-    """The columns that say by name who did something, each with the rows in which it does."""
-    for table in among:
-        if table.name == "tokens":  # a staff token's label is what it signs with
-            yield table.c.name, [table.c.role.in_(["admin", "billing"])]
-        yield from ((c, []) for c in table.c if c.name == "by" or (c.name.endswith("_by") and c.name != "set_by"))
-
-
-def rename_signatures(conn: Connection, caller: Caller, among: list[Table], old: Collection[str], new: str) -> int:
-    """Gives how many were out of the reach of one site's admin."""
-    for column, where in signatures(among):
+def rename_signatures(conn: Connection, caller: Caller, old: Collection[str], new: str) -> int:
+    """Return how many are left, because they are beyond the site of the admin who asks."""
+    for column, signs in SIGNATURES:
         if in_reach(caller, table := column.table):
-            conn.execute(table.update().where(column.in_(old), *where, caller.at_site(table)).values({column: new}))
-    return count_signatures(conn, among, old)
+            conn.execute(table.update().where(column.in_(old), signs, caller.at_site(table)).values({column: new}))
+    return count_signatures(conn, old)
 
 
-def count_signatures(conn: Connection, among: list[Table], names: Collection[str]) -> int:
-    counts = (select(func.count()).where(column.in_(names), *where) for column, where in signatures(among))
+def count_signatures(conn: Connection, names: Collection[str]) -> int:
+    counts = (select(func.count()).where(column.in_(names), signs) for column, signs in SIGNATURES)
     return sum(conn.execute(count).scalar_one() for count in counts)
 
 
 def in_reach(caller: Caller, table: Table) -> bool:
+    """One site's admin reaches only the tables whose rows belong to a site."""
     return caller.site is None or "site" in table.c
 
 
-def rename_in_replies(conn: Connection, old: Collection[str], new: str) -> None:
-    """They are not deleted, or a request sent again would be carried out again.
-
-    An admission's is, as it has the job's name, and the login within sentences. A second hold would soon expire.
-    """
-    asked_for = [f'"user":{json.dumps(name, ensure_ascii=False)}' for name in old]
-    theirs = or_(false(), *(replies.c.request.contains(text, autoescape=True) for text in asked_for))
-    conn.execute(replies.delete().where(theirs, replies.c.reply.contains('"admitted"')))
-    for column in (replies.c.request, replies.c.reply):
-        for quoted in {json.dumps(name, ensure_ascii=escaped) for name in old for escaped in (True, False)}:
-            renamed = func.replace(column, quoted, json.dumps(new))
-            conn.execute(replies.update().where(column.contains(quoted, autoescape=True)).values({column: renamed}))
-
-
-def mentions(conn: Connection, caller: Caller, among: list[Table], names: Collection[str]) -> dict[str, int]:
-    """How many of the reasons and notes that admins have typed contain one of the names as a word."""
-    typed = [c for table in among for c in table.c if c.name in ("reason", "note")] if names else []
+def mentions(conn: Connection, caller: Caller, names: Collection[str]) -> dict[str, int]:
+    """For each column of free text, how many rows contain one of the names as a word."""
     counts = {}
-    for column in typed:
+    for column in TYPED if names else []:
         query = select(column).where(or_(*(column.contains(name, autoescape=True) for name in names)))
         texts = conn.scalars(query.where(caller.at_site(column.table)) if "site" in column.table.c else query)
         counts[f"{column.table.name}.{column.name}"] = sum(_has_word(text, names) for text in texts)
@@ -88,15 +73,3 @@ def mentions(conn: Connection, caller: Caller, among: list[Table], names: Collec
 
 def _has_word(text: str, names: Collection[str]) -> bool:
     return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) for name in names)
-
-
-def disputed(conn: Connection, person_id: int) -> list[tuple[str, str, list[Record]]]:
-    """The cluster, job and records of each disputed job that has a record of theirs."""
-    rows = conn.execute(select(disputes).where(disputes.c.records.contains(f'"person_id": {person_id},')))
-    return [(cluster, job, json.loads(records)) for cluster, job, records in rows]
-
-
-def change_disputed(conn: Connection, person_id: int, changed: Callable[[Record], Record]) -> None:
-    for cluster, job, records in disputed(conn, person_id):
-        kept = [changed(record) if record["person_id"] == person_id else record for record in records]
-        conn.execute(disputes.update().filter_by(cluster=cluster, job=job).values(records=json.dumps(kept)))

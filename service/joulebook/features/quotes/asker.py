@@ -14,7 +14,7 @@ from joulebook.support.errors import Forbidden, Invalid, NotFound
 
 def person(conn: Connection, caller: Caller, catalog: Catalog, name: str | None) -> int | None:
     """A user is themself. Others may name one, or nobody."""
-    if caller.role != "user":
+    if not caller.is_user:
         return parties.find(conn, "user", name, _visible(caller, catalog, "user")) if name else None
     try:
         return parties.find(conn, "user", name, people.c.id == caller.person_id) if name else caller.person_id

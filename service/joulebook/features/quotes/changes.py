@@ -9,15 +9,17 @@ from sqlalchemy import Connection, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import supplies
 from joulebook.books.facts.readings import store as readings
 from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.entries import posted
+from joulebook.books.ledger.entries import entries_of_runs
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.ledger import standing
+from joulebook.core.accounting.states import WASTED
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import DAY, HOUR
 from joulebook.core.planning import waste
@@ -29,7 +31,6 @@ from joulebook.support import clock
 
 col = pl.col
 Kind = waste.Kind | Literal["failed", "another_machine", "another_hour"]
-FAILED = ["FAILED", "OUT_OF_MEMORY", "TIMEOUT"]
 WORTH_SAYING = 0.001  # of what the runs cost
 MEMORY_LOOKS = 4
 _FACTS = "cluster job name nodes state began end elapsed cpu_s memory_gb".split()  # noqa: SIM905
@@ -53,6 +54,7 @@ class Changes(TypedDict):
     changes: list[Change]
 
 
+@operation("user")
 def changes(db: Database, caller: Caller, request: SavingsRequest) -> Changes:
     """Largest first: idle GPUs, unused cores or memory, failed runs, another machine, another hour."""
     moves = savings(db, caller, request)
@@ -62,10 +64,10 @@ def changes(db: Database, caller: Caller, request: SavingsRequest) -> Changes:
         query = select(runs.c.id.label("run"), *(runs.c[name] for name in _FACTS)).order_by(runs.c.end.desc())
         query = query.where(theirs, runs.c.end <= clock.now(), caller.sees_people(runs), runs.c.id == runs.c.run)
         latest = bulk.load(conn, query.limit(request.last)).filter(col("end") > col("end").max() - DAYS * DAY)
-        books = standing(posted(conn, latest["run"])).join(latest, on="run")
+        books = standing(entries_of_runs(conn, latest["run"])).join(latest, on="run")
         # What an admin has settled, or what was spread over machines, says little of the person's choices.
         plain = books.filter(col("adjusted") == 0, col("run").is_unique())
-        failed = plain.filter(col("state").is_in(FAILED)).with_columns(kind=pl.lit("failed"), saved=col("amount") * 1.0)
+        failed = plain.filter(col("state").is_in(WASTED)).with_columns(kind=pl.lit("failed"), saved=col("amount") * 1.0)
         wasted = pl.concat([failed, *_unused(conn, catalog, plain)], how="diagonal").filter(col("saved") > 0)
     totals = {unit: total / scale_of(unit) for unit, total in books.group_by("unit").agg(pl.sum("amount")).iter_rows()}
 

@@ -5,6 +5,7 @@ from typing import Any, cast
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.ids import Reference, named
 from joulebook.books.facts.runs.tables import runs
@@ -41,6 +42,7 @@ class Elsewhere(TypedDict):
     later: Alternative | None
 
 
+@operation("user")
 def elsewhere(db: Database, caller: Caller, reference: Reference) -> Elsewhere:
     """A run, by its id or its job's, on each other machine that fits and at the best start of the next 24 hours."""
     with db.read() as conn:

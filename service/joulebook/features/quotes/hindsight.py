@@ -68,7 +68,7 @@ def alternatives(
     facts = {row.id: row for row in conn.execute(query)}
     estimators = {id_: Estimator(conn, catalog, person_id, id_, now) for id_ in {f.project_id for f in facts.values()}}
     # A manager may not see what the person ran for other projects, even as a ratio.
-    seen = caller.role == "admin" or caller.person_id == person_id
+    seen = caller.is_admin or caller.person_id == person_id
     own = next(iter(estimators.values())).own if seen else past[:0]
     ratios: dict[Basis, Ratios] = {
         "user": prediction_ratios.ratios(own, crowd=1),

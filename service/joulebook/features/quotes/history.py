@@ -9,9 +9,11 @@ from sqlalchemy import Connection, Select, bindparam, func, literal_column, sele
 
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.entries import run_entries
 from joulebook.books.ledger.tables import daily, entries
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.states import RAN_ITS_COURSE
 from joulebook.core.accounting.units import DAY, HOUR, J_PER_UWH, SECOND, ratio
 from joulebook.core.planning import prediction_ratios
 from joulebook.core.planning.plans import model_w
@@ -22,7 +24,7 @@ from joulebook.db.database import Database
 from joulebook.features.quotes.memo import remembered
 from joulebook.support import clock
 
-FINISHED = ("COMPLETED", "TIMEOUT", "")
+FINISHED = (*RAN_ITS_COURSE, "")
 # Ratios between machines come from so many people, who ran on several within so many days.
 PEOPLE, DAYS = 100, 180
 LONG, MAX_KEPT = 100, 1000  # runs in a history that is kept, and such histories
@@ -42,7 +44,7 @@ def _latest(party: str) -> Select[*tuple[Any, ...]]:
 
 def charged(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     """For a selection from `RUNS`: those that were charged, with the columns that `history_of` takes."""
-    run, e = chosen.subquery("run").c, entries.c
+    run, e = chosen.subquery("run").c, run_entries.c
     facts = [run.person_id, run.name, run.cores, run.gpus, run.time_limit_s, run.elapsed, run.state]
     energy = func.sum(tariffs.energy(e.__getitem__))
     shares = (func.max(e[f"{part}_share"]) for part in ("cpu", "memory", "gpu"))

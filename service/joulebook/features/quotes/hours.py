@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.outlook import Kind, kind, outlook
 from joulebook.core.accounting.sourced import Sourced
@@ -54,9 +55,9 @@ class Source(TypedDict):
     hours: float
 
 
+@operation("user", "scheduler")
 def coming_hours(db: Database, caller: Caller, request: OutlookRequest) -> Outlooks:
     """Each site's expected intensity and price, from the present hour on. Times are on the site's clock."""
-    caller.require("user", "scheduler")
     now, found = clock.now(), []
     start = now // HOUR * HOUR + HOUR * np.arange(request.hours)
     with db.read() as conn:

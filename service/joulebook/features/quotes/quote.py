@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.units import DAY, J_PER_UWH, SECOND, UG_PER_G, Floats
@@ -83,9 +84,9 @@ class Quote(TypedDict):
     notes: list[str]
 
 
+@operation("user", "scheduler")
 def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
     """For each machine that fits, in the order of the site file. It holds nothing."""
-    caller.require("user", "scheduler")
     now = clock.now()
     by = clock.instant(request.by) if request.by else None
     if by is not None and not now < by <= now + MAX_DAYS_AHEAD * DAY:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
 from joulebook.core.accounting.units import DAY, HOUR
@@ -52,9 +53,9 @@ class Savings(TypedDict):
     another_hour: list[Saving]
 
 
+@operation("user")
 def savings(db: Database, caller: Caller, request: SavingsRequest) -> Savings:
     """With hindsight, for runs within 90 days of the person's latest."""
-    caller.require("user")
     with db.read() as conn:
         catalog = load_catalog(conn)
         if (person_id := asker.person(conn, caller, catalog, request.user)) is None:

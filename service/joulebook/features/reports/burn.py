@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger.balances import Balance, accounts, standing_grants
@@ -45,9 +46,9 @@ class Burn(Balance):
     ahead: list[Point]
 
 
+@operation("user", "billing")
 def burn_down(db: Database, caller: Caller, project: Text, history: bool = True) -> list[Burn]:
     """For each unit that the project has been granted."""
-    caller.require("user", "billing")
     with db.read() as conn:
         return burns(conn, parties.find(conn, "project", project, caller.knows(projects)), history)
 
@@ -95,7 +96,7 @@ def burns(conn: Connection, project_id: int, history: bool) -> list[Burn]:
 
 
 def _by_day(conn: Connection, project_id: int, unit: str, since: date) -> dict[date, int]:
-    d, epoch = daily.c, clock.EPOCH.date()
+    d = daily.c
     query = select(d.day, bulk.total(d.amount)).where(d.project_id == project_id, d.unit == unit)
-    rows = conn.execute(query.where(d.day >= (since - epoch).days).group_by(d.day))
-    return {epoch + timedelta(days=day): amount for day, amount in rows}
+    rows = conn.execute(query.where(d.day >= clock.day_number(since)).group_by(d.day))
+    return {clock.date_of(day): amount for day, amount in rows}

@@ -8,13 +8,16 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import segments, whole_runs
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.entries import posted
+from joulebook.books.ledger.closings import as_closed
+from joulebook.books.ledger.entries import entries_of_runs
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.billed import billed
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import standing
 from joulebook.core.accounting.specs import Machine, Method, Site, Tariff
@@ -22,7 +25,6 @@ from joulebook.core.accounting.units import FOREVER, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.reports.figures import CHARGE, FIGURES, Figures, joules, share
-from joulebook.features.reports.invoiced import invoiced
 from joulebook.features.reports.runs import LISTED, Run, describe
 from joulebook.support import clock
 
@@ -107,6 +109,7 @@ class Explanation(Run):
     adjustments: list[Adjustment]
 
 
+@operation("user")
 def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
     """The charge of a run, by its id or its job's. A job with several runs is a conflict that lists them."""
     with db.read() as conn:
@@ -114,10 +117,10 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         rows = bulk.load(conn, LISTED.where(runs.c.id == run))
         (found,) = describe(conn, rows)
         decided = _adjustments(conn, run)
-        catalog, entries = load_catalog(conn), posted(conn, rows["id"])
+        catalog, entries = load_catalog(conn), entries_of_runs(conn, rows["id"])
         record = segments(whole_runs(conn, rows["id"]))
         began, end = rows.select("began", "end").row(0)
-        parts = [_part(conn, account, catalog, began) for account in standing(entries).iter_slices(1)]
+        parts = [_part(conn, account, catalog) for account in standing(entries).iter_slices(1)]
     history: Any = entries.select(
         "id",
         "kind",
@@ -155,7 +158,7 @@ def _adjustments(conn: Connection, run: int) -> list[Adjustment]:
     ]
 
 
-def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog, began: int) -> Part:
+def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog) -> Part:
     site_id, machine_id, *tariff_id = account.select("site_id", "machine_id", "tariffs_id", "tariff").row(0)
     site, machine, tariff = (
         catalog.site[site_id].spec,
@@ -181,8 +184,10 @@ def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog, began: int)
         charge=CHARGE,
     ).row(0, named=True)
     fit = catalog.fit(catalog.machine[machine_id], account["fit_id"].item())
-    billed, billed_site = invoiced(conn, catalog, account.row(0, named=True), began)
-    money = {"price": billed.price, "currency": billed.currency or billed_site.currency}
+    entry = account.row(0, named=True)
+    at_close, project = as_closed(conn, catalog, entry["site"], clock.month_of(entry["day"]), entry["project_id"])
+    on_bill, billed_site = billed(catalog, at_close, project, entry["began"], entry["unit"], site_id, *tariff_id)
+    money = {"price": on_bill.price, "currency": on_bill.currency or billed_site.currency}
     part.update(
         fit=fit and fit.model_dump(),
         pue=site.pue,

@@ -1,6 +1,6 @@
 """Which runs a list or a report is about."""
 
-from datetime import date, timedelta
+from datetime import date
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -10,7 +10,7 @@ from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import people, projects
 from joulebook.core.accounting.specs import Site
-from joulebook.support.clock import EPOCH
+from joulebook.support import clock
 from joulebook.support.fields import Day, Text
 
 
@@ -31,11 +31,11 @@ class Period(BaseModel):
     @property
     def days(self) -> tuple[int, int]:
         """Since 1970, as the ledger counts them."""
-        return (self.first - EPOCH.date()).days, (self.last - EPOCH.date()).days
+        return clock.day_number(self.first), clock.day_number(self.last)
 
     def instants(self, site: Site) -> tuple[int, int]:
         """From its first midnight up to its last."""
-        return site.midnight(self.first), site.midnight(self.last + timedelta(days=1))
+        return site.midnight(self.first), site.end_of(self.last)
 
 
 class Filter(Period):

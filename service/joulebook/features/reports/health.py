@@ -7,6 +7,7 @@ from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.facts.readings.tables import SET_ASIDE, batches, cluster_hours, hours
 from joulebook.core.accounting.specs import Site
 from joulebook.core.accounting.units import DAY, HOUR, SECOND
@@ -61,9 +62,9 @@ class Collectors(TypedDict):
     set_aside: list[SetAside]
 
 
+@operation()
 def metered(db: Database, caller: Caller, request: Period) -> Metered:
     """All the meters' energy, by the day on which it was drawn."""
-    caller.require()
     with db.read() as conn:
         found = [_by_day(conn, cluster, site, request) for cluster, site in clusters_of(conn, caller).items()]
     figures = {f"{name}_j": pl.sum(f"{name}_mj") / 1000 for name in BOOKS}
@@ -80,9 +81,9 @@ def _by_day(conn: Connection, cluster: str, site: Site, period: Period) -> pl.Da
     return rows.with_columns(day=local.dt.strftime("%Y-%m-%d"))
 
 
+@operation()
 def collectors(db: Database, caller: Caller) -> Collectors:
     """Silent collectors, gaps in their readings, and readings that were not believed."""
-    caller.require()
     now, h = clock.now(), hours.c
     with db.read() as conn:
         clusters = clusters_of(conn, caller)

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, ScalarSelect, Subquery, Table, func, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.readings.tables import SET_ASIDE, batches, hours
 from joulebook.core.accounting.specs import Site
@@ -77,8 +78,8 @@ def node_names(table: Table, cluster: str, after: str = "") -> Subquery:
     return select(walk).where(walk.c.node.is_not(None)).subquery()
 
 
+@operation()
 def page(db: Database, caller: Caller, request: MetersRequest) -> Page[Node]:
-    caller.require()
     first, _, after = (request.cursor or "").partition(":")
     nodes: list[Node] = []
     with db.read() as conn:

@@ -7,6 +7,7 @@ from sqlalchemy import select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.tables import grid_values
 from joulebook.db.database import Database
@@ -35,6 +36,7 @@ class Methods(TypedDict):
     total: Total
 
 
+@operation("user", "billing")
 def methods(db: Database, caller: Caller, request: MethodsRequest) -> Methods:
     """A paragraph with a project's totals, and how they were found."""
     used = report(db, caller, ReportRequest.model_validate(request.model_dump() | {"by": "machine"}))

@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import people, projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger.tables import daily
@@ -39,25 +40,25 @@ class Outline:
         return list(dict.fromkeys(charged))
 
 
+@operation("user", "billing")
 def outline(db: Database, caller: Caller, project: str | None = None) -> Outline:
-    caller.require("user", "billing")
     now, theirs = clock.now(), [caller.at_site(daily)]
     with db.read() as conn:
         setup = load_catalog(conn, allow_empty=True).at(now)
         home = conn.scalar(select(people.c.site).where(people.c.id == caller.person_id))
         if project:
             theirs.append(daily.c.project_id == parties.find(conn, "project", project, caller.knows(projects)))
-        elif caller.role == "user":
+        elif caller.is_user:
             theirs.append(daily.c.person_id == caller.person_id)
         last = conn.scalar(select(func.max(daily.c.day)).where(*theirs))
-    sites = {name: v.spec for name, v in setup.sites.items() if caller.role == "user" or caller.site in (None, name)}
+    sites = {name: v.spec for name, v in setup.sites.items() if caller.is_user or caller.site in (None, name)}
     site = sites.get(home or "") or next(iter(sites.values()), None)
     zone = ZoneInfo(site.timezone if site else "UTC")
     return Outline(
         zone,
         clock.moment(now, zone).date(),
-        None if last is None else clock.EPOCH.date() + timedelta(days=last),
+        None if last is None else clock.date_of(last),
         sites,
         {name: v.spec for name, v in setup.machines.items() if v.spec.site in sites and not v.retired},
-        {name: setup.tariffs[name].spec for name in sites if caller.role == "admin"},
+        {name: setup.tariffs[name].spec for name in sites if caller.is_admin},
     )

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import supplies
 from joulebook.books.facts.readings import codec
@@ -14,7 +15,7 @@ from joulebook.books.facts.readings.tables import profiles
 from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.entries import posted
+from joulebook.books.ledger.entries import entries_of_runs
 from joulebook.core.accounting.attribution import COVERED, METERED, MODELLED, PROFILE_ROWS, SLOT, START
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.ledger import standing
@@ -43,12 +44,13 @@ class Power(TypedDict):
     nodes_read: int
 
 
+@operation("user")
 def power(db: Database, caller: Caller, reference: Reference) -> Power:
     """By component, in steps of five minutes or more. The lists are empty until the run is charged."""
     with db.read() as conn:
         run = conn.execute(select(runs).where(runs.c.id == find_run(conn, caller, reference)[0])).one()
         segments = whole_runs(conn, [run.id])
-        books, nodes = standing(posted(conn, segments["run"])), len(expand(run.nodes)) or 1
+        books, nodes = standing(entries_of_runs(conn, segments["run"])), len(expand(run.nodes)) or 1
         if books.is_empty() or run.end == run.began:
             return Power(t=[], cpu_w=[], memory_w=[], gpu_w=[], intensity_g_per_kwh=[], nodes=nodes, nodes_read=0)
         step = SLOT * math.ceil((run.end - run.began) / SLOT / MAX_STEPS)

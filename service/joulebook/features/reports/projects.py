@@ -6,6 +6,7 @@ from sqlalchemy import select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import members, projects
 from joulebook.db.database import Database
 
@@ -22,21 +23,21 @@ class Project:
     members: dict[str, str]
 
 
+@operation("user", "billing")
 def known(db: Database, caller: Caller) -> list[str]:
-    caller.require("user", "billing")
     with db.read() as conn:
         ids = conn.scalars(select(projects.c.id).where(caller.knows(projects))).all()
         return sorted(parties.names(conn, "project", ids).values())
 
 
+@operation("user", "billing")
 def about(db: Database, caller: Caller, name: str) -> Project:
-    caller.require("user", "billing")
     m = members.c
     with db.read() as conn:
         id_ = parties.find(conn, "project", name, caller.knows(projects))
         project = conn.execute(select(projects).where(projects.c.id == id_)).one()
         roles = dict(conn.execute(select(m.person_id, m.role).where(m.project_id == id_, m.role != "none")).all())
-        oversees = caller.role == "admin" or roles.get(caller.person_id) == "manager"
+        oversees = caller.is_admin or roles.get(caller.person_id) == "manager"
         people = parties.names(conn, "user", roles if oversees else roles.keys() & {caller.person_id})
         shown = {person: roles[person_id] for person_id, person in people.items()}
         return Project(

@@ -1,6 +1,5 @@
 """Runs with what they have been charged."""
 
-from datetime import timedelta
 from typing import Any
 
 import polars as pl
@@ -9,12 +8,15 @@ from sqlalchemy import ColumnElement, Connection, false, or_, select, tuple_
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.ids import run_id
+from joulebook.books.facts.runs.segments import SHOWN
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.tables import entries
+from joulebook.books.ledger.entries import run_entries
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import TOTALS
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -25,9 +27,8 @@ from joulebook.support.paging import Limit, Page, paged
 
 col = pl.col
 
-_SHOWN = "id cluster job label name site home state partition qos nodes person_id project_id began end".split()  # noqa: SIM905
-# A resized run is shown once, as its last segment.
-LISTED = select(*(runs.c[name] for name in _SHOWN)).where(runs.c.id == runs.c.run, runs.c.state != "RESIZING")
+_COLUMNS = "id cluster job label name site home state partition qos nodes person_id project_id began end".split()  # noqa: SIM905
+LISTED = select(*(runs.c[name] for name in _COLUMNS)).where(SHOWN)
 
 
 class RunsRequest(Filter):
@@ -57,6 +58,7 @@ class Run(Figures):
     unit: str | None
 
 
+@operation("user")
 def page(db: Database, caller: Caller, request: RunsRequest) -> Page[Run]:
     """In the order in which they ended; those still running come last."""
     query = LISTED.where(caller.sees_people(runs)).limit(request.limit + 1)
@@ -74,7 +76,7 @@ def page(db: Database, caller: Caller, request: RunsRequest) -> Page[Run]:
 def _ended_in(request: Filter, catalog: Catalog) -> list[ColumnElement[bool]]:
     now, spans = clock.now(), {}
     for name, site in catalog.at(now).sites.items():
-        start, end = (site.spec.midnight(day) for day in (request.first, request.last + timedelta(days=1)))
+        start, end = request.instants(site.spec)
         spans[name] = start, end, start <= now < end
     at_site = (
         (runs.c.site == name) & (runs.c.end.between(start, end - 1) | (runs.c.end == FOREVER if open_ else false()))
@@ -87,7 +89,7 @@ def _ended_in(request: Filter, catalog: Catalog) -> list[ColumnElement[bool]]:
 
 def describe(conn: Connection, rows: pl.DataFrame) -> list[Run]:
     """`rows` come from `LISTED`."""
-    e = entries.c
+    e = run_entries.c
     query = select(e.id.label("entry"), e.run.label("id"), e.unit, e.machine, *(e[name] for name in TOTALS))
     posted = bulk.load(conn, query.where(bulk.among(conn, e.run, rows["id"]))).sort("entry")
     # A run on two sites' machines could owe in two units; `explain` shows both.
@@ -110,7 +112,7 @@ def describe(conn: Connection, rows: pl.DataFrame) -> list[Run]:
             for kind, key in parties.ID.items()
         },
         **{name: name for name in ("partition", "qos", "nodes")},
-        state=pl.when(col("state") == "", col("end") == FOREVER).then(pl.lit("RUNNING")).otherwise("state"),
+        state=pl.when(col("state") == "", col("end") == FOREVER).then(pl.lit(State.RUNNING)).otherwise("state"),
         start=_iso(col("began")),
         end=_iso(pl.when(col("end") < FOREVER).then("end")),
         quality=pl.when(charged).then(QUALITY),

@@ -8,10 +8,12 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.ids import named
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.entries import RUN
 from joulebook.books.ledger.tables import entries
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -50,8 +52,7 @@ class Top(TypedDict):
 
 def scope(conn: Connection, caller: Caller, project: str | None) -> list[ColumnElement[bool]]:
     """A user's own runs, or all of a project that they manage. Unlike `sees_people`, an index gives these in order."""
-    caller.require("user")
-    here, own = caller.at_site(runs), runs.c.person_id == caller.person_id if caller.role == "user" else true()
+    here, own = caller.at_site(runs), runs.c.person_id == caller.person_id if caller.is_user else true()
     if not project:
         return [here, own]
     project_id = parties.find(conn, "project", project, caller.knows(projects))
@@ -69,6 +70,7 @@ def ended_in(conn: Connection, period: Period) -> ColumnElement[bool]:
     return runs.c.end.between(min(spans.values())[0], max(end for _, end in spans.values())) & within
 
 
+@operation("user")
 def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
     """Newest first. A page may be short, or empty, and still have a `next` that searches older runs."""
     at = tuple_(runs.c.end, runs.c.id)
@@ -107,13 +109,17 @@ def _has(word: str) -> ColumnElement[bool]:
     )
 
 
+@operation("user")
 def top(db: Database, caller: Caller, request: TopRequest) -> Top:
     """A project's runs with the largest charges. A member who does not manage it gets their own."""
     with db.read() as conn:
         where = *scope(conn, caller, request.project), ended_in(conn, request)
         latest = conn.scalars(select(runs.c.id).where(*where).order_by(*NEWEST_FIRST).limit(RANKED + 1)).all()
-        charged = select(entries.c.run).where(bulk.among(conn, entries.c.run, latest[:RANKED])).group_by(entries.c.run)
-        ids = conn.scalars(charged.order_by(func.sum(entries.c.amount).desc(), entries.c.run).limit(request.limit))
+        e = entries.c
+        charged = select(e.source_id).where(e.source == RUN, bulk.among(conn, e.source_id, latest[:RANKED]))
+        ids = conn.scalars(
+            charged.group_by(e.source_id).order_by(func.sum(e.amount).desc(), e.source_id).limit(request.limit)
+        )
         found = describe(conn, bulk.load(conn, LISTED.where(bulk.among(conn, runs.c.id, ids.all()))))
     found.sort(key=lambda run: (run["unit"] or "", -(run["charge"] or 0)))
     return Top(runs=found, among_latest=RANKED if len(latest) > RANKED else None)

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.ledger import rollups
 from joulebook.books.ledger.tables import daily
 from joulebook.core.accounting.ledger import TOTALS
@@ -43,9 +44,10 @@ class Report(TypedDict):
     rows: list[Total]
 
 
+@operation("user", "billing")
 def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
     personal = request.by == "user" or request.user
-    narrow = caller.role == "user" or request.project or request.user or request.mine
+    narrow = caller.is_user or request.project or request.user or request.mine
     table: Any = daily if narrow else rollups.between(ROLLED_UP.get(request.by, "machine"), *request.days)
     visible = caller.sees_people(table) if personal else caller.sees_totals(table)
     days = table.c.day.between(*request.days)

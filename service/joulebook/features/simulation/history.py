@@ -4,10 +4,11 @@ import polars as pl
 from sqlalchemy import Connection, func, select
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid import series
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.tables import entries
+from joulebook.books.ledger.entries import run_entries
 from joulebook.core.accounting.allocation import allocate
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.tariffs import ENERGY
@@ -30,9 +31,9 @@ class HistoryRequest(Settings, Period):
     """The runs that were charged for these days, both included."""
 
 
+@operation()
 def simulate(db: Database, caller: Caller, request: HistoryRequest) -> Study:
     """Replay the stored runs with users who choose. Nothing is written."""
-    caller.require()
     with db.read() as conn:
         catalog = load_catalog(conn)
         found = _runs(conn, caller, catalog, request)
@@ -44,9 +45,9 @@ def simulate(db: Database, caller: Caller, request: HistoryRequest) -> Study:
 
 
 def _runs(conn: Connection, caller: Caller, catalog: Catalog, period: Period) -> pl.DataFrame:
-    e = entries.c
-    first, last = ((day - clock.EPOCH.date()).days for day in (period.first, period.last))
-    ran = select(e.run).where(e.day.between(first, last), caller.at_site(entries)).group_by(e.run)
+    e = run_entries.c
+    first, last = period.days
+    ran = select(e.run).where(e.day.between(first, last), caller.at_site(run_entries)).group_by(e.run)
     ran = ran.having(func.sum(e.core_ms) > 0)
     if not 0 < (count := conn.scalar(select(func.count()).select_from(ran.subquery())) or 0) <= MAX_JOBS:
         raise Invalid(f"expected 1 to {MAX_JOBS:,} charged runs in this period, got {count:,}")

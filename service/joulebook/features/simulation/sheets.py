@@ -122,7 +122,7 @@ def workload(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> tuple[Kinds
 def require_sound(outcome: Outcome) -> None:
     """A result from only some of the rows would look as good as a true one."""
     if outcome.refused:
-        listed = [f"line {refusal.line}: {refusal.reason}" for refusal in outcome.refusals[:10]]
+        listed = [f"line {refusal['line']}: {refusal['reason']}" for refusal in outcome.refusals[:10]]
         more = [f"and {outcome.refused - 10:,} more"] if outcome.refused > 10 else []
         raise Invalid("\n".join(listed + more))
 

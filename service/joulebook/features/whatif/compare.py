@@ -7,12 +7,14 @@ from sqlalchemy import Connection, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.settlement.post import decisions
 from joulebook.core.accounting import pricing, tariffs
-from joulebook.core.accounting.adjustments import REFUNDED, adjusted
+from joulebook.core.accounting.adjustments import adjusted
+from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.reports.search import ended_in
@@ -37,9 +39,9 @@ NOT_ATTRIBUTED |= {"constraint", "default_time_limit_s", "max_time_limit_s", "gp
 OF_SITE = {"operational_ug", "electricity"}
 
 
+@operation()
 def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
     """Price a period's runs under today's tariffs and under a proposal. Nothing is stored."""
-    caller.require()
     with db.read() as conn:
         now, stored = clock.now(), load_catalog(conn)
         today, proposed = sides(stored, request, now)
@@ -71,6 +73,7 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
         )
 
 
+@operation()
 def grants_file(db: Database, caller: Caller, request: Proposal) -> Download:
     """What is left of each grant, converted at the proposal's exchange rate, as a file of grants."""
     return Download("grants.csv", "text/csv", iter([grants_csv(compare(db, caller, request)).encode()]))

@@ -16,14 +16,14 @@ from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_pro
 from joulebook.books.facts.readings.tables import profiles
 from joulebook.books.facts.runs.segments import segments, whole_runs
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.tables import entries
+from joulebook.books.ledger.entries import run_entries
 from joulebook.books.settlement.attribute import work_out
 from joulebook.books.settlement.charge import in_portions
 from joulebook.books.settlement.hours import HOURS_AT_ONCE
 from joulebook.books.settlement.tables import adjustments
-from joulebook.core.accounting.adjustments import REFUNDED
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.pricing import Profile, price
+from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 
 col, r = pl.col, runs.c
@@ -108,7 +108,7 @@ class History:
         )
 
     def _posted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        e = entries.c
+        e = run_entries.c
         query = select(e.run, e.site, e.machine, *(e[name] for name in self.measures))
         return bulk.load(self.conn, query.where(e.run.between(rows["run"].min(), rows["run"].max())))
 

@@ -75,6 +75,6 @@ def _source(request: Request) -> Address:
 @router.post("/enrolments", status_code=201, response_model=NewToken, responses={204: {"description": "A dry run"}})
 async def enrol(request: Request, caller: Who, body: EnrolmentRequest) -> NewToken | Response:
     """A node's own token, if the request comes from that node's address. It revokes the node's last such token."""
-    caller.require("enrol")
+    caller.require_role(*enrolment.identify.roles)  # before the request takes a place in the queue
     desk: Desk = request.app.state.enrolment
     return await desk.serve(caller, body, _source(request)) or Response(status_code=204)

@@ -50,7 +50,7 @@ class Ingest:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller: Caller = scope["caller"]
-        caller.require("node")
+        caller.require_role("node")
         if self._requests >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
             raise come_back_later()
         self._requests += 1

@@ -14,10 +14,10 @@ from joulebook.books.intake.jobs import records
 from joulebook.books.intake.jobs import store as jobs
 from joulebook.books.intake.readings.wire import Readings
 from joulebook.features.admission import admit
-from joulebook.files.outcome import Outcome
-from joulebook.interfaces.api.endpoints import Db, Key, Who, add_endpoint
+from joulebook.files.outcome import Imported
+from joulebook.interfaces.api.endpoints import Db, Who, WhoWithKey, add_endpoint
 from joulebook.interfaces.api.problems import MEDIA_TYPE, Problem, problem
-from joulebook.interfaces.operations import all_operations
+from joulebook.interfaces.operations import routes
 from joulebook.interfaces.worker.poller import detached
 from joulebook.support.fields import Text
 
@@ -37,9 +37,9 @@ class Identity(TypedDict):
     site: str | None
 
 
-def _unless_all_refused(outcome: Outcome) -> Any:
-    if outcome.refused and not outcome.stored + outcome.unchanged:
-        return problem(422, f"every item was refused; the first: {outcome.refusals[0].reason}", **outcome.model_dump())
+def _unless_all_refused(outcome: Imported) -> Any:
+    if outcome["refused"] and not outcome["stored"] + outcome["unchanged"]:
+        return problem(422, f"every item was refused; the first: {outcome['refusals'][0]['reason']}", **outcome)
     return outcome
 
 
@@ -54,13 +54,13 @@ def send_readings(readings: Readings, cluster: Text | None = None) -> None:
     raise AssertionError("declared for the description only: the gate hands readings to Ingest")
 
 
-@router.post("/runs", response_model=Outcome)
+@router.post("/runs", response_model=Imported)
 def send_runs(db: Db, caller: Who, body: records.Records) -> Any:
     """Good records are kept, and the others listed."""
     return _unless_all_refused(jobs.receive(db, caller, body))
 
 
-@router.post("/intensities", response_model=Outcome)
+@router.post("/intensities", response_model=Imported)
 def send_intensities(db: Db, caller: Who, body: grid.Values) -> Any:
     """Good values are kept, and the others listed."""
     return _unless_all_refused(grid.receive(db, caller, body))
@@ -73,18 +73,18 @@ async def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.
 
 
 @router.post("/admissions", response_model=admit.Admission, responses={200: {"content": {"text/plain": {}}}})
-def admit_job(db: Db, caller: Who, body: admit.AdmissionRequest, key: Key = None, accept: Accept = "") -> Any:
+def admit_job(db: Db, caller: WhoWithKey, body: admit.AdmissionRequest, accept: Accept = "") -> Any:
     """Hold the most that the job should cost, unless its project is enforced and cannot pay that.
 
     As `text/plain`, for a hook with no JSON parser: `admitted HOLD` or `refused`, and below it the message.
     """
-    reply = admit.admit(db, caller, body, key)
+    reply = admit.admit(db, caller, body)
     if not accept.startswith("text/plain"):
         return JSONResponse(reply)  # or FastAPI would check it again, on yet another thread
     verdict = f"admitted {reply['hold'] or ''}".strip() if reply["admitted"] else "refused"
     return PlainTextResponse(f"{verdict}\n{reply['message']}\n")
 
 
-for name, operation in all_operations():
+for name, endpoint in routes.ALL.items():
     if name not in ("admit", "grid_fetch"):
-        add_endpoint(router, name, operation)
+        add_endpoint(router, name, endpoint)

@@ -8,6 +8,7 @@ import typer
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.files import send
 from joulebook.interfaces.cli.options import Json, answer, day_option
+from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, time
 
 app = typer.Typer()
@@ -47,9 +48,9 @@ def grant(
     if any([project, since, until, enforce, note]) if file else unit is None:
         raise typer.BadParameter("expected either PROJECT AMOUNT UNIT with their options, or --file alone")
     if file:
-        return send("import_grants", file, "grants", as_json)
+        return send(routes.import_grants, file, "grants", as_json)
     result = call(
-        "grant", project=project, amount=granted, unit=unit, since=since, until=until, enforce=enforce, note=note
+        routes.grant, project=project, amount=granted, unit=unit, since=since, until=until, enforce=enforce, note=note
     )
     _say(result, as_json, f"Granted {_terms(result)}")
 
@@ -64,14 +65,14 @@ def amend(
     as_json: Json = False,
 ) -> None:
     """Change a grant's amount or dates."""
-    result = call("amend", grant_id=grant_id, amount=granted, since=since, until=until, reason=reason)
+    result = call(routes.amend, grant_id, amount=granted, since=since, until=until, reason=reason)
     _say(result, as_json, f"Grant {grant_id} now gives {_terms(result)}")
 
 
 @app.command()
 def transfer(source: str, target: str, moved: Amount, unit: Unit, reason: Why, as_json: Json = False) -> None:
     """Move part of one project's balance to another. It keeps its end date."""
-    result = call("transfer", source=source, target=target, amount=moved, unit=unit, reason=reason)
+    result = call(routes.transfer, source=source, target=target, amount=moved, unit=unit, reason=reason)
     _say(result, as_json, f"Moved {amount(result['amount'], result['unit'], 12)} from {source} to {target}.")
 
 
@@ -89,7 +90,7 @@ def adjust(
     chosen = {"waive": waive, "change": charge, "move": project, "restore": restore}
     if len(actions := [action for action, given in chosen.items() if given]) != 1:
         raise typer.BadParameter("expected one of --waive, --amount, --move and --restore")
-    result = call("adjust", run=run, action=actions[0], amount=charge, project=project, reason=reason)
+    result = call(routes.adjust, run=run, action=actions[0], amount=charge, project=project, reason=reason)
     posted = ", ".join(f"{amount(p['amount'], p['unit'], 12)} to {p['project']}" for p in result["posted"])
     _say(result, as_json, f"Run {result['run_id']}: " + (f"posted {posted}." if posted else "no charge changes."))
 
@@ -97,24 +98,24 @@ def adjust(
 @app.command()
 def enforce(project: str, reason: Why = "", as_json: Json = False) -> None:
     """Refuse a project's jobs when it cannot pay."""
-    _say(call("enforce", project=project, enforced=True, reason=reason), as_json, f"{project} is enforced.")
+    _say(call(routes.enforce, project=project, enforced=True, reason=reason), as_json, f"{project} is enforced.")
 
 
 @app.command()
 def watch(project: str, reason: Why = "", as_json: Json = False) -> None:
     """Keep a project's balance, but refuse none of its jobs."""
-    _say(call("enforce", project=project, enforced=False, reason=reason), as_json, f"{project} is watched.")
+    _say(call(routes.enforce, project=project, enforced=False, reason=reason), as_json, f"{project} is watched.")
 
 
 @app.command()
 def cap(project: str, user: str, most: Amount, unit: Unit, reason: Why = "", as_json: Json = False) -> None:
     """Limit what one member may spend of a project's grants. The amount `none` lifts the cap."""
     lifted = most.lower() == "none"
-    result = call("cap", project=project, user=user, amount=None if lifted else most, unit=unit, reason=reason)
+    result = call(routes.cap, project=project, user=user, amount=None if lifted else most, unit=unit, reason=reason)
     _say(result, as_json, f"{user} " + ("has no cap" if lifted else f"may spend {most} {unit}") + f" in {project}.")
 
 
 @app.command()
 def release(hold: str, reason: Why = "") -> None:
     """Free a hold, by its id in `holds`. That of a job which is still queued comes back."""
-    call("release", hold=hold, reason=reason)
+    call(routes.release, hold=hold, reason=reason)

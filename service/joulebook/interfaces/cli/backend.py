@@ -3,31 +3,41 @@
 import os
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+from joulebook.interfaces.operations.endpoint import Endpoint, P, R
 from joulebook.support.errors import Invalid
+
+if TYPE_CHECKING:
+    from joulebook.support.paging import Page
 
 CLIENT_FILE = "/etc/joulebook/client.toml"
 SETTINGS = ("url", "ca_bundle", "munge_socket")
 
 
 class Backend(Protocol):
-    def call(self, operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
+    def call(self, endpoint: Endpoint[..., R], /, *args: Any, **fields: Any) -> R:
         """Carry out an operation with the fields of its API request, and give what the API would answer."""
 
 
-def call(operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
-    return connect().call(operation, file, **{name: value for name, value in fields.items() if value is not None})
+def call(endpoint: Endpoint[P, R], /, *args: P.args, **fields: P.kwargs) -> R:
+    """A field that is None takes its default."""
+    return connect().call(endpoint, *args, **{name: value for name, value in fields.items() if value is not None})
 
 
-def items(operation: str, /, **fields: Any) -> Iterator[list[Any]]:
-    """Every page of a list."""
-    cursor = None
+def pages(endpoint: "Endpoint[P, Page[R]]", /, *args: P.args, **fields: P.kwargs) -> Iterator[list[R]]:
+    """The items of a list, a page at a time."""
+    fields["limit"] = 10_000
     while True:
-        page = call(operation, **fields, limit=10_000, cursor=cursor)
+        page = call(endpoint, *args, **fields)
         yield page["items"]
-        if (cursor := page["next"]) is None:
+        if page["next"] is None:
             return
+        fields["cursor"] = page["next"]
+
+
+def items(endpoint: "Endpoint[P, Page[R]]", /, *args: P.args, **fields: P.kwargs) -> list[R]:
+    return [item for page in pages(endpoint, *args, **fields) for item in page]
 
 
 @cache

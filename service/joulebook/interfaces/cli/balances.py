@@ -7,6 +7,7 @@ import typer
 from joulebook.interfaces.cli.backend import call, items
 from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.cli.show import table
+from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, number, time
 
 app = typer.Typer()
@@ -37,22 +38,21 @@ def balance(project: Project = None, as_json: Json = False) -> None:
         )
         table(["Project", "Mode", *HEADINGS], rows) if projects else typer.echo("No projects.")
 
-    answer(call("balance", project=project) if project else call("balances"), as_json, one if project else several)
+    if project:
+        answer(call(routes.balance, project=project), as_json, one)
+    else:
+        answer(call(routes.balances), as_json, several)
 
 
 def _list(found: list[Any], as_json: bool, headings: list[str], cells: Any) -> None:
     answer(found, as_json, lambda _: table(headings, map(cells, found)) if found else typer.echo("None."))
 
 
-def _all(operation: str, project: str | None) -> list[Any]:
-    return [item for page in items(operation, project=project) for item in page]
-
-
 @app.command()
 def grants(project: Project = None, as_json: Json = False) -> None:
     """List grants, with what has been spent of each."""
     _list(
-        _all("grants", project),
+        items(routes.grants, project=project),
         as_json,
         [">Id", "Project", ">Amount", ">Spent", "From", "Until", "By", "Note"],
         lambda g: [
@@ -66,7 +66,7 @@ def grants(project: Project = None, as_json: Json = False) -> None:
 def holds(project: Project = None, as_json: Json = False) -> None:
     """List what is set aside for jobs that have not been charged yet."""
     _list(
-        _all("holds", project),
+        items(routes.holds, project=project),
         as_json,
         ["Id", "Project", "User", "Job", ">Tasks", ">Amount", "Expires"],
         lambda h: [
@@ -80,7 +80,7 @@ def holds(project: Project = None, as_json: Json = False) -> None:
 def caps(project: str, as_json: Json = False) -> None:
     """List the caps of a project's members."""
     _list(
-        call("caps", project=project),
+        call(routes.caps, project=project),
         as_json,
         ["User", ">Cap", ">Available"],
         lambda c: [c["user"], amount(c["cap"], c["unit"], 6), number(c["available"], 6)],
@@ -91,7 +91,7 @@ def caps(project: str, as_json: Json = False) -> None:
 def audit(project: Project = None, as_json: Json = False) -> None:
     """List who changed what, and why."""
     _list(
-        _all("audit", project)[::-1],
+        items(routes.audit, project=project)[::-1],
         as_json,
         ["When", "By", "Action", "Project", "User", "What", "Reason"],
         lambda c: [time(c["at"]), c["by"], c["action"], c["project"] or "", c["user"] or "", c["what"], c["reason"]],

@@ -13,6 +13,7 @@ from joulebook.interfaces.cli import show_billing as show
 from joulebook.interfaces.cli.backend import call, items
 from joulebook.interfaces.cli.files import progress
 from joulebook.interfaces.cli.options import Json, answer
+from joulebook.interfaces.operations import routes
 from joulebook.support.download import Download
 
 app = typer.Typer()
@@ -33,12 +34,12 @@ def close(
     """Freeze a site's month into numbered statements. It cannot be undone."""
     asks = not (yes or dry_run or as_json) and sys.stdin.isatty()
     with progress(month):
-        result = call("close", month=month, site=site, dry_run=dry_run or asks)
+        result = call(routes.close, month=month, site=site, dry_run=dry_run or asks)
     answer(result, as_json, show.closing)
     if asks and not result["closed_at"]:
         if not result["refusal"]:
             typer.confirm(f"Close {month} for good?", abort=True)
-        show.issued(call("close", month=month, site=site))
+        show.issued(call(routes.close, month=month, site=site))
     elif dry_run:
         typer.echo("This was a dry run: nothing was closed.", err=True)
 
@@ -54,9 +55,9 @@ def statements(
 ) -> None:
     """List the statements of closed months, or show one."""
     if number:
-        return answer(call("statement", number=number), as_json, show.statement)
-    pages = items("statements", month=month, site=site, project=project, cost_centre=cost_centre)
-    answer([found for page in pages for found in page][::-1], as_json, show.statements)
+        return answer(call(routes.statement, number=number), as_json, show.statement)
+    found = items(routes.statements, month=month, site=site, project=project, cost_centre=cost_centre)
+    answer(found[::-1], as_json, show.statements)
 
 
 @app.command("cost-centre")
@@ -68,10 +69,10 @@ def cost_centre(
 ) -> None:
     """Set a project's cost centre; with no arguments, list them."""
     if project is None and not clear:
-        return answer(call("cost_centres"), as_json, show.cost_centres)
+        return answer(call(routes.cost_centres), as_json, show.cost_centres)
     if project is None or clear == (name is not None):
         raise typer.BadParameter("give a project, and then either its cost centre or --clear")
-    call("set_cost_centre", project=project, cost_centre=name)
+    call(routes.set_cost_centre, project=project, cost_centre=name)
 
 
 @app.command()
@@ -96,7 +97,9 @@ def export(
     ending = output.suffix.lower().lstrip(".") if output else ""
     form = format_ or (ending if ending in ("xlsx", "parquet", "html") else "csv")
     with progress(month):
-        download = call("export", month=month, format=form, by=by, site=site, project=project, cost_centre=cost_centre)
+        download = call(
+            routes.export, month=month, format=form, by=by, site=site, project=project, cost_centre=cost_centre
+        )
     if str(output) == "-":
         sys.stdout.buffer.writelines(download.content)
         return
@@ -124,10 +127,10 @@ def _save(download: Download, path: Path) -> None:
 @app.command("fiscal-year")
 def fiscal_year(year: Year, site: Site = None, project: Project = None, as_json: Json = False) -> None:
     """Show each project's opening, granted, used, expired and closing balance."""
-    answer(call("fiscal_year", year=year, site=site, project=project), as_json, show.fiscal_year)
+    answer(call(routes.fiscal_year, year=year, site=site, project=project), as_json, show.fiscal_year)
 
 
 @app.command()
 def sustainability(year: Year, site: Site = None, project: Project = None, as_json: Json = False) -> None:
     """Report a fiscal year's energy and carbon, with method and sources."""
-    answer(call("sustainability", year=year, site=site, project=project), as_json, show.sustainability)
+    answer(call(routes.sustainability, year=year, site=site, project=project), as_json, show.sustainability)

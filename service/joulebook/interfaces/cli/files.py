@@ -5,14 +5,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO, Concatenate
 
 import typer
 
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call, connect
 from joulebook.interfaces.cli.options import answer
+from joulebook.interfaces.operations.endpoint import Endpoint, P
 from joulebook.support.errors import Invalid
+
+if TYPE_CHECKING:
+    from joulebook.files.outcome import Imported
 
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False, allow_dash=True)]
 
@@ -52,10 +56,17 @@ def progress(label: str, file: BinaryIO | None = None) -> Iterator[None]:
         yield
 
 
-def send(operation: str, file: Path, noun: str, as_json: bool, **fields: Any) -> None:
+def send(
+    endpoint: "Endpoint[Concatenate[BinaryIO, P], Imported]",
+    file: Path,
+    noun: str,
+    as_json: bool,
+    *args: P.args,
+    **fields: P.kwargs,
+) -> None:
     source = nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
     with about(file), source as opened, progress(file.name, opened):
-        result = call(operation, opened, **fields)
+        result = call(endpoint, opened, *args, **fields)
     show.outcome(result, str(file))
     counts = "{stored:,} {0} stored, {unchanged:,} already known, {refused:,} refused.".format(noun, **result)
     answer(result, as_json, lambda _: typer.echo(counts))

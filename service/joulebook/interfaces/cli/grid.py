@@ -7,6 +7,7 @@ import typer
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.options import Json, answer, day_option
 from joulebook.interfaces.cli.show import table
+from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import percent, time
 
 app = typer.Typer(name="grid", help="See and fetch grid intensities, forecasts and prices.", no_args_is_help=True)
@@ -15,7 +16,7 @@ app = typer.Typer(name="grid", help="See and fetch grid intensities, forecasts a
 @app.command()
 def status(as_json: Json = False) -> None:
     """Show what each zone has, its gaps, and its providers' last errors."""
-    answer(call("grid_status"), as_json, _show_status)
+    answer(call(routes.grid_status), as_json, _show_status)
 
 
 @app.command()
@@ -25,7 +26,7 @@ def fetch(
     as_json: Json = False,
 ) -> None:
     """Poll the providers now, and correct the runs that their values price."""
-    result = call("grid_fetch", zone=zone, since=since)
+    result = call(routes.grid_fetch, zone=zone, since=since)
     answer(result, as_json, _show_fetched)
     raise typer.Exit(1 if any(feed["error"] for feed in result) else 0)
 

@@ -6,6 +6,7 @@ import typer
 
 from joulebook.interfaces.cli.files import File, send
 from joulebook.interfaces.cli.options import Json
+from joulebook.interfaces.operations import routes
 
 app = typer.Typer()
 
@@ -19,4 +20,4 @@ def import_grid(
 ) -> None:
     """Store intensities or prices from a provider's file or our CSV, and correct the runs that they price."""
     name = "standard input" if file.name == "-" else file.name[-100:]
-    send("import_grid", file, "values", as_json, zone=zone, region=region, name=name)
+    send(routes.import_grid, file, "values", as_json, zone=zone, region=region, name=name)

@@ -6,6 +6,7 @@ import typer
 
 from joulebook.interfaces.cli.files import File, send
 from joulebook.interfaces.cli.options import Json
+from joulebook.interfaces.operations import routes
 from joulebook.schedulers import formats
 
 app = typer.Typer()
@@ -25,5 +26,15 @@ def import_jobs(
     as_json: Json = False,
 ) -> None:
     """Store and charge the runs in a scheduler's log or our CSV. FILE may be gzipped, and - is standard input."""
-    options = {"columns": columns, "delimiter": delimiter, "time_format": time_format, "energy_field": energy_field}
-    send("import_jobs", file, "records", as_json, cluster=cluster, format=format_, **options)
+    send(
+        routes.import_jobs,
+        file,
+        "records",
+        as_json,
+        cluster=cluster,
+        format=format_,
+        columns=columns,
+        delimiter=delimiter,
+        time_format=time_format,
+        energy_field=energy_field,
+    )

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import signature
-from typing import Any, BinaryIO
+from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy.exc import DatabaseError
 
 from joulebook.books.access.caller import operator
+from joulebook.books.access.operation import Operation
 from joulebook.db.database import Database
-from joulebook.interfaces.operations import all_operations
+from joulebook.interfaces.operations import routes
+from joulebook.interfaces.operations.endpoint import Endpoint, R
 from joulebook.support.errors import Invalid, JoulebookError
 from joulebook.support.fields import describe_all
 
@@ -27,17 +29,30 @@ class Local:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def call(self, operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
-        use_case = dict(all_operations())[operation].load()
-        types = {name: parameter.annotation for name, parameter in signature(use_case).parameters.items()}
+    def call(self, endpoint: Endpoint[..., R], /, *args: Any, **fields: Any) -> R:
+        operation = endpoint.load()
         try:
-            plain = {name: TypeAdapter(types[name]).validate_python(fields.pop(name)) for name in types.keys() & fields}
-            arguments = plain | ({"request": types["request"].model_validate(fields)} if "request" in types else {})
+            arguments = _checked(operation, args, fields)
         except ValidationError as error:
             raise Invalid(describe_all(error.errors())) from None
         with explained(self._db):
-            if operation == "apply":
+            if endpoint.route == routes.apply.route:
                 self._db.migrate()
             self._db.require_current()
-            result = use_case(self._db, operator(), *([file] if file else []), **arguments)
-        return result.model_dump() if isinstance(result, BaseModel) else result
+            return operation(self._db, operator(), **arguments)
+
+
+def _checked(operation: Operation[..., Any], args: tuple[Any, ...], fields: dict[str, Any]) -> dict[str, Any]:
+    """The operation's arguments, checked as the API checks them. Its `request` takes the fields that are left."""
+    _, _, *parameters = signature(operation).parameters.values()
+    fields = fields | {parameter.name: value for parameter, value in zip(parameters, args, strict=False)}
+    arguments = {}
+    for parameter in parameters:
+        name = parameter.name
+        if name == "request":
+            arguments[name] = parameter.annotation.model_validate(fields)
+        elif name == "file":
+            arguments[name] = fields.pop(name)
+        elif name in fields:
+            arguments[name] = TypeAdapter(parameter.annotation).validate_python(fields.pop(name))
+    return arguments

@@ -9,6 +9,7 @@ from joulebook.interfaces.cli import files
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.cli.show import table
+from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import time
 
 app, messages = typer.Typer(), typer.Typer(no_args_is_help=True)
@@ -43,31 +44,31 @@ def _log(rows: list[Any]) -> None:
 @messages.command()
 def show(user: User = None, as_json: Json = False) -> None:
     """Which messages a person gets, and where."""
-    answer(call("preferences", user=user), as_json, _preferences)
+    answer(call(routes.preferences, user=user), as_json, _preferences)
 
 
 @messages.command()
 def off(kinds: Kinds = None, user: User = None, as_json: Json = False) -> None:
     """Opt out."""
-    answer(call("set_preferences", user=user, wants=dict.fromkeys(kinds or Kind, False)), as_json, _preferences)
+    answer(call(routes.set_preferences, user=user, wants=dict.fromkeys(kinds or Kind, False)), as_json, _preferences)
 
 
 @messages.command()
 def on(kinds: Kinds = None, user: User = None, as_json: Json = False) -> None:
     """Opt in again."""
-    answer(call("set_preferences", user=user, wants=dict.fromkeys(kinds or Kind, True)), as_json, _preferences)
+    answer(call(routes.set_preferences, user=user, wants=dict.fromkeys(kinds or Kind, True)), as_json, _preferences)
 
 
 @messages.command()
 def address(user: str, email: str, as_json: Json = False) -> None:
     """Set a person's address. An empty one goes back to LOGIN@JOULEBOOK_MAIL_DOMAIN."""
-    answer(call("set_preferences", user=user, address=email), as_json, _preferences)
+    answer(call(routes.set_preferences, user=user, address=email), as_json, _preferences)
 
 
 @messages.command()
 def addresses(file: files.File, as_json: Json = False) -> None:
     """Set many addresses, from a CSV with the columns user and email."""
-    files.send("import_addresses", file, "addresses", as_json)
+    files.send(routes.import_addresses, file, "addresses", as_json)
 
 
 @messages.command()
@@ -78,13 +79,13 @@ def log(
     as_json: Json = False,
 ) -> None:
     """What has been sent, waits or has failed, newest first."""
-    answer(call("messages", user=user, state=state, limit=last)["items"], as_json, _log)
+    answer(call(routes.messages, user=user, state=state, limit=last)["items"], as_json, _log)
 
 
 @messages.command("test")
 def try_out(user: str, as_json: Json = False) -> None:
     """Send a person a test message, and say how it went."""
-    tried = call("test_message", user=user)
+    tried = call(routes.test_message, user=user)
     answer(tried, as_json, lambda rows: _log(rows) if rows else typer.echo(NOT_SET_UP))
     raise typer.Exit(0 if tried and not any(row["error"] for row in tried) else 1)
 
@@ -93,4 +94,4 @@ def try_out(user: str, as_json: Json = False) -> None:
 def send(as_json: Json = False) -> None:
     """Do now what the background worker would do."""
     said = "{sent:,} sent, {waiting:,} waiting."
-    answer(call("send_messages"), as_json, lambda result: typer.echo(said.format(**result)))
+    answer(call(routes.send_messages), as_json, lambda result: typer.echo(said.format(**result)))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict, TypeVar
 
 import typer
 
@@ -26,7 +26,16 @@ Project = Annotated[str | None, typer.Option(help="Only this project's runs.")]
 User = Annotated[str | None, typer.Option(help="Only this user's runs.")]
 
 
-def answer(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+Days = TypedDict("Days", {"from": str | None, "to": str | None})
+R = TypeVar("R")
+
+
+def days(first: str | None, last: str | None) -> Days:
+    """A period's fields. One is called `from`, which Python cannot write as a keyword argument."""
+    return {"from": first, "to": last}
+
+
+def answer(result: R, as_json: bool, show: Callable[[R], None]) -> None:
     if as_json:
         typer.echo(json.dumps(result, indent=2))
     else:

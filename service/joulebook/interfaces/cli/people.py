@@ -10,6 +10,7 @@ import typer
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call, items, remote_settings
 from joulebook.interfaces.cli.options import Json, answer, day_option
+from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import time
 
 app = typer.Typer()
@@ -31,7 +32,7 @@ def login(
     as_json: Json = False,
 ) -> None:
     """Print a link that signs a browser in. It works once, within ten minutes."""
-    link = call("login", user=user)
+    link = call(routes.login, user=user)
     link["url"] = link["url"] or remote_settings().get("url", LOCAL_URL).rstrip("/") + link["path"]
     answer(link, as_json, lambda link: typer.echo(link["url"]))
 
@@ -44,20 +45,20 @@ def list_people(as_json: Json = False) -> None:
         rows = ([str(p["id"]), p["name"], p["state"], ", ".join(p["logins"])] for p in found)
         show.table([">Id", "Name", "State", "Logins"], rows) if found else typer.echo("No people.")
 
-    answer([found for page in items("people") for found in page], as_json, table)
+    answer(items(routes.people), as_json, table)
 
 
 @person.command("show")
 def show_person(user: Who, as_json: Json = False) -> None:
     """Show a person's logins, identities, projects and tokens."""
-    answer(call("person", user=user), as_json, _details)
+    answer(call(routes.person, user=user), as_json, _details)
 
 
 @person.command("join")
 def join_people(keep: Who, other: Who, yes: Yes = False, as_json: Json = False) -> None:
     """Make two people one: KEEP takes the logins, runs and memberships of OTHER."""
     _confirm(yes, lambda: f"Join {_summary(other)} into {_summary(keep)}?")
-    _report(call("join_people", keep=keep, other=other), as_json, "They are now one person, {}.")
+    _report(call(routes.join_people, keep=keep, other=other), as_json, "They are now one person, {}.")
 
 
 @person.command()
@@ -67,13 +68,13 @@ def retire(
     as_json: Json = False,
 ) -> None:
     """End a leaver's tokens, sessions and memberships, and free their login. Their runs stay theirs."""
-    _report(call("retire_person", user=user, on=on), as_json, "Retired. They are now called {}.")
+    _report(call(routes.retire_person, user=user, on=on), as_json, "Retired. They are now called {}.")
 
 
 @person.command()
 def export(user: Who) -> None:
     """Print all that is held on a person, as JSON."""
-    for piece in codecs.iterdecode(call("export_person", user=user).content, "utf-8"):
+    for piece in codecs.iterdecode(call(routes.export_person, user=user).content, "utf-8"):
         sys.stdout.write(piece)
 
 
@@ -81,24 +82,24 @@ def export(user: Who) -> None:
 def forget(user: Who, yes: Yes = False, as_json: Json = False) -> None:
     """Retire a person, and erase their names. Their charges stay in the totals."""
     _confirm(yes, lambda: f"Forget {_summary(user)}?")
-    _report(call("forget_person", user=user), as_json, "Forgotten. Their runs are now under {}.")
+    _report(call(routes.forget_person, user=user), as_json, "Forgotten. Their runs are now under {}.")
 
 
 @person.command()
 def unbind(user: Who) -> None:
     """Drop a person's OIDC identities, so that the next sign-in is matched by its login again."""
-    call("unbind_person", user=user)
+    call(routes.unbind_person, user=user)
 
 
 @project.command("join")
 def join_projects(keep: str, other: str, yes: Yes = False, as_json: Json = False) -> None:
     """Charge KEEP for the jobs submitted under OTHER from now on. Write each as SITE/NAME if they share a name."""
     _confirm(yes, lambda: f"Charge {keep} for the new jobs of {other}?")
-    _report(call("join_projects", keep=keep, other=other), as_json, "New jobs of both are charged to {}.")
+    _report(call(routes.join_projects, keep=keep, other=other), as_json, "New jobs of both are charged to {}.")
 
 
 def _summary(user: str) -> str:
-    found = call("person", user=user)
+    found = call(routes.person, user=user)
     return f"{found['name']} ({', '.join([found['state'], *found['logins']])}; runs: {found['runs']:,})"
 
 

@@ -12,6 +12,7 @@ import typer
 from joulebook.interfaces.cli import show_quote
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.options import Json, answer
+from joulebook.interfaces.operations import routes
 from joulebook.schedulers.slurm import sbatch
 from joulebook.support.errors import Invalid
 
@@ -61,7 +62,7 @@ def quote(
         typer.echo(f"joulebook: a quote does not use {', '.join(ignored)}", err=True)
     fields: dict[str, Any] = sbatch.job(sbatch.merged(script, os.environ, typed))
     fields["project"] = project or fields["project"]
-    answer(call("quote", **fields, user=user, by=by), as_json, show_quote.quote)
+    answer(call(routes.quote, **fields, user=user, by=by), as_json, show_quote.quote)
 
 
 def _directives(name: str) -> list[tuple[str, str]]:

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import typer
 
 from joulebook.interfaces.cli import show
-from joulebook.interfaces.cli.backend import call, items
-from joulebook.interfaces.cli.options import From, Json, Project, To, User, answer
+from joulebook.interfaces.cli.backend import call, items, pages
+from joulebook.interfaces.cli.options import From, Json, Project, To, User, answer, days
 from joulebook.interfaces.cli.show_explanation import explanation
+from joulebook.interfaces.operations import routes
 
 app = typer.Typer()
 
@@ -23,12 +24,11 @@ def jobs(
     as_json: Json = False,
 ) -> None:
     """List runs, with their energy, carbon and charge."""
-    fields = {"from": first, "to": to, "project": project, "user": user}
     if last or not as_json:
-        page = call("runs", **fields, limit=last or 50, newest_first=True)
+        page = call(routes.runs, **days(first, to), project=project, user=user, limit=last or 50, newest_first=True)
         return answer(page["items"][::-1], as_json, lambda runs: show.runs(runs, more=bool(page["next"])))
     before = "["
-    for runs in items("runs", **fields):  # a page at a time, however many there are
+    for runs in pages(routes.runs, **days(first, to), project=project, user=user):
         typer.echo(before + ",\n ".join(map(json.dumps, runs)), nl=False)
         before = ",\n "
     typer.echo("]")
@@ -44,25 +44,25 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Add up the runs that ended in a period."""
-    result = call("report", **{"from": first, "to": to, "by": by, "project": project, "user": user})
+    result = call(routes.report, **days(first, to), by=by, project=project, user=user)
     answer(result, as_json, lambda result: show.report(result, by))
 
 
 @app.command()
 def explain(reference: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")], as_json: Json = False) -> None:
     """Show a run's charge, line by line."""
-    answer(call("explain", reference=reference), as_json, explanation)
+    answer(call(routes.explain, reference=reference), as_json, explanation)
 
 
 @app.command()
 def meters(first: From = None, to: To = None, as_json: Json = False) -> None:
     """Show where each node's metered energy went, and what was set aside."""
-    answer([node for page in items("meters", **{"from": first, "to": to}) for node in page], as_json, show.meters)
+    answer(items(routes.meters, **days(first, to)), as_json, show.meters)
 
 
 @app.command()
 def verify(as_json: Json = False) -> None:
     """Check conservation and the whole ledger against the stored facts."""
-    result = call("verify")
+    result = call(routes.verify)
     answer(result, as_json, show.verdict)
     raise typer.Exit(0 if result["ok"] else 1)

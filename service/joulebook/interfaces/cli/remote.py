@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import quote, unquote
 
 import requests
 
-from joulebook.interfaces.operations import all_operations
+from joulebook.interfaces.operations.endpoint import Endpoint
 from joulebook.support.download import Download
 from joulebook.support.errors import Invalid, JoulebookError
 
@@ -41,9 +41,12 @@ class Remote:
         except JoulebookError as error:
             raise JoulebookError(f"JOULEBOOK_TOKEN is not set, and {error}") from None
 
-    def call(self, operation: str, file: BinaryIO | None = None, /, **fields: Any) -> Any:
-        method, path, *_ = dict(all_operations())[operation]
-        path = re.sub(r"{(\w+)}", lambda name: quote(str(fields.pop(name[1])), safe=""), path)
+    def call(self, endpoint: Endpoint[..., Any], /, *args: Any, **fields: Any) -> Any:
+        method, path, given = endpoint.route.method, endpoint.route.path, list(args)
+        path = re.sub(
+            r"{(\w+)}", lambda name: quote(str(given.pop(0) if given else fields.pop(name[1])), safe=""), path
+        )
+        file = given.pop() if given else None
         in_query = file or method in ("GET", "DELETE")
         content: dict[str, Any] = {"params": fields, "data": file} if in_query else {"json": fields}
         with self._explained():

@@ -12,7 +12,8 @@ from joulebook.features.simulation import wording
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.files import progress
-from joulebook.interfaces.cli.options import From, Json, To, answer
+from joulebook.interfaces.cli.options import From, Json, To, answer, days
+from joulebook.interfaces.operations import routes
 from joulebook.support.errors import Invalid
 
 app = typer.Typer()
@@ -90,7 +91,7 @@ def simulate(
 
     with progress("Simulating"):
         if history:
-            study = call("simulate", **fields, **{"from": first, "to": last})
+            study = call(routes.simulate, **fields, **days(first, last))
         else:
             files: dict[str, Any] = {"machines": hosts, "jobs": jobs, "is_site": bool(site), "is_trace": bool(trace)}
             files |= {name: date.fromisoformat(day) for name, day in (("first", first), ("last", last)) if day}

@@ -68,7 +68,7 @@ def simulate(files: Files, settings: Settings, realistic: bool) -> study.Study:
 
 def _days(files: Files) -> tuple[int, int]:
     """From the first day to the end of the last, in UTC."""
-    first, last = ((day - clock.EPOCH.date()).days for day in (files.first or date(1970, 1, 1), files.last or date.max))
+    first, last = map(clock.day_number, (files.first or date(1970, 1, 1), files.last or date.max))
     if last < first:
         raise Invalid("to: expected a day that is not before from")
     return first * DAY, (last + 1) * DAY
@@ -102,7 +102,9 @@ def _opened(path: Path, notes: list[str]) -> Iterator[tuple[BinaryIO, Outcome]]:
     notes += [f"{path.name}: {note}" for note in outcome.notes]
     if outcome.refused:
         first = outcome.refusals[0]
-        notes.append(f"{path.name}: {outcome.refused:,} records were left out, as on line {first.line}: {first.reason}")
+        notes.append(
+            f"{path.name}: {outcome.refused:,} records were left out, as on line {first['line']}: {first['reason']}"
+        )
 
 
 def _with_grids(hosts: list[Host], given: tuple[str, ...], notes: list[str]) -> list[Host]:

@@ -10,6 +10,7 @@ from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.files import File, about
 from joulebook.interfaces.cli.options import Json, answer, day_option
+from joulebook.interfaces.operations import routes
 
 app = typer.Typer()
 
@@ -51,13 +52,13 @@ def apply(
     as_json: Json = False,
 ) -> None:
     """Create or migrate the database, and load a site file."""
-    fields = {"toml": file.read_text(encoding="utf-8-sig", errors="replace"), "since": since}
+    toml = file.read_text(encoding="utf-8-sig", errors="replace")
     asks = bool(since) and not (yes or dry_run or as_json) and sys.stdin.isatty()
     with about(file):
-        result = call("apply", **fields, dry_run=dry_run or asks)
+        result = call(routes.apply, toml=toml, since=since, dry_run=dry_run or asks)
         answer(result, as_json, lambda result: show.applied(result, backdated=bool(since)))
         if asks and result["changes"] and typer.confirm("Apply this?", abort=True):
-            call("apply", **fields)
+            call(routes.apply, toml=toml, since=since)
     if dry_run:
         typer.echo("This was a dry run: nothing was stored.", err=True)
 
@@ -71,6 +72,8 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit each machine's power model to its measured runs, for the estimates to come."""
-    answer(call("fit", since=since, dry_run=dry_run), as_json, lambda result: show.fits(result, backdated=bool(since)))
+    answer(
+        call(routes.fit, since=since, dry_run=dry_run), as_json, lambda result: show.fits(result, backdated=bool(since))
+    )
     if dry_run:
         typer.echo("This was a dry run: nothing was stored.", err=True)

@@ -4,17 +4,41 @@ import logging
 import signal
 import sys
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from joulebook.interfaces.cli.backend import call, connect
 from joulebook.interfaces.cli.options import day_option
+from joulebook.interfaces.operations import routes
+
+if TYPE_CHECKING:
+    from joulebook.books.facts.runs.position import Position
+    from joulebook.features.admission.queue import Held
+    from joulebook.features.people.mirror import Mirrored
+    from joulebook.files.outcome import Imported
 
 app = typer.Typer()
 sync = typer.Typer(help="Follow a scheduler.", no_args_is_help=True)
 app.add_typer(sync, name="sync")
+
+
+class ConnectedBooks:
+    """The books that this command acts on, as a sync uses them."""
+
+    def position(self, cluster: str | None) -> "Position":
+        return call(routes.position, cluster=cluster)
+
+    def import_jobs(self, cluster: str, log: bytes, format_: str, delimiter: str | None = None) -> "Imported":
+        return call(routes.import_jobs, BytesIO(log), cluster=cluster, format=format_, delimiter=delimiter)
+
+    def queue(self, cluster: str, age_s: float, holds: list[str], groups: list[dict[str, Any]]) -> "Held":
+        return call(routes.queue, cluster=cluster, age_s=age_s, holds=holds, groups=groups)
+
+    def mirror(self, cluster: str, accounts: list[dict[str, Any]]) -> "Mirrored":
+        return call(routes.mirror, cluster=cluster, accounts=accounts)
 
 
 @sync.command()
@@ -39,7 +63,7 @@ def slurm(
 
     def start() -> Sync:
         since = datetime.fromisoformat(first).astimezone().timestamp() if first else None
-        return Sync(call, cluster, state_dir or user_state_path("joulebook"), since, mirror)
+        return Sync(ConnectedBooks(), cluster, state_dir or user_state_path("joulebook"), since, mirror)
 
     connect()  # wrong settings will not mend themselves
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

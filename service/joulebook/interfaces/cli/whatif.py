@@ -11,8 +11,9 @@ import typer
 from joulebook.features.whatif.answer import moving_most
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.files import about, progress
-from joulebook.interfaces.cli.options import From, Json, To, answer
+from joulebook.interfaces.cli.options import From, Json, To, answer, days
 from joulebook.interfaces.cli.show import table
+from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, number, percent
 
 app = typer.Typer()
@@ -41,15 +42,23 @@ def whatif(
     as_json: Json = False,
 ) -> None:
     """Price the stored history under a proposed tariff or site file, beside today's. Nothing is stored."""
-    flags = {"method": method, "beta": beta, "gpu_weight": gpu_weight, "carbon_price_per_t": carbon_price_per_t}
-    if not file and not against and all(value is None for value in flags.values()):
+    if all(value is None for value in (file, against, method, beta, gpu_weight, carbon_price_per_t)):
         raise typer.BadParameter("give a proposal: a file, or an option such as --method cba")
     if chart and chart.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter(f"--chart: expected a name that ends in .html, got {chart}")
     content = b"" if not file else sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    fields = {"toml": content.decode("utf-8-sig", "replace"), "against": against, "from": first, "to": last}
+    toml = content.decode("utf-8-sig", "replace")
     with about(file) if file else nullcontext(), progress("Pricing"):
-        result = call("whatif", **fields, **flags)
+        result = call(
+            routes.whatif,
+            **days(first, last),
+            toml=toml,
+            against=against,
+            method=method,
+            beta=beta,
+            gpu_weight=gpu_weight,
+            carbon_price_per_t=carbon_price_per_t,
+        )
     answer(result, as_json, lambda result: _show(result, by))
     for note in result["notes"]:
         typer.echo(f"Note: {note}.", err=True)

@@ -7,6 +7,7 @@ import typer
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call, items
 from joulebook.interfaces.cli.options import Json, answer
+from joulebook.interfaces.operations import routes
 
 app = typer.Typer()
 token = typer.Typer(help="Create, list and revoke tokens.", no_args_is_help=True)
@@ -19,13 +20,13 @@ def member(project: str, user: str, role: Literal["member", "manager", "none", "
 
     `auto` leaves it to the scheduler again.
     """
-    call("member", project=project, user=user, role=role)
+    call(routes.member, project=project, user=user, role=role)
 
 
 @app.command()
 def settle(as_json: Json = False) -> None:
     """Do now what the background worker would do."""
-    answer(call("settle"), as_json, lambda result: typer.echo(f"Posted {result['entries']:,} entries."))
+    answer(call(routes.settle), as_json, lambda result: typer.echo(f"Posted {result['entries']:,} entries."))
 
 
 @token.command("create")
@@ -37,17 +38,17 @@ def create_token(
     as_json: Json = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    result = call("create_token", name=name, role=role, cluster=cluster, site=site)
+    result = call(routes.create_token, name=name, role=role, cluster=cluster, site=site)
     answer(result, as_json, lambda result: typer.echo(result["token"]))
 
 
 @token.command("list")
 def list_tokens(as_json: Json = False) -> None:
     """List tokens, without their secrets."""
-    answer([found for page in items("tokens") for found in page], as_json, show.tokens)
+    answer(items(routes.tokens), as_json, show.tokens)
 
 
 @token.command("revoke")
 def revoke_token(token_id: Annotated[int, typer.Argument(metavar="ID", min=0, max=2**31 - 1)]) -> None:
     """Revoke a token at once, by its id in the list."""
-    call("revoke_token", token_id=token_id)
+    call(routes.revoke_token, token_id=token_id)

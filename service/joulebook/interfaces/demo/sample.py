@@ -15,6 +15,7 @@ from joulebook.books.intake.jobs.records import Records
 from joulebook.books.intake.readings import receive
 from joulebook.books.intake.site.apply import ApplyRequest, apply
 from joulebook.books.ledger.grants import GrantRequest, grant
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import DAY, HOUR
 from joulebook.db.database import Database
 from joulebook.features.billing.centres import CentreRequest, assign
@@ -49,7 +50,7 @@ def create(db: Database) -> str:
     records = [workload.record(job) for job in jobs]
     runs.receive(db, caller, Records.model_validate({"cluster": "sample", "runs": records}))
     close(db, caller, CloseRequest(month=f"{clock.moment(min(job.end for job in jobs)):%Y-%m}"))  # which settles first
-    return [job.id for job in jobs if (job.name, job.state) == ("downscale", "COMPLETED") and job.gpu_use > 0.5][-1]
+    return [job.id for job in jobs if (job.name, job.state) == ("downscale", State.COMPLETED) and job.gpu_use > 0.5][-1]
 
 
 def _intensities(start: int, end: int) -> Iterator[dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import HOUR, SECOND, Floats, Ints
 from joulebook.support import clock
 
@@ -58,10 +59,12 @@ def jobs(start: int, end: int) -> list[Job]:
         t = start
         while (t := t + _wait(rng, t)) < end:
             user, project, name, cores, memory_gb, hours = rng.choice(CPU_WORK if card is None else GPU_WORK)
-            state, share = rng.choices([("COMPLETED", rng.uniform(0.85, 1.15)), ("FAILED", rng.random())], [95, 5])[0]
+            state, share = rng.choices(
+                [(State.COMPLETED, rng.uniform(0.85, 1.15)), (State.FAILED, rng.random())], [95, 5]
+            )[0]
             use, gpu_use = (rng.uniform(*rng.choices([(0.7, 1), low], [85, 15])[0]) for low in ((0.1, 0.4), (0, 0.01)))
             ends = t + math.ceil(hours * 60 * share) * MINUTE
-            state = state if ends < end else "RUNNING"
+            state = state if ends < end else State.RUNNING
             found.append(Job("", name, user, project, state, node, card, cores, memory_gb, t, ends, use, gpu_use))
             t = ends
     return [replace(job, id=str(number)) for number, job in enumerate(sorted(found, key=lambda job: job.start), 1001)]
@@ -88,7 +91,7 @@ def record(job: Job) -> dict[str, Any]:
         "start": clock.iso(job.start),
         "time_limit_s": 16 * 3600,
     }
-    if job.state == "RUNNING":
+    if job.state == State.RUNNING:
         return asked
     return asked | {
         "end": clock.iso(job.end),

@@ -9,6 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from joulebook.books.access.caller import Caller
+from joulebook.core.accounting import states
 from joulebook.interfaces.web import assets, filters, session
 from joulebook.interfaces.web.forms import NOTICE
 
@@ -34,7 +35,7 @@ templates = Environment(
     auto_reload=False,
 )
 templates.filters.update(filters.FILTERS)
-templates.globals.update(assets=assets.ADDRESSES, link=filters.link, run_link=filters.run_link)
+templates.globals.update(assets=assets.ADDRESSES, states=states, link=filters.link, run_link=filters.run_link)
 
 
 def render(

@@ -1,14 +1,14 @@
 """Who a page is for: the session's cookie, and the checks that a form came from our own pages."""
 
 import hmac
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 from fastapi import Depends, HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from joulebook.books.access import sessions
-from joulebook.books.access.caller import Caller
+from joulebook.books.access.caller import Caller, Role
 from joulebook.db.database import Database
 from joulebook.interfaces.web import sign_in_proxy
 from joulebook.interfaces.web.sign_in_settings import Settings
@@ -88,3 +88,17 @@ def _way_in(request: Request) -> str:
 
 
 Visitor = Annotated[Caller, Depends(_visitor)]
+
+
+def _only(*roles: Role) -> Any:
+    async def visitor(caller: Visitor) -> Caller:
+        caller.require_role(*roles)
+        return caller
+
+    return Depends(visitor)
+
+
+# For a page that fewer may open than may call its operations. An admin may open any.
+Admin = Annotated[Caller, _only()]
+Billing = Annotated[Caller, _only("billing")]
+User = Annotated[Caller, _only("user")]

@@ -7,6 +7,7 @@ import polars as pl
 
 from joulebook.books.intake.jobs.log import Log
 from joulebook.books.intake.jobs.records import NO_PROJECT
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells
 from joulebook.files.table import numbered
@@ -111,11 +112,11 @@ def _names(cells: Cells) -> None:
         partition=col("queue"),
         name=col("jobname"),
         state=pl.when(col("type") == "R")
-        .then(pl.lit("REQUEUED"))
+        .then(pl.lit(State.REQUEUED))
         .when(col("Exit_status") == "0")
-        .then(pl.lit("COMPLETED"))
+        .then(pl.lit(State.COMPLETED))
         .when(col("Exit_status").is_not_null())
-        .then(pl.lit("FAILED")),
+        .then(pl.lit(State.FAILED)),
     )
     for field, default in {
         "job_id": None,

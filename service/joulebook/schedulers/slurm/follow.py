@@ -6,29 +6,27 @@ newest end that it shows, and not up to the present: that end is the cursor.
 
 import logging
 import time
-from collections.abc import Callable
 from datetime import datetime
-from io import BytesIO
 from pathlib import Path
-from typing import Any
 
+from joulebook.files.outcome import Imported
+from joulebook.schedulers.books import Books
 from joulebook.schedulers.slurm import sacct
 from joulebook.schedulers.slurm.sacct import Record
 
 log = logging.getLogger(__name__)
 
-Call = Callable[..., Any]
 WINDOW_S = 6 * 3600
 OVERLAP_S = 300  # for steps that are recorded after their job, and clocks that differ
 CALM_S = 900  # no record is on its way once slurmdbd has answered for this long, with no job missing
 
 
 class Follower:
-    def __init__(self, call: Call, cluster: str | None, directory: Path, since: float | None) -> None:
-        position = call("position", cluster=cluster)
+    def __init__(self, books: Books, cluster: str | None, directory: Path, since: float | None) -> None:
+        position = books.position(cluster)
         self.cluster: str = position["cluster"]
         self.refused = 0
-        self._call = call
+        self._books = books
         directory.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._cursor_file, self._refused_file = (directory / f"{self.cluster}.{end}" for end in ("cursor", "refused"))
         # The books may have been restored from a backup, or have had a newer job imported by hand.
@@ -86,9 +84,7 @@ class Follower:
         # In order of their ends, so that an import that is cut short leaves no gap either.
         new = sorted((r for r in records if r.digest not in self._sent), key=lambda r: r.end or float("inf"))
         if new:
-            outcome = self._call(
-                "import_jobs", BytesIO(sacct.dump(new)), cluster=self.cluster, format="sacct", delimiter="|"
-            )
+            outcome = self._books.import_jobs(self.cluster, sacct.dump(new), "sacct", delimiter="|")
             log.info("%d records stored, %d already known", outcome["stored"], outcome["unchanged"])
             if outcome["refused"]:
                 self._set_aside(new, outcome)
@@ -100,7 +96,7 @@ class Follower:
         self._advance(min(max((record.end or 0 for record in records), default=0), time.time()))
         return {record.member for record in new}
 
-    def _set_aside(self, sent: list[Record], outcome: Any) -> None:
+    def _set_aside(self, sent: list[Record], outcome: Imported) -> None:
         """The cursor moves on, so what the service refused is kept for an import by hand."""
         lines = [refusal["line"] for refusal in outcome["refusals"]]
         owners = [None, None, *(record for record in sent for _ in record.lines)]  # by line, below the header

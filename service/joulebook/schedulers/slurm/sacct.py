@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from joulebook.books.intake.jobs.records import UNFINISHED
+from joulebook.core.accounting.states import UNFINISHED
 from joulebook.schedulers.slurm import commands
 from joulebook.schedulers.slurm.log.sacct_lines import COMMAND
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from joulebook.schedulers.books import Books
 from joulebook.schedulers.slurm import sacctmgr, squeue
-from joulebook.schedulers.slurm.follow import Call, Follower
+from joulebook.schedulers.slurm.follow import Follower
 from joulebook.support.errors import JoulebookError
 
 log = logging.getLogger(__name__)
@@ -16,9 +17,9 @@ MIRROR_EVERY_S = 300
 
 
 class Sync:
-    def __init__(self, call: Call, cluster: str | None, directory: Path, since: float | None, mirror: bool) -> None:
+    def __init__(self, books: Books, cluster: str | None, directory: Path, since: float | None, mirror: bool) -> None:
         self._slurm_cluster = sacctmgr.cluster_seen_whole()
-        self.follower, self._call, self._mirrors = Follower(call, cluster, directory, since), call, mirror
+        self.follower, self._books, self._mirrors = Follower(books, cluster, directory, since), books, mirror
         self._jobs: dict[str, squeue.Job] = {}
         self._members: set[tuple[str, str]] = set()
         self._notes: set[str] = set()
@@ -33,7 +34,7 @@ class Sync:
         # A job that has left the queue stays held while its record is on the way to slurmdbd.
         self._jobs = {raw: job for raw, job in self._jobs.items() if raw in queued or self.follower.awaits(raw)}
         request = squeue.request(self._jobs)
-        held = self._call("queue", cluster=self.follower.cluster, age_s=time.monotonic() - began, **request)
+        held = self._books.queue(self.follower.cluster, time.monotonic() - began, **request)
         notes = {note.partition(": ")[2] for note in held["notes"]}
         for note in notes - self._notes:
             log.warning("a job is not held: %s", note)
@@ -42,9 +43,7 @@ class Sync:
         # An import makes members of whoever ran, so a pair that is new to us is checked at once.
         if self._mirrors and (began >= self._mirror_due or not members <= self._members):
             self._mirror_due = 0
-            counts = self._call(
-                "mirror", cluster=self.follower.cluster, accounts=sacctmgr.accounts(self._slurm_cluster)
-            )
+            counts = self._books.mirror(self.follower.cluster, sacctmgr.accounts(self._slurm_cluster))
             if any(counts.values()):
                 log.info("memberships: %(added)d added, %(changed)d changed, %(removed)d removed", counts)
             self._members |= members

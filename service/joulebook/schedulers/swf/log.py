@@ -7,6 +7,7 @@ import polars as pl
 
 from joulebook.books.intake.jobs.log import Log
 from joulebook.books.intake.jobs.records import NO_PROJECT
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells
 from joulebook.files.table import numbered
@@ -21,7 +22,7 @@ FIELDS = [
 ]
 NAMES = ["job", "user", "group", "queue", "partition", "program", "requested_time"]
 AMOUNTS = ["submit", "wait", "run_time", "processors", "cpu_time", "requested_processors", "requested_memory", "status"]
-STATES = {0: "FAILED", 1: "COMPLETED", 5: "CANCELLED"}
+STATES = {0: State.FAILED, 1: State.COMPLETED, 5: State.CANCELLED}
 PARTIAL = [2.0, 3.0, 4.0]
 
 

@@ -32,12 +32,14 @@ periods = keyed(
     Index(None, "loose", "cluster", "end"),
 )
 
+# What the meters read in an hour, and the three places that it went to.
+ENERGIES = ["meter_mj", "runs_mj", "unmatched_mj", "site_mj"]
 # The books of each node and hour that has readings.
 hours = keyed(
     "hours",
     ["cluster", "node", "hour"],
     *required(Text, "cluster", "node"),
-    *required(BigInteger, "hour", "meter_mj", "runs_mj", "unmatched_mj", "site_mj"),
+    *required(BigInteger, "hour", *ENERGIES),
     *optional(Text, "set_aside", "problem"),
     partial("hours_set_aside", ["cluster", "hour"], SET_ASIDE),
 )
@@ -47,7 +49,7 @@ cluster_hours = keyed(
     "cluster_hours",
     ["cluster", "hour"],
     *required(Text, "cluster"),
-    *required(BigInteger, "hour", "meter_mj", "runs_mj", "unmatched_mj", "site_mj"),
+    *required(BigInteger, "hour", *ENERGIES),
 )
 
 # Each run's part of such an hour, slot by slot.

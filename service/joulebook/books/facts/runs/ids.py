@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.facts.runs.segments import SHOWN
 from joulebook.books.facts.runs.tables import runs
 from joulebook.core.accounting.units import SECOND
 from joulebook.db import bulk
@@ -17,8 +18,6 @@ from joulebook.support.errors import Conflict, NotFound
 from joulebook.support.fields import PRINTABLE
 
 MAX_MATCHES = 50
-# A resized run is shown once, as its last segment.
-SHOWN = (runs.c.id == runs.c.run) & (runs.c.state != "RESIZING")
 Reference = Annotated[str, StringConstraints(pattern=PRINTABLE)]
 
 

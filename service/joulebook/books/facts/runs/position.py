@@ -5,6 +5,7 @@ from sqlalchemy import select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
 from joulebook.core.accounting.units import FOREVER
@@ -25,9 +26,9 @@ class Position(TypedDict):
     running: dict[str, str]
 
 
+@operation("scheduler")
 def position(db: Database, caller: Caller, request: PositionRequest) -> Position:
     """When the cluster's newest run ended, and which are stored as running."""
-    caller.require("scheduler")
     with db.read() as conn:
         cluster = caller.cluster_to_write(request.cluster, load_catalog(conn))
         ours = runs.c.cluster == cluster

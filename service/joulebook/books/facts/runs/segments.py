@@ -6,6 +6,7 @@ import polars as pl
 from sqlalchemy import Connection, select
 
 from joulebook.books.facts.runs.tables import runs
+from joulebook.core.accounting.states import State
 from joulebook.db import bulk
 
 col = pl.col
@@ -32,3 +33,7 @@ def whole_runs(conn: Connection, ids: Iterable[int]) -> pl.DataFrame:
         bulk.among(conn, runs.c.job, resized["job"]), bulk.among(conn, runs.c.run, resized["run"])
     )
     return pl.concat([rows, bulk.load(conn, others)]).unique("id").sort("id")
+
+
+# A resized run is shown once, as its last segment.
+SHOWN = (runs.c.id == runs.c.run) & (runs.c.state != State.RESIZED)

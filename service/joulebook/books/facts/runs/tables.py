@@ -1,6 +1,6 @@
 """The tables of runs."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, PrimaryKeyConstraint, Table, Text, column
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, column
 
 from joulebook.db.columns import keyed, metadata, optional, partial, required, serial
 
@@ -27,9 +27,17 @@ runs = Table(
     partial("runs_by_label", ["label"], column("label").is_not(None)),
 )
 
-# All the records of a job, as JSON, if some were overruled or changed. Any other job's rows are its records.
+# The columns of `runs` that a record gives. The rest are worked out from all of the job's records.
+_DERIVED = ["id", "run", "began", "since", "final", "fit_id", "moved_from"]
+RECORDED = [column.name for column in runs.c if column.name not in _DERIVED]
+# Every record of a job, if some were overruled or changed. Any other job's rows in `runs` are its records.
 disputes = Table(
-    "disputes", metadata, *required(Text, "cluster", "job", "records"), PrimaryKeyConstraint("cluster", "job")
+    "disputes",
+    metadata,
+    serial(),
+    *(Column(name, runs.c[name].type, nullable=runs.c[name].nullable) for name in RECORDED),
+    Index(None, "job"),
+    Index(None, "person_id"),
 )
 
 # What a run was called when it was first charged. A trigger keeps it when a later record replaces its row.

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid import spans
 from joulebook.books.facts.grid.series import BILLED, Signal, load
@@ -55,8 +56,8 @@ class Coverage(TypedDict):
     feed: FeedStatus | None
 
 
+@operation()
 def status(db: Database, caller: Caller) -> list[Coverage]:
-    caller.require()
     with db.read() as conn:
         catalog = load_catalog(conn)
         zones = {version.spec.zone for version in catalog.sites if caller.site in (None, version.name)}

@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import Signal
 from joulebook.books.intake.grid.http import MAX_REPLY
@@ -21,7 +22,7 @@ from joulebook.core.accounting.specs import Site, Zone
 from joulebook.db.database import Database
 from joulebook.files import streams
 from joulebook.files.cells import Cells
-from joulebook.files.outcome import Outcome
+from joulebook.files.outcome import Imported, Outcome
 from joulebook.files.rows import Rows
 from joulebook.files.table import lines, read_table
 from joulebook.support.errors import Invalid
@@ -43,7 +44,8 @@ class GridFile(BaseModel, extra="forbid"):
     name: Text = "upload"
 
 
-def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile) -> Outcome:
+@operation()
+def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile) -> Imported:
     with db.read() as conn:
         sites = list(sites_in(load_catalog(conn), caller, request.zone).values())
     outcome = Outcome()
@@ -55,7 +57,7 @@ def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile)
             outcome.note("marginal values were stored, and price no bill")
         store(db, caller, request.zone, signal, rows, outcome)
     settle(db)
-    return outcome
+    return outcome.summary()
 
 
 def read(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:

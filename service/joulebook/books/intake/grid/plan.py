@@ -1,6 +1,6 @@
 """Which periods a poll should ask for."""
 
-from datetime import UTC, date, datetime, time
+from datetime import date
 
 import polars as pl
 from sqlalchemy import Connection
@@ -25,7 +25,7 @@ ANSWERED = ~pl.col("estimated") | (
 
 
 def midnight(day: date) -> int:
-    return clock.instant(datetime.combine(max(day, EARLIEST), time(), UTC))
+    return clock.midnight(max(day, EARLIEST))
 
 
 def recent(feed: Feed, signal: Signal, now: int) -> Span:

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid import spans
 from joulebook.books.facts.grid.series import Signal, load
@@ -58,9 +59,9 @@ class Fetched(TypedDict):
     notes: list[str]
 
 
+@operation()
 def fetch_now(db: Database, caller: Caller, request: FetchRequest) -> list[Fetched]:
     """Poll the feeds whether or not they are due, and post the corrections."""
-    caller.require()
     with db.read() as conn:
         zones = {version.spec.zone for version in load_catalog(conn).sites if caller.site in (None, version.name)}
         keys = [key for key in load_feeds(conn) if key[0] in zones and request.zone in (None, key[0])]
@@ -187,7 +188,7 @@ class Poll:
         return len(found)
 
     def _notes(self) -> list[str]:
-        refused = [f"{self._outcome.refused:,} values were refused: {r.reason}" for r in self._outcome.refusals[:1]]
+        refused = [f"{self._outcome.refused:,} values were refused: {r['reason']}" for r in self._outcome.refusals[:1]]
         return [self._http.scrub(note) for note in (*self._skipped_note(), *self._outcome.notes, *refused)]
 
     def _skipped_note(self) -> list[str]:

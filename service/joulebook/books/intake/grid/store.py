@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, Field, SkipValidation
 from sqlalchemy import Connection
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import BILLED, SCHEMA, Signal, load, off_slot
 from joulebook.books.facts.grid.tables import grid_values
@@ -24,7 +25,7 @@ from joulebook.core.accounting.specs import MAX_G_PER_KWH, MAX_PRICE_PER_KWH, Si
 from joulebook.core.accounting.units import DAY, HOUR
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.files.outcome import Outcome
+from joulebook.files.outcome import Imported, Outcome
 from joulebook.files.rows import Rows
 from joulebook.support import clock
 from joulebook.support.fields import Text
@@ -54,7 +55,6 @@ class Values(BaseModel, extra="forbid"):
 
 def sites_in(catalog: Catalog, caller: Caller, zone: str) -> dict[str, Site]:
     """The sites that a zone prices; the caller must be the admin of them all."""
-    caller.require()
     sites = {version.name: version.spec for version in catalog.sites if version.spec.zone == zone}
     caller.require_sites(set(sites))
     return sites
@@ -65,12 +65,13 @@ def clusters_in(catalog: Catalog, zone: str) -> set[str]:
     return {version.spec.cluster for version in catalog.machines if version.spec.site in sites}
 
 
-def receive(db: Database, caller: Caller, request: Values) -> Outcome:
+@operation()
+def receive(db: Database, caller: Caller, request: Values) -> Imported:
     outcome = Outcome()
     rows = Rows.from_models(Value, request.values, SCHEMA | {"g_per_kwh": pl.Float64})
     rows.set(value=pl.col("g_per_kwh"))
     store(db, caller, request.zone, "intensity", rows, outcome)
-    return outcome
+    return outcome.summary()
 
 
 def store(db: Database, caller: Caller, zone: str, signal: Signal, rows: Rows, outcome: Outcome) -> None:

@@ -8,6 +8,7 @@ from itertools import permutations
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import FOREVER, SECOND
 from joulebook.support import clock
 
@@ -33,7 +34,7 @@ class Resolution:
 
 def slot(record: Record) -> tuple[int, int | None]:
     """Records with the same slot are of the same segment: each resize leaves a record, with its own end."""
-    return record["start"], record["end"] if record["state"] == "RESIZING" else None
+    return record["start"], record["end"] if record["state"] == State.RESIZED else None
 
 
 def _rank(record: Record) -> tuple[bool, bool, int, int]:
@@ -42,7 +43,7 @@ def _rank(record: Record) -> tuple[bool, bool, int, int]:
 
 
 def _is_whole(record: Record) -> bool:
-    return bool(record["end"] < FOREVER and record["state"] != "RESIZING" and record["elapsed"] > 0)
+    return bool(record["end"] < FOREVER and record["state"] != State.RESIZED and record["elapsed"] > 0)
 
 
 def _minutes(record: Record) -> tuple[int, int]:
@@ -57,7 +58,7 @@ def _mark_resizes(records: Sequence[Record]) -> None:
         last = longest.get(record["start"], record)
         cut = record["start"] < record["end"] < last["end"] and record["cores"] != last["cores"]
         if cut and record["node_wide"] and not record["state"]:
-            record["state"] = "RESIZING"
+            record["state"] = State.RESIZED
 
 
 def resolve(records: Sequence[Record], timezones: Sequence[str]) -> Resolution:
@@ -135,7 +136,7 @@ def _share_repeated_figures(runs: list[Record]) -> None:
     for run in runs:
         last = pieces[-1][-1] if pieces else {}
         follows = (last.get("end"), last.get("energy_j")) == (run["start"], run["energy_j"])
-        if follows and run["node_wide"] and last["state"] not in ("REQUEUED", "RESIZING"):
+        if follows and run["node_wide"] and last["state"] not in (State.REQUEUED, State.RESIZED):
             pieces[-1].append(run)
         else:
             pieces.append([run])

@@ -7,32 +7,32 @@ from operator import itemgetter
 
 import polars as pl
 
-from joulebook.books.facts.runs.tables import runs
-from joulebook.books.intake.jobs.conflicts import Record, completed, resolve
+from joulebook.books.facts.runs.tables import RECORDED
+from joulebook.books.intake.jobs.conflicts import completed, resolve
+from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import FOREVER, SECOND
 
 col = pl.col
 
-RESIZING = col("state") == "RESIZING"
+RESIZED = col("state") == State.RESIZED
 RUNNING = col("end") == FOREVER
-DERIVED = ["id", "run", "began", "since", "final", "fit_id", "moved_from"]
-SAID = [name for name in runs.columns.keys() if name not in (*DERIVED, "revised_at")]  # noqa: SIM118
+SAID = [name for name in RECORDED if name != "revised_at"]
 
 
 @dataclass(frozen=True)
 class Merged:
     rows: pl.DataFrame  # as `runs` should now have them
-    disputed: dict[str, list[Record]]  # by job, all its records, if its rows are not simply they
+    disputed: pl.DataFrame  # as `disputes` should
     refused: pl.DataFrame
     heirs: dict[int, int]  # the runs that a later record has replaced, and by which
 
 
 def merge(
-    stored: pl.DataFrame, disputed: list[Record], new: pl.DataFrame, next_id: int, fit_id: int, timezones: Sequence[str]
+    stored: pl.DataFrame, disputed: pl.DataFrame, new: pl.DataFrame, next_id: int, fit_id: int, timezones: Sequence[str]
 ) -> Merged:
     """A job's stored rows are its earlier records, unless it has `disputed` ones."""
     new = new.select(*SAID, "revised_at", "line")
-    kept = pl.DataFrame(disputed, new.schema)
+    kept = disputed.with_columns(line=pl.lit(None, pl.Int64)).select(new.columns)
     logged = stored.with_columns(project_id=pl.coalesce("moved_from", "project_id"), line=pl.lit(None, pl.Int64))
     plain = logged.join(kept, on="job", how="anti").select(new.columns)
     records = pl.concat([plain, kept, new])
@@ -44,25 +44,26 @@ def merge(
     # Nearly every job has one record, perhaps sent again or seen running before, and needs no more thought.
     if records["job"].is_duplicated().any():
         records = records.sort("revised_at", "line").unique(SAID, keep="last", maintain_order=True)
-        ended = records.filter(~RUNNING & ~RESIZING).select("job", "start", end=pl.lit(FOREVER))
+        ended = records.filter(~RUNNING & ~RESIZED).select("job", "start", end=pl.lit(FOREVER))
         records = records.join(ended, on=["job", "start", "end"], how="anti", maintain_order="left")
     several = records["job"].is_duplicated()
-    standing, refused, disputes = [], [], {}
-    for job, theirs in groupby(records.filter(several).sort("job").iter_rows(named=True), itemgetter("job")):
+    standing, refused, disputes = [], [], []
+    for _, theirs in groupby(records.filter(several).sort("job").iter_rows(named=True), itemgetter("job")):
         result = resolve(list(theirs), timezones)
         standing += (rows_of_job := completed(result))
         refused += result.refused
         if result.overruled or rows_of_job != result.standing:
-            disputes[job] = [record | {"line": None} for record in result.standing + result.overruled]
+            disputes += result.standing + result.overruled
 
     rows = _with_ids(pl.concat([records.filter(~several), pl.DataFrame(standing, new.schema)]), stored, next_id)
-    resized = col("job").is_in(rows.filter(RESIZING)["job"].implode())
+    resized = col("job").is_in(rows.filter(RESIZED)["job"].implode())
     single = rows.filter(~resized).with_columns(run="id", began="start", since="start", final=~RUNNING)
     rows = pl.concat([single, _chain(rows.filter(resized)).select(single.columns)])
     charged = stored.filter("final").select(run="id", fit_id="fit_id")
     rows = rows.join(charged, on="run", how="left", maintain_order="left").with_columns(col("fit_id").fill_null(fit_id))
     heirs = _heirs(stored, rows)
-    return Merged(_moved(rows, stored, heirs), disputes, pl.DataFrame(refused, new.schema), heirs)
+    in_dispute, not_kept = (pl.DataFrame(records, new.schema) for records in (disputes, refused))
+    return Merged(_moved(rows, stored, heirs), in_dispute, not_kept, heirs)
 
 
 def _heirs(stored: pl.DataFrame, rows: pl.DataFrame) -> dict[int, int]:
@@ -93,7 +94,7 @@ def _with_raw_ids(rows: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:
 def _with_ids(rows: pl.DataFrame, stored: pl.DataFrame, next_id: int) -> pl.DataFrame:
     """A row keeps the id, and so the entries, of the stored one that it revises."""
     key = ["job", "start", "part"]
-    part = pl.when(RESIZING).then("end")
+    part = pl.when(RESIZED).then("end")
     ids = stored.with_columns(part=part).group_by(key).agg(col("id").min())
     rows = rows.with_columns(part=part).join(ids, on=key, how="left", nulls_equal=True, maintain_order="left")
     return rows.drop("part").with_columns(
@@ -102,10 +103,10 @@ def _with_ids(rows: pl.DataFrame, stored: pl.DataFrame, next_id: int) -> pl.Data
 
 
 def _chain(rows: pl.DataFrame) -> pl.DataFrame:
-    """Join each RESIZING record to the one that follows it, which Slurm may date from the very start."""
-    rows = rows.sort("job", "start", ~RESIZING, "end")
+    """Join each RESIZED record to the one that follows it, which Slurm may date from the very start."""
+    rows = rows.sort("job", "start", ~RESIZED, "end")
     before = col("end").shift()
-    continues = (RESIZING.shift() & (col("job") == col("job").shift()) & (col("start") <= before + SECOND)).fill_null(
+    continues = (RESIZED.shift() & (col("job") == col("job").shift()) & (col("start") <= before + SECOND)).fill_null(
         False
     )
     return (
@@ -116,7 +117,7 @@ def _chain(rows: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             run=col("id").last().over("chain"),
             began=col("start").first().over("chain"),
-            final=(~RUNNING & ~RESIZING).last().over("chain"),
+            final=(~RUNNING & ~RESIZED).last().over("chain"),
         )
         .drop("chain")
     )

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, SkipValid
 
 from joulebook.books.facts.runs.names import as_text, cleaned
 from joulebook.core.accounting.specs import MAX_TIME_LIMIT_S
+from joulebook.core.accounting.states import RAN_ITS_COURSE, UNFINISHED
 from joulebook.core.accounting.units import DAY, FOREVER, SECOND
 from joulebook.files.rows import Rows
 from joulebook.support.fields import MAX_NAME, PRINTABLE, Text
@@ -23,7 +24,6 @@ SCHEMA = {
     **dict.fromkeys(["node_wide", "from_steps", "exclusive"], pl.Boolean),
 }
 NO_PROJECT = "unassigned"
-UNFINISHED = ["RUNNING", "SUSPENDED", "CONFIGURING"]
 LIMITS = {"node_count": 1e5, "cores": 1e8, "gpus": 1e6, "cards": 1e6, "memory_gb": 1e10, "cpu_s": 1e15}
 MAX_SECONDS = {"cores": 1e12, "gpus": 1e11, "cards": 1e11}  # these keep the ledger within 64 bits
 MAX_DAYS = 1000
@@ -75,7 +75,7 @@ def normalise(rows: Rows, now: int) -> None:
     # A job that never started is kept, at no charge, as an instant at its end.
     never = col("start").is_null()
     rows.refuse(
-        never & ((col("energy_j") > 0) | col("state").is_in(["COMPLETED", "TIMEOUT"])),
+        never & ((col("energy_j") > 0) | col("state").is_in(RAN_ITS_COURSE)),
         "start: expected a time for a job that ran, got nothing",
     )
     rows.set(

@@ -1,12 +1,11 @@
 """Storing records as runs, and charging those that no reading can touch."""
 
-import json
-
 import polars as pl
 from sqlalchemy import Connection, func, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues import runs as queue
 from joulebook.books.facts.queues.batches import queue_fresh
@@ -16,13 +15,15 @@ from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.intake.jobs import records
 from joulebook.books.intake.jobs.machines import on_machines
 from joulebook.books.intake.jobs.merge import merge
+from joulebook.books.ledger.entries import RUN
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.post import post, reverse
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.states import State
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.files.outcome import Outcome
+from joulebook.files.outcome import Imported, Outcome
 from joulebook.files.rows import Rows
 from joulebook.support import clock
 
@@ -31,18 +32,18 @@ COLUMNS = runs.columns.keys()
 FACTS = [name for name in COLUMNS if name != "revised_at"]
 
 
-def receive(db: Database, caller: Caller, request: records.Records) -> Outcome:
-    caller.require("scheduler")
+@operation("scheduler")
+def receive(db: Database, caller: Caller, request: records.Records) -> Imported:
     with db.read() as conn:
         cluster = caller.cluster_to_write(request.cluster, load_catalog(conn))
     outcome = Outcome()
     store(db, cluster, Rows.from_models(records.Record, request.runs, records.SCHEMA), outcome)
-    return outcome
+    return outcome.summary()
 
 
 def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
     """Keep the good rows, all or none of them."""
-    waiting = col("problem").is_null() & (col("state").str.to_uppercase() == "PENDING").fill_null(False)
+    waiting = col("problem").is_null() & (col("state").str.to_uppercase() == State.QUEUED).fill_null(False)
     if rows.frame.select(waiting.any()).item():
         outcome.note("jobs that are still pending were passed over")
         rows.frame = rows.frame.filter(~waiting)
@@ -66,16 +67,15 @@ def _merge_in(conn: Connection, catalog: Catalog, cluster: str, new: pl.DataFram
         pass
     stored = _same_jobs(conn, cluster, new)
     theirs = (disputes.c.cluster == cluster) & bulk.among(conn, disputes.c.job, stored["job"])
-    disputed = [
-        record for text in conn.scalars(select(disputes.c.records).where(theirs)) for record in json.loads(text)
-    ]
-    last_id = max(conn.scalar(select(func.max(column))) or 0 for column in (runs.c.id, entries.c.run))
+    disputed = bulk.load(conn, select(disputes).where(theirs).order_by(disputes.c.id))
+    # A run that was replaced is gone from `runs`, but its entries keep its id.
+    last_charged = select(entries.c.source_id).filter_by(source=RUN).order_by(entries.c.source_id.desc()).limit(1)
+    last_id = max(conn.scalar(query) or 0 for query in (select(func.max(runs.c.id)), last_charged))
     timezones = sorted({v.spec.timezone for v in catalog.sites if v.name in catalog.sites_of(cluster)})
     merged = merge(stored, disputed, new, last_id + 1, catalog.latest_fit, timezones)
 
     conn.execute(disputes.delete().where(theirs))
-    kept = [(cluster, job, json.dumps(records)) for job, records in merged.disputed.items()]
-    bulk.insert_rows(conn, disputes, ["cluster", "job", "records"], kept)
+    bulk.insert(conn, disputes, merged.disputed)
     for old, heir in merged.heirs.items():
         conn.execute(adjustments.update().where(adjustments.c.run == old).values(run=heir))
     changed = _replace(conn, stored, merged.rows, now)

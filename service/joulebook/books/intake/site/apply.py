@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import ADAPTERS, load_catalog
 from joulebook.books.catalog.tables import definitions
 from joulebook.books.facts.grid import series
@@ -20,6 +21,7 @@ from joulebook.books.intake.grid.store import queue_cut_hours
 from joulebook.books.intake.site import checks
 from joulebook.books.intake.site.edits import Edit, edits
 from joulebook.books.intake.site.file import SiteFile, parse
+from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.settle import settle_within
 from joulebook.core.accounting.allocation import place
@@ -62,14 +64,14 @@ class Applied(TypedDict):
     corrections: list[Correction]
 
 
+@operation()
 def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
-    caller.require()
     caller.require_sites(None)
     file = parse(request.toml)
     with db.write() as conn:
         now, old = clock.now(), load_catalog(conn, allow_empty=True)
         made = list(edits(file, old, request.since, now))
-        last_entry = conn.scalar(select(func.max(entries.c.id))) or 0
+        before = last_entry(conn)
         for edit in made:
             row = {"kind": edit.kind, "name": edit.name, "since": edit.since, "retired": edit.retired}
             spec = ADAPTERS[edit.kind].dump_json(edit.spec).decode()
@@ -85,7 +87,7 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
                     queue_cut_hours(conn, {cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
             settle_within(conn)
         changes = [*map(_change, made), *_set_feeds(conn, file, old, now)]
-        applied = Applied(changes=changes, corrections=corrections_after(conn, last_entry))
+        applied = Applied(changes=changes, corrections=corrections_after(conn, before))
         if request.dry_run:
             conn.rollback()
     return applied
@@ -145,11 +147,11 @@ def _change(edit: Edit) -> Change:
 
 def corrections_after(conn: Connection, after: int) -> list[Correction]:
     e = entries.c
-    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.run.distinct()))
+    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.source_id.distinct()).label("runs"))
     query = query.where(e.id > after, e.kind == "correction")
     rows = conn.execute(query.group_by(e.project_id, e.unit).order_by(e.project_id, e.unit)).all()
-    names = parties.names(conn, "project", [row[0] for row in rows])
+    names = parties.names(conn, "project", [row.project_id for row in rows])
     return [
-        Correction(project=names[project], unit=unit, amount=amount / scale_of(unit), runs=count)
-        for project, unit, amount, count in rows
+        Correction(project=names[row.project_id], unit=row.unit, amount=row.amount / scale_of(row.unit), runs=row.runs)
+        for row in rows
     ]

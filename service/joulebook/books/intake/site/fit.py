@@ -8,13 +8,14 @@ from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.catalog.tables import definitions
 from joulebook.books.facts.queues.runs import revisit
 from joulebook.books.facts.runs.segments import segments, whole_runs
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.site.apply import Correction, corrections_after
-from joulebook.books.ledger.tables import entries
+from joulebook.books.ledger.entries import last_entry, run_entries
 from joulebook.books.settlement.settle import settle, settle_within
 from joulebook.core.accounting import fitting
 from joulebook.core.accounting.allocation import allocate
@@ -57,8 +58,8 @@ class Fits(TypedDict):
     corrections: list[Correction]
 
 
+@operation()
 def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
-    caller.require()
     settle(db)
     now = clock.now()
     with db.read() as conn:
@@ -66,7 +67,7 @@ def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
         found = dict(_fit_each(conn, catalog, caller, now))
     fitted = {machine: result for machine, result in found.items() if result}
     with db.write() as conn:
-        last_entry = conn.scalar(select(func.max(entries.c.id))) or 0
+        before = last_entry(conn)
         for machine, result in fitted.items():
             row = {"kind": "fit", "name": machine.name, "spec": result.fit.model_dump_json(), "since": ALWAYS}
             conn.execute(definitions.insert().values(**row, retired=False, applied_by=caller.name, applied_at=now))
@@ -78,7 +79,7 @@ def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
                 conn.execute(runs.update().where(theirs).values(fit_id=latest))
                 revisit(conn, theirs)
             settle_within(conn)
-        corrections = corrections_after(conn, last_entry)
+        corrections = corrections_after(conn, before)
         if request.dry_run:
             conn.rollback()
     return Fits(
@@ -98,7 +99,7 @@ def _fit_each(
 
 
 def _measured_runs(conn: Connection, catalog: Catalog, machine: Version[Machine]) -> pl.DataFrame:
-    e = entries.c
+    e = run_entries.c
     sums = [bulk.total(e[f"{name}_uwh"]) for name in ("cpu", "memory", "gpu", "metered", "reported")]
     query = select(e.run, *sums).where(e.machine == machine.name).group_by(e.run)
     query = query.having(func.sum(e.metered_uwh + e.reported_uwh) > 0).order_by(e.run.desc()).limit(LATEST_RUNS)

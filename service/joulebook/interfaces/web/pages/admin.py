@@ -10,7 +10,7 @@ from joulebook.books.ledger import grants
 from joulebook.features.reports.outline import outline
 from joulebook.interfaces.web.forms import REFUSALS, Asked, Posted, parse, submit
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Admin, Db, Visitor
 from joulebook.support.quantities import amount
 
 router = APIRouter(prefix="/site")
@@ -26,20 +26,18 @@ def _page(request: Request, db: Db, caller: Visitor, name: str, found: Any, **mo
 
 
 @router.get("/grants")
-def list_grants(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
-    caller.require()
+def list_grants(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
     found = grants.page(db, caller, parse(grants.GrantsRequest, asked, project=None, limit=A_PAGE))
     return _page(request, db, caller, "grants", found, sent=asked)
 
 
 @router.post("/grants")
-def give(request: Request, db: Db, caller: Visitor, sent: Posted) -> Response:
+def give(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
     def change() -> str:
         given = grants.grant(db, caller, parse(grants.GrantRequest, sent))
         done = f"Granted {amount(given['amount'], given['unit'], 12)} to {given['project']}."
         return " ".join([done, *(f"Note: {note}." for note in given["notes"])])
 
-    caller.require()
     return submit(request, change, "/site/grants", lambda: list_grants(request, db, caller, sent))
 
 
@@ -49,9 +47,8 @@ def list_tokens(request: Request, db: Db, caller: Visitor, asked: Asked) -> Resp
 
 
 @router.post("/tokens")
-def make_token(request: Request, db: Db, caller: Visitor, sent: Posted) -> Response:
+def make_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
     """The secret is in this answer alone, so there is no redirect."""
-    caller.require()
     try:
         secret = tokens.create(db, caller, parse(tokens.TokenRequest, sent))["token"]
     except REFUSALS as error:
@@ -61,12 +58,11 @@ def make_token(request: Request, db: Db, caller: Visitor, sent: Posted) -> Respo
 
 
 @router.post("/tokens/revoke")
-def revoke_token(request: Request, db: Db, caller: Visitor, sent: Posted) -> Response:
+def revoke_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
     def change() -> str:
         tokens.revoke(db, caller, token_id := parse(Revocation, sent).id)
         return f"Token {token_id} is revoked."
 
-    caller.require()
     return submit(request, change, "/site/tokens", lambda: _tokens(request, db, caller, {}))
 
 

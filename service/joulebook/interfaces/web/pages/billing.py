@@ -15,7 +15,7 @@ from joulebook.interfaces.web import filters
 from joulebook.interfaces.web.downloads import streamed
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Admin, Billing, Db, Visitor
 from joulebook.interfaces.web.window import Window
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import Text
@@ -24,8 +24,7 @@ router = APIRouter(prefix="/billing")
 
 
 @router.get("")
-def month(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
-    caller.require("billing")
+def month(request: Request, db: Db, caller: Billing, asked: Asked) -> Response:
     site = outline(db, caller)
     if not site.sites:
         return render(request, "billing.html", caller, site=site, month=None)
@@ -37,7 +36,7 @@ def month(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
 
 
 @router.post("")
-def close_month(request: Request, db: Db, caller: Visitor, sent: Posted) -> Response:
+def close_month(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
     def change() -> str:
         if "sure" not in sent:
             raise Invalid("tick the box to close the month: it cannot be opened again")
@@ -47,7 +46,6 @@ def close_month(request: Request, db: Db, caller: Visitor, sent: Posted) -> Resp
             [f"{filters.month(closed['month'])} is closed, with {issued}.", *map(filters.sentence, closed["notes"])]
         )
 
-    caller.require()
     then = filters.link("/billing", site=sent.get("site"), month=sent.get("month"))
     return submit(request, change, then, lambda: month(request, db, caller, sent))
 
@@ -68,16 +66,14 @@ def _year(asked: dict[str, str], site: Outline) -> YearRequest:
 
 
 @router.get("/year")
-def year(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
-    caller.require("billing")
+def year(request: Request, db: Db, caller: Billing, asked: Asked) -> Response:
     wanted = _year(asked, site := outline(db, caller))
     found = fiscal_year(db, caller, wanted) if site.sites else None
     return render(request, "billing_year.html", caller, site=site, asked=wanted, found=found)
 
 
 @router.get("/sustainability")
-def footprint(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
-    caller.require("billing")
+def footprint(request: Request, db: Db, caller: Billing, asked: Asked) -> Response:
     wanted = _year(asked, site := outline(db, caller))
     found = sustainability(db, caller, wanted) if site.sites else None
     chart = None

@@ -19,7 +19,7 @@ NAMES = {"jobs": "Job summaries", "digest": "Monthly digests", "warnings": "Allo
 def page(request: Request, db: Db, caller: Visitor, saved: bool = False) -> Response:
     """An admin has no messages of their own, and sees everyone's."""
     recent = log.page(db, caller, log.LogRequest(limit=50))["items"]
-    mine = preferences.show(db, caller, preferences.Whose()) if caller.role == "user" else None
+    mine = preferences.show(db, caller, preferences.Whose()) if caller.is_user else None
     return render(request, "messages.html", caller, mine=mine, recent=recent, saved=saved, names=NAMES)
 
 

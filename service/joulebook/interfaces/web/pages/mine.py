@@ -21,7 +21,7 @@ MOST_PROJECTS = 12
 
 @router.get("/")
 def mine(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
-    if caller.role != "user":
+    if not caller.is_user:
         return RedirectResponse(next(iter(NAVIGATION[caller.role].values())), 303)
     site = outline(db, caller)
     window, names = Window.of(asked, site), projects.known(db, caller)

@@ -14,7 +14,7 @@ from joulebook.features.reports.outline import outline
 from joulebook.interfaces.web.filters import instant
 from joulebook.interfaces.web.forms import REFUSALS, Asked, parse
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Db, User, Visitor
 from joulebook.support import charts, clock
 
 router = APIRouter()
@@ -28,8 +28,7 @@ class Hours(BaseModel, allow_inf_nan=False):
 
 
 @router.get("/plan")
-def plan(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
-    caller.require("user")
+def plan(request: Request, db: Db, caller: User, asked: Asked) -> Response:
     site, found = outline(db, caller), None
     if asked:
         try:
@@ -43,7 +42,7 @@ def plan(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
         caller,
         site=site,
         asked=asked or {"cores": "1", "hours": "1", "within": "48"},
-        projects=projects.known(db, caller) if caller.role == "user" else None,
+        projects=projects.known(db, caller) if caller.is_user else None,
         quote=found,
         outlooks=[(outlook, _chart(outlook)) for outlook in ahead],
     )

@@ -20,7 +20,7 @@ from joulebook.features.reports.totals import ReportRequest, report
 from joulebook.interfaces.web.filters import instant, link
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Admin, Db, Visitor
 from joulebook.interfaces.web.window import Window
 from joulebook.support import charts
 from joulebook.support.fields import Text
@@ -76,12 +76,11 @@ def one(request: Request, db: Db, caller: Visitor, name: Text, asked: Asked) -> 
 
 
 @router.post("/projects/one")
-def change_member(request: Request, db: Db, caller: Visitor, name: Text, sent: Posted) -> Response:
+def change_member(request: Request, db: Db, caller: Admin, name: Text, sent: Posted) -> Response:
     def change() -> str:
         set_member(db, caller, member := parse(Membership, sent, project=name))
         return f"{member.user} is {'no longer a member' if member.role == 'none' else f'now a {member.role}'}."
 
-    caller.require()
     return submit(request, change, link("/projects/one", name=name), lambda: one(request, db, caller, name, {}))
 
 

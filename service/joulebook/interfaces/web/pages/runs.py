@@ -16,7 +16,7 @@ from joulebook.features.reports.search import SEARCHED, SearchRequest, search
 from joulebook.interfaces.web.filters import instant, run_link
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Admin, Db, Visitor
 from joulebook.support import charts, quantities
 
 router = APIRouter()
@@ -37,13 +37,12 @@ def one(request: Request, db: Db, caller: Visitor, reference: Reference) -> Resp
 
 
 @router.post("/runs/{reference}")
-def adjust_charge(request: Request, db: Db, caller: Visitor, reference: Reference, sent: Posted) -> Response:
+def adjust_charge(request: Request, db: Db, caller: Admin, reference: Reference, sent: Posted) -> Response:
     def change() -> str:
         posted = adjust(db, caller, parse(AdjustRequest, sent, run=reference))["posted"]
         amounts = (f"{quantities.amount(p['amount'], p['unit'])} to {p['project']}" for p in posted)
         return f"Posted {' and '.join(amounts)}." if posted else "Recorded. The charge is as it was."
 
-    caller.require()
     return submit(request, change, run_link(reference), lambda: _page(request, db, caller, reference, sent))
 
 

@@ -11,7 +11,7 @@ from joulebook.features.reports.outline import outline
 from joulebook.features.reports.totals import ReportRequest, report
 from joulebook.interfaces.web.forms import Asked, parse
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Admin, Db, Visitor
 from joulebook.interfaces.web.window import Window
 from joulebook.support import quantities
 
@@ -20,8 +20,7 @@ SPLIT = {"Runs": "runs_j", "Idle and system": "site_j", "Unaccounted": "unmatche
 
 
 @router.get("")
-def overview(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
-    caller.require()
+def overview(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
     site = outline(db, caller)
     window = Window.of(asked, site)
     used, machines, projects = (
@@ -51,6 +50,5 @@ def health(request: Request, db: Db, caller: Visitor) -> Response:
 
 
 @router.get("/tariffs")
-def tariffs(request: Request, db: Db, caller: Visitor) -> Response:
-    caller.require()
+def tariffs(request: Request, db: Db, caller: Admin) -> Response:
     return render(request, "site_tariffs.html", caller, site=outline(db, caller), rules=RULES)

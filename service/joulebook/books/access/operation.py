@@ -1,0 +1,54 @@
+"""Declaring an operation: the roles that may call it, and whether it happens once however often it is sent.
+
+The API, the pages and the command all call the decorated function, so none of them can skip its check.
+"""
+
+from collections.abc import Callable
+from functools import update_wrapper, wraps
+from typing import Concatenate, Generic, ParamSpec, TypeVar
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from joulebook.books.access import idempotency
+from joulebook.books.access.caller import Caller, Role
+from joulebook.db.database import Database
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Request = TypeVar("Request", bound=BaseModel)
+
+
+class Operation(Generic[P, R]):
+    def __init__(
+        self, use_case: Callable[Concatenate[Database, Caller, P], R], roles: tuple[Role, ...], once: bool
+    ) -> None:
+        update_wrapper(self, use_case)
+        self._use_case, self.roles, self.once = use_case, roles, once
+
+    def __call__(self, db: Database, caller: Caller, /, *args: P.args, **fields: P.kwargs) -> R:
+        caller.require_role(*self.roles)
+        return self._use_case(db, caller, *args, **fields)
+
+
+def operation(
+    *roles: Role, once: bool = False
+) -> Callable[[Callable[Concatenate[Database, Caller, P], R]], Operation[P, R]]:
+    """For admins and these roles. One that is `once` takes an Idempotency-Key, and writes with `idempotency.once`."""
+    return lambda use_case: Operation(use_case, roles, once)
+
+
+def write_once(
+    *roles: Role, secret: str | None = None
+) -> Callable[[Callable[[Connection, Caller, Request], R]], Operation[[Request], R]]:
+    """A once-only operation that is a single transaction. The reply's `secret` field is null when it is repeated."""
+
+    def declare(write: Callable[[Connection, Caller, Request], R]) -> Operation[[Request], R]:
+        @wraps(write)
+        def use_case(db: Database, caller: Caller, request: Request) -> R:
+            with db.write() as conn:
+                return idempotency.once(conn, caller, request, lambda: write(conn, caller, request), secret)
+
+        return Operation(use_case, roles, once=True)
+
+    return declare

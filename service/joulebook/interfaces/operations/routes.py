@@ -1,0 +1,220 @@
+"""Every operation, with its endpoint under /v1. A line here makes the endpoint, and lets the command call it.
+
+The roles that may call an operation are declared on the operation itself.
+"""
+
+# ruff: noqa: F401 - mypy knows only the modules that are imported by name
+
+from typing import TYPE_CHECKING, Any
+
+from joulebook.interfaces.operations.endpoint import Endpoint, NotImported, Route
+
+if TYPE_CHECKING:
+    import joulebook.books.access.audit
+    import joulebook.books.access.sessions
+    import joulebook.books.access.tokens
+    import joulebook.books.facts.runs.position
+    import joulebook.books.intake.grant_files
+    import joulebook.books.intake.grid.coverage
+    import joulebook.books.intake.grid.imports
+    import joulebook.books.intake.grid.poll
+    import joulebook.books.intake.site.apply
+    import joulebook.books.intake.site.fit
+    import joulebook.books.ledger.balances
+    import joulebook.books.ledger.grants
+    import joulebook.books.ledger.limits
+    import joulebook.books.ledger.transfers
+    import joulebook.books.settlement.adjust
+    import joulebook.books.settlement.settle
+    import joulebook.features.admission.admit
+    import joulebook.features.admission.holds
+    import joulebook.features.admission.queue
+    import joulebook.features.billing.centres
+    import joulebook.features.billing.close
+    import joulebook.features.billing.export
+    import joulebook.features.billing.fiscal
+    import joulebook.features.billing.preview
+    import joulebook.features.billing.statements
+    import joulebook.features.billing.sustainability
+    import joulebook.features.billing.verify
+    import joulebook.features.notices.log
+    import joulebook.features.notices.preferences
+    import joulebook.features.people.export
+    import joulebook.features.people.join
+    import joulebook.features.people.leaving
+    import joulebook.features.people.members
+    import joulebook.features.people.mirror
+    import joulebook.features.people.person
+    import joulebook.features.quotes.changes
+    import joulebook.features.quotes.elsewhere
+    import joulebook.features.quotes.hours
+    import joulebook.features.quotes.quote
+    import joulebook.features.quotes.savings
+    import joulebook.features.reports.burn
+    import joulebook.features.reports.explain
+    import joulebook.features.reports.filters
+    import joulebook.features.reports.health
+    import joulebook.features.reports.meters
+    import joulebook.features.reports.methods
+    import joulebook.features.reports.power
+    import joulebook.features.reports.runs
+    import joulebook.features.reports.search
+    import joulebook.features.reports.totals
+    import joulebook.features.simulation.history
+    import joulebook.features.whatif.compare
+    import joulebook.features.whatif.proposal
+    import joulebook.schedulers.imports
+    from joulebook import books, features, schedulers
+else:
+    # A remote command needs only the method and the path, and importing the rest would take it a second.
+    schedulers, books, features = (NotImported(f"joulebook.{room}") for room in ("schedulers", "books", "features"))
+
+# Grants, balances, adjustments and holds
+balance = Route("GET", "balance").to(books.ledger.balances.balance)
+balances = Route("GET", "balances").to(books.ledger.balances.balances)
+grant = Route("POST", "grants", 201).with_request(books.ledger.grants.grant, books.ledger.grants.GrantRequest)
+grants = Route("GET", "grants").with_request(books.ledger.grants.page, books.ledger.grants.GrantsRequest)
+amend = Route("PATCH", "grants/{grant_id}").with_argument_and_request(
+    books.ledger.grants.amend, books.ledger.grants.AmendRequest
+)
+import_grants = Route("POST", "imports/grants").to(books.intake.grant_files.import_grants)
+transfer = Route("POST", "transfers", 201).with_request(
+    books.ledger.transfers.transfer, books.ledger.transfers.TransferRequest
+)
+enforce = Route("PUT", "enforcement").with_request(books.ledger.limits.enforce, books.ledger.limits.EnforceRequest)
+cap = Route("PUT", "caps").with_request(books.ledger.limits.set_cap, books.ledger.limits.CapRequest)
+caps = Route("GET", "caps").to(books.ledger.limits.list_caps)
+adjust = Route("POST", "adjustments", 201).with_request(
+    books.settlement.adjust.adjust, books.settlement.adjust.AdjustRequest
+)
+admit = Route("POST", "admissions").with_request(
+    features.admission.admit.admit, features.admission.admit.AdmissionRequest
+)
+queue = Route("PUT", "queue").with_request(features.admission.queue.follow, features.admission.queue.QueueRequest)
+holds = Route("GET", "holds").with_request(features.admission.holds.page, features.admission.holds.HoldsRequest)
+bind = Route("PUT", "holds/{hold}", 204).with_argument_and_request(
+    features.admission.holds.bind, features.admission.holds.Binding
+)
+release = Route("DELETE", "holds/{hold}", 204).to(features.admission.holds.release)
+
+# Closing months, statements and exports
+close_preview = Route("GET", "closings/preview").with_request(
+    features.billing.preview.preview, features.billing.preview.PreviewRequest
+)
+close = Route("POST", "closings").with_request(features.billing.close.close, features.billing.close.CloseRequest)
+statements = Route("GET", "statements").with_request(
+    features.billing.statements.page, features.billing.statements.StatementsRequest
+)
+statement = Route("GET", "statements/{number}").to(features.billing.statements.one)
+cost_centres = Route("GET", "cost-centres").to(features.billing.centres.listing)
+set_cost_centre = Route("PUT", "cost-centres", 204).with_request(
+    features.billing.centres.assign, features.billing.centres.CentreRequest
+)
+export = Route("GET", "export").with_request(features.billing.export.export, features.billing.export.ExportRequest)
+fiscal_year = Route("GET", "fiscal-year").with_request(
+    features.billing.fiscal.fiscal_year, features.billing.fiscal.YearRequest
+)
+sustainability = Route("GET", "sustainability").with_request(
+    features.billing.sustainability.sustainability, features.billing.fiscal.YearRequest
+)
+
+# The site, jobs, grid data, reports and tokens
+apply = Route("PUT", "site-file").with_request(books.intake.site.apply.apply, books.intake.site.apply.ApplyRequest)
+fit = Route("POST", "fits").with_request(books.intake.site.fit.fit, books.intake.site.fit.FitRequest)
+import_jobs = Route("POST", "imports/jobs").with_argument_and_request(
+    schedulers.imports.import_jobs, schedulers.imports.JobsFile
+)
+import_grid = Route("POST", "imports/grid").with_argument_and_request(
+    books.intake.grid.imports.import_grid, books.intake.grid.imports.GridFile
+)
+grid_status = Route("GET", "grid").to(books.intake.grid.coverage.status)
+grid_fetch = Route("POST", "grid/fetch").with_request(
+    books.intake.grid.poll.fetch_now, books.intake.grid.poll.FetchRequest
+)
+runs = Route("GET", "runs").with_request(features.reports.runs.page, features.reports.runs.RunsRequest)
+explain = Route("GET", "runs/{reference}").to(features.reports.explain.explain)
+report = Route("GET", "report").with_request(features.reports.totals.report, features.reports.totals.ReportRequest)
+meters = Route("GET", "meters").with_request(features.reports.meters.page, features.reports.meters.MetersRequest)
+member = Route("PUT", "members", 204).with_request(
+    features.people.members.set_member, features.people.members.Membership
+)
+create_token = Route("POST", "tokens", 201).with_request(books.access.tokens.create, books.access.tokens.TokenRequest)
+tokens = Route("GET", "tokens").with_request(books.access.tokens.page, books.access.tokens.TokensRequest)
+revoke_token = Route("DELETE", "tokens/{token_id}", 204).to(books.access.tokens.revoke)
+audit = Route("GET", "audit").with_request(books.access.audit.page, books.access.audit.AuditRequest)
+settle = Route("POST", "settle").to(books.settlement.settle.settle_now)
+verify = Route("GET", "verify").to(features.billing.verify.verify)
+
+# Messages to users
+messages = Route("GET", "messages").with_request(features.notices.log.page, features.notices.log.LogRequest)
+send_messages = Route("POST", "messages/send").to(features.notices.log.send_now)
+test_message = Route("POST", "messages/test").with_request(
+    features.notices.log.send_test, features.notices.log.TestRequest
+)
+preferences = Route("GET", "messages/preferences").with_request(
+    features.notices.preferences.show, features.notices.preferences.Whose
+)
+set_preferences = Route("PUT", "messages/preferences").with_request(
+    features.notices.preferences.change, features.notices.preferences.Change
+)
+import_addresses = Route("POST", "messages/addresses").to(features.notices.preferences.import_addresses)
+
+# What the pages show that a script may want too
+search = Route("GET", "search").with_request(features.reports.search.search, features.reports.search.SearchRequest)
+top_runs = Route("GET", "top-runs").with_request(features.reports.search.top, features.reports.search.TopRequest)
+power = Route("GET", "runs/{reference}/power").to(features.reports.power.power)
+changes = Route("GET", "changes").with_request(features.quotes.changes.changes, features.quotes.savings.SavingsRequest)
+burn_down = Route("GET", "burn-down").to(features.reports.burn.burn_down)
+methods = Route("GET", "methods").with_request(
+    features.reports.methods.methods, features.reports.methods.MethodsRequest
+)
+metered = Route("GET", "metered").with_request(features.reports.health.metered, features.reports.filters.Period)
+collectors = Route("GET", "collectors").to(features.reports.health.collectors)
+
+# Signing in, and people
+login = Route("POST", "sign-in-links", 201).with_request(books.access.sessions.link, books.access.sessions.LinkRequest)
+people = Route("GET", "people").with_request(features.people.person.page, features.people.person.PeopleRequest)
+person = Route("GET", "person").with_request(features.people.person.show, features.people.person.PersonRequest)
+export_person = Route("GET", "person/export").with_request(
+    features.people.export.export, features.people.person.PersonRequest
+)
+join_people = Route("POST", "person/join").with_request(
+    features.people.join.join_people, features.people.join.JoinRequest
+)
+retire_person = Route("POST", "person/retire").with_request(
+    features.people.leaving.retire, features.people.leaving.RetireRequest
+)
+forget_person = Route("POST", "person/forget").with_request(
+    features.people.leaving.forget, features.people.person.PersonRequest
+)
+unbind_person = Route("POST", "person/unbind", 204).with_request(
+    features.people.leaving.unbind, features.people.person.PersonRequest
+)
+join_projects = Route("POST", "project/join").with_request(
+    features.people.join.join_projects, features.people.join.JoinRequest
+)
+
+# What a job would cost
+quote = Route("POST", "quotes").with_request(features.quotes.quote.quote, features.quotes.quote.QuoteRequest)
+outlook = Route("GET", "outlook").with_request(features.quotes.hours.coming_hours, features.quotes.hours.OutlookRequest)
+elsewhere = Route("GET", "alternatives/{reference}").to(features.quotes.elsewhere.elsewhere)
+savings = Route("GET", "savings").with_request(features.quotes.savings.savings, features.quotes.savings.SavingsRequest)
+
+# Replaying the stored history
+simulate = Route("POST", "simulations").with_request(
+    features.simulation.history.simulate, features.simulation.history.HistoryRequest
+)
+
+# What `joulebook sync` needs beside imports and the queue
+mirror = Route("PUT", "accounts").with_request(features.people.mirror.mirror, features.people.mirror.Accounts)
+position = Route("GET", "position").with_request(
+    books.facts.runs.position.position, books.facts.runs.position.PositionRequest
+)
+
+# What a proposal would do
+whatif = Route("POST", "whatif").with_request(features.whatif.compare.compare, features.whatif.proposal.Proposal)
+whatif_grants = Route("POST", "whatif/grants").with_request(
+    features.whatif.compare.grants_file, features.whatif.proposal.Proposal
+)
+
+ALL: dict[str, Endpoint[..., Any]] = {name: value for name, value in vars().items() if isinstance(value, Endpoint)}

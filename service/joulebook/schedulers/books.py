@@ -1,0 +1,19 @@
+"""What a scheduler's sync asks of the books, whether they are on this machine or behind the API."""
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from joulebook.books.facts.runs.position import Position
+    from joulebook.features.admission.queue import Held
+    from joulebook.features.people.mirror import Mirrored
+    from joulebook.files.outcome import Imported
+
+
+class Books(Protocol):
+    def position(self, cluster: str | None) -> "Position": ...
+
+    def import_jobs(self, cluster: str, log: bytes, format_: str, delimiter: str | None = None) -> "Imported": ...
+
+    def queue(self, cluster: str, age_s: float, holds: list[str], groups: list[dict[str, Any]]) -> "Held": ...
+
+    def mirror(self, cluster: str, accounts: list[dict[str, Any]]) -> "Mirrored": ...
