@@ -1,4 +1,4 @@
-"""Turns readings into the batches of `POST /v1/readings`. No clock, no files."""
+"""Turns readings into the batches of `POST /v1/readings`."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 
 from .reading import Job, Meter, Reading
 
-# Inside the service's limits of 32 days, 4,096 jobs and 16 MiB.
+# These keep a batch within the service's limits of 32 days, 4,096 jobs and 16 MiB.
 MAX_SPAN_S = 31 * 86400
 MAX_JOBS = 4096
 MAX_VALUES = 500_000
-# It also bounds the work of attribution: jobs x (instants + slots), and that x GPUs.
+# The service also limits the work that a batch causes: jobs x (instants + 5-minute slots), and that times GPUs.
 MAX_WORK = 1_000_000
 MAX_GPU_WORK = 10_000_000
 MAX_GPUS = 256
@@ -40,7 +40,7 @@ def _counters(reading: Reading) -> dict[Hashable, tuple[float, int]]:
 
 
 def _runs(reading: Reading) -> dict[str, object]:
-    """What tells one run of a job id from another. A batch lists an id only once."""
+    """Each job's attempt and start, which tell its runs apart. A batch can list only one run of an id."""
     return {job.id: (job.attempt, job.start) for job in reading.jobs}
 
 
@@ -55,7 +55,11 @@ def _longest_span_s(instants: int, jobs: int, cards: int) -> float:
 
 
 def _split(readings: Sequence[Reading]) -> Iterator[tuple[list[Reading], set[Hashable]]]:
-    """Cut into parts in which no counter falls, each with the counters to blank at its first instant."""
+    """Cut the readings into parts that each make one batch.
+
+    A part ends when it is full, a counter restarts, or a job id is used again. The next part begins with the same
+    reading, and comes with the counters that restarted, since their value in that reading must not be sent.
+    """
     part: list[Reading] = []
     restarted: set[Hashable] = set()
     latest: dict[Hashable, tuple[float, int]] = {}
@@ -79,7 +83,7 @@ def _split(readings: Sequence[Reading]) -> Iterator[tuple[list[Reading], set[Has
             cards = _cards(last)
             longest_s = _longest_span_s(2, len(_runs(last) | jobs), len(cards | named))
             if reading.t - last.t > longest_s > 0:
-                # No batch can span this clock step, so the interval moves past it.
+                # The clock stepped further than a batch may span, so move the interval's start past the step.
                 last = last._replace(t=round(reading.t - min(reading.elapsed_s + 0.001, longest_s), 3))
             last = last._replace(jobs=[job for job in last.jobs if job.id not in reused])
             part, restarted = [last], broken
@@ -111,7 +115,7 @@ def _batch(node: str, part: list[Reading], restarted: set[Hashable]) -> dict[str
         for meter in reading.meters:
             meters.setdefault(meter.id, [None] * len(part))[index] = meter
         for job in reading.jobs:
-            if index or job.end is None:  # one that ended at the repeated instant is over
+            if index or job.end is None:  # a job that ended at the first instant belongs to the batch before
                 jobs.setdefault(job.id, [None] * len(part))[index] = job
 
     batch: dict[str, Any] = {"format": 1, "node": node, "t": [r.t for r in part], "meters": [], "jobs": []}
@@ -121,17 +125,17 @@ def _batch(node: str, part: list[Reading], restarted: set[Hashable]) -> dict[str
         batch["meters"].append({"id": meter_id, "kind": last.kind, "source": last.source, "energy_j": energy_j})
     hosts = [reading.host for reading in part]
     batch["cpus"] = next((host.cpus for host in reversed(hosts) if host), None)
-    batch["cpu_s"] = _if_read(counter(("cpu_s",), [host.cpu_s if host else None for host in hosts]))
-    batch["memory_used_gb"] = _if_read([host.memory_used_gb if host else None for host in hosts])
+    batch["cpu_s"] = _unless_all_none(counter(("cpu_s",), [host.cpu_s if host else None for host in hosts]))
+    batch["memory_used_gb"] = _unless_all_none([host.memory_used_gb if host else None for host in hosts])
     for job_id, states in jobs.items():
         busy = [job.gpu_s or {} if job else {} for job in states]
         cards = dict.fromkeys(card for by_card in busy for card in by_card)
         entry = _job_facts(next(job for job in reversed(states) if job))
-        entry["cpu_s"] = _if_read(counter(("cpu_s", job_id), [job.cpu_s if job else None for job in states]))
-        entry["memory_used_gb"] = _if_read([job.memory_used_gb if job else None for job in states])
+        entry["cpu_s"] = _unless_all_none(counter(("cpu_s", job_id), [job.cpu_s if job else None for job in states]))
+        entry["memory_used_gb"] = _unless_all_none([job.memory_used_gb if job else None for job in states])
         entry["gpu_s"] = {card: counter(("gpu_s", job_id, card), [b.get(card) for b in busy]) for card in cards} or None
-        batch["jobs"].append(_known(entry))
-    return _known(batch)
+        batch["jobs"].append(_without_none(entry))
+    return _without_none(batch)
 
 
 def _job_facts(job: Job) -> dict[str, Any]:
@@ -148,14 +152,14 @@ def _job_facts(job: Job) -> dict[str, Any]:
 
 
 def _from_zero(values: Sequence[float | None]) -> list[float | None]:
-    """Round before subtracting, so that the errors of successive batches cancel."""
+    """Make a counter start at 0. Rounding comes first, so that its errors cancel from one batch to the next."""
     base = next((round(value * 1000) for value in values if value is not None), 0)
     return [None if value is None else (round(value * 1000) - base) / 1000 for value in values]
 
 
-def _if_read(values: list[float | None]) -> list[float | None] | None:
+def _unless_all_none(values: list[float | None]) -> list[float | None] | None:
     return values if any(value is not None for value in values) else None
 
 
-def _known(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

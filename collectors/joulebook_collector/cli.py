@@ -87,7 +87,7 @@ def _add_meter_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--redfish-url", type=_redfish_url, metavar="URL", help="this node's chassis on its BMC")
     add("--redfish-user", metavar="NAME", help="a read-only account on the BMC")
-    add("--redfish-password-file", type=Path, metavar="F", help="holds that account's password")
+    add("--redfish-password-file", type=Path, metavar="F", help="a file with that account's password")
     add("--redfish-ca-file", type=Path, metavar="F", help="trust these certificates for the BMC")
     add(
         "--file-meter",
@@ -95,7 +95,7 @@ def _add_meter_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         dest="file_meters",
         metavar="NAME:SCALE:PATH",
-        help="a DPU's or NIC's file, and what 1 in it is worth, such as 0.1W or 1e-6J; may be repeated",
+        help="read a DPU's or NIC's meter from a file; SCALE is its unit, such as 0.1W or 1e-6J; may be repeated",
     )
 
 
@@ -107,18 +107,18 @@ def _add_options(parser: argparse.ArgumentParser, needs_service: bool) -> None:
         required=needs_service,
         type=Path,
         metavar="F",
-        help="holds this node's token, or one to enrol with",
+        help="a file with this node's token, or with a token to enrol with",
     )
     add("--ca-file", type=Path, metavar="F", help="trust these certificates instead of the public ones")
     add("--allow-plain-http", action="store_true", help="send the token unencrypted beyond loopback")
     add("--node", type=_name, metavar="NAME", help="this node's name in the scheduler (%(default)s)")
     add("--spool", type=Path, metavar="DIR", help="where readings wait for the service (%(default)s)")
-    add("--spool-mb", type=_positive, metavar="N", help="the most that the spool holds (%(default)s)")
+    add("--spool-mb", type=_positive, metavar="N", help="the spool's limit in MiB (%(default)s)")
     add("--run-dir", type=Path, metavar="DIR", help="where the hooks announce jobs (%(default)s)")
     add("--root", type=Path, metavar="DIR", help="the prefix of /sys, /proc and /dev (%(default)s)")
     add("--interval", type=_positive, metavar="S", help="seconds between readings (%(default)s)")
     add("--push-interval", type=_positive, metavar="S", help="seconds between pushes (%(default)s)")
-    add("--flush", type=_positive, metavar="S", help="when stopped, go on pushing this long (60 if enrolled)")
+    add("--flush", type=_positive, metavar="S", help="seconds to keep pushing when stopped (60 if enrolled)")
     _add_meter_options(parser)
     parser.set_defaults(**vars(Settings()))
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import requests
 
+from . import files
 from .settings import Settings, SetupError
 
 TIMEOUT_S = (5, 30)  # to connect, to answer
@@ -26,7 +27,7 @@ def _is_loopback(host: str) -> bool:
 
 def _check_url(url: str, allow_plain_http: bool) -> None:
     try:
-        # Judge the address as requests will read it.
+        # Parse the address as requests does, so that the host checked is the host contacted.
         parts = urlsplit(requests.Request("GET", url).prepare().url or "")
     except ValueError:
         parts = urlsplit("")
@@ -44,7 +45,7 @@ def http_date(text: str) -> float | None:
     return mktime_tz(parsed) if parsed else None
 
 
-def document(reply: requests.Response) -> dict[str, Any]:
+def json_object(reply: requests.Response) -> dict[str, Any]:
     """The reply's JSON object; empty if, say, a proxy answered with a page."""
     try:
         found = reply.json()
@@ -54,14 +55,14 @@ def document(reply: requests.Response) -> dict[str, Any]:
 
 
 def describe(reply: requests.Response) -> str:
-    problem = document(reply)
+    problem = json_object(reply)
     return f"{reply.status_code} {problem.get('detail') or problem.get('title') or reply.reason}"[:500]
 
 
 def session(ca_file: Path | None) -> requests.Session:
     made = requests.Session()
     made.verify = str(ca_file) if ca_file else True
-    made.trust_env = False  # a stray proxy or .netrc must neither see nor replace the secret
+    made.trust_env = False  # so that no proxy variable or .netrc file can see or replace the credentials
     return made
 
 
@@ -87,14 +88,14 @@ class Client:
         return self._request("GET", "/v1/whoami")
 
     def enrol(self, dry_run: bool = False) -> requests.Response:
-        """Trade an image's token for this node's own, which then serves until it is refused."""
+        """Use the image's token to get one for this node, which is then used until the service refuses it."""
         reply = self._request("POST", "/v1/enrolments", json.dumps({"node": self._node, "dry_run": dry_run}).encode())
         if reply.status_code == 201:
-            self._enrolled, self.has_enrolled = document(reply).get("token"), True
+            self._enrolled, self.has_enrolled = json_object(reply).get("token"), True
         return reply
 
     def hang_up(self) -> None:
-        """Thousands of nodes should not each hold a connection between pushes."""
+        """Close the connection, so that thousands of nodes do not each hold one between pushes."""
         self._session.close()
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> requests.Response:
@@ -107,11 +108,11 @@ class Client:
         return reply
 
     def _token(self) -> str:
-        """Read afresh each time, so that a new token needs no restart."""
+        """The file is read for each request, so that a new token needs no restart."""
         try:
-            token = self._token_file.read_bytes().strip()
+            token = files.read_text(self._token_file)
         except OSError as error:
             raise SetupError(f"--token-file: cannot read {self._token_file}: {error.strerror}") from None
-        if not re.fullmatch(rb"[!-~]+", token):
+        if not re.fullmatch(r"[!-~]+", token):
             raise SetupError(f"--token-file: expected {self._token_file} to hold the token alone")
-        return token.decode()
+        return token

@@ -1,7 +1,7 @@
-"""Timestamps. A time counts as true only where the node's clock and the service's agree on it.
+"""Gives each reading a timestamp. A time is trusted only once the node's clock and the service's agree on it.
 
-Until they do, the stamps are in doubt: they run with uptime, so one shift can mend them all, and their
-batches are held back. Afterwards they follow the node's clock for as long as it stays near that time.
+Until they agree, timestamps advance with uptime and their batches are held back, so one shift can correct them all.
+After that, timestamps follow the node's clock for as long as it stays near the agreed time.
 """
 
 from __future__ import annotations
@@ -17,19 +17,19 @@ from . import files
 
 log = logging.getLogger(__name__)
 
-AGREE_S = 300  # the lead that the service accepts
-MAX_LEAD_S = 305  # with the error of its Date header
-STEP_S = 1  # less may be a pause between reading two clocks
-TICK_S = 0.002  # still apart at half speed
+AGREE_S = 300  # the service accepts readings that are this far ahead of its clock
+MAX_LEAD_S = 305  # the same, plus the error of its Date header
+STEP_S = 1  # a smaller jump may only be a pause between reading the two clocks
+TICK_S = 0.002  # the least gap between timestamps; they still differ by 1 ms when it is halved
 
 
 def uptime() -> float:
-    """Real seconds: no clock step moves them, and they run on while the node is suspended."""
+    """Seconds since boot. Setting the clock does not change them, and they include time spent suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Correction(NamedTuple):
-    """Takes the stamps after `since` to their true time, but keeps them after `floor`."""
+    """Shifts the timestamps after `since` to their true time, but never to before `floor`."""
 
     since: float
     floor: float  # the service may hold readings up to here, and drops a batch that overlaps them
@@ -43,12 +43,12 @@ class Correction(NamedTuple):
 
 
 class State(NamedTuple):
-    """What outlives a restart. An offset is a clock's time less uptime, so it holds for one boot."""
+    """What is saved across a restart. An offset is a clock's time minus uptime, so it is valid for one boot."""
 
     boot: str
-    offset: float  # of the stamps
-    agreed: float | None  # the service's offset when the two clocks last agreed; None while in doubt
-    correction: Correction  # of the held batches; its shift is known once the doubt is over
+    offset: float  # the offset that timestamps use
+    agreed: float | None  # the service's offset when the two clocks last agreed; None until they do
+    correction: Correction  # for the held batches; its shift is known once the clocks agree
 
     def save(self, path: Path) -> None:
         files.replace(path, json.dumps(self).encode())
@@ -66,7 +66,7 @@ class State(NamedTuple):
 
 
 class Timeline:
-    """Stamps readings. A step stretches or squeezes intervals, so each joule stays in exactly one."""
+    """Hands out rising timestamps. A clock step makes intervals longer or shorter, but they never overlap."""
 
     def __init__(self, boot: str, wall: float, now: float, saved: State | None = None, last: float = 0) -> None:
         if saved is None or saved.boot != boot:
@@ -102,7 +102,7 @@ class Timeline:
         return self._last, elapsed_s
 
     def compare(self, wall: float, service: float, now: float) -> Correction | None:
-        """Take note of the service's time. If that ends a doubt, return what to do to the stamps so far."""
+        """Compare the two clocks. When they first agree, return the correction for the timestamps so far."""
         self._stepped = False
         stamp = max(self._last, now + self.state.offset)
         if self.state.agreed is not None and stamp - service > MAX_LEAD_S:
@@ -115,12 +115,12 @@ class Timeline:
         if disputed:
             return None
         if self.state.agreed is not None:
-            if abs(service - now - self.state.agreed) > 2 * STEP_S:  # spares the disk the header's jitter
+            if abs(service - now - self.state.agreed) > 2 * STEP_S:  # the Date header jitters; do not save that
                 self.state = self.state._replace(agreed=service - now)
             return None
         shift_s = round(wall - stamp, 3) if abs(wall - stamp) > STEP_S else 0
         correction = self.state.correction._replace(shift_s=shift_s)
-        if correction.floor - service > MAX_LEAD_S:  # the service's clock was wrong too, and so is every stamp
+        if correction.floor - service > MAX_LEAD_S:  # the service's clock was wrong too, so shift them all
             correction = Correction(0, -math.inf, shift_s)
         if shift_s:
             log.warning("the clocks agree; moving the readings that were held back by %+.0f s", shift_s)

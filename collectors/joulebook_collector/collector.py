@@ -1,4 +1,4 @@
-"""The main loop: read on a timer and for each hook, journal, and hand batches to the sender."""
+"""The main loop. It takes a reading on a timer and for each hook, and hands batches of them to the sender."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from . import files
 from .client import Client
 from .clock import State, Timeline, uptime
 from .hooks import Inbox
@@ -34,7 +35,7 @@ DISKLESS_FLUSH_S = 60
 
 @contextmanager
 def _surviving(what: str) -> Iterator[None]:
-    """A full or failing disk must not stop the metering."""
+    """Log a disk error and go on, since a full or failing disk must not stop the metering."""
     try:
         yield
     except OSError as error:
@@ -51,10 +52,8 @@ def _stop_signal() -> int:
 
 
 def _boot_id(root: Path) -> str:
-    try:
-        return (root / "proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return str(uuid.uuid4())  # safe: no earlier process's uptime is then relied on
+    # A random id makes this look like a new boot, so no earlier process's uptime is relied on.
+    return files.text_or_empty(root / "proc/sys/kernel/random/boot_id") or str(uuid.uuid4())
 
 
 class Collector:
@@ -63,7 +62,7 @@ class Collector:
         self._client = client = Client(settings)
         self._spool = Spool(settings.spool, settings.spool_mb * 2**20)
         self._journal = Journal(settings.spool / "journal", settings.node, self._spool)
-        self._lock = threading.Lock()  # the sender's thread brings the service's time
+        self._lock = threading.Lock()  # the sender's thread calls _compare_clocks
         self._clock_file = settings.spool / "clock.json"
         self._saved_clock = State.load(self._clock_file)
         self._timeline = self._resume(_boot_id(settings.root))
@@ -100,18 +99,18 @@ class Collector:
         with self._lock:
             self._read()
             self._seal()
-        # A node that enrols has booted from an image, and its spool will not outlive it.
+        # A node that enrols has no disk, so whatever stays in its spool is lost at shutdown.
         self._sender.finish(self._settings.flush or (DISKLESS_FLUSH_S if self._client.has_enrolled else 0))
 
     def _resume(self, boot: str) -> Timeline:
-        """Spool what an earlier process left, under that process's clock."""
+        """Move the readings that an earlier process left into the spool, and continue its timestamps."""
         saved = self._saved_clock
         timeline = Timeline(boot, time.time(), uptime(), saved, self._journal.last_t)
-        self._spool.doubted_boot = saved.boot if saved and saved.agreed is None else None
+        self._spool.hold_for_boot = saved.boot if saved and saved.agreed is None else None
         with _surviving("write to the spool"):
             self._journal.seal()
             if timeline.state != saved:
-                self._journal.clear()  # another boot's last stamp must not pass for one of this boot
+                self._journal.clear()  # its last reading is from another boot, so no batch may continue from it
         return timeline
 
     def _read(self) -> bool:
@@ -122,7 +121,7 @@ class Collector:
                 events = self._inbox.take()
         now = uptime()
         t, elapsed_s = self._timeline.stamp(time.time(), now)
-        self._keep_clock()
+        self._save_clock()
         sample = self._sampler.sample(now)
         jobs = self._jobs.update(t, events, sample)
         with _surviving("write the journal"):
@@ -148,9 +147,9 @@ class Collector:
             self._journal.seal()
         self._sender.push()
 
-    def _keep_clock(self) -> None:
+    def _save_clock(self) -> None:
         state = self._timeline.state
-        self._spool.doubted_boot = state.boot if state.agreed is None else None
+        self._spool.hold_for_boot = state.boot if state.agreed is None else None
         if state != self._saved_clock:
             with _surviving("save the clock's state"):
                 state.save(self._clock_file)
@@ -160,7 +159,7 @@ class Collector:
         with self._lock:
             now = uptime()
             correction = self._timeline.compare(time.time(), now + service_offset, now)
-            self._keep_clock()
+            self._save_clock()
             if correction:
                 self._jobs.move(correction.apply)
                 with _surviving("move the journal's readings"):
@@ -170,5 +169,5 @@ class Collector:
                         self._jobs.save(self._jobs_file)
             state = self._timeline.state
         if state.agreed is not None:
-            with _surviving("queue the batches that were held"):  # unlocked, as there may be thousands
+            with _surviving("queue the batches that were held"):  # outside the lock: there may be thousands
                 self._spool.release(state.boot, state.correction)

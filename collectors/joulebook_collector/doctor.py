@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import requests
 
-from .client import Client, describe, document, http_date
+from .client import Client, describe, http_date, json_object
 from .clock import uptime
 from .hooks import check_run_dir
 from .sampler import Sampler
@@ -163,7 +163,7 @@ def _service(settings: Settings) -> Iterator[Finding]:
         yield from _secret(settings.token_file, "token")
     try:
         reply = client.whoami()
-        trial = client.enrol(dry_run=True) if document(reply).get("role") == "enrol" else None
+        trial = client.enrol(dry_run=True) if json_object(reply).get("role") == "enrol" else None
     except requests.exceptions.SSLError as error:
         yield Finding("FAIL", f"TLS failed: {error}", "give the certificate of your site's CA with --ca-file")
         return
@@ -192,7 +192,7 @@ def _enrolment(settings: Settings, reply: requests.Response) -> Finding:
 
 def _identity(settings: Settings, reply: requests.Response) -> Finding:
     new_token = f"joulebook token create --role node --cluster CLUSTER {settings.node}"
-    who = document(reply)
+    who = json_object(reply)
     if reply.status_code in (401, 403):
         return Finding("FAIL", f"the token is refused: {describe(reply)}", new_token)
     if reply.status_code != 200 or "role" not in who:

@@ -1,4 +1,4 @@
-"""The few ways in which the collector touches files."""
+"""Reading, replacing and locking files."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .settings import SetupError
 
 
 def read(path: str) -> bytes:
-    """Read a kernel file at a fraction of the cost of `open`; a busy node has hundreds to a sample."""
+    """Read up to 64 KiB. This is much cheaper than `open`, and a busy node has hundreds of files in each sample."""
     fd = os.open(path, os.O_RDONLY)
     try:
         return os.read(fd, 65536)
@@ -20,16 +20,20 @@ def read(path: str) -> bytes:
         os.close(fd)
 
 
-def text(path: Path) -> str:
-    """A name or label; empty if there is none."""
+def read_text(path: Path | str) -> str:
+    return read(str(path)).decode(errors="replace").strip()
+
+
+def text_or_empty(path: Path | str) -> str:
+    """For a file that may be absent: a label, a controller that is off, or the cgroup of a job that has just ended."""
     try:
-        return read(str(path)).decode(errors="replace").strip()
+        return read_text(path)
     except OSError:
         return ""
 
 
 def number(path: str) -> float:
-    """The first word of a file, which a unit or a time may follow."""
+    """The number at the start of a file. A unit or a time may follow it."""
     value = float(b"".join(read(path).split()[:1]))
     if not 0 <= value < math.inf:
         raise ValueError(f"it says {value}")

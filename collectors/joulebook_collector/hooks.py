@@ -27,7 +27,7 @@ class Event(NamedTuple):
     job_id: str
     attempt: int | None = None
     gpus: list[str] | None = None  # the scheduler's numbers or UUIDs
-    on_time: bool = True  # the hook still waits, so a reading now marks the job's edge
+    on_time: bool = True  # the hook is still waiting, so a reading now is at the job's start or end
 
 
 def _trusted(status: os.stat_result) -> bool:

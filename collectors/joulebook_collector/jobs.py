@@ -16,7 +16,7 @@ from .sensors.base import Problem, Sample, Slot, Usage
 
 log = logging.getLogger(__name__)
 
-# Both only matter where epilogs go missing. An allocation can sit between steps with no cgroup.
+# These two limits matter only if epilogs go missing. The wait is long, since a job has no cgroup between its steps.
 FORGET_AFTER_S = 86400
 MAX_ANNOUNCED = 2048
 
@@ -48,7 +48,7 @@ class Jobs:
     def __init__(self, root: Path) -> None:
         self._processes = Processes(root)
         self._live: dict[str, _Live] = {}
-        self._ended: set[str] = set()  # past their epilog, while their cgroup may linger
+        self._ended: set[str] = set()  # jobs whose epilog has run, but whose cgroup is still there
 
     def update(self, t: float, events: list[Event], sample: Sample) -> list[Job]:
         """The jobs to list at instant `t`. Adds to the sample's problems."""
@@ -100,7 +100,8 @@ class Jobs:
                 self._ended.discard(event.job_id)
                 ending.discard(event.job_id)
             elif event.on_time and event.job_id not in self._ended:
-                # The job may be older than the hooks. An epilog's restart count can be the next attempt's.
+                # The job may have started before the hooks were installed. Ignore the epilog's restart
+                # count, which can already be that of the next attempt.
                 self._live.setdefault(event.job_id, _Live(event._replace(attempt=None)))
                 ending.add(event.job_id)
             else:
@@ -128,7 +129,7 @@ class Jobs:
         return live.last_usage is None and live.start is not None and t - live.start > CGROUP_DUE_S
 
     def _count_gpu_time(self, sample: Sample) -> set[str]:
-        """Add each process's GPU time to its job; return the cards on which all of it found an owner."""
+        """Add each process's GPU time to its job; return the cards whose processes could all be identified."""
         cgroups = {live.last_usage.cgroup: job_id for job_id, live in self._live.items() if live.last_usage}
         owners = self._processes.owners({pid for busy in sample.gpu_busy_s.values() for pid in busy}, cgroups)
         for card, busy in sample.gpu_busy_s.items():

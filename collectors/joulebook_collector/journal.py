@@ -1,4 +1,4 @@
-"""The readings that are not in a batch yet, each written out as it is taken so that a kill keeps it."""
+"""Keeps the readings that are not in a batch yet. Each is written at once, so that a kill does not lose it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .spool import Spool
 
 log = logging.getLogger(__name__)
 
-FULL = 100  # readings; bounds the memory, however rare the pushes
+FULL = 100  # readings; this limits the memory used when pushes are rare
 KEPT_WHILE_DISK_FAILS = 1000
 
 

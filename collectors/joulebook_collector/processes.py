@@ -1,4 +1,4 @@
-"""Finds the job that a process belongs to, by its cgroup and never by what it says of itself."""
+"""Finds the job of a process by its cgroup. Its environment and title are not used, since users can set those."""
 
 from __future__ import annotations
 
@@ -10,25 +10,25 @@ from . import files
 class Processes:
     def __init__(self, root: Path) -> None:
         self._proc = str(root / "proc")
-        self._cgroups: dict[int, bytes] = {}
+        self._cgroups: dict[int, str] = {}
 
     def owners(self, pids: set[int], jobs: dict[str, str]) -> dict[int, str | None]:
         """Map each pid to its job, or None for the system, given the job of each cgroup.
 
-        A process that has ended is known from the call before; otherwise it is left out.
+        A process that has ended is left out, unless the previous call saw it.
         """
         before, self._cgroups = self._cgroups, {}
         for pid in pids:
             try:
-                self._cgroups[pid] = files.read(f"{self._proc}/{pid}/cgroup")
+                self._cgroups[pid] = files.read_text(f"{self._proc}/{pid}/cgroup")
             except OSError:
                 if pid in before:
                     self._cgroups[pid] = before[pid]
         return {pid: _owner(text, jobs) for pid, text in self._cgroups.items()}
 
 
-def _owner(cgroups: bytes, jobs: dict[str, str]) -> str | None:
-    for line in cgroups.decode(errors="replace").split("\n"):
+def _owner(cgroups: str, jobs: dict[str, str]) -> str | None:
+    for line in cgroups.split("\n"):
         path = line.split(":", 2)[-1]
         while path:
             if path in jobs:

@@ -13,7 +13,7 @@ class Meter(NamedTuple):
     id: str
     kind: Kind
     source: str
-    energy_j: float | None  # cumulative, from any base
+    energy_j: float | None  # cumulative; it need not start at 0
     epoch: int = 0  # changes when the energy since the last value is unknown
 
 

@@ -1,4 +1,4 @@
-"""Reads all sensors at once, so that one that fails or hangs costs only its own values."""
+"""Reads each sensor on its own thread, so that one that fails or hangs loses only its own values."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .clock import uptime
 from .sensors.base import POLL_S, Problem, Sample, Sensor
 from .sensors.overlap import drop_overlaps
 
-DEADLINE_S = 1.0  # well inside the time that a hook waits
+DEADLINE_S = 1.0  # much less than the 3 s that a hook waits
 
 
 class _Worker:
@@ -29,7 +29,7 @@ class _Worker:
 
     def ask(self, now: float) -> None:
         if self._hung and not self._answers.empty():
-            self._answers.get()  # it belongs to no instant any more
+            self._answers.get()  # discard the late answer, since its instant has passed
             self._hung = False
         if not self._hung:
             self._requests.put(now)
@@ -59,7 +59,7 @@ class _Worker:
             try:
                 sample = self._sensor.read(now)
                 if not all(math.isfinite(meter.energy_j or 0) for meter in sample.meters):
-                    raise ValueError("a meter's value is not a number")  # no batch could hold it
+                    raise ValueError("a meter's value is not a number")  # JSON has no way to write it
                 self._known = sample
             except Exception as error:
                 sample = self._blank(f"failed: {type(error).__name__}: {error}")

@@ -1,4 +1,4 @@
-"""Empties the spool into the service, on a thread of its own so that no reading waits for the network."""
+"""Sends the spool's batches to the service. It has its own thread, so that no reading waits for the network."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from typing import Any
 import requests
 from urllib3.exceptions import MaxRetryError
 
-from .client import Client, describe, document, http_date
+from .client import Client, describe, http_date, json_object
 from .clock import uptime
 from .settings import SetupError
 from .spool import Spool
@@ -52,7 +52,7 @@ def _node_of(body: bytes) -> object:
 
 
 class _Unavailable(Exception):
-    """A reply that every batch would get."""
+    """The service gave a reply that it would give to every batch."""
 
     def __init__(self, reply: requests.Response) -> None:
         super().__init__(describe(reply))
@@ -67,12 +67,12 @@ class Sender:
         on_time: Callable[[float], None] = lambda _: None,
         needs_time: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`on_time` is given the service's time less uptime; while `needs_time`, before anything is sent."""
+        """`on_time` receives the service's time minus uptime. If `needs_time()`, that is asked before sending."""
         self._client, self._spool, self._on_time, self._needs_time = client, spool, on_time, needs_time
         self._greeted = False
         self._identity: dict[str, Any] | None = None  # kept for one push, since the token may change
         self._failures = 0
-        self._strikes: Counter[Path] = Counter()  # failures that may be the batch's own
+        self._strikes: Counter[Path] = Counter()  # for each batch, the failures that it may have caused
         self._not_before: dict[Path, float] = {}
         self._flush_until = 0.0
         self._wake, self._stop = threading.Event(), threading.Event()
@@ -85,7 +85,7 @@ class Sender:
         self._wake.set()
 
     def finish(self, flush_s: float = 0) -> None:
-        """Try once more, whatever the back-off; and then again until the spool is empty, for up to `flush_s`."""
+        """Try once more without waiting, then keep trying for up to `flush_s` until the spool is empty."""
         self._flush_until = uptime() + flush_s
         self._stop.set()
         self._wake.set()
@@ -94,7 +94,7 @@ class Sender:
             log.warning("stopping with %d batches still in the spool", left)
 
     def drain(self) -> float:
-        """Send what is due. Return the pause that a failure of the service calls for, or 0."""
+        """Send the batches that are due. Return 0, or the seconds to wait if the service failed."""
         self._identity = None
         try:
             if not self._greeted or self._needs_time():
@@ -132,17 +132,17 @@ class Sender:
     def _attempt(self) -> float:
         try:
             return self.drain()
-        except Exception as error:  # were this thread to die, the node would fall silent unnoticed
+        except Exception as error:  # if this thread died, the node would stop sending and nobody would know
             return self._failed(repr(error))
 
     def _whoami(self) -> dict[str, Any]:
-        """It costs the service ten times what a batch does, so a steady node never asks."""
+        """Ask whose token this is. That costs the service as much as ten batches, so ordinary pushes do not ask."""
         if self._identity is None:
             reply = self._client.whoami()
             if reply.status_code != 200:
                 raise _Unavailable(reply)
             self._note_time(reply)
-            identity = document(reply)
+            identity = json_object(reply)
             if identity.get("role") == "enrol":
                 if (reply := self._client.enrol()).status_code != 201:
                     raise _Unavailable(reply)
@@ -153,7 +153,7 @@ class Sender:
     def _note_time(self, reply: requests.Response) -> None:
         self._on_time((http_date(reply.headers.get("Date", "")) or time.time()) - uptime())
 
-    def _is_another_node_s(self, body: bytes) -> bool:
+    def _is_for_another_node(self, body: bytes) -> bool:
         who = self._whoami()
         return who.get("role") == "node" and who.get("name") != _node_of(body)
 
@@ -167,12 +167,12 @@ class Sender:
         for index, path in enumerate(due):
             self._send(path)
             in_a_row = in_a_row + 1 if path in self._not_before else 0
-            if in_a_row == MAX_FAILURES_IN_A_ROW:  # spare a service that fails on everything the whole backlog
+            if in_a_row == MAX_FAILURES_IN_A_ROW:  # the service may be failing on all, so let the rest wait
                 self._not_before.update(dict.fromkeys(due[index:], self._not_before[path]))
                 break
 
     def _send(self, path: Path) -> None:
-        """Raise on a failure that is the service's. Any other may be the batch's own, and delays only it."""
+        """Send one batch. Raise if the service is unavailable; after any other failure only this batch waits."""
         try:
             body = path.read_bytes()
         except FileNotFoundError:  # dropped from a full spool
@@ -189,14 +189,14 @@ class Sender:
             self._postpone(path, str(error))
             return
         status = reply.status_code
-        too_early = status == 422 and document(reply).get("type") == FUTURE_READINGS
+        too_early = status == 422 and json_object(reply).get("type") == FUTURE_READINGS
         if 200 <= status < 300 or too_early:  # other replies may be a proxy's, with a clock of its own
             self._note_time(reply)
         if 200 <= status < 300:
             path.unlink(missing_ok=True)
         elif status in (401, 429, 503):
             raise _Unavailable(reply)
-        elif (status in (413, 422) and not too_early) or (status == 403 and self._is_another_node_s(body)):
+        elif (status in (413, 422) and not too_early) or (status == 403 and self._is_for_another_node(body)):
             log.error("the service refused %s, so it is set aside: %s", path.name, describe(reply))
             self._spool.set_aside(path)
         else:

@@ -1,4 +1,8 @@
-"""Batches on disk: `queue/` waits for the service, `held/` for the true time, `refused/` for an admin."""
+"""Keeps batches on disk.
+
+Those in `queue/` are ready to send, those in `held/` wait until the clock can be trusted, and those in `refused/`
+need an admin.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ def _encode(batch: dict[str, Any]) -> bytes:
 
 
 def _name(batch: dict[str, Any]) -> str:
-    """By its last instant, so adding it again after a crash changes nothing."""
+    """A batch is named by its last instant, so adding it again after a crash changes nothing."""
     return f"{batch['t'][-1]:016.3f}"
 
 
@@ -33,20 +37,20 @@ class Spool:
     def __init__(self, directory: Path, limit_bytes: float) -> None:
         self._queue, self._held, self._refused = directory / "queue", directory / "held", directory / "refused"
         self._limit_bytes = limit_bytes
-        self.doubted_boot: str | None = None  # while set, new batches are held under this boot's id
+        self.hold_for_boot: str | None = None  # while set, new batches are held under this boot's id
         for path in (directory, self._queue, self._held, self._refused):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def add(self, batch: dict[str, Any]) -> None:
         body = _encode(batch)
         self._make_room(len(body))
-        if self.doubted_boot:
-            files.replace(self._held / f"{_name(batch)}.{self.doubted_boot}.json", body)
+        if self.hold_for_boot:
+            files.replace(self._held / f"{_name(batch)}.{self.hold_for_boot}.json", body)
         else:
             files.replace(self._queue / f"{_name(batch)}.json", body)
 
     def release(self, boot: str, correction: Correction) -> None:
-        """Queue the held batches, those of this boot at their true time."""
+        """Move the held batches to the queue, and correct the timestamps of those from this boot."""
         for path in _batch_files(self._held):
             try:
                 batch = json.loads(path.read_bytes())

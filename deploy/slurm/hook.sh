@@ -23,7 +23,7 @@ visible=$CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES
 echo "${SLURM_JOB_RESTART_COUNT:-0} ${SLURM_JOB_GPUS:-${visible:+?}}" >".$event" &&
     mv -T ".$event" "$event" || exit
 
-# The write fails at once if no collector is running. One that is removes the file once it has read.
+# The write fails at once if no collector is running. A running collector removes the file after its reading.
 echo | dd of=wake oflag=nonblock,nofollow conv=nocreat,notrunc &&
     timeout 3 sh -c 'while [ -e "$1" ]; do sleep 0.01; done' wait "$event" </dev/null ||
     mv -T "$event" "$event.late"

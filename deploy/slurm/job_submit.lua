@@ -5,7 +5,7 @@
 local settings = JOULEBOOK or {}
 -- curl reads the URL and the token from this file, so neither shows in a process list.
 local CURL_CONFIG = settings.curl_config or "/etc/joulebook/admission.curl"
-local TIMEOUT_S = settings.timeout_s or 2 -- Slurm takes one submission at a time, so all wait for this
+local TIMEOUT_S = settings.timeout_s or 2 -- Slurm handles one submission at a time, so this delays everyone
 local PAUSE_S = settings.pause_s or 30
 
 local MAX_NAME, MAX_MINUTES = 128, 1000 * 24 * 60
@@ -28,12 +28,12 @@ local function given(job, field)
     if value ~= "" and value ~= (SHORT_FIELDS[field] and slurm.NO_VAL16 or slurm.NO_VAL) then return value end
 end
 
--- The items between commas. Slurm reads numbers with strtol, which passes over spaces and a plus.
+-- Iterates over a comma-separated list. Spaces and plus signs are dropped, since Slurm ignores them in numbers.
 local function items(list)
     return (list or ""):gsub("[%s+]", ""):gmatch("[^,]+")
 end
 
--- The sum over a list such as "gres:gpu:v100:2,gres:gpu". Releases differ in the separators.
+-- The number of GPUs in a list such as "gres:gpu:v100:2,gres:gpu". The separators differ between releases.
 local function count_gpus(list)
     local total = 0
     for item in items(list) do
@@ -44,21 +44,21 @@ local function count_gpus(list)
     return total
 end
 
--- Of an array such as "1-9:2,20%4".
+-- The number of tasks in an array such as "1-9:2,20%4".
 local function count_tasks(indices)
     local total = 0
     for span in items(indices) do
         local first, last, step = span:match("(%d+)%-?(%d*):?(%d*)")
         if first then
             first, last, step = tonumber(first), tonumber(last) or tonumber(first), tonumber(step) or 1
-            if math.max(first, last, step) >= 2 ^ 31 then return 2 ^ 31 end -- in Slurm it would wrap round
+            if math.max(first, last, step) >= 2 ^ 31 then return 2 ^ 31 end -- Slurm's own count would overflow
             total = total + math.floor(math.max(last - first, 0) / math.max(step, 1)) + 1
         end
     end
     return math.max(total, 1)
 end
 
--- Those that the job may run in, each once.
+-- The partitions that the job names, without repeats, or else the default partition.
 local function partitions_of(names, all)
     local found, seen = {}, {}
     for name in (names or ""):gmatch("[^,]+") do
@@ -70,7 +70,7 @@ local function partitions_of(names, all)
     return found
 end
 
--- `get` reads a field. The size is that of the whole job, which Slurm has not worked out yet.
+-- Works out the size of the whole job, since Slurm has not done so yet. `get` reads a field of the request.
 local function size_of(get, partition)
     local tasks, per_node, per_task = get("num_tasks"), get("ntasks_per_node"), get("cpus_per_task") or 1
     local cores = math.max(get("min_cpus") or 1, (tasks or 1) * per_task)
@@ -79,7 +79,7 @@ local function size_of(get, partition)
     if not nodes and (partition.total_cpus or 0) > 0 then
         nodes = math.min(math.ceil(cores * partition.total_nodes / partition.total_cpus), tasks or 1)
     end
-    -- Of a range, Slurm gives as many as are free.
+    -- For a range of nodes, assume the most, since Slurm gives as many as are free.
     nodes = math.max(nodes or 1, 1, math.min(get("max_nodes") or 1, partition.total_nodes, tasks or math.huge))
     tasks = tasks or nodes * (per_node or 1)
 
@@ -102,7 +102,8 @@ local PRINTABLE_UTF8 = {
     "\239[\128-\190]_", "\240[\144-\191]__",
 }
 
--- A name as the service can read it. Slurm asks before it checks names, and an unreadable request would start a pause.
+-- Makes a name short and valid UTF-8. Slurm has not checked it yet, and a request that the service cannot parse
+-- would pause the checks for everyone.
 local function readable(name)
     if not name then return nil end
     name = name:sub(1, MAX_NAME)
@@ -153,7 +154,7 @@ local function quoted(word)
     return "'" .. word:gsub("'", [['\'']]) .. "'"
 end
 
--- The HTTP status and the body. The request goes through a private file, so no text of the user's meets the shell.
+-- Returns the HTTP status and the body. The request goes through a private file, so the shell never sees a user's text.
 local function post(request)
     local path = os.tmpname()
     local ran, output = pcall(function()
@@ -174,7 +175,8 @@ local function post(request)
     return ran and status, body or output
 end
 
--- The service's words for a request beyond any machine. Let through, it would be neither checked nor held.
+-- Returns the service's message if it found the job too large to price. Such a job must be refused, or it would
+-- run with no check and no hold.
 local function too_large(problem)
     local detail = (problem:match('"detail":"([^"]*)') or ""):gsub("^body: ", "")
     for _, start in ipairs({ "nodes:", "cores:", "gpus:", "tasks:", "memory_gb:", "partition:", "the job is too" }) do
@@ -184,7 +186,7 @@ end
 
 local paused_at = nil
 
--- The verdict, the hold and the message for the user; or nothing.
+-- Returns the verdict, the hold's id and the message for the user, or nothing if the service gave no verdict.
 local function ask(request)
     if not request or (paused_at and math.abs(os.time() - paused_at) < PAUSE_S) then return end
     local status, body = post(request)
@@ -212,7 +214,7 @@ local function submit(job, partitions)
     tell(message)
     if verdict == "refused" then return slurm.ESLURM_ACCOUNTING_POLICY end
     if hold ~= "" then
-        -- This binds the hold to the job. A job's record does not show --exclusive to the next hook, so the mark does.
+        -- The mark ties the hold to the job. It also records --exclusive, which `modify` cannot see in the job's record.
         local mark = "joulebook:" .. hold .. (request.exclusive and ":exclusive" or "")
         job.admin_comment = given(job, "admin_comment") and job.admin_comment .. " " .. mark or mark
     end
@@ -228,7 +230,7 @@ end
 
 local function modify(change, job, partitions)
     if not changes(change, PRICED_FIELDS) then return slurm.SUCCESS end
-    -- The record keeps the job's size as Slurm worked it out, but not all that it followed from.
+    -- The record has the job's total size, but not every option that led to it, so start from the totals.
     local tres = "," .. (given(job, "tres_fmt_alloc_str") or job.tres_fmt_req_str or "")
     local kept = {
         min_nodes = tonumber(tres:match(",node=(%d+)") or ""),
@@ -244,7 +246,7 @@ local function modify(change, job, partitions)
     end, partitions)
     if request then
         request.job_id, request.tasks = string.format("%.0f", job.job_id), math.max(job.array_task_cnt or 1, 1)
-        request.hold = (job.admin_comment or ""):match("joulebook:(%x+)") -- until the sync has seen the job
+        request.hold = (job.admin_comment or ""):match("joulebook:(%x+)") -- needed until the sync has seen the job
     end
     local verdict, _, message = ask(request)
     if verdict ~= "refused" then return slurm.SUCCESS end

@@ -157,6 +157,11 @@ class FakeNode:
         path = [str(self.root / "python"), os.environ.get("PYTHONPATH")]
         return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, path))}
 
+    def shorten(self, module: str, constant: str, times: float) -> None:
+        """Divide one of the collector's waits, in the processes that start with `env`."""
+        with (self.root / "python/sitecustomize.py").open("a") as file:
+            file.write(f"import joulebook_collector.{module} as module\nmodule.{constant} /= {times}\n")
+
     def add_cpu_s(self, seconds: float) -> None:
         self.cpu_s += seconds
         user = round(self.cpu_s * os.sysconf("SC_CLK_TCK"))

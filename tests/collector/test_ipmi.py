@@ -119,6 +119,7 @@ def test_a_bmc_that_hangs_delays_no_hook(install, collector, node, service):
 def test_a_short_job_gets_its_own_power_from_the_bmc(install, collector, node, service):
     asked = node.root / "asked"
     install("ipmitool", saying(100), f'echo >>"{asked}"')
+    node.shorten("sensors.background", "MIN_PAUSE_S", 5)
     collector.env = node.env
     collector.start()
     wait_for(asked.exists)
@@ -126,7 +127,7 @@ def test_a_short_job_gets_its_own_power_from_the_bmc(install, collector, node, s
     wait_for(lambda: len(asked.read_text()) >= 2)  # so the first answer is in
     collector.prolog(1)
     write(node.root / "ipmitool.out", saying(500))
-    time.sleep(3)
+    time.sleep(1)
     collector.epilog(1)
     collector.stop()
     job = listings(service.batches, "1")[-1]

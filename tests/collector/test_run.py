@@ -82,13 +82,14 @@ def test_sigterm_takes_a_last_reading_and_pushes(collector, service, package):
     assert metered_j(service.batches, PACKAGE) == 120
 
 
-def test_sigterm_does_not_wait_for_a_silent_service(collector, service, package):
+def test_sigterm_does_not_wait_for_a_silent_service(collector, node, service, package):
+    node.shorten("sender", "LAST_TRY_S", 10)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         collector.start("--url", f"http://127.0.0.1:{silent.getsockname()[1]}")
         package.add(120)
         start = time.monotonic()
         collector.stop()
-        assert time.monotonic() - start < 10
+        assert time.monotonic() - start < 3
     collector.start()
     wait_for(lambda: service.batches)
     assert metered_j(service.batches, PACKAGE) == 120
@@ -243,11 +244,12 @@ def test_an_earlier_boot_s_unchecked_readings_are_sent_unless_they_lie_ahead(
 
 def test_a_short_job_on_a_card_without_a_counter_is_metered(collector, node, service):
     gpu = node.add_gpu(counter=False)
+    node.shorten("sampler", "POLL_S", 5)
     collector.start()
     collector.prolog(1, "0")
     gpu.draw(300)
     start = time.monotonic()
-    time.sleep(2)
+    time.sleep(0.8)
     drawn_j = 300 * (time.monotonic() - start)
     gpu.draw(0)
     collector.epilog(1, "0")

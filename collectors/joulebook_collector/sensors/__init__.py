@@ -1,4 +1,4 @@
-"""Sensors, one to a file. A new one implements `base.Sensor` and joins a list below."""
+"""The sensors, one in each file. To add one, implement `base.Sensor` and list it below."""
 
 from __future__ import annotations
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 from ..settings import Settings
 from . import hwmon
 from .background import Background, Source
-from .base import RESCAN_S, Problem, Sample
+from .base import Problem, Rescan, Sample
 from .grace import RAIL
 
 _REMEDY = "modprobe acpi_ipmi; if the firmware has no power sensor, leave acpi out of --node-meters"
@@ -21,12 +19,12 @@ class Acpi:
         self._meter = Background(Source(self.name, "node", self.name, _REMEDY), lambda: hwmon.power_w(self._paths))
         self._paths: list[str] = []
         self._count = 0
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if not self._paths and now - self._scanned >= RESCAN_S:
+        if not self._paths and self._rescan.due(now):
             found = [paths for label, paths in hwmon.power_meters(self._root) if paths and not RAIL.match(label)]
-            self._paths, self._count, self._scanned = found[0] if len(found) == 1 else [], len(found), now
+            self._paths, self._count = found[0] if len(found) == 1 else [], len(found)
         if self._count > 1:
             what = f"{self._count} ACPI meters are left out, since nothing says which is the whole node"
             return Sample(notes=[Problem(what, "use IPMI or Redfish for the total")])

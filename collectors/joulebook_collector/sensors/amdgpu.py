@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import files
 from ..settings import Settings
 from . import hwmon
-from .base import RESCAN_S, Problem, Sample, Slot
+from .base import Problem, Rescan, Sample, Slot
 
 MI250 = ("0x7408", "0x740c")  # PCI device ids
 MI300A = "0x74a0"
@@ -28,12 +27,12 @@ class Die(NamedTuple):
 
 def _die(monitor: Path) -> Die | None:
     device = (monitor / "device").resolve()
-    model = files.text(device / "device")
+    model = files.text_or_empty(device / "device")
     # Only graphics inside a processor have a northbridge voltage. Their power is the package's, as in RAPL.
-    if model != MI300A and files.text(monitor / "in1_label") == "vddnb":
+    if model != MI300A and files.text_or_empty(monitor / "in1_label") == "vddnb":
         return None
     minor = min((int(node.name.removeprefix("renderD")) for node in device.glob("drm/renderD*")), default=0)
-    partitioned = files.text(device / "current_compute_partition") in ("DPX", "TPX", "QPX", "CPX")
+    partitioned = files.text_or_empty(device / "current_compute_partition") in ("DPX", "TPX", "QPX", "CPX")
     return Die(device.name, model, minor, partitioned, hwmon.power_files(monitor))
 
 
@@ -57,11 +56,10 @@ class AmdGpu:
         self._dies: dict[str, Die] = {}
         self._slots: list[Slot] = []
         self._problems: list[Problem] = []
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if now - self._scanned >= RESCAN_S:
-            self._scanned = now
+        if self._rescan.due(now):
             self._scan()
         sample = Sample(slots=self._slots, problems=list(self._problems))
         for meter in self._meters.values():

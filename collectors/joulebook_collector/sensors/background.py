@@ -1,4 +1,4 @@
-"""A power meter too slow to be read at a reading's instant. A thread asks it; a reading never waits."""
+"""Reads a slow power meter on a thread of its own. A reading uses the meter's latest answer, and never waits."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .base import Fault, Problem, Sample
 from .energy import Energy
 
 TIMEOUT_S = 5
-GRACE_S = 1  # for how long the power from before a job's start or end may stand for the time after
+GRACE_S = 1  # how long after a job's start or end the earlier power may still be used
 MIN_PAUSE_S, MAX_PAUSE_S = 0.5, 10
 
 
@@ -21,11 +21,11 @@ class Source(NamedTuple):
     id: str
     kind: Kind
     name: str
-    remedy: str  # for a fault that has none of its own
+    remedy: str  # the advice to show when a fault comes with none
 
 
 class HeldPower:
-    """Energy at any instant, from answers that come when they come. No threads, no clock."""
+    """Integrates a meter's latest power up to any instant, and decides when to ask it again."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -52,7 +52,7 @@ class HeldPower:
             return
         self._power_w, self._problem, self._failures = power_w, None, 0
         self._energy.update(now, None, power_w)
-        # A tenth of the time since the last edge, so that a short job is sampled as finely as a long one.
+        # Wait a tenth of the time since a job last started or ended, so that short jobs get several answers too.
         self.due = now + min(max((now - self._edge) / 10, MIN_PAUSE_S), MAX_PAUSE_S)
         self._good_until = self.due + TIMEOUT_S
 
@@ -83,7 +83,7 @@ class HeldPower:
 
 
 class Background:
-    """Asks from the first `read` until `rest`."""
+    """A sensor that keeps calling `ask_w` on a thread, from the first `read` until `rest`."""
 
     def __init__(self, source: Source, ask_w: Callable[[], float]) -> None:
         self.name = source.id

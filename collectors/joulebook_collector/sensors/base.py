@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -9,8 +10,22 @@ from typing import NamedTuple, Protocol
 from ..reading import Host, Meter
 
 GIB = 2**30
-RESCAN_S = 60  # how often a sensor looks again for what there is to read
+RESCAN_S = 60
 POLL_S = 0.1
+
+
+class Rescan:
+    """Tells a sensor when to look for its hardware again."""
+
+    def __init__(self) -> None:
+        self._last = -math.inf
+
+    def due(self, now: float) -> bool:
+        """True at most once in RESCAN_S."""
+        if now - self._last < RESCAN_S:
+            return False
+        self._last = now
+        return True
 
 
 class Fault(Exception):
@@ -33,10 +48,10 @@ class Problem(NamedTuple):
 
 
 class Asker(Protocol):
-    """The thread behind a slow meter."""
+    """The thread that asks a slow meter for its power."""
 
     def hurry(self) -> None:
-        """A job has started or ended."""
+        """Ask now, since a job has started or ended."""
 
     def rest(self) -> None:
         """Stop until the sensor is read again."""
@@ -72,7 +87,7 @@ class Sample:
     problems: list[Problem] = field(default_factory=list)
     polls: list[Callable[[float], None]] = field(default_factory=list)  # to call with uptime until the next read
     askers: list[Asker] = field(default_factory=list)
-    notes: list[Problem] = field(default_factory=list)  # for `doctor`: found and left out, by no fault
+    notes: list[Problem] = field(default_factory=list)  # for `doctor`: meters left out on purpose
     pending: bool = False  # a sensor has yet to give its first answer
 
     def add(self, other: Sample) -> None:
@@ -95,4 +110,4 @@ class Sensor(Protocol):
     name: str
 
     def read(self, now: float) -> Sample:
-        """Read at uptime `now`. It may raise or hang. Absent hardware is an empty sample."""
+        """Read at uptime `now`. It may raise or hang. Without its hardware it returns an empty sample."""

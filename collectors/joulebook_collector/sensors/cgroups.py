@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from functools import lru_cache
 
-from .. import files
+from ..files import text_or_empty
 from .base import GIB, Usage
 
 _V1_CPU = ("cpuacct", "cpu,cpuacct")
@@ -14,21 +14,13 @@ V1_CONTROLLERS = ("freezer", "memory", "cpuset", *_V1_CPU)
 _UNLIMITED = 2**60  # v1 spells "no limit" as a huge number
 
 
-def content(path: str) -> bytes:
-    """Empty if the controller is off or the job has just ended."""
-    try:
-        return files.read(path).strip()
-    except OSError:
-        return b""
-
-
-def _gib(text: bytes) -> float | None:
-    return round(int(text) / GIB, 3) if text.isdigit() and int(text) < _UNLIMITED else None
+def _gib(text: str) -> float | None:
+    return round(int(text) / GIB, 3) if text.isdecimal() and int(text) < _UNLIMITED else None
 
 
 @lru_cache(maxsize=1024)
-def _count_cpus(cpuset: bytes) -> int:
-    spans = (span.split(b"-") for span in cpuset.split(b",") if span)
+def _count_cpus(cpuset: str) -> int:
+    spans = (span.split("-") for span in cpuset.split(",") if span)
     return sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
 
 
@@ -44,20 +36,23 @@ def read_v2(mount: str, cgroup: str) -> Usage:
     path = mount + cgroup
     cpu_s = None
     with suppress(IndexError):
-        cpu_s = int(content(f"{path}/cpu.stat").partition(b"usage_usec")[2].split(None, 1)[0]) / 1e6
-    # The job's own cpuset is empty unless the scheduler constrains cores; the effective one never is.
-    cpus = _count_cpus(content(f"{path}/cpuset.cpus")) or None
-    memory_gb = _gib(content(f"{path}/memory.max"))
-    return Usage(cgroup, cpus, memory_gb, cpu_s, _gib(content(f"{path}/memory.current")))
+        cpu_s = int(text_or_empty(f"{path}/cpu.stat").partition("usage_usec")[2].split(None, 1)[0]) / 1e6
+    # Not cpuset.cpus.effective, which lists every CPU when the scheduler does not constrain cores.
+    cpus = _count_cpus(text_or_empty(f"{path}/cpuset.cpus")) or None
+    memory_gb = _gib(text_or_empty(f"{path}/memory.max"))
+    return Usage(cgroup, cpus, memory_gb, cpu_s, _gib(text_or_empty(f"{path}/memory.current")))
 
 
 def read_v1(mount: str, cgroup: str, tree: str) -> Usage:
     """`tree` is the cgroup above all of the scheduler's jobs."""
-    times = (content(f"{mount}/{controller}{cgroup}/cpuacct.usage") for controller in _V1_CPU)
+    times = (text_or_empty(f"{mount}/{controller}{cgroup}/cpuacct.usage") for controller in _V1_CPU)
     cpu_s = next((int(ns) / 1e9 for ns in times if ns), None)
-    # Here an unconstrained job inherits every CPU, so only a smaller set says anything.
-    cpus = _count_cpus(content(f"{mount}/cpuset{cgroup}/cpuset.cpus"))
-    constrained = 0 < cpus < _count_cpus(content(f"{mount}/cpuset{tree}/cpuset.cpus"))
+    # In v1 an unconstrained job inherits every CPU, so only a smaller set shows what the job holds.
+    cpus = _count_cpus(text_or_empty(f"{mount}/cpuset{cgroup}/cpuset.cpus"))
+    constrained = 0 < cpus < _count_cpus(text_or_empty(f"{mount}/cpuset{tree}/cpuset.cpus"))
     memory = f"{mount}/memory{cgroup}/memory"
-    memory_gb, used_gb = _gib(content(f"{memory}.limit_in_bytes")), _gib(content(f"{memory}.usage_in_bytes"))
+    memory_gb, used_gb = (
+        _gib(text_or_empty(f"{memory}.limit_in_bytes")),
+        _gib(text_or_empty(f"{memory}.usage_in_bytes")),
+    )
     return Usage(cgroup, cpus if constrained else None, memory_gb, cpu_s, used_gb)

@@ -24,7 +24,7 @@ class CounterFile:
         self._path, self._scale, self._remedy = path, scale, remedy
 
     def fetch(self) -> float | Exception:
-        """Apart from `record`, so that a set of files can be read again before any of it counts."""
+        """Read the file without counting its value, so that the caller can read a set of files again."""
         try:
             return files.number(self._path) * self._scale
         except (OSError, ValueError) as error:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 
 from .. import files
 from ..reading import Kind
 from ..settings import Settings
-from .base import RESCAN_S, Problem, Sample, Slot
+from .base import Problem, Rescan, Sample, Slot
 from .counter_file import CounterFile
 
 TRIES = 3
@@ -19,7 +18,7 @@ _REMEDY = "check the blade's controller; until then this energy is estimated"
 
 
 class Cray:
-    """Reads either the total or its parts, since each competes with other sensors."""
+    """Reads either the node's total or its parts, since each is preferred to a different set of sensors."""
 
     name = "cray"
 
@@ -29,21 +28,20 @@ class Cray:
         self._slots: list[Slot] = []
         self._problems: list[Problem] = []
         self._startup = ""
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if not self._counters and now - self._scanned >= RESCAN_S:
-            self._scanned = now
+        if not self._counters and self._rescan.due(now):
             self._scan()
         sample = Sample(slots=self._slots, problems=list(self._problems))
         if not self._counters:
             return sample
-        for _ in range(TRIES):  # for values of one and the same update
-            freshness = files.text(self._dir / "freshness")
+        for _ in range(TRIES):  # read again if the counters were updated halfway
+            freshness = files.text_or_empty(self._dir / "freshness")
             values = [counter.fetch() for counter in self._counters]
-            if files.text(self._dir / "freshness") == freshness:
+            if files.text_or_empty(self._dir / "freshness") == freshness:
                 break
-        before, self._startup = self._startup, files.text(self._dir / "startup") or self._startup
+        before, self._startup = self._startup, files.text_or_empty(self._dir / "startup") or self._startup
         for counter, value in zip(self._counters, values):
             if before != self._startup:
                 counter.energy.restart()
@@ -74,5 +72,5 @@ class Cray:
             self._problems = [Problem("--cray-accels names a counter that is not there", f"choose of {sorted(cards)}")]
 
     def _is_fitted(self, name: str) -> bool:
-        """A blade has the files of parts that it lacks, and they say 0."""
-        return files.text(self._dir / name).split()[:1] != ["0"]
+        """A blade has files even for parts that it lacks, and those say 0."""
+        return files.text_or_empty(self._dir / name).split()[:1] != ["0"]

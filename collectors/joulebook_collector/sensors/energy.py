@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-STUCK_AFTER_S = 1  # a sound counter moves at least ten times a second
+STUCK_AFTER_S = 1  # a working counter moves at least ten times a second
 MAX_SPAN_S = 120  # two power readings further apart say too little about the time between
 
 
@@ -24,7 +24,7 @@ class Energy:
         if self._then is None:
             self.from_power = counter_j is None
         else:
-            now = max(now, self._then)  # a poll can slip in between a reading's instant and its turn
+            now = max(now, self._then)  # a poll may have run since this reading's instant
             span_s = now - self._then
             drawn_j = self._integrate(span_s, power_w)
             if counter_j is not None and self._counter_j is not None and counter_j != self._counter_j:
@@ -36,7 +36,7 @@ class Energy:
                 self._advance_j = 0 if self._counter_j is None else self._advance_j + drawn_j
                 self.from_power = True
             elif power_w is None and self._counter_j is not None:
-                return None  # stuck, with no power to go by; it may yet catch up
+                return None  # the counter is stuck and there is no power; it may still catch up
             else:
                 self.restart()
         self._then, self._power_w = now, power_w
@@ -57,7 +57,7 @@ class Energy:
 
     def _count(self, gain_j: float, drawn_j: float | None) -> None:
         if gain_j < 0:
-            self.restart()  # a reset, or a wrap at a range that nobody told us
+            self.restart()  # the counter was reset, or wrapped at an unknown value
         else:
             # A counter that comes back may include the time it was out, which is already counted.
             self.total_j += gain_j - min(self._advance_j, max(0, gain_j - (drawn_j or 0)))

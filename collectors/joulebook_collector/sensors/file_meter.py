@@ -8,7 +8,7 @@ from .background import Background, Source
 from .base import Sample, Sensor
 from .counter_file import CounterFile
 
-STUCK_AFTER_S = 60  # nothing says how often such a counter moves
+STUCK_AFTER_S = 60  # generous, since such a counter may move rarely
 _REMEDY = "check --file-meter; the file has to begin with a number"
 
 
@@ -26,6 +26,6 @@ class EnergyFile:
 def file_meter(spec: FileMeter) -> Sensor:
     if spec.unit == "J":
         return EnergyFile(spec)
-    # Behind such a file there is often a call to the card's firmware.
+    # Reading such a file often calls the card's firmware, which is slow.
     source = Source(f"file/{spec.name}", "other", "file", _REMEDY)
     return Background(source, lambda: files.number(spec.path) * spec.scale)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import re
 
 from ..reading import Meter
 from ..settings import Settings
 from . import hwmon
-from .base import RESCAN_S, Problem, Sample
+from .base import Problem, Rescan, Sample
 
 RAIL = re.compile(r"(.+) Power Socket (\d+)")
 
@@ -20,11 +19,10 @@ class Grace:
         self._root = settings.root
         self._meters: dict[str, hwmon.Polled] = {}
         self._notes: list[Problem] = []
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if not self._meters and now - self._scanned >= RESCAN_S:
-            self._scanned = now
+        if not self._meters and self._rescan.due(now):
             self._scan()
         sample = Sample(notes=list(self._notes))
         for meter in self._meters.values():

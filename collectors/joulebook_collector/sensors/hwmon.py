@@ -12,14 +12,14 @@ from .energy import Energy
 
 
 def devices(root: Path, driver: str) -> Iterator[Path]:
-    """By the driver's name, since their numbers change between boots."""
+    """Find devices by their driver's name, since their numbers change between boots."""
     for hwmon in sorted(root.glob("sys/class/hwmon/hwmon*")):
-        if driver in (files.text(hwmon / "name"), files.text(hwmon / "device/name")):
+        if driver in (files.text_or_empty(hwmon / "name"), files.text_or_empty(hwmon / "device/name")):
             yield hwmon
 
 
 def power_files(hwmon: Path) -> list[str]:
-    """The present power before the average. Older ACPI drivers keep theirs one level down."""
+    """The files with a device's power, the present one before the average. Older drivers keep them in `device/`."""
     paths = (place / name for name in ("power1_input", "power1_average") for place in (hwmon, hwmon / "device"))
     return [str(path) for path in paths if path.exists()]
 
@@ -27,11 +27,14 @@ def power_files(hwmon: Path) -> list[str]:
 def power_meters(root: Path) -> Iterator[tuple[str, list[str]]]:
     """The label and files of each of ACPI's meters."""
     for hwmon in devices(root, "power_meter"):
-        yield files.text(hwmon / "power1_oem_info") or files.text(hwmon / "device/power1_oem_info"), power_files(hwmon)
+        yield (
+            files.text_or_empty(hwmon / "power1_oem_info") or files.text_or_empty(hwmon / "device/power1_oem_info"),
+            power_files(hwmon),
+        )
 
 
 def power_w(paths: list[str]) -> float:
-    """From the first of these files that tells it."""
+    """The power in the first of these files that gives more than 0 W."""
     fault: Exception = Fault("it gives no power above 0 W")
     for path in paths:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import shutil
@@ -10,14 +9,14 @@ import subprocess
 
 from ..settings import Settings
 from .background import TIMEOUT_S, Background, Source
-from .base import RESCAN_S, Fault, Problem, Sample
+from .base import Fault, Problem, Rescan, Sample
 
 COMMANDS = (
     ("ipmitool", "dcmi", "power", "reading"),
     ("ipmi-dcmi", "--get-system-power-statistics"),
     ("ipmiutil", "dcmi", "power"),
 )
-# Not the average, whose window is anything from a second to a month.
+# The average is not used, since the BMC may take it over anything from a second to a month.
 _POWER = re.compile(r"(?:Instantaneous power reading|Current Power)\s*:\s*(\d+) Watts")
 _STATE = re.compile(r"(?:Power reading state is|Power Measurement)\s*:[ \t]*(.*\S)")
 _REMEDY = "try `ipmitool dcmi power reading`; if this BMC has no power sensor, leave ipmi out of --node-meters"
@@ -40,11 +39,11 @@ class Ipmi:
         self._meter = Background(Source(self.name, "node", self.name, _REMEDY), self._ask_w)
         self._commands: list[tuple[str, ...]] = []
         self._has_bmc = False
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if not self._commands and now - self._scanned >= RESCAN_S:
-            self._has_bmc, self._scanned = self._device.exists(), now
+        if not self._commands and self._rescan.due(now):
+            self._has_bmc = self._device.exists()
             self._commands = [command for command in COMMANDS if self._has_bmc and shutil.which(command[0])]
         if self._commands:
             return self._meter.read(now)
@@ -58,7 +57,7 @@ class Ipmi:
         try:
             return parse_w(self._run(self._commands[0]))
         except (Fault, OSError):
-            self._commands = self._commands[1:] + self._commands[:1]  # some BMCs get on with only one tool
+            self._commands = self._commands[1:] + self._commands[:1]  # some BMCs work with only one of the tools
             raise
 
     def _run(self, command: tuple[str, ...]) -> str:

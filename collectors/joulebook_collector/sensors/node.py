@@ -9,7 +9,7 @@ from .base import Asker, Sample, Sensor
 
 
 class NodeMeter:
-    """One meter whatever the source, so that two totals never cover the same time."""
+    """Reports every source under one meter id, so that two totals never cover the same time."""
 
     name = "node"
 

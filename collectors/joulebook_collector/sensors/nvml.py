@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,7 @@ import pynvml
 
 from ..reading import Meter
 from ..settings import Settings
-from .base import RESCAN_S, Problem, Sample, Slot
+from .base import Problem, Rescan, Sample, Slot
 from .energy import Energy
 
 _CHECK_DRIVER = "check the card and the driver with nvidia-smi; until then its energy is estimated"
@@ -99,11 +98,11 @@ class Nvml:
         self._cards: dict[str, Card] = {}
         self._slots: list[Slot] = []
         self._problems: list[Problem] = []
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if now - self._scanned >= RESCAN_S:
-            self._scanned, self._problems = now, []
+        if self._rescan.due(now):
+            self._problems = []
             self._scan()
         sample = Sample(slots=self._slots, problems=list(self._problems))
         for card in self._cards.values():

@@ -1,7 +1,7 @@
-"""Where two sensors see the same component, keeps one.
+"""Keeps only one meter where two sensors see the same component.
 
-The choice goes by what is there, not by what answered this time: the service bridges a meter's nulls,
-so a stand-in for the time between would be counted as well.
+The choice depends on which meters exist, not on which answered this time. The service fills in a meter's missing
+values, so using the other meter for that time would count the energy twice.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ def _rival(meter: Meter, present: set[tuple[str, str]]) -> str | None:
     if meter.kind in ("cpu", "memory") and meter.source != "grace" and ("cpu", "cray") not in present:
         better.append(("cpu", "grace"))  # the socket's rail includes its memory
     if meter.kind == "gpu" and meter.source == "cray":
-        # A driver knows which card is which; the order of Cray's is a convention.
+        # A driver knows which card is which, while the order of Cray's counters is only assumed.
         better += sorted((kind, source) for kind, source in present if kind == "gpu" and source != "cray")
     return next((source for kind, source in better if (kind, source) in present), None)
 
@@ -31,6 +31,6 @@ def drop_overlaps(sample: Sample) -> None:
     dropped = {meter.id: rival for meter in sample.meters if (rival := _rival(meter, present))}
     sample.notes += [Problem(f"{name} is left out, since {rival} covers it", "") for name, rival in dropped.items()]
     sample.meters = [meter for meter in sample.meters if meter.id not in dropped]
-    # A job keeps the cards that it is first given, so Cray's wait for a driver that is still starting.
+    # A job keeps the cards that it is first given, so offer none of Cray's while a driver may still be starting.
     unsure = {meter.id for meter in sample.meters if sample.pending and meter.source == "cray"}
     sample.slots = [slot for slot in sample.slots if slot.card not in dropped and slot.card not in unsure]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from glob import escape, glob
 
 from .. import files
 from ..settings import Settings
-from .base import RESCAN_S, Problem, Sample, Usage
+from .base import Problem, Rescan, Sample, Usage
 from .cgroups import V1_CONTROLLERS, children, read_v1, read_v2
 
 _JOB_ID = re.compile(r"\d+(\[\d+\])?\.(?!\d+$)[\w.-]+", re.ASCII)
@@ -25,11 +24,11 @@ class PbsCgroups:
         self._mount = str(settings.root / "sys/fs/cgroup")
         self._trees: list[tuple[str, str]] = []  # the v1 controller, or "" for v2, and the cgroup
         self._ids: dict[str, str] = {}  # by the directory's name
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if now - self._scanned >= RESCAN_S:
-            self._trees, self._scanned = self._scan(), now
+        if self._rescan.due(now):
+            self._trees = self._scan()
         if not self._trees:
             return Sample()
         usage: dict[str, Usage] = {}
@@ -49,7 +48,7 @@ class PbsCgroups:
         return Sample(usage=usage, problems=problems)
 
     def _scan(self) -> list[tuple[str, str]]:
-        # The hook's `cgroup_prefix` is the site's choice. Only root can make a cgroup at this level.
+        # A site can choose any `cgroup_prefix`. Accepting any is safe, since only root can make a cgroup this high.
         return [
             (controller, path.removeprefix(top))
             for controller in ("", *V1_CONTROLLERS)
@@ -65,7 +64,7 @@ class PbsCgroups:
         if not short:
             return None
         # On v2 the name lacks the server. The MoM keeps a file for each job, under the whole id.
-        home = _HOME.search(files.text(self._root / "etc/pbs.conf"))
+        home = _HOME.search(files.text_or_empty(self._root / "etc/pbs.conf"))
         jobs = self._root / (home[1] if home else "var/spool/pbs") / "mom_priv/jobs"
         found = [os.path.basename(path) for path in glob(f"{escape(str(jobs))}/{short[1]}[.[]*JB")]
         return found[0].removesuffix(".JB") if len(found) == 1 else None

@@ -10,7 +10,7 @@ from typing import Literal
 from .. import files
 from ..reading import Meter
 from ..settings import Settings
-from .base import RESCAN_S, Problem, Sample
+from .base import Problem, Rescan, Sample
 
 MAX_POWER_W = 1000  # more than any one socket or its memory draws
 DEAD_AFTER_S = 60
@@ -29,11 +29,11 @@ class Zone:
         self._zero_since = math.inf
         self._range_uj = 0
         with suppress(OSError, ValueError):
-            self._range_uj = int((path / "max_energy_range_uj").read_text())
+            self._range_uj = int(files.read_text(path / "max_energy_range_uj"))
 
     def update(self, now: float) -> None:
         raw_uj = int(files.read(self.file))
-        # Virtual machines and some boards offer a zone that only ever says 0. Missing is not zero.
+        # Virtual machines and some boards offer a zone that always says 0. Report it as not read.
         self._zero_since = math.inf if raw_uj else min(self._zero_since, now)
         if now - self._zero_since > DEAD_AFTER_S:
             self._last = None
@@ -52,7 +52,7 @@ class Zone:
         if change_uj >= 0:
             return change_uj
         wrapped_uj = change_uj + self._range_uj
-        return wrapped_uj if 0 <= wrapped_uj <= most_uj else None  # no wrap explains it: a reset
+        return wrapped_uj if 0 <= wrapped_uj <= most_uj else None  # too far for a wrap, so it was reset
 
 
 class Rapl:
@@ -61,11 +61,11 @@ class Rapl:
     def __init__(self, settings: Settings) -> None:
         self._powercap = settings.root / "sys/class/powercap"
         self._zones: list[Zone] = []
-        self._scanned = -math.inf
+        self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
-        if not self._zones and now - self._scanned >= RESCAN_S:
-            self._zones, self._scanned = self._scan(), now
+        if not self._zones and self._rescan.due(now):
+            self._zones = self._scan()
         sample = Sample()
         for zone in self._zones:
             energy_j = None
@@ -84,6 +84,6 @@ class Rapl:
     def _scan(self) -> list[Zone]:
         # The MMIO zones show the same packages a second time.
         paths = sorted(self._powercap.glob("intel-rapl:*")) or sorted(self._powercap.glob("intel-rapl-mmio:*"))
-        names = {path: (path / "name").read_text().strip() for path in paths}
+        names = {path: files.read_text(path / "name") for path in paths}
         # Core and uncore lie inside a package, and psys contains the packages. DRAM lies outside.
         return [Zone(path, name) for path, name in names.items() if name.startswith(("package-", "dram"))]

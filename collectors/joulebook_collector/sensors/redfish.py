@@ -1,4 +1,4 @@
-"""The node's power from the one Redfish resource that the admin names. Resources overlap, so none are added."""
+"""The node's power from the Redfish resource that the admin names. Resources overlap, so they are never summed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import requests
 
-from ..client import document, session
+from ..client import json_object, session
 from ..clock import uptime
 from ..settings import Settings
 from .background import TIMEOUT_S, Background, Source
@@ -23,7 +23,7 @@ _REMEDY = "give --redfish-url the chassis that is this node, or its power sensor
 
 
 def _at(found: Any, *keys: str) -> Any:
-    """Any field may be absent or null."""
+    """Follow keys into a JSON document. Return None if any field on the way is absent or null."""
     for key in keys:
         if isinstance(found, list):
             found = {str(index): item for index, item in enumerate(found)}
@@ -40,7 +40,7 @@ def _sensor(resource: Any, reading_type: str) -> Any:
 
 
 def _power_w(resource: Any) -> float | None:
-    # Of the old schema's entries, those for the CPUs or GPUs alone say so, or come after the node's.
+    # In the old schema, an entry for only the CPUs or GPUs is marked as such, or comes after the node's entry.
     controls = _at(resource, "PowerControl") or [resource]
     whole = next((c for c in controls if _at(c, "PhysicalContext") in (None, "Chassis", "Intake")), resource)
     return _first_positive(
@@ -91,7 +91,7 @@ class Redfish:
         return self._ask_w()
 
     def _rate(self, then: float, before_j: float, now: float, energy_j: float) -> float:
-        """The power behind a counter's last step. It lags, so it serves only where there is no other."""
+        """The mean power during the counter's last step. It lags, so it is used only if the BMC gives no power."""
         if energy_j != before_j:
             self._step = now, energy_j
             self._rate_w = (energy_j - before_j) / (now - then)
@@ -105,7 +105,7 @@ class Redfish:
         yield self._start, chassis
         for schema in ("EnvironmentMetrics", "Power"):
             link = _at(chassis, schema, "@odata.id")
-            if isinstance(link, str) and link.startswith("/"):  # the password goes to no other host
+            if isinstance(link, str) and link.startswith("/"):  # never send the password to another host
                 yield link, self._get(link, optional=True)
 
     def _get(self, link: str, optional: bool = False) -> Any:
@@ -123,10 +123,10 @@ class Redfish:
             raise Fault(f"the BMC refuses the login ({reply.status_code})", remedy, LOGIN_WAIT_S)
         if reply.status_code != 200 and not optional:
             raise Fault(f"{path} answers {reply.status_code}")
-        return _at(document(reply), *pointer.split("/")[1:])
+        return _at(json_object(reply), *pointer.split("/")[1:])
 
     def _login(self) -> tuple[str, str] | None:
-        """Basic authentication takes none of a BMC's few sessions. A new password needs no restart."""
+        """Basic authentication uses up none of a BMC's few sessions. The password is read for each request."""
         user, file = self._settings.redfish_user, self._settings.redfish_password_file
         if not user or not file:
             return None

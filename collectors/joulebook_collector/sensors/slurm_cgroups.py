@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Iterator
 from glob import escape, glob
 
+from ..files import text_or_empty
 from ..settings import Settings
-from .base import RESCAN_S, Problem, Sample, Usage
-from .cgroups import V1_CONTROLLERS, children, content, read_v1, read_v2
+from .base import Problem, Rescan, Sample, Usage
+from .cgroups import V1_CONTROLLERS, children, read_v1, read_v2
 
 _JOB = re.compile(r"job_(\d+)")
 _SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
-_STEPD = re.compile(rb"slurmstepd: \[(\d+)\.")
+_STEPD = re.compile(r"slurmstepd: \[(\d+)\.")
 
 
 class SlurmCgroups:
@@ -24,13 +24,13 @@ class SlurmCgroups:
         self._mount = str(settings.root / "sys/fs/cgroup")
         self._proc = str(settings.root / "proc")
         self._trees: list[tuple[str, str]] = []  # the v1 controller, or "" for v2, and the cgroup
-        self._scanned = -math.inf
+        self._rescan = Rescan()
         self._sluids: dict[str, str] = {}  # cgroup to job id, oldest first
 
     def read(self, now: float) -> Sample:
         # Slurm makes its tree for the first job, so look each time until there is one.
-        if not self._trees or now - self._scanned >= RESCAN_S:
-            self._trees, self._scanned = list(self._scan()), now
+        if self._rescan.due(now) or not self._trees:
+            self._trees = list(self._scan())
         problems = []
         usage: dict[str, Usage] = {}
         sluids = []
@@ -54,7 +54,7 @@ class SlurmCgroups:
 
     def _scan(self) -> Iterator[tuple[str, str]]:
         mount = escape(self._mount)
-        # No deeper: further down their own slice, users can make cgroups of any name.
+        # Look no deeper, since users can make cgroups of any name further down in their own slice.
         for depth in range(3):
             for path in glob(f"{mount}/{'*.slice/' * depth}*slurmstepd.scope"):
                 yield "", path[len(self._mount) :]
@@ -72,13 +72,13 @@ class SlurmCgroups:
                     yield controller, f"{tree}/{name}"
 
     def _identify(self, cgroups: list[str]) -> dict[str, str]:
-        """A SLUID does not hold the job's id, but the title of its step daemon does."""
+        """Map cgroups that are named by a SLUID to job ids, which the title of each one's step daemon shows."""
         present = set(cgroups)
         self._sluids = {cgroup: job_id for cgroup, job_id in self._sluids.items() if cgroup in present}
         for cgroup in present - self._sluids.keys():
             # Only Slurm's own processes are in step_*/slurm; the user's could take any title.
             for procs in glob(f"{escape(self._mount + cgroup)}/step_*/slurm/cgroup.procs"):
-                for pid in content(procs).split():
-                    if title := _STEPD.match(content(f"{self._proc}/{int(pid)}/cmdline")):
-                        self._sluids[cgroup] = title[1].decode()
+                for pid in text_or_empty(procs).split():
+                    if title := _STEPD.match(text_or_empty(f"{self._proc}/{int(pid)}/cmdline")):
+                        self._sluids[cgroup] = title[1]
         return self._sluids
