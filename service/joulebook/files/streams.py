@@ -6,6 +6,7 @@ import zlib
 from typing import Any, BinaryIO
 
 from joulebook.support.errors import Invalid
+from joulebook.support.text import reader
 
 BLOCK = 2**18
 # Real logs shrink 5 to 150 times, and a run of one byte 1,000 times.
@@ -25,8 +26,7 @@ def unpacked(file: BinaryIO) -> Content:
 
 
 def text(file: BinaryIO) -> io.TextIOWrapper:
-    """Bytes that are not UTF-8 become U+FFFD, which costs nothing in a field that we do not use."""
-    return io.TextIOWrapper(unpacked(file), encoding="utf-8-sig", errors="replace")
+    return reader(unpacked(file))
 
 
 class _Counted(io.RawIOBase):

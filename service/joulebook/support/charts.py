@@ -13,10 +13,9 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import pygal
-from jinja2 import Environment
 from markupsafe import Markup
 
-from joulebook.support import clock
+from joulebook.support import clock, templates
 from joulebook.support.quantities import amount, number
 
 STYLE = (files(__package__) / "charts.css").read_text()
@@ -25,10 +24,7 @@ X_LABELS = 7
 # pygal leaves 2% around the marks, so they fill the square from 20 to 1020.
 _BARE = {"width": 1040, "height": 1040, "margin": 0, "spacing": 0, "css": [], "js": [], "show_legend": False}
 _BARE |= {"show_x_labels": False, "show_y_labels": False, "show_dots": False, "allow_interruptions": True}
-_FRAME = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True).from_string(
-    (files(__package__) / "charts.html").read_text()
-)
-_FRAME.globals["number"] = number
+_FRAME = templates.environment(__package__, "").get_template("charts.html")
 
 Series = Mapping[str, Sequence[float | None]]
 Colour = int | Sequence[int]  # of the palette: the first series', or each one's
@@ -126,6 +122,7 @@ def _marks(chart: Any, tones: Iterable[str], hints: Sequence[Sequence[str]] = ()
 
 
 def _frame(title: str, unit: str, tones: dict[str, str], marks: Markup, **parts: Any) -> Markup:
+    parts = {"up": [], "rows": [], "summary": ""} | parts
     return Markup(_FRAME.render(title=title, unit=unit, tones=tones, marks=marks, short=_short, **parts))
 
 

@@ -22,7 +22,7 @@ from joulebook.db.database import Database
 from joulebook.features.notices import rounds
 from joulebook.features.notices.mail import as_mail
 from joulebook.features.notices.message import Message
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.support.errors import Invalid
 from tests import signing_in
 from tests.features.notices.conftest import DAY, NOW, H, job
@@ -35,7 +35,13 @@ MAIL = {"SMTP_HOST": "mail.example.org", "MAIL_FROM": "hpc@example.org"}
 
 def read_settings(**given):
     with mock.patch.dict(os.environ, {f"JOULEBOOK_{name}": value for name, value in given.items()}):
-        return Settings.from_environment()
+        return MessageSettings()
+
+
+def test_values_are_trimmed_and_a_blank_one_takes_the_default():
+    given = read_settings(MESSAGES=" jobs, digest\r", SUMMARY_GAP_MINUTES=" ", SMTP_PORT="", ARRAY_QUIET_MINUTES="5 ")
+    assert (given.messages, given.summary_gap_minutes, given.smtp_port) == (("jobs", "digest"), 15, None)
+    assert given.array_quiet_minutes == 5
 
 
 def test_off_loopback_the_default_is_starttls():
@@ -116,7 +122,7 @@ def test_two_workers_send_each_message_once_and_hold_no_lock_meanwhile(post, boo
     post.box.on_mail, together = write_to_the_books, threading.Barrier(2)
     books.import_jobs(*(job(k, user=f"u{k}") for k in range(12)))
     with mock.patch.dict(os.environ, books.env):
-        given = Settings.from_environment()
+        given = MessageSettings()
 
     def work(db):
         together.wait()
@@ -171,6 +177,18 @@ def test_a_webhook_is_signed_for_the_standards_own_verifier(post, books, httpser
     request = httpserver.log[-1][0]
     for secret in SECRETS:
         assert standardwebhooks.Webhook(secret).verify(request.data, dict(request.headers))["type"] == "message.test"
+
+
+def test_a_webhook_gets_the_password_in_its_url_and_never_the_one_in_netrc(post, books, httpserver):
+    httpserver.expect_request("/hook").respond_with_data(status=204)
+    books.import_jobs(job(1))
+    books.env |= {"NETRC": str(books.file("default login me password private")), "JOULEBOOK_WEBHOOK_SECRET": SECRETS[0]}
+    plain = httpserver.url_for("/hook")
+    for url in (plain, plain.replace("//", "//hook:given@")):
+        books.env["JOULEBOOK_WEBHOOK_URL"] = url
+        books.ok("messages", "test", "ada")
+    sent = [request.headers.get("Authorization") for request, _ in httpserver.log]
+    assert sent == [None, f"Basic {b64encode(b'hook:given').decode()}"]
 
 
 def test_opting_out_by_command_and_by_page(post, books):

@@ -86,8 +86,9 @@ def test_a_script_and_flags_give_the_same_quote(books):
     token, flags = books.token("user", "ada"), ["-n", "8", "-t", "600", "-pcpu", "--job-name=sim"]
     wanted = books.json("quote", *flags, token=token)
     assert wanted["options"][0]["charge"]["expected"] == pytest.approx(0.13)
-    for content in (SCRIPT, SCRIPT.encode("latin-1"), "\ufeff" + SCRIPT.replace("\n", "\r\n"), SCRIPT.encode("utf-16")):
+    for content in (SCRIPT, SCRIPT.encode("latin-1"), "\ufeff" + SCRIPT.replace("\n", "\r\n")):
         assert books.json("quote", books.file(content, "job.sh"), "input.dat", token=token) == wanted
+    assert "UTF-16 file; save it as UTF-8" in books.run("quote", books.file(SCRIPT.encode("utf-16"), "job.sh")).err
     named = books.file(SCRIPT.replace("-J sim", ""), "sim")
     assert books.json("quote", named, "--user", "ada") == wanted
     assert books.json("quote", "-G1", named, token=token)["unfit"] == {"lean": "it has no GPUs"}

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import requests
 
-from joulebook.interfaces.web.sign_in_settings import Settings
+from joulebook.interfaces.web.sign_in_settings import SignInSettings
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 from tests.harness import BIN, record
@@ -208,4 +208,4 @@ OIDC = {"OIDC_ISSUER": "https://id.example", "OIDC_CLIENT_ID": "a", "PUBLIC_URL"
 def test_unsafe_or_partial_settings_are_refused(variables, message):
     given = {f"JOULEBOOK_{name}": value for name, value in variables.items()}
     with mock.patch.dict(os.environ, given), pytest.raises(Invalid, match=message):
-        Settings.from_environment()
+        SignInSettings()

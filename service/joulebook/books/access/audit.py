@@ -20,7 +20,7 @@ class AuditRequest(BaseModel, extra="forbid"):
     limit: Limit = 1000
 
 
-class Change(TypedDict):
+class AuditRecord(TypedDict):
     id: int
     at: str
     by: str
@@ -49,7 +49,7 @@ def record(
 
 
 @operation()
-def page(db: Database, caller: Caller, request: AuditRequest) -> Page[Change]:
+def page(db: Database, caller: Caller, request: AuditRequest) -> Page[AuditRecord]:
     """Changes made by admins, newest first."""
     query = select(audit).where(caller.at_site(audit), audit.c.id < request.cursor).order_by(audit.c.id.desc())
     with db.read() as conn:
@@ -61,7 +61,7 @@ def page(db: Database, caller: Caller, request: AuditRequest) -> Page[Change]:
             parties.names(conn, "user", [row.person_id for row in rows]),
         )
     found = [
-        Change(
+        AuditRecord(
             id=row.id,
             at=clock.iso(row.at),
             by=row.by,

@@ -39,11 +39,12 @@ class Caller:
         """A user sees only their own runs and projects. The other roles see whole sites."""
         return self.role == "user"
 
-    def require_role(self, *roles: Role) -> None:
-        """Refuse anyone who is neither an admin nor in one of these roles."""
+    def require_role(self, *roles: Role, to: str = "") -> None:
+        """Refuse anyone who is neither an admin nor in one of these roles. `to` words the action in the message."""
         if not (self.is_admin or self.role in roles):
             allowed = " or ".join(["an admin", *(ROLE_NAMES[role] for role in roles)])
-            raise Forbidden(f"only {allowed} can do this, not {ROLE_NAMES[self.role]}")
+            action = to or f"do this, not {ROLE_NAMES[self.role]}"
+            raise Forbidden(f"only {allowed} can {action}")
 
     def require_admin(self) -> None:
         self.require_role()

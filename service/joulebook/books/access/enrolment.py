@@ -5,9 +5,9 @@ import socket
 from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, model_validator
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
@@ -17,8 +17,10 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.support import clock
-from joulebook.support.errors import Forbidden, Invalid, Unavailable
+from joulebook.support.errors import Forbidden, Unavailable
 from joulebook.support.fields import Text
+from joulebook.support.settings import Settings, words
+from joulebook.support.text import reader
 
 Address = IPv4Address | IPv6Address
 ENROLLED = "(enrolment)"  # as a token's `created_by`
@@ -44,24 +46,30 @@ def address(text: str) -> Address:
     return (isinstance(found, IPv6Address) and found.ipv4_mapped) or found
 
 
-class Directory:
-    """Where each node is: by a file in the form of /etc/hosts, or else by the system's resolver."""
+class Directory(Settings):
+    """Finds a node's addresses, in a file in the form of /etc/hosts or else through the system's resolver."""
 
-    def __init__(self) -> None:
-        self._file = os.environ.get("JOULEBOOK_NODE_HOSTS_FILE", "").strip()
-        self._patterns = os.environ.get("JOULEBOOK_NODE_NAMES", "").replace(",", " ").split() or ["{node}"]
-        if not all("{node}" in pattern for pattern in self._patterns):
-            raise Invalid("JOULEBOOK_NODE_NAMES: expected {node} in each, as in {node},{node}-ib.{cluster}.example.org")
-        if self._file and not os.access(self._file, os.R_OK):
-            raise Invalid(f"JOULEBOOK_NODE_HOSTS_FILE: cannot read {self._file}")
+    node_hosts_file: str = ""
+    node_names: Annotated[tuple[str, ...], BeforeValidator(words)] = ()
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if not all("{node}" in pattern for pattern in self.node_names):
+            raise ValueError(
+                "JOULEBOOK_NODE_NAMES: expected {node} in each, as in {node},{node}-ib.{cluster}.example.org"
+            )
+        if self.node_hosts_file and not os.access(self.node_hosts_file, os.R_OK):
+            raise ValueError(f"JOULEBOOK_NODE_HOSTS_FILE: cannot read {self.node_hosts_file}")
+        return self
 
     def names(self, node: Node) -> list[str]:
-        return [name.replace("{node}", node.name).replace("{cluster}", node.cluster) for name in self._patterns]
+        patterns = self.node_names or ["{node}"]
+        return [name.replace("{node}", node.name).replace("{cluster}", node.cluster) for name in patterns]
 
     def addresses(self, name: str) -> set[Address]:
         try:
-            if self._file:
-                return _hosts(self._file, os.stat(self._file).st_mtime_ns).get(name.lower(), set())
+            if path := self.node_hosts_file:
+                return _hosts(path, os.stat(path).st_mtime_ns).get(name.lower(), set())
             return {address(str(found[4][0])) for found in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)}
         except UnicodeError:  # too long for a host's name
             return set()
@@ -75,7 +83,7 @@ class Directory:
 def _hosts(path: str, _changed: int) -> dict[str, set[Address]]:
     """As the resolver does, it passes over a line that starts with no address."""
     hosts: dict[str, set[Address]] = {}
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
+    with reader(open(path, "rb")) as file:
         for first, *names in filter(None, (line.partition("#")[0].lower().split() for line in file)):
             try:
                 listed = address(first)

@@ -1,45 +1,44 @@
 """Users whom MUNGE vouches for. Root on any node can make any credential, so none gives more than the role `user`."""
 
-import os
 import pwd
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import Self
+
+from pydantic import model_validator
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
 from joulebook.db.database import Database
 from joulebook.support import munge
-from joulebook.support.address import public_url
-from joulebook.support.errors import Invalid, NotFound, Unauthenticated, Unavailable
+from joulebook.support.errors import NotFound, Unauthenticated, Unavailable
+from joulebook.support.settings import PublicSettings
 
 
-@dataclass(frozen=True)
-class Realm:
-    """The machines that share the service's MUNGE key, and with it their uids."""
+class MungeSettings(PublicSettings):
+    """`munge_site` is the site whose machines share the service's MUNGE key, and so its uids."""
 
-    site: str
-    service_url: str
-    socket: str | None
+    munge_site: str | None = None
+    munge_socket: str | None = None
 
-
-def configured_realm() -> Realm | None:
-    if not (site := os.environ.get("JOULEBOOK_MUNGE_SITE", "").strip()):
-        return None
-    if not (url := public_url()):
-        raise Invalid("JOULEBOOK_MUNGE_SITE needs JOULEBOOK_PUBLIC_URL, the address that credentials are made for")
-    return Realm(site, url, os.environ.get("JOULEBOOK_MUNGE_SOCKET"))
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        if self.munge_site and not self.public_url:
+            raise ValueError(
+                "JOULEBOOK_MUNGE_SITE needs JOULEBOOK_PUBLIC_URL, the address that credentials are made for"
+            )
+        return self
 
 
-def authenticate(db: Database, realm: Realm | None, credential: str) -> Caller:
-    if realm is None:
+def authenticate(db: Database, settings: MungeSettings, credential: str) -> Caller:
+    if not (settings.munge_site and settings.public_url):
         raise Unauthenticated("this service does not take MUNGE credentials; set JOULEBOOK_TOKEN to a token")
-    uid = munge.decode(credential, realm.service_url, realm.socket)
+    uid = munge.decode(credential, settings.public_url, settings.munge_socket)
     try:
         login = pwd.getpwuid(uid).pw_name
     except KeyError:
         raise Unauthenticated(f"the service's host knows no user with the uid {uid}") from None
-    return Caller(login, "user", site=realm.site, person_id=_person(db, realm.site, login))
+    return Caller(login, "user", site=settings.munge_site, person_id=_person(db, settings.munge_site, login))
 
 
 def _person(db: Database, site: str, login: str) -> int:

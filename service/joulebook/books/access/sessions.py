@@ -16,9 +16,9 @@ from joulebook.books.access.tokens import digest
 from joulebook.core.accounting.units import SECOND
 from joulebook.db.database import Database
 from joulebook.support import clock
-from joulebook.support.address import public_url
 from joulebook.support.errors import Unauthenticated
 from joulebook.support.fields import Text
+from joulebook.support.settings import PublicSettings
 
 LINK_MS = 600 * SECOND
 # Use is noted this seldom, so that showing a page need not wait to write.
@@ -50,7 +50,7 @@ def link(db: Database, caller: Caller, request: LinkRequest) -> Link:
         secret = _add(conn, who, LINK_MS, seen=False)
         if who.role != caller.role:
             audit.record(conn, caller, "login", "a sign-in link", person_id=who.person_id, site=who.site)
-    base, path = public_url(), f"{LINK_PATH}?code={secret}"
+    base, path = PublicSettings().public_url, f"{LINK_PATH}?code={secret}"
     return Link(
         url=base and base + path, path=path, name=who.name, role=who.role, expires=clock.iso(clock.now() + LINK_MS)
     )

@@ -16,7 +16,7 @@ from joulebook.core.accounting.units import DAY
 from joulebook.db import bulk
 from joulebook.features.notices.facts import Funds
 from joulebook.features.notices.outbox import queue
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.reports.totals import sums_by
 from joulebook.support import clock
 
@@ -37,7 +37,7 @@ def due(conn: Connection, marks: dict[str, int], now: int) -> dict[str, tuple[st
     return owed
 
 
-def digest(conn: Connection, settings: Settings, site: str, end: date, now: int) -> None:
+def digest(conn: Connection, settings: MessageSettings, site: str, end: date, now: int) -> None:
     """For the people of a site, wherever they ran."""
     start = _month_before(end)
     used, before = _use(conn, site, start, end), _use(conn, site, _month_before(start), start)

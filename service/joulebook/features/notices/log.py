@@ -14,7 +14,7 @@ from joulebook.db.database import Database
 from joulebook.features.notices import rounds
 from joulebook.features.notices.outbox import deliver, queue
 from joulebook.features.notices.preferences import Whose, person
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.notices.tables import outbox
 from joulebook.support import clock
 from joulebook.support.fields import Text
@@ -84,7 +84,7 @@ def page(db: Database, caller: Caller, request: LogRequest) -> Page[Logged]:
 def send_now(db: Database, caller: Caller) -> Round:
     """Do now what the background worker would do."""
     caller.require_sites(None)
-    settings = Settings.from_environment()
+    settings = MessageSettings()
     sent = rounds.run(db, settings) if settings.channels else 0
     with db.read() as conn:
         return Round(sent=sent, waiting=conn.scalar(select(func.count()).where(o.due.is_not(None))) or 0)
@@ -93,7 +93,7 @@ def send_now(db: Database, caller: Caller) -> Round:
 @operation()
 def send_test(db: Database, caller: Caller, request: TestRequest) -> list[Logged]:
     """Send a person a test message on each channel that is set up, and say how it went."""
-    settings = Settings.from_environment()
+    settings = MessageSettings()
     with db.write() as conn:
         person_id, last = person(conn, caller, request.user), conn.scalar(select(func.max(o.id))) or 0
         parties.require_present(conn, person_id)

@@ -11,7 +11,7 @@ from email.policy import compat32
 from email.utils import format_datetime, formataddr, parseaddr
 
 from joulebook.features.notices.message import Message, NotDelivered
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.support import clock
 
 SILENCE_S = 60
@@ -45,7 +45,7 @@ def as_mail(message: Message, sender: str) -> bytes:
 
 
 class Mailer:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MessageSettings) -> None:
         self._settings = settings
         self._smtp: smtplib.SMTP | None = None
 

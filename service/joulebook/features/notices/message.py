@@ -5,13 +5,17 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from joulebook.support import quantities, templates
 
-from joulebook.support import quantities
+Scope = Literal["attempt", "channel", "for good"]
 
 
-def _charges(charges: dict[str, float]) -> str:
-    return " and ".join(quantities.amount(value, unit) for unit, value in charges.items()) or "nothing"
+def charges(by_unit: dict[str, float]) -> str:
+    return " and ".join(quantities.amount(value, unit) for unit, value in by_unit.items()) or "nothing"
+
+
+def in_url(text: str) -> str:
+    return quote(text, safe="")
 
 
 def _line(value: object) -> str:
@@ -19,15 +23,7 @@ def _line(value: object) -> str:
     return "".join(c if c.isprintable() else " " for c in str(value))
 
 
-_templates = Environment(
-    loader=PackageLoader("joulebook.features.notices"),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    finalize=_line,
-)
-_templates.filters |= {name: getattr(quantities, name) for name in ("number", "energy", "carbon", "amount", "percent")}
-_templates.filters |= {"charges": _charges, "in_url": lambda text: quote(text, safe="")}
+_TEMPLATES = templates.environment(__package__, "templates", charges, in_url, finalize=_line)
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Message:
     @cached_property
     def words(self) -> tuple[str, str]:
         """The subject, which is its template's first line, and the text."""
-        written = _templates.get_template(f"{self.kind}.txt").render(self.facts, url=self.url)
+        written = _TEMPLATES.get_template(f"{self.kind}.txt").render(self.facts, url=self.url)
         subject, _, text = written.partition("\n")
         return subject, text.strip() + "\n"
 
@@ -59,7 +55,7 @@ class Message:
 class NotDelivered(Exception):
     """Its text names no person. `scope` is what has failed: this attempt, the whole channel, or the message."""
 
-    def __init__(self, reason: str, scope: Literal["attempt", "channel", "for good"], wait_ms: int = 0) -> None:
+    def __init__(self, reason: str, scope: Scope, wait_ms: int = 0) -> None:
         super().__init__(reason)
         self.scope, self.wait_ms = scope, wait_ms
 

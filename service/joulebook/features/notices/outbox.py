@@ -16,7 +16,7 @@ from joulebook.db.database import Database
 from joulebook.features.notices import recipients
 from joulebook.features.notices.mail import Mailer
 from joulebook.features.notices.message import Message, NotDelivered, Sender
-from joulebook.features.notices.settings import Channel, Settings
+from joulebook.features.notices.settings import Channel, MessageSettings
 from joulebook.features.notices.tables import outbox
 from joulebook.features.notices.webhook import Webhook
 from joulebook.support import clock
@@ -25,7 +25,7 @@ from joulebook.support.errors import Unavailable
 log = logging.getLogger(__name__)
 o = outbox.c
 MINUTE = 60 * SECOND
-SENDERS: dict[Channel, Callable[[Settings], Sender]] = {"email": Mailer, "webhook": Webhook}
+SENDERS: dict[Channel, Callable[[MessageSettings], Sender]] = {"email": Mailer, "webhook": Webhook}
 RETRIES = [MINUTE, 5 * MINUTE, 30 * MINUTE, *(hours * HOUR for hours in (2, 5, 10, 14, 20, 24))]
 # Longer than an attempt can take. Only if its process dies does another take a message up.
 LEASE = 30 * MINUTE
@@ -33,7 +33,7 @@ OUT_OF_DATE = 4 * DAY
 AT_ONCE = 500
 
 
-def queue(conn: Connection, settings: Settings, kind: str, facts: Mapping[int, Any], now: int) -> None:
+def queue(conn: Connection, settings: MessageSettings, kind: str, facts: Mapping[int, Any], now: int) -> None:
     """A message on each channel, for each person in `facts` who wants it."""
     wanted = recipients.willing(conn, facts, kind)
     recipients.enter(conn, wanted)
@@ -46,7 +46,7 @@ def queue(conn: Connection, settings: Settings, kind: str, facts: Mapping[int, A
     bulk.insert_rows(conn, outbox, columns, rows)
 
 
-def deliver(db: Database, settings: Settings, go_on: Callable[[], bool], *only: Any) -> int:
+def deliver(db: Database, settings: MessageSettings, go_on: Callable[[], bool], *only: Any) -> int:
     """Try what is due, and count what was sent. A channel that is down is left until the next time."""
     sent = 0
     for channel in settings.channels:
@@ -72,7 +72,7 @@ def deliver(db: Database, settings: Settings, go_on: Callable[[], bool], *only: 
     return sent
 
 
-def _claim(db: Database, settings: Settings, row: Row[*tuple[Any, ...]]) -> Message | None:
+def _claim(db: Database, settings: MessageSettings, row: Row[*tuple[Any, ...]]) -> Message | None:
     """Of several processes, only one finds the row as it was read."""
     now, unchanged = clock.now(), outbox.update().where(o.id == row.id, o.due == row.due, o.attempts == row.attempts)
     with db.append() as conn:

@@ -13,7 +13,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import people
 from joulebook.db.database import Database
 from joulebook.features.notices import recipients as found
-from joulebook.features.notices.settings import ADDRESS, KINDS, Channel, Kind, Settings
+from joulebook.features.notices.settings import ADDRESS, KINDS, Channel, Kind, MessageSettings
 from joulebook.features.notices.tables import recipients
 from joulebook.files import table
 from joulebook.files.outcome import Imported, Outcome
@@ -39,7 +39,7 @@ class Whose(BaseModel, extra="forbid"):
     user: Text | None = Field(None, description="For an admin; a user has only their own")
 
 
-class Change(Whose):
+class PreferencesRequest(Whose):
     """What is not given stays. Only an admin sets an `address`; an empty one goes back to LOGIN@DOMAIN."""
 
     wants: dict[Kind, bool] = {}
@@ -73,7 +73,7 @@ def show(db: Database, caller: Caller, request: Whose) -> Preferences:
 
 
 @operation("user")
-def change(db: Database, caller: Caller, request: Change) -> Preferences:
+def change(db: Database, caller: Caller, request: PreferencesRequest) -> Preferences:
     """Opt out of messages or into them, or set an address."""
     if request.address is not None and not caller.is_admin:  # or anyone could have us write to a stranger
         raise Forbidden("address: only an admin may set one")
@@ -140,7 +140,7 @@ def _set_address(conn: Connection, caller: Caller, person_id: int, address: str)
 
 
 def _preferences(conn: Connection, person_id: int) -> Preferences:
-    settings = Settings.from_environment()
+    settings = MessageSettings()
     theirs = found.look_up(conn, settings, person_id)
     return Preferences(
         user=theirs["user"],

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from joulebook.books.access import parties
 from joulebook.books.access.tables import departures, people
 from joulebook.db import bulk
-from joulebook.features.notices.settings import ADDRESS, Settings
+from joulebook.features.notices.settings import ADDRESS, MessageSettings
 from joulebook.features.notices.tables import recipients
 
 
@@ -26,7 +26,7 @@ def willing(conn: Connection, person_ids: Iterable[int], kind: str) -> list[int]
     return [person_id for person_id, muted in rows if kind not in (muted or "").split()]
 
 
-def look_up(conn: Connection, settings: Settings, person_id: int) -> dict[str, Any]:
+def look_up(conn: Connection, settings: MessageSettings, person_id: int) -> dict[str, Any]:
     """Their `user`, `site`, `address`, `muted` kinds and `secret`."""
     query = select(people, recipients).outerjoin(recipients, recipients.c.person_id == people.c.id)
     row = conn.execute(query.where(people.c.id == person_id)).one()

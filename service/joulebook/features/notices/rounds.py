@@ -14,7 +14,7 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.notices import digests, summaries, warnings
 from joulebook.features.notices.outbox import deliver
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.notices.tables import ended_jobs, marks, outbox
 from joulebook.support import clock
 
@@ -32,7 +32,7 @@ def switch_on(db: Database) -> None:
         bulk.insert_rows(conn, marks, ["name", "value"], rows.items(), bulk.IGNORE)
 
 
-def run(db: Database, settings: Settings, go_on: Callable[[], bool] = lambda: True) -> int:
+def run(db: Database, settings: MessageSettings, go_on: Callable[[], bool] = lambda: True) -> int:
     """Gives how many messages it sent. `go_on` is asked between transactions."""
     switch_on(db)
     while go_on():
@@ -46,7 +46,7 @@ def run(db: Database, settings: Settings, go_on: Callable[[], bool] = lambda: Tr
     return deliver(db, settings, go_on)
 
 
-def _compose(conn: Connection, settings: Settings, now: int) -> None:
+def _compose(conn: Connection, settings: MessageSettings, now: int) -> None:
     marked, latest = _marks(conn), _latest(conn)
     moved = latest | {"entry": min(latest["entry"], marked["entry"] + ENTRIES_AT_ONCE)}
     new = range(marked["entry"] + 1, moved["entry"] + 1)

@@ -1,17 +1,14 @@
 """Where messages go. Each field is set by JOULEBOOK_ and its name in capitals; with none, nothing is sent."""
 
-import os
 import re
 from base64 import b64decode
 from email.utils import parseaddr
 from typing import Annotated, Literal, Self, get_args
-from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, Field, FilePath, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, FilePath, model_validator
 
-from joulebook.support.address import public_url
-from joulebook.support.errors import Invalid
-from joulebook.support.fields import describe_all
+from joulebook.support import http
+from joulebook.support.settings import PublicSettings, words
 
 Kind = Literal["jobs", "digest", "warnings"]
 Channel = Literal["email", "webhook"]
@@ -19,14 +16,12 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 DOMAIN = r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?"
 # Narrower than RFC 5321, whose ! % | and / some mail servers take for routes, programs and files.
 ADDRESS = re.compile(rf"\w[\w+'-]*(\.[\w+'-]+)*@{DOMAIN}", re.ASCII)
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 Minutes = Annotated[float, Field(ge=0, le=7 * 24 * 60)]
-Listed = BeforeValidator(lambda text: text.replace(",", " ").split())
+Listed = BeforeValidator(words)
 
 
-class Settings(BaseModel, frozen=True, alias_generator=lambda name: f"JOULEBOOK_{name.upper()}"):
-    public_url: str | None = None
+class MessageSettings(PublicSettings):
     messages: Annotated[tuple[Kind, ...], Listed] = KINDS
     summary_gap_minutes: Minutes = 15
     array_quiet_minutes: Minutes = 60
@@ -43,14 +38,6 @@ class Settings(BaseModel, frozen=True, alias_generator=lambda name: f"JOULEBOOK_
     webhook_url: str | None = Field(None, repr=False)
     webhook_secret: Annotated[tuple[str, ...], Listed] = Field((), repr=False)
 
-    @classmethod
-    def from_environment(cls) -> Self:
-        given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
-        try:
-            return cls.model_validate(given | {"JOULEBOOK_PUBLIC_URL": public_url()})
-        except ValidationError as error:
-            raise Invalid(describe_all(error.errors())) from None
-
     # These two never repeat a value, which may be a secret.
     @model_validator(mode="after")
     def _mail_is_whole(self) -> Self:
@@ -62,7 +49,7 @@ class Settings(BaseModel, frozen=True, alias_generator=lambda name: f"JOULEBOOK_
             raise ValueError("JOULEBOOK_MAIL_DOMAIN: expected a domain such as example.org, or SITE=DOMAIN for each")
         if bool(self.smtp_user) != bool(self.smtp_password) or not (self.smtp_user + self.smtp_password).isascii():
             raise ValueError("JOULEBOOK_SMTP_USER and JOULEBOOK_SMTP_PASSWORD: expected both, in ASCII, or neither")
-        if self.smtp_password and self.security == "none" and self.smtp_host not in LOOPBACK:
+        if self.smtp_password and self.security == "none" and self.smtp_host not in http.LOOPBACK:
             raise ValueError("JOULEBOOK_SMTP_SECURITY: a password is sent to another machine only with TLS")
         return self
 
@@ -70,9 +57,8 @@ class Settings(BaseModel, frozen=True, alias_generator=lambda name: f"JOULEBOOK_
     def _webhook_is_whole(self) -> Self:
         if not self.webhook_url:
             return self
-        url = urlsplit(self.webhook_url)
-        if not (url.hostname and (url.scheme == "https" or (url.scheme == "http" and url.hostname in LOOPBACK))):
-            raise ValueError("JOULEBOOK_WEBHOOK_URL: expected https://..., or http://... on this machine")
+        if not http.is_safe(self.webhook_url):
+            raise ValueError(f"JOULEBOOK_WEBHOOK_URL: expected {http.SAFE_URL}")
         if not self.webhook_keys or not all(24 <= len(key) <= 64 for key in self.webhook_keys):
             raise ValueError("JOULEBOOK_WEBHOOK_SECRET: expected whsec_ and then 24 to 64 bytes in base64")
         return self
@@ -91,7 +77,7 @@ class Settings(BaseModel, frozen=True, alias_generator=lambda name: f"JOULEBOOK_
 
     @property
     def security(self) -> str:
-        usual = "tls" if self.smtp_port == 465 else "none" if self.smtp_host in LOOPBACK else "starttls"
+        usual = "tls" if self.smtp_port == 465 else "none" if self.smtp_host in http.LOOPBACK else "starttls"
         return self.smtp_security or usual
 
     @property

@@ -18,7 +18,7 @@ from joulebook.core.accounting.units import DAY, FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.features.notices.facts import Funds
 from joulebook.features.notices.outbox import MINUTE, queue
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.notices.tables import ended_jobs, outbox
 from joulebook.features.reports.totals import sums_by
 
@@ -50,7 +50,7 @@ def _as_jobs(conn: Connection, *where: ColumnElement[bool]) -> pl.DataFrame:
     )
 
 
-def note_ends(conn: Connection, settings: Settings, new: range, switched_on: int, now: int) -> None:
+def note_ends(conn: Connection, settings: MessageSettings, new: range, switched_on: int, now: int) -> None:
     """Find the jobs that are first charged by the entries with the `new` ids, and say when each summary is due."""
     e = run_entries.c
     recent = e.ended >= max(now - NEWS_FOR, switched_on - BEFORE_SWITCHING_ON)
@@ -71,14 +71,14 @@ def note_ends(conn: Connection, settings: Settings, new: range, switched_on: int
     bulk.insert_rows(conn, ended_jobs, jobs.columns, jobs.rows(), _WIDENED.format(new="excluded", old=ended_jobs.name))
 
 
-def waiting(conn: Connection, settings: Settings, now: int) -> list[int]:
+def waiting(conn: Connection, settings: MessageSettings, now: int) -> list[int]:
     """Some people with a summary that is due, and who have not just had one."""
     lately = outbox.c.created_at > now - round(settings.summary_gap_minutes * MINUTE)
     told = exists().where(outbox.c.person_id == j.person_id, outbox.c.kind == "jobs", lately)
     return list(conn.scalars(select(j.person_id).where(j.due <= now, ~told).distinct().limit(PEOPLE_AT_ONCE)))
 
 
-def summarise(conn: Connection, settings: Settings, now: int) -> None:
+def summarise(conn: Connection, settings: MessageSettings, now: int) -> None:
     funds = Funds(conn, now)
     for person_id in waiting(conn, settings, now):
         due = (j.person_id == person_id) & (j.due <= now)

@@ -13,7 +13,7 @@ from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
 from joulebook.features.notices.facts import IS_MEMBER
 from joulebook.features.notices.outbox import queue
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.notices.tables import watched_funds
 
 LEVELS = (80, 100)
@@ -42,7 +42,7 @@ def step(before: Seen | None, now: Seen) -> tuple[int, Seen]:
     return reached * (reached > told), now._replace(charged=most)
 
 
-def warn(conn: Connection, settings: Settings, new: range, made: ColumnElement[bool], now: int) -> None:
+def warn(conn: Connection, settings: MessageSettings, new: range, made: ColumnElement[bool], now: int) -> None:
     """Look at the projects that `new` entries draw on, and those whose grants the changes `made` may have moved."""
     g, w = grants.c, watched_funds.c
     valid = select(g.project_id, g.unit).where(g.since <= now, g.until > now).distinct().order_by(g.project_id, g.unit)

@@ -4,13 +4,11 @@ import hmac
 import json
 from base64 import b64encode
 
-import requests
-
-from joulebook.books.intake.grid.http import retry_time, root_cause
 from joulebook.core.accounting.units import SECOND
-from joulebook.features.notices.message import Message, NotDelivered
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.message import Message, NotDelivered, Scope
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.support import clock
+from joulebook.support.http import Session, retry_time, root_cause
 
 SILENCE_S = 30
 TYPES = {"jobs": "jobs.ended", "digest": "digest.monthly", "warnings": "allocation.warning", "test": "message.test"}
@@ -23,10 +21,9 @@ def signature(keys: list[bytes], uid: str, seconds: int, body: bytes) -> str:
 
 
 class Webhook:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: MessageSettings) -> None:
         self._url, self._keys = str(settings.webhook_url), settings.webhook_keys
-        self._session = requests.Session()
-        self._session.trust_env = self._url.startswith("https:")  # a proxy would read a plain request
+        self._session = Session()
 
     def send(self, message: Message) -> None:
         (subject, text), uid, seconds = message.words, f"msg_{message.uid}", clock.now() // SECOND
@@ -40,17 +37,15 @@ class Webhook:
             "webhook-signature": signature(self._keys, uid, seconds, body),
         }
         try:
-            reply = self._session.post(
-                self._url, body, headers=headers, timeout=SILENCE_S, allow_redirects=False, stream=True
-            )
+            reply = self._session.post(self._url, body, headers=headers, timeout=SILENCE_S, stream=True)
         except OSError as error:  # its own text has the URL, which may hold a secret
             raise NotDelivered(f"no answer from the webhook: {root_cause(error)}"[:500], "channel") from None
         reply.close()
         if (status := reply.status_code) == 410:
             raise NotDelivered("the webhook answered 410, and wants no more", "for good")
         if not 200 <= status < 300:
-            scope = "channel" if status in (429, 502, 503, 504) else "attempt"
-            raise NotDelivered(f"the webhook answered {status}", scope, retry_time(reply) - clock.now())  # type: ignore[arg-type]
+            scope: Scope = "channel" if status in (429, 502, 503, 504) else "attempt"
+            raise NotDelivered(f"the webhook answered {status}", scope, retry_time(reply) - clock.now())
 
     def close(self) -> None:
         self._session.close()

@@ -1,18 +1,15 @@
 """A study as one HTML file, which needs no other and has no script."""
 
-from importlib.resources import files
-from typing import Any
-
-from jinja2 import Environment
 from markupsafe import Markup
 
 from joulebook.features.simulation import wording
-from joulebook.support import charts
+from joulebook.features.simulation.study import Study
+from joulebook.support import charts, templates
 
 KWH, KG, HOURS = 3.6e6, 1000, 3600
 
 
-def page(study: Any) -> str:
+def page(study: Study) -> str:
     results = wording.results(study)
     policies = [result["policy"] for result in results]
 
@@ -41,6 +38,6 @@ def page(study: Any) -> str:
         drawn.insert(0, one("Work within the allocation", "work_core_hours", "core-h"))
     if study["deadlines_missed"] is not None:
         drawn.append(one("Deadlines missed", "deadlines_missed", "jobs"))
-    template = Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text())
+    template = templates.environment(__package__, "").get_template("page.html")
     parts = {"summary": wording.summary(study), "rows": wording.rows(study), "notes": study["notes"]}
     return template.render(**parts, policies=policies, charts=drawn, style=Markup(charts.STYLE))

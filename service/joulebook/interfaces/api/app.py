@@ -22,7 +22,7 @@ from joulebook.interfaces.api.routes import router
 from joulebook.interfaces.api.traffic import Traffic
 from joulebook.interfaces.web import pages, sign_in
 from joulebook.interfaces.web.headers import with_headers
-from joulebook.interfaces.web.sign_in_settings import Settings
+from joulebook.interfaces.web.sign_in_settings import SignInSettings
 from joulebook.interfaces.worker.loops import working
 from joulebook.interfaces.worker.poller import polling
 from joulebook.support.errors import Invalid
@@ -43,7 +43,7 @@ def create_app(db: Database, certificate: Path | None = None) -> ASGIApp:
         redirect_slashes=False,
         exception_handlers=dict.fromkeys([*problems.HANDLED, Exception], problems.handle),
     )
-    settings = Settings.from_environment()
+    settings = SignInSettings()
     app.state.db, app.state.sign_in = db, settings
     app.state.enrolment, traffic = enrolment.Desk(db), Traffic()
     app.add_route("/metrics", Metrics(db, traffic, certificate).answer)

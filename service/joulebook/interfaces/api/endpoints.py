@@ -14,19 +14,15 @@ from joulebook.books.access.operation import Operation
 from joulebook.db.database import Database
 from joulebook.interfaces.operations.endpoint import Endpoint
 from joulebook.interfaces.web.downloads import streamed
+from joulebook.interfaces.web.session import Db
 from joulebook.support.download import Download
 from joulebook.support.fields import Text
-
-
-async def _db(request: Request) -> Database:
-    return request.app.state.db  # type: ignore[no-any-return]
 
 
 async def _caller(request: Request) -> Caller:
     return request.scope["caller"]  # type: ignore[no-any-return]
 
 
-Db = Annotated[Database, Depends(_db)]
 Who = Annotated[Caller, Depends(_caller)]
 FILE_BODY = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
 

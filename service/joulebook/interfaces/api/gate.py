@@ -22,7 +22,7 @@ MAX_NEW_SENDERS = 128
 class Gate:
     def __init__(self, app: ASGIApp, db: Database) -> None:
         self._app, self._db, self._ingest = app, db, Ingest(db)
-        self._realm = munge_users.configured_realm()
+        self._munge = munge_users.MungeSettings()
         # For readings only, whose commit looks again at whether the token has been revoked.
         self._senders: dict[bytes, Caller] = {}
         self._meeting = 0
@@ -61,7 +61,7 @@ class Gate:
     async def _identify(self, credentials: bytes) -> Caller:
         scheme, _, secret = credentials.decode("latin-1").partition(" ")
         if scheme.lower() == "munge":
-            return await asyncio.to_thread(munge_users.authenticate, self._db, self._realm, secret)
+            return await asyncio.to_thread(munge_users.authenticate, self._db, self._munge, secret)
         return await asyncio.to_thread(tokens.authenticate, self._db, secret if scheme.lower() == "bearer" else "")
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import logging
-import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,17 +15,23 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, Process
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
+from pydantic import Field
 from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook.db.database import Database
 from joulebook.interfaces.api import problems
 from joulebook.interfaces.api.traffic import Traffic
 from joulebook.interfaces.api.vitals import vitals
+from joulebook.support.settings import Settings
 
 log = logging.getLogger(__name__)
 
 KEEP_S = 30  # however often it is asked, the database is not
 PROBLEMS = Counter("joulebook_log_messages", "Warnings and errors in the log", ["level"], registry=None)
+
+
+class MetricsSettings(Settings):
+    metrics_token: str = Field("", repr=False)
 
 
 class LogCounter(logging.Handler):
@@ -58,7 +63,7 @@ class _Books(Collector):
 class Metrics:
     def __init__(self, db: Database, traffic: Traffic, certificate: Path | None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._token = os.environ.get("JOULEBOOK_METRICS_TOKEN", "").strip()
+        self._token = MetricsSettings().metrics_token
         self._thread = ThreadPoolExecutor(1, "metrics")  # it answers when the others are all busy
         self._registry = registry = CollectorRegistry()
         for level in ("warning", "error"):

@@ -15,9 +15,10 @@ from joulebook.books.intake.jobs import store as jobs
 from joulebook.books.intake.readings.wire import Readings
 from joulebook.features.admission import admit
 from joulebook.files.outcome import Imported
-from joulebook.interfaces.api.endpoints import Db, Who, WhoWithKey, add_endpoint
+from joulebook.interfaces.api.endpoints import Who, WhoWithKey, add_endpoint
 from joulebook.interfaces.api.problems import MEDIA_TYPE, Problem, problem
 from joulebook.interfaces.operations import routes
+from joulebook.interfaces.web.session import Db
 from joulebook.interfaces.worker.poller import detached
 from joulebook.support.fields import Text
 

@@ -1,15 +1,18 @@
 """Commands that give, move and limit what projects may spend."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.files import send
-from joulebook.interfaces.cli.options import Json, answer, day_option
+from joulebook.interfaces.cli.options import Json, announce, day_option
 from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, time
+
+if TYPE_CHECKING:
+    from joulebook.books.ledger.grants import Granted
 
 app = typer.Typer()
 
@@ -20,12 +23,7 @@ Why = Annotated[str, typer.Option("--reason", "--note", help="Why; it goes in th
 Until = Annotated[str | None, day_option("--until", "The last day, included.")]
 
 
-def _say(result: Any, as_json: bool, text: str) -> None:
-    lines = [text, *(f"Note: {note}." for note in result.get("notes", []))]
-    answer(result, as_json, lambda _: typer.echo("\n".join(lines)))
-
-
-def _terms(grant: Any) -> str:
+def _terms(grant: "Granted") -> str:
     period = f"from {time(grant['since'])}" + (f" until {time(grant['until'])}" if grant["until"] else "")
     return f"{amount(grant['amount'], grant['unit'], 12)} to {grant['project']}, {period}."
 
@@ -52,7 +50,7 @@ def grant(
     result = call(
         routes.grant, project=project, amount=granted, unit=unit, since=since, until=until, enforce=enforce, note=note
     )
-    _say(result, as_json, f"Granted {_terms(result)}")
+    announce(result, as_json, f"Granted {_terms(result)}")
 
 
 @app.command()
@@ -66,14 +64,14 @@ def amend(
 ) -> None:
     """Change a grant's amount or dates."""
     result = call(routes.amend, grant_id, amount=granted, since=since, until=until, reason=reason)
-    _say(result, as_json, f"Grant {grant_id} now gives {_terms(result)}")
+    announce(result, as_json, f"Grant {grant_id} now gives {_terms(result)}")
 
 
 @app.command()
 def transfer(source: str, target: str, moved: Amount, unit: Unit, reason: Why, as_json: Json = False) -> None:
     """Move part of one project's balance to another. It keeps its end date."""
     result = call(routes.transfer, source=source, target=target, amount=moved, unit=unit, reason=reason)
-    _say(result, as_json, f"Moved {amount(result['amount'], result['unit'], 12)} from {source} to {target}.")
+    announce(result, as_json, f"Moved {amount(result['amount'], result['unit'], 12)} from {source} to {target}.")
 
 
 @app.command()
@@ -92,19 +90,19 @@ def adjust(
         raise typer.BadParameter("expected one of --waive, --amount, --move and --restore")
     result = call(routes.adjust, run=run, action=actions[0], amount=charge, project=project, reason=reason)
     posted = ", ".join(f"{amount(p['amount'], p['unit'], 12)} to {p['project']}" for p in result["posted"])
-    _say(result, as_json, f"Run {result['run_id']}: " + (f"posted {posted}." if posted else "no charge changes."))
+    announce(result, as_json, f"Run {result['run_id']}: " + (f"posted {posted}." if posted else "no charge changes."))
 
 
 @app.command()
 def enforce(project: str, reason: Why = "", as_json: Json = False) -> None:
     """Refuse a project's jobs when it cannot pay."""
-    _say(call(routes.enforce, project=project, enforced=True, reason=reason), as_json, f"{project} is enforced.")
+    announce(call(routes.enforce, project=project, enforced=True, reason=reason), as_json, f"{project} is enforced.")
 
 
 @app.command()
 def watch(project: str, reason: Why = "", as_json: Json = False) -> None:
     """Keep a project's balance, but refuse none of its jobs."""
-    _say(call(routes.enforce, project=project, enforced=False, reason=reason), as_json, f"{project} is watched.")
+    announce(call(routes.enforce, project=project, enforced=False, reason=reason), as_json, f"{project} is watched.")
 
 
 @app.command()
@@ -112,7 +110,7 @@ def cap(project: str, user: str, most: Amount, unit: Unit, reason: Why = "", as_
     """Limit what one member may spend of a project's grants. The amount `none` lifts the cap."""
     lifted = most.lower() == "none"
     result = call(routes.cap, project=project, user=user, amount=None if lifted else most, unit=unit, reason=reason)
-    _say(result, as_json, f"{user} " + ("has no cap" if lifted else f"may spend {most} {unit}") + f" in {project}.")
+    announce(result, as_json, f"{user} " + ("has no cap" if lifted else f"may spend {most} {unit}") + f" in {project}.")
 
 
 @app.command()

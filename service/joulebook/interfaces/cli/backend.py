@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol
 
+from joulebook.interfaces.cli import environment
 from joulebook.interfaces.operations.endpoint import Endpoint, P, R
+from joulebook.support import text
 from joulebook.support.errors import Invalid
 
 if TYPE_CHECKING:
     from joulebook.support.paging import Page
 
-CLIENT_FILE = "/etc/joulebook/client.toml"
 SETTINGS = ("url", "ca_bundle", "munge_socket")
 
 
@@ -46,33 +47,33 @@ def connect() -> Backend:
     if settings := remote_settings():
         from joulebook.interfaces.cli.remote import Remote
 
-        return Remote(token=os.environ.get("JOULEBOOK_TOKEN", ""), **settings)
-    from joulebook.db.database import Database, configured_url
+        return Remote(token=environment.token(), **settings)
+    from joulebook.db.database import Database
     from joulebook.interfaces.cli.local import Local
 
-    return Local(Database(configured_url()))
+    return Local(Database(environment.database_url()))
 
 
 def remote_settings() -> dict[str, str]:
-    if url := os.environ.get("JOULEBOOK_URL"):
+    if url := environment.service_url():
         settings = _site_settings()
         if settings.get("url", "").rstrip("/") != url.rstrip("/"):
             settings.pop("ca_bundle", None)  # it vouches for the site's own service, and would shut out any other
         return settings | {"url": url}
-    return {} if os.environ.get("JOULEBOOK_DB") else _site_settings()
+    return {} if environment.named_database() else _site_settings()
 
 
 def _site_settings() -> dict[str, str]:
     """What the site has set for all users of this machine."""
-    if not os.path.exists(path := os.environ.get("JOULEBOOK_CLIENT_FILE") or CLIENT_FILE):
+    if not os.path.exists(path := environment.client_file()):
         return {}
     import tomllib
 
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            settings = tomllib.loads(file.read())
+        with open(path, "rb") as file:
+            settings = tomllib.loads(text.decode(file.read()))
     except ValueError as error:
         raise Invalid(f"{path}: {error}") from None
-    if "url" not in settings or any(name not in SETTINGS or type(text) is not str for name, text in settings.items()):
+    if "url" not in settings or any(name not in SETTINGS or type(value) is not str for name, value in settings.items()):
         raise Invalid(f'{path}: expected url = "...", and at most ca_bundle and munge_socket beside it')
     return settings

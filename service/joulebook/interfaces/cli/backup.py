@@ -1,11 +1,11 @@
 """`joulebook backup` and `restore`, which act on JOULEBOOK_DB alone."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from joulebook.interfaces.cli import environment
 from joulebook.interfaces.cli.files import progress
 from joulebook.support.errors import Invalid
 
@@ -13,12 +13,12 @@ app = typer.Typer()
 
 
 def _run(action: str, file: Path) -> None:
-    if os.environ.get("JOULEBOOK_URL"):
+    if environment.service_url():
         raise Invalid(f"{action} needs the database itself: run it where JOULEBOOK_DB is set, without JOULEBOOK_URL")
     from joulebook.db import backup, database
     from joulebook.interfaces.cli.local import explained
 
-    db = database.Database(database.configured_url())
+    db = database.Database(environment.database_url())
     with explained(db), progress(file.name):
         getattr(backup, action)(db, file)
 

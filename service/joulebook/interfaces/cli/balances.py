@@ -1,23 +1,27 @@
 """Commands that show what projects have, and what was done to it."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
 from joulebook.interfaces.cli.backend import call, items
-from joulebook.interfaces.cli.options import Json, answer
+from joulebook.interfaces.cli.options import Json, R, answer
 from joulebook.interfaces.cli.show import table
 from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, number, time
 
+if TYPE_CHECKING:
+    from joulebook.books.ledger.balances import Balance, ProjectBalance
+
 app = typer.Typer()
 
 Project = Annotated[str | None, typer.Argument(help="By default, all of yours.")]
-FIGURES = ["granted", "charged", "held", "available"]
+FIGURES: Final = "granted", "charged", "held", "available"
 HEADINGS = ["Unit", *(f">{name.capitalize()}" for name in FIGURES)]
 
 
-def _rows(units: Any) -> list[list[str]]:
+def _rows(units: "dict[str, Balance]") -> list[list[str]]:
     return [[unit, *(number(row[name], 6) for name in FIGURES)] for unit, row in units.items()]
 
 
@@ -25,12 +29,12 @@ def _rows(units: Any) -> list[list[str]]:
 def balance(project: Project = None, as_json: Json = False) -> None:
     """Show what is left of a project's grants."""
 
-    def one(units: Any) -> None:
+    def one(units: "dict[str, Balance]") -> None:
         if not units:
             return typer.echo(f"{project} has no grant. Its runs are still priced: see joulebook report.")
         table(HEADINGS, _rows(units))
 
-    def several(projects: Any) -> None:
+    def several(projects: "list[ProjectBalance]") -> None:
         rows = (
             [p["project"], "enforced" if p["enforced"] else "watched", *row]
             for p in projects
@@ -44,7 +48,7 @@ def balance(project: Project = None, as_json: Json = False) -> None:
         answer(call(routes.balances), as_json, several)
 
 
-def _list(found: list[Any], as_json: bool, headings: list[str], cells: Any) -> None:
+def _list(found: list[R], as_json: bool, headings: list[str], cells: Callable[[R], list[str]]) -> None:
     answer(found, as_json, lambda _: table(headings, map(cells, found)) if found else typer.echo("None."))
 
 

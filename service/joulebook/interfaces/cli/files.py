@@ -13,12 +13,18 @@ from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call, connect
 from joulebook.interfaces.cli.options import answer
 from joulebook.interfaces.operations.endpoint import Endpoint, P
+from joulebook.support import text
 from joulebook.support.errors import Invalid
 
 if TYPE_CHECKING:
     from joulebook.files.outcome import Imported
 
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False, allow_dash=True)]
+
+
+def read_text(file: Path) -> str:
+    """The whole of a file, or of standard input if its name is `-`."""
+    return text.decode(sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes())
 
 
 @contextmanager

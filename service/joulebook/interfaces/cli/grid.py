@@ -1,6 +1,6 @@
 """`joulebook grid`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,10 @@ from joulebook.interfaces.cli.options import Json, answer, day_option
 from joulebook.interfaces.cli.show import table
 from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import percent, time
+
+if TYPE_CHECKING:
+    from joulebook.books.intake.grid.coverage import Coverage
+    from joulebook.books.intake.grid.poll import Fetched
 
 app = typer.Typer(name="grid", help="See and fetch grid intensities, forecasts and prices.", no_args_is_help=True)
 
@@ -31,7 +35,7 @@ def fetch(
     raise typer.Exit(1 if any(feed["error"] for feed in result) else 0)
 
 
-def _show_fetched(result: Any) -> None:
+def _show_fetched(result: "list[Fetched]") -> None:
     if not result:
         typer.echo("The site file has no [[feed]], so there is nothing to fetch.")
     for feed in result:
@@ -43,8 +47,8 @@ def _show_fetched(result: Any) -> None:
             typer.echo(f"{name}: {problem}", err=True)
 
 
-def _show_status(result: Any) -> None:
-    def cells(row: Any) -> list[str]:
+def _show_status(result: "list[Coverage]") -> None:
+    def cells(row: "Coverage") -> list[str]:
         share, feed = row["covered_share"], row["feed"]
         values = [time(row["start"]), time(row["end"]), "" if share is None else percent(share)]
         polled = [feed["provider"], time(feed["fetched"]) or "never", time(feed["next_poll"])] if feed else []

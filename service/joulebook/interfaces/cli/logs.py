@@ -2,17 +2,16 @@
 
 import json
 import logging
-import os
 import re
 import sys
 from datetime import UTC, datetime
 from typing import Any, Literal
-from urllib.parse import unquote
+
+from joulebook.interfaces.cli import environment
 
 Format = Literal["auto", "text", "json"]
 Level = Literal["debug", "info", "warning", "error"]
 
-SECRET_VARIABLE = r"PGPASSWORD|JOULEBOOK_(\w*(TOKEN|PASSWORD|SECRET)\w*|WEBHOOK_URL)"
 SHORTEST = 6  # hiding anything shorter would spoil ordinary words, and so give it away
 # Our own messages hold no secret. These are for a library's, and for what an exception quotes. Each keeps its group.
 SECRET_FORMS = re.compile(
@@ -25,9 +24,7 @@ SECRET_FORMS = re.compile(
 
 
 def _configured_secrets() -> list[str]:
-    values = [value for name, value in os.environ.items() if re.fullmatch(SECRET_VARIABLE, name)]
-    values += map(unquote, re.findall(r"://[^/:@]*:(.+)@", os.environ.get("JOULEBOOK_DB", "")))
-    parts = {part.strip() for value in values for part in (value, *value.split(","))}
+    parts = {part.strip() for value in environment.secrets() for part in (value, *value.split(","))}
     return sorted((part for part in parts if len(part) >= SHORTEST), key=len, reverse=True)
 
 

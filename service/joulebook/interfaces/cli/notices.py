@@ -1,7 +1,7 @@
 """`joulebook messages`."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
@@ -11,6 +11,10 @@ from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.cli.show import table
 from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import time
+
+if TYPE_CHECKING:
+    from joulebook.features.notices.log import Logged
+    from joulebook.features.notices.preferences import Preferences
 
 app, messages = typer.Typer(), typer.Typer(no_args_is_help=True)
 app.add_typer(messages, name="messages", help="Job summaries, monthly digests and warnings, by e-mail or webhook.")
@@ -22,7 +26,7 @@ User = Annotated[str | None, typer.Option(help="Whose; by default, the token's u
 NOT_SET_UP = "No message is sent until JOULEBOOK_SMTP_HOST or JOULEBOOK_WEBHOOK_URL is set for the service."
 
 
-def _preferences(result: Any) -> None:
+def _preferences(result: "Preferences") -> None:
     for kind, wanted in result["wants"].items():
         unsent = result["channels"] and kind not in result["offered"]
         typer.echo(f"{kind:<9} {'on' if wanted else 'off'}{', but the site sends none' if unsent else ''}")
@@ -31,13 +35,16 @@ def _preferences(result: Any) -> None:
         typer.echo(NOT_SET_UP)
 
 
-def _log(rows: list[Any]) -> None:
+def _log(rows: "list[Logged]") -> None:
     if not rows:
         return typer.echo("No messages.")
-    plain = ("user", "kind", "channel", "state")
+    plain: Final = ("user", "kind", "channel", "state")
     table(
         ["Queued", *map(str.capitalize, plain), "Next attempt", "Problem"],
-        ([time(row["created"]), *map(row.get, plain), time(row["next_attempt"]), row["error"] or ""] for row in rows),
+        (
+            [time(row["created"]), *(row[key] for key in plain), time(row["next_attempt"]), row["error"] or ""]
+            for row in rows
+        ),
     )
 
 

@@ -1,7 +1,7 @@
 """Options that several commands take."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Annotated, Any, TypedDict, TypeVar
 
@@ -40,3 +40,9 @@ def answer(result: R, as_json: bool, show: Callable[[R], None]) -> None:
         typer.echo(json.dumps(result, indent=2))
     else:
         show(result)
+
+
+def announce(result: Mapping[str, Any], as_json: bool, done: str) -> None:
+    """Say what a command has done, and print the result's notes below that."""
+    lines = [done, *(f"Note: {note}." for note in result.get("notes", []))]
+    answer(result, as_json, lambda _: typer.echo("\n".join(lines)))

@@ -3,15 +3,18 @@
 import codecs
 import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call, items, remote_settings
-from joulebook.interfaces.cli.options import Json, answer, day_option
+from joulebook.interfaces.cli.options import Json, announce, answer, day_option
 from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import time
+
+if TYPE_CHECKING:
+    from joulebook.features.people.person import Changed, Details, Person
 
 app = typer.Typer()
 person = typer.Typer(help="List, join, retire, export and forget people.", no_args_is_help=True)
@@ -41,7 +44,7 @@ def login(
 def list_people(as_json: Json = False) -> None:
     """List everyone, with their logins."""
 
-    def table(found: list[Any]) -> None:
+    def table(found: "list[Person]") -> None:
         rows = ([str(p["id"]), p["name"], p["state"], ", ".join(p["logins"])] for p in found)
         show.table([">Id", "Name", "State", "Logins"], rows) if found else typer.echo("No people.")
 
@@ -111,18 +114,17 @@ def _confirm(yes: bool, question: Callable[[], str]) -> None:
     typer.confirm(f"{question()} This cannot be undone.", abort=True, err=True)
 
 
-def _report(result: Any, as_json: bool, text: str) -> None:
-    lines = [text.format(result["name"]), *(f"Note: {note}." for note in result["notes"])]
-    answer(result, as_json, lambda _: typer.echo("\n".join(lines)))
+def _report(result: "Changed", as_json: bool, text: str) -> None:
+    announce(result, as_json, text.format(result["name"]))
 
 
-def _details(found: Any) -> None:
+def _details(found: "Details") -> None:
     typer.echo(f"{found['name']}: {found['state']}" + (f", left {time(found['left'])}" if found["left"] else ""))
     facts = {
         "Logins": found["logins"],
         "Identities": found["identities"],
         "Projects": [f"{name} ({role})" for name, role in found["projects"].items()],
-        "Tokens": map(str, found["tokens"]),
+        "Tokens": [str(token) for token in found["tokens"]],
         "Runs": [f"{found['runs']:,}"],
     }
     for label, values in facts.items():

@@ -14,24 +14,25 @@ from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.operations import routes
 from joulebook.schedulers.slurm import sbatch
+from joulebook.support import text
 from joulebook.support.errors import Invalid
 
 app = typer.Typer()
 MAX_SCRIPT = 2**22  # Slurm's own default limit
 
 
-def _deadline(text: str) -> str:
+def _deadline(typed: str) -> str:
     now = datetime.now(UTC)
     try:
-        if span := re.fullmatch(r"\+?(\d+(?:\.\d+)?) ?([hd])", text):
+        if span := re.fullmatch(r"\+?(\d+(?:\.\d+)?) ?([hd])", typed):
             return (now + timedelta(hours=float(span[1]) * (24 if span[2] == "d" else 1))).isoformat()
-        if re.fullmatch(r"\d?\d:\d\d", text):
-            today = datetime.combine(now.astimezone(), time.fromisoformat(text.zfill(5)))
+        if re.fullmatch(r"\d?\d:\d\d", typed):
+            today = datetime.combine(now.astimezone(), time.fromisoformat(typed.zfill(5)))
             return (today if today.astimezone() > now else today + timedelta(days=1)).astimezone().isoformat()
-        whole_day = timedelta(days=len(text) == len("2026-03-01"))
-        return (datetime.fromisoformat(text) + whole_day).astimezone().isoformat()
+        whole_day = timedelta(days=len(typed) == len("2026-03-01"))
+        return (datetime.fromisoformat(typed) + whole_day).astimezone().isoformat()
     except (ValueError, OverflowError):
-        raise typer.BadParameter(f"expected 36h, 2d, 08:00, 2026-03-01 or 2026-03-01T08:00, got {text!r}") from None
+        raise typer.BadParameter(f"expected 36h, 2d, 08:00, 2026-03-01 or 2026-03-01T08:00, got {typed!r}") from None
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
@@ -69,11 +70,12 @@ def _directives(name: str) -> list[tuple[str, str]]:
     """A job is named after its script unless it says otherwise."""
     with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
         content = file.read(MAX_SCRIPT + 1)
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    if len(content) > MAX_SCRIPT or "\0" in text:
-        raise Invalid(f"{name}: expected a job script, as text of at most {MAX_SCRIPT // 2**20} MiB")
+    if len(content) > MAX_SCRIPT:
+        raise Invalid(f"{name}: expected a job script of at most {MAX_SCRIPT // 2**20} MiB")
+    if b"\0" in content:
+        raise Invalid(f"{name}: expected a job script, but this is a binary or UTF-16 file; save it as UTF-8 text")
     try:
-        found = list(sbatch.directives(re.split(r"\r\n?|\n", text)))
+        found = list(sbatch.directives(text.decode(content).split("\n")))
     except Invalid as error:
         raise Invalid(f"{name}, {error}") from None
     if not found:

@@ -9,24 +9,23 @@ from urllib.parse import quote, unquote
 import requests
 
 from joulebook.interfaces.operations.endpoint import Endpoint
+from joulebook.support import http
 from joulebook.support.download import Download
 from joulebook.support.errors import Invalid, JoulebookError
 
-LOOPBACK = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?"
 TIMEOUT_S = (10, 3600)  # to connect, and for a large import to be charged
 
 
 class Remote:
     def __init__(self, url: str, token: str, ca_bundle: str | None = None, munge_socket: str | None = None) -> None:
         """With no token, MUNGE says who is asking."""
-        if not (secure := url.startswith("https://")) and not re.fullmatch(LOOPBACK, url):
-            raise Invalid(f"JOULEBOOK_URL: expected https://..., or http://... on this machine, got {url!r}")
-        if not (token := token.strip()).isascii() or not token.isprintable():
+        if not http.is_safe(url):
+            raise Invalid(f"JOULEBOOK_URL: expected {http.SAFE_URL}, got {url!r}")
+        if not token.isascii() or not token.isprintable():
             raise Invalid("JOULEBOOK_TOKEN: expected a token, as `joulebook token create` prints it")
         self._url, self._token, self._munge_socket = url.rstrip("/"), token, munge_socket
-        self._session = requests.Session()
-        self._session.auth = self._sign  # a header alone would give way to ~/.netrc
-        self._session.trust_env = secure  # a proxy would see a plain request's token
+        self._session = http.Session()
+        self._session.auth = self._sign
         self._verify = ca_bundle  # on the session it would give way to the bundle of a user's conda
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -51,13 +50,7 @@ class Remote:
         content: dict[str, Any] = {"params": fields, "data": file} if in_query else {"json": fields}
         with self._explained():
             reply = self._session.request(
-                method,
-                f"{self._url}/v1/{path}",
-                **content,
-                timeout=TIMEOUT_S,
-                allow_redirects=False,
-                stream=True,
-                verify=self._verify,
+                method, f"{self._url}/v1/{path}", **content, timeout=TIMEOUT_S, stream=True, verify=self._verify
             )
             if reply.headers.get("Content-Type") == "application/problem+json":
                 raise (Invalid if reply.status_code == 422 else JoulebookError)(reply.json()["detail"])

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from joulebook.interfaces.cli import logs
+from joulebook.interfaces.cli import environment, logs
 from joulebook.support.errors import JoulebookError
 
 app = typer.Typer()
@@ -36,12 +36,12 @@ def serve(
     """Run the API and the background worker."""
     import ssl
 
-    from joulebook.db.database import Database, configured_url
+    from joulebook.db.database import Database
     from joulebook.interfaces.api import app as api
     from joulebook.interfaces.cli.local import explained
 
     _run_as_service(log_format, log_level)
-    db = Database(configured_url())
+    db = Database(environment.database_url())
     with explained(db):
         db.migrate()
     if tls:

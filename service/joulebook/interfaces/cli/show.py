@@ -1,11 +1,23 @@
 """The answers of commands, for a person to read."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import typer
 
 from joulebook.support.quantities import amount, carbon, energy, number, percent, time
+
+if TYPE_CHECKING:
+    from joulebook.books.access.tokens import Token
+    from joulebook.books.intake.site.apply import Applied, Correction
+    from joulebook.books.intake.site.fit import Fits, MachineFit
+    from joulebook.books.settlement.verify import Verdict
+    from joulebook.features.reports.meters import Node
+    from joulebook.features.reports.runs import Run
+    from joulebook.features.reports.totals import Report, Total
+    from joulebook.files.outcome import Imported
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: Sequence[str] | None = None) -> None:
@@ -24,7 +36,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: Sequence
     Console(width=10_000).print(shown)
 
 
-def runs(found: list[Any], more: bool) -> None:
+def runs(found: list[Run], more: bool) -> None:
     if not found:
         return typer.echo("No runs.")
     table(
@@ -36,7 +48,7 @@ def runs(found: list[Any], more: bool) -> None:
                     number(run["core_hours"]),
                     energy(run["energy_j"]),
                     carbon(run["operational_g"] + run["embodied_g"]),
-                    run["quality"],
+                    run["quality"] or "",
                     amount(run["charge"], run["unit"]),
                 ]
                 if run["unit"]
@@ -49,8 +61,8 @@ def runs(found: list[Any], more: bool) -> None:
         typer.echo(f"The last {len(found)} runs; use --last or --from for others, or --json for all.")
 
 
-def report(result: Any, by: str) -> None:
-    def cells(name: str, row: Any) -> list[str]:
+def report(result: Report, by: str) -> None:
+    def cells(name: str, row: Total) -> list[str]:
         return [
             name,
             f"{row['runs']:,}",
@@ -68,18 +80,25 @@ def report(result: Any, by: str) -> None:
     columns = [">Runs", ">Core-h", ">GPU-h", ">Energy", ">Metered", ">Operational", ">Embodied", ">Charge"]
     table(
         [by.capitalize(), *columns],
-        (cells(row[by], row) for row in result["rows"]),
+        (cells(str(row.get(by)), row) for row in result["rows"]),
         cells("Total", result["total"]),
     )
 
 
-def meters(nodes: list[Any]) -> None:
+def meters(nodes: list[Node]) -> None:
     if not nodes:
         return typer.echo("No readings have been settled in this period.")
-    figures = ["meter", "runs", "site", "unmatched"]
     table(
-        ["Cluster", "Node", "Last reading", *(f">{name.capitalize()}" for name in figures)],
-        ([n["cluster"], n["node"], time(n["last_reading"]), *(energy(n[f"{f}_j"]) for f in figures)] for n in nodes),
+        ["Cluster", "Node", "Last reading", ">Meter", ">Runs", ">Site", ">Unmatched"],
+        (
+            [
+                n["cluster"],
+                n["node"],
+                time(n["last_reading"]),
+                *(energy(n[key]) for key in ("meter_j", "runs_j", "site_j", "unmatched_j")),
+            ]
+            for n in nodes
+        ),
     )
     for node in nodes:
         for jump in node["set_aside"]:
@@ -89,7 +108,7 @@ def meters(nodes: list[Any]) -> None:
             )
 
 
-def tokens(found: list[Any]) -> None:
+def tokens(found: list[Token]) -> None:
     table(
         [">Id", "Name", "Role", "For", "Created", "Revoked"],
         (
@@ -106,7 +125,7 @@ def tokens(found: list[Any]) -> None:
     )
 
 
-def outcome(result: Any, file: str) -> None:
+def outcome(result: Imported, file: str) -> None:
     for refusal in result["refusals"]:
         typer.echo(f"{file}:{refusal['line']}: {refusal['reason']}", err=True)
     if (unlisted := result["refused"] - len(result["refusals"])) > 0:
@@ -115,7 +134,7 @@ def outcome(result: Any, file: str) -> None:
         typer.echo(f"Note: {note}.", err=True)
 
 
-def applied(result: Any, backdated: bool) -> None:
+def applied(result: Applied, backdated: bool) -> None:
     for change in result["changes"]:
         name = (
             f"the tariffs of {change['name']}" if change["kind"] == "tariffs" else f"{change['kind']} {change['name']}"
@@ -140,14 +159,14 @@ def applied(result: Any, backdated: bool) -> None:
     _corrections(result["corrections"])
 
 
-def _corrections(found: list[Any]) -> None:
+def _corrections(found: list[Correction]) -> None:
     if found:
         rows = ([c["project"], f"{c['runs']:,}", amount(c["amount"], c["unit"], 6)] for c in found)
         table(["Project", ">Runs", ">Correction"], rows)
 
 
-def fits(result: Any, backdated: bool) -> None:
-    def cells(fit: Any) -> list[str]:
+def fits(result: Fits, backdated: bool) -> None:
+    def cells(fit: MachineFit) -> list[str]:
         watts = (amount(fit[name], "W") for name in ("idle_w", "full_w", "gpu_w"))
         shares = (percent(fit[name]) for name in ("use", "error_before", "error_after"))
         return [fit["machine"], f"{fit['runs']:,}", *watts, *shares]
@@ -162,7 +181,7 @@ def fits(result: Any, backdated: bool) -> None:
     _corrections(result["corrections"])
 
 
-def verdict(result: Any) -> None:
+def verdict(result: Verdict) -> None:
     for problem in result["problems"]:
         typer.echo(problem)
     checked = f"{result['node_hours']:,} node-hours, {result['runs']:,} runs and {result['entries']:,} entries"

@@ -1,13 +1,22 @@
 """Statements and the year's reports, for a person to read."""
 
+from __future__ import annotations
+
 from decimal import Decimal
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING, Final
 
 import typer
 
 from joulebook.interfaces.cli.show import table
 from joulebook.support.quantities import amount, carbon, energy, number, percent, time
+
+if TYPE_CHECKING:
+    from joulebook.features.billing.centres import Assignment
+    from joulebook.features.billing.close import Closed
+    from joulebook.features.billing.fiscal import FiscalYear
+    from joulebook.features.billing.statements import Statement, Summary
+    from joulebook.features.billing.sustainability import Footprint, Sustainability
 
 
 def _charges(charges: dict[str, float], between: str = "\n") -> str:
@@ -18,7 +27,7 @@ def _due(due: dict[str, str], between: str = "\n") -> str:
     return between.join(f"{Decimal(value):,f} {currency}" for currency, value in due.items())
 
 
-def closing(result: Any) -> None:
+def closing(result: Closed) -> None:
     if result["closed_at"] and result["refusal"]:
         typer.echo(f"{result['refusal']}, since {time(result['closed_at'])}.")
         return statements(result["statements"])
@@ -38,13 +47,13 @@ def closing(result: Any) -> None:
         issued(result)
 
 
-def issued(result: Any) -> None:
-    numbers = [summary["number"] for summary in result["statements"]]
+def issued(result: Closed) -> None:
+    numbers = [summary["number"] or "" for summary in result["statements"]]
     which = " to ".join(dict.fromkeys(numbers[:1] + numbers[-1:])) or "no statements"
     typer.echo(f"Closed {result['month']} at {result['site']}, and issued {which}.")
 
 
-def statements(found: list[Any]) -> None:
+def statements(found: list[Summary]) -> None:
     if not found:
         return typer.echo("No statements.")
     table(
@@ -63,7 +72,7 @@ def statements(found: list[Any]) -> None:
     )
 
 
-def statement(s: Any) -> None:
+def statement(s: Statement) -> None:
     payer = ", ".join(f"{name.replace('_', ' ')} {s[name]}" for name in ("project", "cost_centre") if s[name])
     typer.echo(f"Statement {s['number']}: {payer}; {s['month']} at {s['site']}, closed {time(s['closed_at'])}.")
     table(
@@ -79,7 +88,7 @@ def statement(s: Any) -> None:
                 amount(line["charge"], line["unit"], 7),
                 amount(line["adjusted"] or None, line["unit"], 7),
                 line["price"] or "",
-                amount(line["cost"] and float(line["cost"]), line["currency"], 7),
+                amount(float(line["cost"]) if line["cost"] else None, line["currency"], 7),
             ]
             for line in s["lines"]
         ),
@@ -89,15 +98,15 @@ def statement(s: Any) -> None:
     )
 
 
-def cost_centres(found: list[Any]) -> None:
+def cost_centres(found: list[Assignment]) -> None:
     table(["Project", "Cost centre"], ([row["project"], row["cost_centre"] or ""] for row in found))
 
 
-def fiscal_year(result: Any) -> None:
+def fiscal_year(result: FiscalYear) -> None:
     typer.echo(
         f"From {result['first_day']} to {result['last_day']}" + ("." if result["rows"] else ": no grants or charges.")
     )
-    figures = ["opening", "granted", "used", "expired", "closing", "ungranted"]
+    figures: Final = "opening", "granted", "used", "expired", "closing", "ungranted"
     if result["rows"]:
         table(
             ["Project", "Cost centre", "Unit", *(f">{name.capitalize()}" for name in figures)],
@@ -108,8 +117,8 @@ def fiscal_year(result: Any) -> None:
         )
 
 
-def sustainability(result: Any) -> None:
-    def cells(row: Any) -> list[str]:
+def sustainability(result: Sustainability) -> None:
+    def cells(row: Footprint) -> list[str]:
         market = "no factor" if row["market_g"] is None else carbon(row["market_g"])
         use = [f"{row['runs']:,}", energy(row["energy_j"]), percent(row["metered_share"]), energy(row["facility_j"])]
         return [row["name"], *use, carbon(row["location_g"]), market, carbon(row["embodied_g"])]
@@ -118,9 +127,10 @@ def sustainability(result: Any) -> None:
         return typer.echo(f"No runs were charged from {result['first_day']} to {result['last_day']}.")
     typer.echo(f"From {result['first_day']} to {result['last_day']}. Carbon is in CO2e.")
     columns = [">Runs", ">Energy", ">Metered", ">With PUE", ">Location-based", ">Market-based", ">Embodied"]
-    for by in ["site"] * (len(result["sites"]) > 1) + ["machine", "month"]:
+    by_site = {"Site": result["sites"]} if len(result["sites"]) > 1 else {}
+    for heading, rows in (by_site | {"Machine": result["machines"], "Month": result["months"]}).items():
         typer.echo()
-        table([by.capitalize(), *columns], map(cells, result[f"{by}s"]), cells(result["total"]))
+        table([heading, *columns], map(cells, rows), cells(result["total"]))
     for part in ("method", "sources"):
         typer.echo(f"\n{part.capitalize()}")
         for text in result[part]:

@@ -1,6 +1,8 @@
 """A run's charge, line by line, for the researcher who pays it."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -8,8 +10,11 @@ from joulebook.features.reports.lines import decision, lines
 from joulebook.interfaces.cli.show import table
 from joulebook.support.quantities import amount, carbon, duration, energy, time
 
+if TYPE_CHECKING:
+    from joulebook.features.reports.explain import Explanation
 
-def explanation(run: Any) -> None:
+
+def explanation(run: Explanation) -> None:
     typer.echo(f"Run {run['run_id']}: job {run['job_id']} of {run['user']}, project {run['project']}")
     where = ", ".join(filter(None, [run["nodes"], run["partition"], run["qos"], run["state"]]))
     typer.echo(

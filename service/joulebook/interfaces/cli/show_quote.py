@@ -1,15 +1,20 @@
 """A quote, for a person to read."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import typer
 
 from joulebook.interfaces.cli.show import table
 from joulebook.support.quantities import amount, carbon, duration, energy, number, percent, time
 
+if TYPE_CHECKING:
+    from joulebook.features.quotes.quote import Option, Quote, Range
 
-def quote(result: Any) -> None:
+
+def quote(result: Quote) -> None:
     options, tasks = result["options"], result["tasks"]
     whose = " in ".join(filter(None, [result["user"], result["project"]])) or "no user in particular"
     array = f" Time is one task's; the rest is for all {tasks:,}." if tasks > 1 else ""
@@ -25,18 +30,18 @@ def quote(result: Any) -> None:
         typer.echo("\n".join(["", *others]))
 
 
-def _row(option: Any) -> list[str]:
-    def cell(name: str, show: Callable[[float], str]) -> str:
-        low, expected, high = (show(option[name][key]) for key in ("low", "expected", "high"))
+def _row(option: Option) -> list[str]:
+    def cell(figure: Range, show: Callable[[float], str]) -> str:
+        low, expected, high = (show(figure[key]) for key in ("low", "expected", "high"))
         same_unit = low.split()[1:] == high.split()[1:]
         return f"{expected}\n{low.split()[0] if same_unit else low} to {high}"
 
     return [
         option["machine"],
-        cell("time_s", lambda seconds: _short(duration(seconds))),
-        cell("energy_j", lambda joules: _short(energy(joules))),
-        cell("carbon_g", lambda grams: _short(carbon(grams))),
-        cell("charge", lambda value: amount(value, option["unit"], 3)),
+        cell(option["time_s"], lambda seconds: _short(duration(seconds))),
+        cell(option["energy_j"], lambda joules: _short(energy(joules))),
+        cell(option["carbon_g"], lambda grams: _short(carbon(grams))),
+        cell(option["charge"], lambda value: amount(value, option["unit"], 3)),
         ", ".join(option["marks"]),
     ]
 
@@ -46,7 +51,7 @@ def _short(text: str) -> str:
     return f"{number(float(value.replace(',', '')), 3)} {unit}"
 
 
-def _details(option: Any) -> list[str]:
+def _details(option: Option) -> list[str]:
     unit, sources = option["unit"], option["intensity_sources"]
     grid = ", ".join(f"{source['source']} for {duration(source['hours'] * 3600)}" for source in sources)
     lines = [
@@ -59,20 +64,23 @@ def _details(option: Any) -> list[str]:
             f"With {fewer['gpus']} GPU{'s' * (fewer['gpus'] > 1)} your like runs cost {percent(fewer['saved_share'])}"
             f" less: {amount(fewer['charge'], unit, 3)}, in {duration(fewer['time_s'])}."
         )
-    return lines + ([_start(option["best_start"], sources)] if option["best_start"] else [])
+    return lines + _start(option)
 
 
 def _saving(value: float, show: Callable[[float], str]) -> str:
     return f"{show(abs(value))} {'less' if value >= 0 else 'more'}"
 
 
-def _start(best: Any, sources: list[Any]) -> str:
+def _start(option: Option) -> list[str]:
+    """Advice on when to start, if the user gave a deadline."""
+    if not (best := option["best_start"]):
+        return []
     if not best["meets_deadline"]:
-        return "Start now: the time limit already reaches past the deadline."
+        return ["Start now: the time limit already reaches past the deadline."]
     if not best["flags"]:
-        blind = any(source["kind"] == "fallback" for source in sources)
-        return f"Start now: {'no forecast shows a better hour' if blind else 'no later hour is better'}."
+        no_forecast = any(source["kind"] == "fallback" for source in option["intensity_sources"])
+        return [f"Start now: {'no forecast shows a better hour' if no_forecast else 'no later hour is better'}."]
     saved = [_saving(best["carbon_saved_g"], lambda grams: _short(carbon(grams))) + " carbon"]
     if best["charge_saved"] and best["unit"] != "gCO2e":
         saved.append(_saving(best["charge_saved"], lambda value: amount(value, best["unit"], 3)))
-    return f"Best start {time(best['start'])[:-3]}, for {' and '.join(saved)} than now: {best['flags']}"
+    return [f"Best start {time(best['start'])[:-3]}, for {' and '.join(saved)} than now: {best['flags']}"]

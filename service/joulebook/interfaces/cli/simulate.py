@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -15,6 +15,9 @@ from joulebook.interfaces.cli.files import progress
 from joulebook.interfaces.cli.options import From, Json, To, answer, days
 from joulebook.interfaces.operations import routes
 from joulebook.support.errors import Invalid
+
+if TYPE_CHECKING:
+    from joulebook.features.simulation.study import Study
 
 app = typer.Typer()
 POLICIES = "greedy, energy, runtime, eft, mixed, usual, a machine's name, or, for where and when, greenest or cheapest"
@@ -110,7 +113,7 @@ def _sizes(nodes: list[str] | None) -> dict[str, str] | None:
     return dict(item.rsplit("=", 1) for item in nodes) if nodes else None
 
 
-def _from_files(files: dict[str, Any], fields: dict[str, Any], realistic: bool) -> Any:
+def _from_files(files: dict[str, Any], fields: dict[str, Any], realistic: bool) -> "Study":
     from pydantic import ValidationError
 
     from joulebook.features.simulation import example
@@ -130,7 +133,7 @@ def _from_files(files: dict[str, Any], fields: dict[str, Any], realistic: bool) 
         return inputs.simulate(inputs.Files(**files), settings, realistic)
 
 
-def _show(study: Any) -> None:
+def _show(study: "Study") -> None:
     typer.echo(wording.summary(study) + "\n")
     show.table(["Policy", *(f">{result['policy']}" for result in wording.results(study))], wording.rows(study))
     for note in study["notes"]:

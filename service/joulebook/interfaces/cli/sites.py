@@ -8,7 +8,7 @@ import typer
 
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call
-from joulebook.interfaces.cli.files import File, about
+from joulebook.interfaces.cli.files import File, about, read_text
 from joulebook.interfaces.cli.options import Json, answer, day_option
 from joulebook.interfaces.operations import routes
 
@@ -30,7 +30,7 @@ def init(
     from joulebook.schedulers.slurm import nodes as slurm_nodes
 
     if nodes:
-        described = nodes.read_text(encoding="utf-8-sig", errors="replace")
+        described = read_text(nodes)
     elif from_slurm:
         described, cluster = slurm_nodes.scontrol("node"), cluster or slurm_nodes.cluster_name()
     else:
@@ -52,7 +52,7 @@ def apply(
     as_json: Json = False,
 ) -> None:
     """Create or migrate the database, and load a site file."""
-    toml = file.read_text(encoding="utf-8-sig", errors="replace")
+    toml = read_text(file)
     asks = bool(since) and not (yes or dry_run or as_json) and sys.stdin.isatty()
     with about(file):
         result = call(routes.apply, toml=toml, since=since, dry_run=dry_run or asks)

@@ -1,16 +1,15 @@
 """`joulebook whatif`."""
 
-import sys
 from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from joulebook.features.whatif.answer import moving_most
+from joulebook.features.whatif.answer import Allocation, Comparison, Share, moving_most
 from joulebook.interfaces.cli.backend import call
-from joulebook.interfaces.cli.files import about, progress
+from joulebook.interfaces.cli.files import about, progress, read_text
 from joulebook.interfaces.cli.options import From, Json, To, answer, days
 from joulebook.interfaces.cli.show import table
 from joulebook.interfaces.operations import routes
@@ -46,8 +45,7 @@ def whatif(
         raise typer.BadParameter("give a proposal: a file, or an option such as --method cba")
     if chart and chart.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter(f"--chart: expected a name that ends in .html, got {chart}")
-    content = b"" if not file else sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    toml = content.decode("utf-8-sig", "replace")
+    toml = read_text(file) if file else ""
     with about(file) if file else nullcontext(), progress("Pricing"):
         result = call(
             routes.whatif,
@@ -75,7 +73,7 @@ def whatif(
         typer.echo(f"Wrote {chart}.", err=True)
 
 
-def _show(result: Any, by: str | None, most: int = 10) -> None:
+def _show(result: Comparison, by: str | None, most: int = 10) -> None:
     for change in result["changes"] or ["nothing that differs from today"]:
         typer.echo(f"Proposed: {change}.")
     if not result["exchanges"]:
@@ -85,8 +83,9 @@ def _show(result: Any, by: str | None, most: int = 10) -> None:
         moved = f" ({_signed(row['rate'] - 1)})" if row["rate"] and row["unit"] == row["proposed_unit"] else ""
         rate = f"1 {row['unit']} = {amount(row['rate'], row['proposed_unit'], 6)}" if row["rate"] else "none"
         typer.echo(f"{row['runs']:,} runs: {totals} proposed{moved}. The rate that keeps the total level: {rate}.")
-    for noun in [by] if by else By:
-        rows = result[f"{noun}s"]
+    tables = {"project": result["projects"], "user": result["users"], "machine": result["machines"]}
+    for noun in [by] if by else tables:
+        rows = tables[noun]
         shown = rows if by else moving_most(rows, most)
         typer.echo()
         table([noun.capitalize(), ">Runs", ">Today", ">Proposed", ">At the rate", ">Change"], map(_cells, shown))
@@ -103,12 +102,12 @@ def _signed(share: float) -> str:
     return "+" * (share > 0) + percent(share)
 
 
-def _cells(row: Any) -> list[str]:
+def _cells(row: Share) -> list[str]:
     change = "" if row["change"] is None else _signed(row["change"])
     today, proposed = amount(row["today"], row["unit"]), amount(row["proposed"], row["proposed_unit"])
     return [row["name"], number(row["runs"]), today, proposed, amount(row["levelled"], row["unit"]), change]
 
 
-def _grant_cells(row: Any) -> list[str]:
+def _grant_cells(row: Allocation) -> list[str]:
     left, converted = amount(row["remaining"], row["unit"], 6), amount(row["converted"], row["proposed_unit"], 6)
     return [row["project"], str(row["grant"]), row["until"] or "", left, converted]

@@ -155,7 +155,7 @@ preferences = Route("GET", "messages/preferences").with_request(
     features.notices.preferences.show, features.notices.preferences.Whose
 )
 set_preferences = Route("PUT", "messages/preferences").with_request(
-    features.notices.preferences.change, features.notices.preferences.Change
+    features.notices.preferences.change, features.notices.preferences.PreferencesRequest
 )
 import_addresses = Route("POST", "messages/addresses").to(features.notices.preferences.import_addresses)
 

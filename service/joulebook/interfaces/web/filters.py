@@ -1,12 +1,10 @@
 """How templates write figures, times and addresses."""
 
-from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from joulebook.support import clock, quantities
+from joulebook.support import clock
 
 
 def link(path: str, **query: Any) -> str:
@@ -37,10 +35,6 @@ def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
-def money(exact: str) -> str:
-    return f"{Decimal(exact):,f}"
-
-
 def day(value: str | date, zone: tzinfo = UTC) -> str:
     """A day as it is, or the day of an instant in `zone`."""
     if isinstance(value, str):
@@ -61,22 +55,4 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
-FILTERS: dict[str, Callable[..., str]] = {
-    f.__name__: f
-    for f in (
-        quantities.number,
-        quantities.energy,
-        quantities.carbon,
-        quantities.duration,
-        quantities.amount,
-        quantities.percent,
-        count,
-        money,
-        span,
-        last_day,
-        day,
-        moment,
-        month,
-        sentence,
-    )
-}
+FILTERS = count, span, last_day, day, moment, month, sentence

@@ -6,12 +6,12 @@ from urllib.parse import unquote
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from joulebook.books.access.caller import Caller
 from joulebook.core.accounting import states
 from joulebook.interfaces.web import assets, filters, session
 from joulebook.interfaces.web.forms import NOTICE
+from joulebook.support.templates import environment
 
 NAVIGATION = {
     "user": {"Mine": "/", "Runs": "/runs", "Projects": "/projects", "Plan a job": "/plan", "Messages": "/messages"},
@@ -26,15 +26,7 @@ NAVIGATION = {
     },
 }
 
-templates = Environment(
-    loader=PackageLoader("joulebook.interfaces.web"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-templates.filters.update(filters.FILTERS)
+templates = environment(__package__, "templates", *filters.FILTERS)
 templates.globals.update(assets=assets.ADDRESSES, states=states, link=filters.link, run_link=filters.run_link)
 
 

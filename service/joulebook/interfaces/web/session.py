@@ -11,7 +11,7 @@ from joulebook.books.access import sessions
 from joulebook.books.access.caller import Caller, Role
 from joulebook.db.database import Database
 from joulebook.interfaces.web import sign_in_proxy
-from joulebook.interfaces.web.sign_in_settings import Settings
+from joulebook.interfaces.web.sign_in_settings import SignInSettings
 from joulebook.support.errors import Forbidden
 
 SESSION = "joulebook"
@@ -25,7 +25,7 @@ async def _db(request: Request) -> Database:
 Db = Annotated[Database, Depends(_db)]
 
 
-def settings(request: Request) -> Settings:
+def settings(request: Request) -> SignInSettings:
     return request.app.state.sign_in  # type: ignore[no-any-return]
 
 
@@ -91,14 +91,14 @@ Visitor = Annotated[Caller, Depends(_visitor)]
 
 
 def _only(*roles: Role) -> Any:
-    async def visitor(caller: Visitor) -> Caller:
-        caller.require_role(*roles)
+    async def visitor(request: Request, caller: Visitor) -> Caller:
+        caller.require_role(*roles, to="open this page" if request.method in SAFE_METHODS else "")
         return caller
 
     return Depends(visitor)
 
 
-# For a page that fewer may open than may call its operations. An admin may open any.
+# A page that is not for every role takes one of these in place of `Visitor`. An admin may open any page.
 Admin = Annotated[Caller, _only()]
 Billing = Annotated[Caller, _only("billing")]
 User = Annotated[Caller, _only("user")]

@@ -13,7 +13,8 @@ from authlib.integrations.requests_client import OAuth2Session
 from joserfc.errors import JoseError
 from requests import RequestException
 
-from joulebook.interfaces.web.sign_in_settings import Settings
+from joulebook.interfaces.web.sign_in_settings import SignInSettings
+from joulebook.support import http
 from joulebook.support.errors import Forbidden, Unauthenticated, Unavailable
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,16 @@ TIMEOUT_S = 10
 Claims = dict[str, Any]
 
 
+class _Session(OAuth2Session, http.Session):  # type: ignore[misc]
+    pass
+
+
 class _Client(OAuth2Mixin, OpenIDMixin, BaseApp):  # type: ignore[misc]
-    client_cls = OAuth2Session
+    client_cls = _Session
 
 
 @lru_cache(maxsize=1)  # it keeps the provider's description and keys, and fetches the keys again when they change
-def _client(settings: Settings) -> _Client:
+def _client(settings: SignInSettings) -> _Client:
     client = _Client(
         framework=None,
         issuer=settings.oidc_issuer,
@@ -49,13 +54,13 @@ def _derived(secret: str, purpose: str) -> str:
     return hmac.new(secret.encode(), purpose.encode(), "sha256").hexdigest()
 
 
-def authorization_url(settings: Settings, secret: str) -> str:
+def authorization_url(settings: SignInSettings, secret: str) -> str:
     values = {name: _derived(secret, name) for name in ("state", "nonce", "code_verifier")}
     with _explained():
         return str(_client(settings).create_authorization_url(f"{settings.public_url}{CALLBACK}", **values)["url"])
 
 
-def claims(settings: Settings, secret: str, answer: Mapping[str, str]) -> Claims:
+def claims(settings: SignInSettings, secret: str, answer: Mapping[str, str]) -> Claims:
     """What the provider says of the user, given the query with which it sent them back."""
     if not secret or not hmac.compare_digest(answer.get("state", "").encode(), _derived(secret, "state").encode()):
         raise Unauthenticated("this sign-in was not started in this browser, or took too long; start again")
@@ -82,7 +87,7 @@ def claims(settings: Settings, secret: str, answer: Mapping[str, str]) -> Claims
     return dict(found)
 
 
-def login(settings: Settings, claims: Claims) -> str:
+def login(settings: SignInSettings, claims: Claims) -> str:
     name = _claim(claims, settings.oidc_login_claim)
     if isinstance(name, list) and len(name) == 1:  # as a directory's attributes often come
         (name,) = name
@@ -93,7 +98,7 @@ def login(settings: Settings, claims: Claims) -> str:
     return settings.login_in(name)
 
 
-def groups(settings: Settings, claims: Claims) -> list[str]:
+def groups(settings: SignInSettings, claims: Claims) -> list[str]:
     found = _claim(claims, settings.oidc_groups_claim)
     return [group for group in (found if isinstance(found, list) else [found]) if isinstance(group, str)]
 

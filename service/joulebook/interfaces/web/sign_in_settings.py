@@ -1,20 +1,18 @@
 """How people may sign in. Each field is set by JOULEBOOK_ and its name in capitals."""
 
-import os
-import re
 from collections.abc import Collection
 from typing import Annotated, Self
 from unicodedata import normalize
 
-from pydantic import BaseModel, BeforeValidator, Field, IPvAnyNetwork, SecretStr, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
 from joulebook.books.access.caller import Role
 from joulebook.core.accounting.units import HOUR
-from joulebook.support.address import public_url
-from joulebook.support.errors import Forbidden, Invalid
-from joulebook.support.fields import MAX_NAME, describe_all
+from joulebook.support import http
+from joulebook.support.errors import Forbidden
+from joulebook.support.fields import MAX_NAME
+from joulebook.support.settings import PublicSettings, variable_for
 
-SAFE_URL = r"https://.+|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?"
 # What each way in cannot do without.
 NEEDS = {
     "oidc_issuer": ["oidc_client_id", "oidc_login_claim", "public_url"],
@@ -28,16 +26,11 @@ def listed(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _variable(field: str) -> str:
-    return f"JOULEBOOK_{field.upper()}"
-
-
 Hours = Annotated[float, Field(gt=0, le=24 * 366)]
 Names = Annotated[frozenset[str], BeforeValidator(listed)]
 
 
-class Settings(BaseModel, frozen=True, alias_generator=_variable):
-    public_url: str | None = None
+class SignInSettings(PublicSettings):
     session_hours: Hours = 24
     session_idle_hours: Hours = 8
 
@@ -60,22 +53,14 @@ class Settings(BaseModel, frozen=True, alias_generator=_variable):
     billing_groups: Names = frozenset()
     staff_site: str | None = None
 
-    @classmethod
-    def from_environment(cls) -> Self:
-        given = {name: value.strip() for name, value in os.environ.items() if value.strip()}
-        try:
-            return cls.model_validate(given | {"JOULEBOOK_PUBLIC_URL": public_url()})
-        except ValidationError as error:
-            raise Invalid(describe_all(error.errors())) from None
-
     @model_validator(mode="after")
     def _complete(self) -> Self:
         for field, needed in NEEDS.items():
-            if getattr(self, field) and (missing := [_variable(name) for name in needed if not getattr(self, name)]):
-                raise ValueError(f"{_variable(field)} needs {' and '.join(missing)}")
+            if getattr(self, field) and (missing := [variable_for(name) for name in needed if not getattr(self, name)]):
+                raise ValueError(f"{variable_for(field)} needs {' and '.join(missing)}")
         for field in ("oidc_issuer", "public_url") if self.oidc_issuer else ():
-            if not re.fullmatch(SAFE_URL, getattr(self, field)):
-                raise ValueError(f"{_variable(field)}: expected https://..., or http://... on this machine")
+            if not http.is_safe(getattr(self, field)):
+                raise ValueError(f"{variable_for(field)}: expected {http.SAFE_URL}")
         if "openid" not in self.oidc_scopes.split():
             raise ValueError("JOULEBOOK_OIDC_SCOPES: expected openid among them, with spaces between")
         if self.login_suffix[:1].isalnum():  # or uni.example would let in other-uni.example

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from joulebook.books.settlement.settle import keep_up
 from joulebook.db.database import Database
 from joulebook.features.notices import rounds
-from joulebook.features.notices.settings import Settings
+from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.quotes import history
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def working(db: Database, every_s: float) -> Iterator[None]:
 
 def messaging(db: Database, every_s: float) -> AbstractContextManager[None]:
     """If the environment sets it up. It has its own thread, so that a slow mail server holds up no bill."""
-    settings = Settings.from_environment()
+    settings = MessageSettings()
     if not settings.channels:
         return nullcontext()
     rounds.switch_on(db)

@@ -105,6 +105,14 @@ def test_everyone_sees_what_is_theirs_and_no_more(site):
         assert {user for user, (job, _) in JOBS.items() if seen[f"/runs/{job}"][0] == 200} == people, who
 
 
+def test_a_refused_page_says_who_can_open_it(books):
+    books.apply()
+    browser = visitor(books, "user", "adaline")
+    for path in ("/site", "/site/collectors", "/site/tokens", "/site/audit", "/whatif"):
+        assert "Only an admin can open this page." in browser.get(books.url + path).text, path
+    assert "Only an admin or billing staff can open this page." in browser.get(f"{books.url}/billing").text
+
+
 def test_what_others_use_changes_no_figure_that_one_sees(site):
     outsiders = [visitor(site, "user", "adaline"), visitor(site, "admin", "local", "south")]
     before = [walk(site, browser) for browser in outsiders]

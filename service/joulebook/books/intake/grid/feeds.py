@@ -16,10 +16,10 @@ from joulebook.core.accounting.specs import Spec, Zone
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import Day, Text
+from joulebook.support.http import is_safe
 
 Key = tuple[str, Signal]  # with the zone
-URL = r"(?P<scheme>https?)://(?P<host>[\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./~-]*)?"
-LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+URL = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./~-]*)?"
 
 
 def _known(provider: str) -> str:
@@ -50,9 +50,9 @@ class Feed(Spec, coerce_numbers_to_str=True):
         if provider.needs_region and not self.region:
             raise ValueError(f"region: expected {provider.source}'s name for the grid, such as CAISO_NORTH")
         # These messages do not repeat the URL, in case someone has put a password in it.
-        if not (url := re.fullmatch(URL, self.url or provider.url)):
+        if not re.fullmatch(URL, url := self.url or provider.url):
             raise ValueError("url: expected https://HOST/PATH, with no user, password or query")
-        if provider.secrets and url["scheme"] == "http" and url["host"] not in LOOPBACK:
+        if provider.secrets and not is_safe(url):
             raise ValueError("url: expected https, or the key would travel in the clear")
         return self
 

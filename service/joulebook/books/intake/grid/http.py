@@ -1,18 +1,16 @@
 """Asking a provider: within limits of time and size, and without giving its secrets away."""
 
 import json
-import os
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import requests
 import urllib3
 
-from joulebook.core.accounting.units import DAY, SECOND
-from joulebook.support import clock
 from joulebook.support.errors import JoulebookError
+from joulebook.support.http import Session, retry_time, root_cause
+from joulebook.support.settings import read_variable
 
 SILENCE_S = 30
 REPLY_S = 120
@@ -41,7 +39,7 @@ class Http:
     def secret(self, variable: str) -> str:
         """A zone may have its own, since a key is often sold for one."""
         own = f"{variable}_{self._zone.replace('-', '_')}"
-        if not (value := (os.environ.get(own) or os.environ.get(variable, "")).strip()) or not value.isprintable():
+        if not (value := read_variable(own) or read_variable(variable)) or not value.isprintable():
             raise ProviderError(f"expected {variable} in the environment, as one line of text")
         return self.hide(value)
 
@@ -58,15 +56,12 @@ class Http:
     def get(self, path: str, query: Mapping[str, Any] | None = None, headers: Mapping[str, str] | None = None) -> Any:
         where = self._url + path
         try:
-            with requests.Session() as session:
-                session.trust_env = where.startswith("https:")  # a proxy would see a plain request's key
+            with Session() as session:
                 reply = session.get(
                     where,
                     params=query,
                     headers={name: value.encode() for name, value in (headers or {}).items()},
-                    auth=lambda request: request,  # or ~/.netrc would replace our header
                     timeout=SILENCE_S,
-                    allow_redirects=False,  # which would take the key along
                     stream=True,
                 )
                 with reply:
@@ -92,20 +87,8 @@ def _body(reply: requests.Response) -> bytearray:
     return body
 
 
-def root_cause(error: BaseException) -> BaseException:
-    return root_cause(inner) if (inner := error.__cause__ or error.__context__) else error
-
-
 def _complaint(body: Any) -> str:
     """Each provider nests `error` and `message` in its own way."""
     if not isinstance(body, dict):
         return body if isinstance(body, str) else json.dumps(body)
     return " ".join(_complaint(body[key]) for key in ("error", "message", "detail") if body.get(key))
-
-
-def retry_time(reply: requests.Response) -> int:
-    """When `Retry-After` allows another request, or 0."""
-    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-        if wait_s := urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0")):
-            return clock.now() + int(min(wait_s * SECOND, DAY))
-    return 0

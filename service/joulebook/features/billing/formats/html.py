@@ -1,17 +1,13 @@
 """Statements to print, one to a page, in a file that needs nothing else."""
 
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import IO
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from joulebook.features.billing.selection import Selection
-from joulebook.support import quantities
+from joulebook.support import quantities, templates
 
 SUFFIX, MEDIA_TYPE = "html", "text/html; charset=utf-8"
-_TEMPLATES = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
-_TEMPLATES.filters["grouped"] = lambda exact: f"{Decimal(str(exact)):,f}"
+_TEMPLATES = templates.environment(__package__, "")
 
 
 def write(selections: Sequence[Selection], file: IO[bytes]) -> None:

@@ -42,7 +42,7 @@ def give(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
 
 
 @router.get("/tokens")
-def list_tokens(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
+def list_tokens(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
     return _tokens(request, db, caller, asked)
 
 
@@ -72,5 +72,5 @@ def _tokens(request: Request, db: Db, caller: Visitor, sent: dict[str, str], sec
 
 
 @router.get("/audit")
-def trail(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
+def trail(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
     return _page(request, db, caller, "audit", audit.page(db, caller, parse(audit.AuditRequest, asked, limit=A_PAGE)))

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 from joulebook.features.notices import log, preferences
 from joulebook.features.notices.settings import KINDS, Kind
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Db, User
 from joulebook.support.fields import Text
 
 router = APIRouter()
@@ -16,7 +16,7 @@ NAMES = {"jobs": "Job summaries", "digest": "Monthly digests", "warnings": "Allo
 
 
 @router.get("/messages")
-def page(request: Request, db: Db, caller: Visitor, saved: bool = False) -> Response:
+def page(request: Request, db: Db, caller: User, saved: bool = False) -> Response:
     """An admin has no messages of their own, and sees everyone's."""
     recent = log.page(db, caller, log.LogRequest(limit=50))["items"]
     mine = preferences.show(db, caller, preferences.Whose()) if caller.is_user else None
@@ -24,8 +24,10 @@ def page(request: Request, db: Db, caller: Visitor, saved: bool = False) -> Resp
 
 
 @router.post("/messages")
-def save(db: Db, caller: Visitor, wants: Annotated[list[Kind] | None, Form()] = None) -> Response:
-    preferences.change(db, caller, preferences.Change(wants={kind: kind in (wants or ()) for kind in KINDS}))
+def save(db: Db, caller: User, wants: Annotated[list[Kind] | None, Form()] = None) -> Response:
+    preferences.change(
+        db, caller, preferences.PreferencesRequest(wants={kind: kind in (wants or ()) for kind in KINDS})
+    )
     return RedirectResponse("/messages?saved=true", 303)
 
 

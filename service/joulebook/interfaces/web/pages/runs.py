@@ -16,7 +16,7 @@ from joulebook.features.reports.search import SEARCHED, SearchRequest, search
 from joulebook.interfaces.web.filters import instant, run_link
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Admin, Db, Visitor
+from joulebook.interfaces.web.session import Admin, Db, User, Visitor
 from joulebook.support import charts, quantities
 
 router = APIRouter()
@@ -25,14 +25,14 @@ COLOURS = {"CPU and host": 0, "GPUs": 1, "Memory": 4}
 
 
 @router.get("/runs")
-def listing(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
+def listing(request: Request, db: Db, caller: User, asked: Asked) -> Response:
     found = search(db, caller, parse(SearchRequest, asked, limit=50))
     kept = {name: asked.get(name, "") for name in ("q", "project", "from", "to")}
     return render(request, "runs.html", caller, site=outline(db, caller), found=found, asked=kept, searched=SEARCHED)
 
 
 @router.get("/runs/{reference}")
-def one(request: Request, db: Db, caller: Visitor, reference: Reference) -> Response:
+def one(request: Request, db: Db, caller: User, reference: Reference) -> Response:
     return _page(request, db, caller, reference, {})
 
 

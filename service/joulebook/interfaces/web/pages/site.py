@@ -11,7 +11,7 @@ from joulebook.features.reports.outline import outline
 from joulebook.features.reports.totals import ReportRequest, report
 from joulebook.interfaces.web.forms import Asked, parse
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Admin, Db, Visitor
+from joulebook.interfaces.web.session import Admin, Db
 from joulebook.interfaces.web.window import Window
 from joulebook.support import quantities
 
@@ -45,7 +45,7 @@ def overview(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
 
 
 @router.get("/collectors")
-def health(request: Request, db: Db, caller: Visitor) -> Response:
+def health(request: Request, db: Db, caller: Admin) -> Response:
     return render(request, "site_collectors.html", caller, found=collectors(db, caller), site=outline(db, caller))
 
 

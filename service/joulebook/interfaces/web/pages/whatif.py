@@ -12,7 +12,8 @@ from joulebook.features.whatif.compare import compare
 from joulebook.features.whatif.files import grants_csv
 from joulebook.features.whatif.proposal import Proposal
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Db, Visitor
+from joulebook.interfaces.web.session import Admin, Db
+from joulebook.support import text
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import describe_all
 
@@ -21,13 +22,12 @@ FIELDS = [field.alias or name for name, field in Proposal.model_fields.items()]
 METHODS = {method: method for method in RULES}
 
 
-async def _given(request: Request, caller: Visitor) -> dict[str, str]:
+async def _given(request: Request, _: Admin) -> dict[str, str]:
     """The fields that are filled in. A file takes the place of the text, and stays in the form as text."""
-    caller.require_role()
     form: Any = await request.form() if request.method == "POST" else request.query_params
     given = {name: value for name in FIELDS if isinstance(value := form.get(name), str) and value.strip()}
     if isinstance(file := form.get("file"), UploadFile) and file.filename:
-        given["toml"] = (await file.read()).decode("utf-8-sig", "replace")
+        given["toml"] = text.decode(await file.read())
     return given
 
 
@@ -36,7 +36,7 @@ Given = Annotated[dict[str, str], Depends(_given)]
 
 @router.get("/whatif")
 @router.post("/whatif")
-def page(request: Request, db: Db, caller: Visitor, given: Given, download: bool = False) -> Response:
+def page(request: Request, db: Db, caller: Admin, given: Given, download: bool = False) -> Response:
     result, problem = None, ""
     try:
         if given or request.method == "POST":

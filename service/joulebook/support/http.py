@@ -1,0 +1,51 @@
+"""Outgoing HTTP requests, which usually carry a secret."""
+
+from contextlib import suppress
+
+import requests
+import urllib3
+
+from joulebook.support import clock
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+SAFE_URL = "https://..., or http://... on this machine"
+MAX_RETRY_AFTER_S = 86_400
+
+
+def is_safe(url: str) -> bool:
+    """Whether a secret may be sent to this URL: it uses https, or it never leaves this machine."""
+    try:
+        parts = urllib3.util.parse_url(url)  # the parser that requests uses, so both see the same host
+    except ValueError:
+        return False
+    host = (parts.host or "").strip("[]")
+    return bool(host) and (parts.scheme == "https" or (parts.scheme == "http" and host in LOOPBACK))
+
+
+class Session(requests.Session):
+    """A session that follows no redirect, ignores ~/.netrc, and uses a proxy only for https."""
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        url = str(request.url)
+        self.trust_env = url.lower().startswith("https:")  # a proxy could read an unencrypted request
+        if not (request.auth or self.auth):
+            # Without some `auth`, requests sends the password in ~/.netrc, even in place of our own header.
+            in_url = requests.utils.get_auth_from_url(url)
+            request.auth = in_url if any(in_url) else lambda unchanged: unchanged
+        return super().prepare_request(request)
+
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Following a redirect could take the secret to another host."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The innermost error. The outer ones quote the URL, which may hold a secret."""
+    return root_cause(inner) if (inner := error.__cause__ or error.__context__) else error
+
+
+def retry_time(reply: requests.Response) -> int:
+    """When the reply's `Retry-After` allows another request, or 0 if it has none."""
+    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        if wait_s := urllib3.Retry().parse_retry_after(reply.headers.get("Retry-After", "0")):
+            return clock.now() + int(min(wait_s, MAX_RETRY_AFTER_S) * 1000)
+    return 0

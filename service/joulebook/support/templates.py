@@ -1,0 +1,31 @@
+"""Jinja, set up in the same way for pages, charts, statements and messages."""
+
+from collections.abc import Callable
+from decimal import Decimal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from joulebook.support.quantities import amount, carbon, duration, energy, number, percent
+
+
+def grouped(exact: str | float) -> str:
+    """Every digit of a figure, such as a sum of money, with commas between the thousands."""
+    return f"{Decimal(str(exact)):,f}"
+
+
+def environment(
+    package: str, folder: str = "templates", *filters: Callable[..., str], finalize: Callable[..., str] | None = None
+) -> Environment:
+    """Load the templates in a package's folder. HTML is escaped, and an undefined name is an error."""
+    templates = Environment(
+        loader=PackageLoader(package, folder),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        finalize=finalize,
+    )
+    for function in (amount, carbon, duration, energy, grouped, number, percent, *filters):
+        templates.filters[function.__name__] = function
+    return templates
