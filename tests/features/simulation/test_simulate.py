@@ -339,7 +339,7 @@ def test_choices_weigh_the_charge_that_the_core_makes(centre, method):
     for row, host in enumerate(hosts):
         supply, end = host.supply(start[0], start[-1] + 9 * DAY), start + kinds.elapsed[row].round().astype(int)
         g, price = (signal.steps.mean(start, end) for signal in (supply.intensity, supply.price))
-        billed = plans.charge(kinds.measure(host, row, kind, start, supply), host.tariff, host.site)
+        billed = plans.planned_charge(kinds.measure(host, row, kind, start, supply), host.tariff, host.site)
         assert charge.fixed[row] + charge.per_g[row] * g + charge.per_price[row] * price == approx(billed, abs=2)
 
 

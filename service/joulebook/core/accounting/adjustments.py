@@ -1,4 +1,4 @@
-"""What admins' decisions and node failures do to the amounts that the tariff asks."""
+"""Changes the tariff's amounts where an admin has adjusted a run, or a node has failed."""
 
 import polars as pl
 
@@ -8,15 +8,15 @@ col = pl.col
 
 
 def adjusted(owed: pl.DataFrame, decisions: pl.DataFrame, failed: pl.Series) -> pl.DataFrame:
-    """`decisions` are in the order made, with `run`, `amount`, `unit` and `share`; `failed` runs are free without one.
+    """Apply each run's last decision to `owed`. A run in `failed` is free unless it has a decision.
 
-    A decision fixes the amount, or restores the tariff's if it has none. Should the run come to be
-    charged in another unit, it pays the same `share` of that.
+    `decisions` are in the order made, with `run`, `amount`, `unit` and `share`. A decision fixes the amount; one with
+    no amount restores the tariff's. If the run is later charged in another unit, it pays the same `share` of that.
     """
     if decisions.is_empty() and failed.is_empty():
         return owed
     last = decisions.unique("run", keep="last").select("run", "share", fixed="amount", fixed_unit="unit", decided=True)
-    # Over several machines, pro rata; rounding the running sum loses nothing.
+    # Divide a fixed amount between the run's machines pro rata. Rounding the running sum keeps the total exact.
     weight = col("amount").abs() + 1.0
     so_far = (col("fixed") * (weight.cum_sum() / weight.sum())).round().cast(pl.Int64).clip(upper_bound="fixed")
     amount = (

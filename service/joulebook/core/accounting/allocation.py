@@ -19,14 +19,14 @@ HELD_FROM = [
 
 
 def machine_of(setup: Setup, cluster: str, node: str, partition: str, home: str) -> Version[Machine] | None:
-    """`home` is the machine that took the run in: a stored run keeps it if no other claims it."""
+    """`home` is the machine that the run had when it was stored. The run keeps it if no machine claims it now."""
     return setup.machine_of(cluster, node, partition) or setup.machines.get(home)
 
 
 def place(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
-    """A row for each run and each machine that it was on, largest first, or one that names a `problem`.
+    """Return a row for each run and each machine that it was on, the machine with most of its nodes first.
 
-    The machines are those in force when the run started.
+    The machines are those in force when the run started. A run that has none gets one row, with a `problem`.
     """
     changes = np.array(catalog.changes)
     runs = runs.with_columns(epoch=changes[np.searchsorted(changes, runs["began"].to_numpy(), "right") - 1])
@@ -47,7 +47,7 @@ def place(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
 def _machines(
     setup: Setup, cluster: str, nodes: str, partition: str, home: str
 ) -> list[tuple[int | None, int, str | None]]:
-    """(machine, how many of the nodes are its, problem)."""
+    """Return rows of a machine's id, its number of these nodes, and the problem if a node has no machine."""
     try:
         names = expand(nodes)
     except ValueError as error:
@@ -64,7 +64,7 @@ def _machines(
 
 
 def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
-    """`place`, with the run's amounts divided between its machines; adds `node_count` and the `shares`."""
+    """Place the runs, and divide each run's amounts between its machines. Adds `node_count` and the `shares`."""
     col = pl.col
     sizes = pl.DataFrame(
         [(v.id, v.spec.cores, v.spec.gpus, v.spec.memory_gb, v.spec.rating_w) for v in catalog.machines],
@@ -97,11 +97,13 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
 
 
 def shares(run: Columns) -> Columns:
-    """From `HELD_FROM`, in which NaN is "not known": `cpu`, `memory` (in nodes), `gpu` (in cards), `busy_ms` (in
-    node-ms, or NaN) and `whole_nodes`."""
+    """Work out what runs held from their `HELD_FROM` columns, in which NaN means "not known".
+
+    `cpu` and `memory` are in nodes, `gpu` is in cards, and `busy_ms` is in node-ms or NaN.
+    """
     nodes, cards, cpu = run["node_count"], run["cards"], run["cores"] / run["has_cores"]
     all_cores, all_gpus = cpu >= nodes - 1e-9, cards >= nodes * run["has_gpus"] - 1e-9
-    # Slurm's log has no word for --exclusive, but shows it as all the cores and all the GPUs.
+    # Where the log does not say whether a run was exclusive, holding all the cores and GPUs shows it.
     exclusive = np.where(np.isnan(run["exclusive"]), all_cores & all_gpus, run["exclusive"] > 0)
     memory = run["memory_gb"] / run["has_memory"]
     memory = np.where(np.isnan(memory), cpu, memory)

@@ -1,4 +1,4 @@
-"""What a node's meters claim together. Each alone may be believable, and each step, while their sum is not."""
+"""Checks that a node's meters together claim no more than it can draw. Each alone may pass where the sum fails."""
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from joulebook.core.accounting.units import SECOND, Ints
 TOGETHER = "all together"
 
 
-def believed(line: Timeline, machine: Machine, cuts: Ints) -> Components:
-    """The components, once the intervals in which the node would have passed its limit are set aside in `line`.
+def believable_components(line: Timeline, machine: Machine, cuts: Ints) -> Components:
+    """Set aside in `line` the intervals in which the node would have passed its limit, and return its components.
 
-    As for one meter, any stretch has a second of slack. Each slot is judged alone, whichever are worked out with it.
+    Any stretch of time may exceed the limit by one second's energy, as a single meter may. Each slot is judged alone,
+    so the result does not depend on which slots are attributed together.
     """
     parts = components(line, machine)
     watts, length = parts.watts, np.diff(line.edges)

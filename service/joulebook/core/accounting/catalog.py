@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.model import Fit, Model
@@ -16,7 +16,7 @@ S = TypeVar("S")
 
 @dataclass(frozen=True, eq=False)
 class Version(Generic[S]):
-    """Holds from `since`, unless a version with a higher id holds too."""
+    """A definition that is in force from `since`. Where several are, the one with the highest id wins."""
 
     id: int
     name: str
@@ -26,8 +26,19 @@ class Version(Generic[S]):
 
 
 def in_force(versions: Sequence[Version[S]], t: int) -> dict[str, Version[S]]:
-    """By name, in the order in which they were first defined."""
+    """The versions in force at `t`, by name, in the order in which the names were first defined."""
     return {version.name: version for version in versions if version.since <= t}
+
+
+class DatedTariff(NamedTuple):
+    since: int
+    position: int  # in the site's list of tariffs
+    tariff: Tariff
+
+    def covers(self, project: Any, began: Any) -> Any:
+        """Whether it can apply to a run. The arguments are one run's values, or the columns of a frame of runs."""
+        started = began >= self.since
+        return started & (project == self.tariff.project) if self.tariff.project else started
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,29 +59,32 @@ class Setup:
 
     @cached_property
     def listed(self) -> dict[str, dict[str, Version[Machine]]]:
-        """By cluster and node. Where a new machine lists what an older one had then, the older keeps it."""
+        """Each node's machine, by cluster and node. If two machines list a node, the older one keeps it."""
         return {
             cluster: {node: version for version in reversed(versions) for node in expand(version.spec.nodes)}
             for cluster, versions in self._in_service.items()
         }
 
     def machine_of(self, cluster: str, node: str = "", partition: str = "") -> Version[Machine] | None:
-        """By node, else by partition, else the cluster's only machine."""
+        """The machine that lists the node, else one that lists the partition, else the cluster's only machine."""
         if listed := self.listed.get(cluster, {}).get(node):
             return listed
         versions = self._in_service.get(cluster, [])
         only = versions[0] if len(versions) == 1 else None
         return next((version for version in versions if partition in version.spec.partitions), only)
 
-    def tariffs_at(self, site: str) -> list[tuple[int, int, Tariff]]:
-        """(since, index, tariff). Of those that match a run, the last wins."""
+    def tariffs_at(self, site: str) -> list[DatedTariff]:
+        """The site's tariffs by rising priority: of those that cover a run, the last one applies.
+
+        A project's own tariff beats a site's own, which beats a general one. Among equals the latest date wins.
+        """
         spec, tariffs = self.sites[site].spec, self.tariffs[site].spec
         ranked = sorted(
             (bool(t.project), bool(t.site), spec.midnight(t.since) if t.since else ALWAYS, index)
             for index, t in enumerate(tariffs)
         )
-        # The first one covers all earlier time: no run goes without a tariff.
-        return [(since if rank else ALWAYS, index, tariffs[index]) for rank, (_, _, since, index) in enumerate(ranked)]
+        # The first one also covers all earlier time, so that every run has a tariff.
+        return [DatedTariff(since if rank else ALWAYS, k, tariffs[k]) for rank, (_, _, since, k) in enumerate(ranked)]
 
 
 @dataclass(frozen=True)
@@ -85,7 +99,7 @@ class Catalog:
 
     @cached_property
     def changes(self) -> list[int]:
-        """The instants at which a new epoch begins; the first is `ALWAYS`."""
+        """The instants at which some definition changes, starting with `ALWAYS`. Each begins an epoch."""
         return sorted({ALWAYS, *(v.since for kind in (self.sites, self.machines, self.tariffs) for v in kind)})
 
     def at(self, t: int) -> Setup:
@@ -97,7 +111,7 @@ class Catalog:
         return self._setups[since]
 
     def up_to(self, last_id: int) -> "Catalog":
-        """As it stood when that version was the latest."""
+        """The catalog as it stood when that version was the latest."""
 
         def then(versions: Sequence[Version[S]]) -> list[Version[S]]:
             return [version for version in versions if version.id <= last_id]
@@ -116,13 +130,12 @@ class Catalog:
         return next(v.spec[index] for v in self.tariffs if v.id == version)
 
     def tariff_for(self, site: str, project: str, t: int) -> Tariff:
-        """The one that a project's run gets if it starts at `t`."""
-        started = [tariff for since, _, tariff in self.at(t).tariffs_at(site) if since <= t]
-        return [tariff for tariff in started if tariff.project in (None, project)][-1]
+        """The tariff for a run of this project that starts at `t`."""
+        return [rule.tariff for rule in self.at(t).tariffs_at(site) if rule.covers(project, t)][-1]
 
     @property
     def latest_fit(self) -> int:
-        """A run keeps the id that this had when it was first charged, so a refit reprices nothing."""
+        """The newest fit's id. A run stores it when first charged, so that a later fit changes no old charge."""
         return self.fits[-1].id if self.fits else 0
 
     def fit(self, machine: Version[Machine], as_of: int) -> Fit | None:

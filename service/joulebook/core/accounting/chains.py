@@ -1,4 +1,4 @@
-"""Batches that follow each other, joined into one that attribution reads alike, and sooner."""
+"""Joins consecutive batches into one. Attribution gets the same result from it, and faster."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -11,16 +11,16 @@ import numpy as np
 from joulebook.core.accounting.readings import NOT_READ, Batch
 from joulebook.core.accounting.units import Ints
 
-# Within these, counters that are laid end to end still fit 64 bits.
+# These limits keep joined counters within 64 bits.
 MAX_LINKS = 2**12
 MAX_JOINED_VALUE = 2**50
 
 
 @dataclass(frozen=True)
 class Chain:
-    """The batches as they were sent run from one of the `joints`, which are columns, to the next.
+    """Several batches as one. `joints` are the columns at which the original batches begin and end.
 
-    A thinned chain has lost its joints, and keeps its `digests` only to know a batch that is sent again.
+    A thinned chain has only its outer joints. It keeps its `digests`, so as to recognise a batch that is sent again.
     """
 
     batch: Batch
@@ -41,7 +41,7 @@ class Chain:
         return int(self.batch.values[0, -1])
 
     def within(self, start: int, end: int) -> "Chain":
-        """The batches that touch a span, which the chain does."""
+        """Keep only the batches that touch a span. The chain as a whole must touch it."""
         times = self.batch.t[self.joints].tolist()
         return self._links(max(bisect_left(times, start) - 1, 0), min(bisect_right(times, end), len(times) - 1))
 
@@ -57,7 +57,7 @@ class Chain:
 
 
 def link(chains: Iterable[Chain]) -> list[Chain]:
-    """Each batch once, in an order that depends neither on when it came nor on how it was stored."""
+    """Drop repeated batches and join the rest. The result does not depend on how they arrived or were stored."""
     ordered = sorted(chains, key=lambda chain: chain.end)
     if any(a.end > b.start for a, b in pairwise(ordered)):
         single = {(c.end, c.start, c.digests[0]): c for chain in ordered for c in chain.unlinked()}
@@ -98,14 +98,14 @@ def _join(chains: Sequence[Chain]) -> Chain:
 
 
 def turning_points(chain: Chain) -> Ints:
-    """Where a hook ran, and where each series was first and last read."""
+    """The instants that thinning must keep: when a hook ran, and when each series was first and last read."""
     t, read = chain.batch.t, chain.batch.values != NOT_READ
     hooks = [time for job in chain.batch.layout.jobs for time in (job.start, job.end) if time is not None]
     return np.concatenate([t[read.argmax(axis=1)], t[::-1][read[:, ::-1].argmax(axis=1)], np.array(hooks, np.int64)])
 
 
 def thin(chain: Chain, marks: Ints) -> Chain:
-    """Keep only what each counter stood at, pro rata, at the `marks`; and each gauge's mean between them."""
+    """Keep only each counter's interpolated value at the `marks`, and each gauge's mean between them."""
     if chain.thinned:
         return chain
     t, layout = chain.batch.t, chain.batch.layout

@@ -16,7 +16,7 @@ TIME_OF_USE = 1
 
 
 def electricity_price(values: pl.DataFrame, site: Site, start: int, end: int) -> Sourced:
-    """Right from `start` to `end`. A stored price's basis is its currency, and none is converted."""
+    """The price from `start` to `end`. Stored prices in another currency (their `basis`) are ignored, not converted."""
     if site.price_per_kwh is None:
         return Sourced.fallback(Steps.constant(0), "")
     theirs = values.filter(pl.col("basis") == site.day_ahead_currency) if site.day_ahead_currency else values.clear()
@@ -24,6 +24,7 @@ def electricity_price(values: pl.DataFrame, site: Site, start: int, end: int) ->
 
 
 def _contract(site: Site, start: int, end: int) -> Sourced:
+    """The price without the market: the time-of-use table's, else the flat price."""
     flat = "fallback: the site's price"
     prices = np.array([*(period.price_per_kwh for period in site.time_of_use), site.price_per_kwh])
     if not site.time_of_use:

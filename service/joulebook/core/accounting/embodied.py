@@ -1,6 +1,6 @@
 """How a machine's embodied carbon is written off."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 from functools import lru_cache
 
 import numpy as np
@@ -8,14 +8,14 @@ import numpy as np
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.steps import Steps
 from joulebook.core.accounting.units import ALWAYS, HOUR
-from joulebook.support.clock import instant
+from joulebook.support.clock import midnight
 
 YEAR = 8760 * HOUR
 
 
 @lru_cache(maxsize=256)
 def depreciation(machine: Machine) -> Steps:
-    """The fraction of the embodied carbon that a year of 8,760 hours takes, over time."""
+    """The rate of write-off over time, as a fraction of the embodied carbon per year of 8,760 hours."""
     linear = machine.depreciation == "linear"
     first = 1 / machine.lifetime_years if linear else 0.4
     if machine.commissioned is None:
@@ -29,5 +29,5 @@ def depreciation(machine: Machine) -> Steps:
 
 
 def _anniversary(day: date, years: int) -> int:
-    # Counted from the first of the month, so that 29 February has one every year.
-    return instant(datetime(day.year + years, day.month, 1, tzinfo=UTC) + timedelta(days=day.day - 1))
+    # Count from the first of the month, so that 29 February has an anniversary every year.
+    return midnight(date(day.year + years, day.month, 1) + timedelta(days=day.day - 1))

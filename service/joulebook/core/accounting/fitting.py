@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from joulebook.core.accounting.model import MEMORY, PARTS, Fit, Model, estimate
+from joulebook.core.accounting.model import PARTS, Fit, Model, Parts, estimate
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.units import MJ_PER_UWH, Bools, Floats, ratio
 
 FEWEST_RUNS = 10
-# A run this many times off the fit is a broken counter, not a kind of job.
+# A run that differs from the fit by this factor is taken to have a broken counter, and is left out.
 OUTLIER = 3
-# And one this many times off the ratings is in another unit, however many agree with it.
+# A run that differs from the ratings by this factor was logged in another unit, even if all the others agree with it.
 WRONG_UNIT = 50
-# The weight of the site file's figures beside the runs'. It decides only what the runs cannot, such as
+# The weight of the site file's figures in the fit. It is so small that they decide only what the runs cannot, such as
 # the idle power of a machine that is always busy.
 PRIOR = 1e-4
 
@@ -44,7 +44,7 @@ def fit(runs: pl.DataFrame, machine: Machine, before: Model, date: str) -> Fitte
     apart = (on_gpus > 0) & (runs["reported_uwh"] == 0).to_numpy()
     host = np.c_[cpu, np.where(timed, busy, cpu * use), gpu * ~apart]
     terms = np.r_[host, np.c_[np.zeros((len(gpu), 2)), gpu][apart]]
-    targets = np.r_[energy - predicted(rated)[MEMORY] - on_gpus * apart, on_gpus[apart]]
+    targets = np.r_[energy - Parts(*predicted(rated)).memory - on_gpus * apart, on_gpus[apart]]
     idle_w, busy_w, gpu_w = _watts(
         terms, targets, np.array([rated.idle_w, rated.busy_w, rated.gpu_idle_w + rated.gpu_w])
     )
@@ -57,7 +57,7 @@ def fit(runs: pl.DataFrame, machine: Machine, before: Model, date: str) -> Fitte
 
 
 def _measured(runs: pl.DataFrame, machine: Machine, model: Model) -> pl.DataFrame:
-    """The runs in which nothing was estimated but what the machine's meters or figures never cover."""
+    """Keep the runs that were measured throughout, apart from the parts that this machine never measures."""
     shares = [runs[name].to_numpy() for name in ("cpu", "memory", "gpu", "cpu")]
     parts = np.add(*estimate(model, *shares))
     uncovered = parts[[part == "rest" or part in machine.reported_excludes for part in PARTS]].sum(axis=0)
@@ -69,12 +69,13 @@ def _measured(runs: pl.DataFrame, machine: Machine, model: Model) -> pl.DataFram
 
 
 def _watts(terms: Floats, targets: Floats, prior: Floats) -> Floats:
-    """Least squares on mean power, each run weighted by its hardware-time, with no figure below 0."""
-    size = terms[:, [0, 2]].sum(axis=1)
+    """Fit the idle, busy and GPU watts by least squares, none below 0. A run's weight is its node-ms plus card-ms."""
+    node_ms, _, card_ms = terms.T
+    size = node_ms + card_ms
     usable = size > 0
     keep = usable & _near(ratio(targets, terms @ prior), OUTLIER**2)
     watts = prior
-    # At first each run counts alike, so that a large one with a broken counter cannot make itself fit.
+    # At first all runs weigh the same, so that a large run with a broken counter cannot pull the fit to itself.
     for importance in (np.ones_like(size), np.ones_like(size), size, size):
         weight = ratio(np.sqrt(keep * importance / max(importance[keep].sum(), 1)), size)
         a = np.r_[terms * weight[:, None], np.sqrt(PRIOR) * np.eye(3)]
@@ -88,6 +89,6 @@ def _watts(terms: Floats, targets: Floats, prior: Floats) -> Floats:
 
 
 def _near(ratios: Floats, factor: float) -> Bools:
-    """Which are within `factor` of their median."""
+    """Which ratios are within `factor` of their median."""
     middle = np.median(ratios)
     return (ratios >= middle / factor) & (ratios <= middle * factor)

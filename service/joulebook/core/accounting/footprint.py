@@ -1,12 +1,13 @@
-"""Runs' energy, operational carbon and embodied carbon: physical facts, whatever the tariff."""
+"""Works out runs' energy, operational carbon and embodied carbon. None of these depends on the tariff."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from joulebook.core.accounting.attribution import COVERED, IDLE, METERED, MODELLED, SLICED, START
+from joulebook.core.accounting.attribution import COVERED, IDLE, METERED, MODELLED, PROFILE_ROWS, SLICED, START
 from joulebook.core.accounting.embodied import YEAR, depreciation
-from joulebook.core.accounting.model import CPU, PARTS, REST, Model, estimate
+from joulebook.core.accounting.model import CPU, PARTS, REST, Model, Parts, estimate
 from joulebook.core.accounting.sourced import FALLBACK, Supply
 from joulebook.core.accounting.specs import Machine, Site
 from joulebook.core.accounting.steps import Steps
@@ -27,8 +28,8 @@ from joulebook.core.accounting.units import (
     whole,
 )
 
-# Meters and a scheduler's figure never quite agree. A gap in the readings takes their difference, but
-# only within this factor of what the model and the figure suggest, or one second would take it all.
+# Meters and a scheduler's figure never quite agree, and their difference is put into the gaps in the readings.
+# A gap's energy may change by at most this factor, or a gap of one second could take the whole difference.
 GAP_FACTOR = 4
 INPUTS = [
     *("since", "end", "elapsed", "node_count", "energy_j", "node_wide"),
@@ -36,102 +37,164 @@ INPUTS = [
 ]
 
 
+class Slots(NamedTuple):
+    """The columns of many profiles, side by side. The fields after `owner` are a profile's rows."""
+
+    owner: Ints  # the position of the allocation that each slot belongs to
+    start: Ints
+    metered: Ints
+    modelled: Ints
+    idle: Ints
+    covered: Ints
+    sliced: Ints
+
+    @classmethod
+    def of(cls, owners: Ints, profiles: list[Ints]) -> Self:
+        """`owners` has one allocation for each profile."""
+        table = np.concatenate([np.zeros((PROFILE_ROWS, 0), np.int64), *profiles], axis=1)
+        owner = np.repeat(owners, [profile.shape[1] for profile in profiles])
+        return cls(owner, table[START], table[METERED], table[MODELLED], table[IDLE], table[COVERED], table[SLICED])
+
+    def total(self, values: Ints | Floats, size: int) -> Floats:
+        """Add up the slots of each of `size` allocations."""
+        return sum_by(self.owner, values.astype(float, copy=False), size)
+
+    def total_by_part(self, values: Ints, size: int) -> Floats:
+        return np.array([self.total(part, size) for part in values])
+
+
+NO_SLOTS = Slots.of(np.zeros(0, np.int64), [])
+
+
+class _Held(NamedTuple):
+    """What each allocation held, multiplied by its time."""
+
+    cpu: Floats  # node-ms
+    memory: Floats  # node-ms
+    gpu: Floats  # card-ms
+
+
+class _Reported(NamedTuple):
+    """The scheduler's own figure for each allocation's energy."""
+
+    mj: Floats  # NaN if there is none
+    own: Bools  # there is a figure, and it includes no other job's energy
+
+
+class _Energy(NamedTuple):
+    """In mJ by part, before the reported figure is taken into account."""
+
+    metered: Floats  # it has no row for the rest of the host, which is metered with the CPU
+    modelled: Floats  # all that no meter saw, whether in the slots or outside them
+    idle_outside: Floats  # the idle part of what is modelled outside the slots
+    whole_model: Floats  # the model's for the allocation's whole time; 0 if slots cover it all
+
+
 @dataclass(frozen=True)
-class Slots:
-    """The profiles of some allocations, side by side; `row` says whose each column is."""
-
-    row: Ints
-    table: Ints
-
-
-@dataclass(frozen=True)
-class _Energy:
-    """Where each allocation's energy is in time: in its slots, or spread over what they leave."""
+class _Timing:
+    """When each allocation drew its energy: some in its slots, and the rest evenly over the time outside them."""
 
     start: Ints
     end: Ints
     slots: Slots
-    slot_weight: Floats  # each slot's part of its allocation's node-time
+    slot_weight: Floats  # each slot's fraction of its allocation's node-time
     in_slots: Floats  # mJ
-    spread: Floats  # mJ, were it spread over the whole of the allocation's time
+    spread: Floats  # the mJ that the allocation would draw if all of its time were outside the slots
 
     def weighted(self, signal: Steps) -> Floats:
         """The sum over time of energy x signal, in µWh x the signal's unit."""
-        size, in_slot = len(self.start), signal.at(self.slots.table[START])
-        outside = signal.mean(self.start, self.end) - sum_by(self.slots.row, self.slot_weight * in_slot, size)
-        return (sum_by(self.slots.row, self.in_slots * in_slot, size) + self.spread * outside) / MJ_PER_UWH
+        size, in_slot = len(self.start), signal.at(self.slots.start)
+        outside = signal.mean(self.start, self.end) - sum_by(self.slots.owner, self.slot_weight * in_slot, size)
+        return (sum_by(self.slots.owner, self.in_slots * in_slot, size) + self.spread * outside) / MJ_PER_UWH
 
 
-def footprint(a: Columns, slots: Slots, machine: Machine, power: Model, site: Site, supply: Supply) -> Columns:
-    """The ledger's measures for allocations on one machine, from their `INPUTS`."""
-    size = len(a["since"])
-    start, end, elapsed, nodes = (a[name] for name in ("since", "end", "elapsed", "node_count"))
-    cpu, memory, gpu = (a[name] * elapsed for name in ("cpu", "memory", "gpu"))
-    busy = np.where(np.isnan(a["busy_ms"]), cpu * power.use, a["busy_ms"])
+def footprint(given: Columns, slots: Slots, machine: Machine, power: Model, site: Site, supply: Supply) -> Columns:
+    """The ledger's measures for allocations on one machine. `given` has their `INPUTS`."""
+    start, end, size = given["since"], given["end"], len(given["since"])
+    node_ms = (end - start) * given["node_count"].astype(float)
+    held = _Held(*(given[name] * given["elapsed"] for name in _Held._fields))
+    reported = _reported(given, node_ms, machine)
+    energy = _energy(held, given["busy_ms"], node_ms, slots, power, reported)
+    scale, is_reported = _reconcile(reported, energy, machine)
 
-    def per_row(values: Ints) -> Floats:
-        return np.array([sum_by(slots.row, row.astype(float), size) for row in np.atleast_2d(values)])
-
-    # Time on nodes that sent no readings is modelled here; attribution has modelled the rest.
-    node_ms = (end - start) * nodes.astype(float)
-    attributed = np.bincount(slots.row, minlength=size) > 0
-    unread = np.where(attributed, ratio(node_ms - per_row(slots.table[COVERED])[0], node_ms), 1)
-    idle, above = estimate(power, cpu, memory, gpu, busy)
-    model = (idle + above) * (unread > 0)
-    metered, modelled = per_row(slots.table[METERED]), per_row(slots.table[MODELLED]) + model * unread
-
-    figure = a["energy_j"] * SECOND
-    node_wide = a["node_wide"]
-    figure = np.where(node_wide & (figure > machine.limit_w * (node_ms + nodes * SECOND)), np.nan, figure)
-    # A node's counter runs on while the job is suspended, often for the job that took its place.
-    figure = np.where(node_wide & (elapsed < end - start), figure * ratio(elapsed * 1.0, (end - start) * 1.0), figure)
-    own = ~np.isnan(figure) & (~node_wide | a["whole_nodes"])
-    blank = own & ~attributed & (modelled.sum(axis=0) == 0)  # a figure for a run of no length
-    model[CPU, blank] = modelled[CPU, blank] = figure[blank]
-    scale, reported = _reconcile(figure, own, metered, modelled, machine)
-
-    unmetered = modelled * scale
-    idle_mj = per_row(slots.table[IDLE])[0] + (idle * unread * scale).sum(axis=0)
-    energy = _Energy(
+    idle_mj = slots.total(slots.idle, size) + (energy.idle_outside * scale).sum(axis=0)
+    timing = _Timing(
         start,
         end,
         slots,
-        slot_weight=ratio(slots.table[COVERED].astype(float), node_ms[slots.row]),
-        in_slots=slots.table[METERED].sum(axis=0) + (slots.table[MODELLED] * scale[:, slots.row]).sum(axis=0),
-        spread=(model * scale).sum(axis=0),
+        slot_weight=ratio(slots.covered.astype(float), node_ms[slots.owner]),
+        in_slots=slots.metered.sum(axis=0) + (slots.modelled * scale[:, slots.owner]).sum(axis=0),
+        spread=(energy.whole_model * scale).sum(axis=0),
     )
-    by_quality = whole(np.array([metered, _fold(unmetered * reported), _fold(unmetered * ~reported)]) / MJ_PER_UWH)
-    gpu = (gpu - per_row(slots.table[SLICED])[0]).clip(0)
+    without_slices = _Held(held.cpu, held.memory, gpu=(held.gpu - slots.total(slots.sliced, size)).clip(0))
     return {
-        **dict(zip(("cpu_uwh", "memory_uwh", "gpu_uwh"), by_quality.sum(axis=0), strict=True)),
-        "idle_uwh": np.minimum(whole(idle_mj / MJ_PER_UWH), by_quality.sum(axis=(0, 1))),
-        "metered_uwh": by_quality[0].sum(axis=0),
-        "reported_uwh": by_quality[1].sum(axis=0),
-        **_electricity(energy, site, supply),
-        **_hardware(cpu, memory, gpu, machine, depreciation(machine).mean(start, end)),
+        **_in_uwh(energy.metered, energy.modelled * scale, is_reported, idle_mj),
+        **_electricity(timing, site, supply),
+        **_hardware(without_slices, machine, depreciation(machine).mean(start, end)),
     }
 
 
-def _fold(parts: Floats) -> Floats:
-    """The model's parts as components: the rest of the host goes with the CPU."""
-    return np.array([parts[CPU] + parts[REST], *parts[CPU + 1 : REST]])
+def _reported(given: Columns, node_ms: Floats, machine: Machine) -> _Reported:
+    mj, node_wide = given["energy_j"] * SECOND, given["node_wide"]
+    impossible = node_wide & (mj > machine.limit_w * (node_ms + given["node_count"] * SECOND))
+    mj = np.where(impossible, np.nan, mj)
+    # A node's counter runs on while the job is suspended, often for the job that took its place.
+    running, lasted = given["elapsed"], given["end"] - given["since"]
+    mj = np.where(node_wide & (running < lasted), mj * ratio(running * 1.0, lasted * 1.0), mj)
+    return _Reported(mj, own=~np.isnan(mj) & (~node_wide | given["whole_nodes"]))
 
 
-def _reconcile(figure: Floats, own: Bools, metered: Floats, modelled: Floats, machine: Machine) -> tuple[Floats, Bools]:
-    """What a reported figure does to each modelled part: a factor, and whether it is then `reported`.
+def _energy(held: _Held, busy_ms: Floats, node_ms: Floats, slots: Slots, power: Model, reported: _Reported) -> _Energy:
+    """Add up the slots, and model the time on nodes that sent no readings. Attribution has modelled the other gaps."""
+    size = len(node_ms)
+    has_slots = np.bincount(slots.owner, minlength=size) > 0
+    outside = np.where(has_slots, ratio(node_ms - slots.total(slots.covered, size), node_ms), 1)
+    idle, above = estimate(power, *held, np.where(np.isnan(busy_ms), held.cpu * power.use, busy_ms))
+    whole_model = (idle + above) * (outside > 0)
+    modelled = slots.total_by_part(slots.modelled, size) + whole_model * outside
+    # A run of no length has no modelled energy to scale, so its reported figure goes to the CPU.
+    instant = reported.own & ~has_slots & (modelled.sum(axis=0) == 0)
+    whole_model[CPU, instant] = modelled[CPU, instant] = reported.mj[instant]
+    return _Energy(slots.total_by_part(slots.metered, size), modelled, idle * outside, whole_model)
 
-    A run's own figure replaces the model. One that includes its neighbours only caps it.
+
+def _reconcile(reported: _Reported, energy: _Energy, machine: Machine) -> tuple[Floats, Bools]:
+    """Return, by part, the factor that fits the model to the reported figure, and whether that makes it reported.
+
+    A run's own figure replaces the model. A figure that includes other jobs on the node only caps the model.
     """
-    inside = np.array([part not in machine.reported_excludes for part in PARTS])[:, None]
-    known, gap = (metered * inside[:REST]).sum(axis=0), (modelled * inside).sum(axis=0)
-    overall = ratio(figure, known + gap)
-    factor = ratio(figure - known, gap).clip(np.minimum(overall, 1) / GAP_FACTOR, np.maximum(overall, 1) * GAP_FACTOR)
-    factor = np.where(own, factor, np.fmin(factor, 1))
-    return np.where(inside & ~np.isnan(figure), factor, 1), inside & own
+    included = np.array([part not in machine.reported_excludes for part in PARTS])[:, None]
+    metered, gaps = (energy.metered * included[:REST]).sum(axis=0), (energy.modelled * included).sum(axis=0)
+    overall = ratio(reported.mj, metered + gaps)
+    least, most = np.minimum(overall, 1) / GAP_FACTOR, np.maximum(overall, 1) * GAP_FACTOR
+    factor = ratio(reported.mj - metered, gaps).clip(least, most)
+    factor = np.where(reported.own, factor, np.fmin(factor, 1))
+    return np.where(included & ~np.isnan(reported.mj), factor, 1), included & reported.own
 
 
-def _electricity(energy: _Energy, site: Site, supply: Supply) -> Columns:
-    """Carbon and cost, and the energy that took its intensity and its price from each source."""
+def _in_uwh(metered_mj: Floats, unmetered_mj: Floats, is_reported: Bools, idle_mj: Floats) -> Columns:
+    """Round each component of each quality once, so that the totals by component and by quality agree."""
+    by_quality = [metered_mj, _by_component(unmetered_mj * is_reported), _by_component(unmetered_mj * ~is_reported)]
+    metered, reported, modelled = whole(np.array(by_quality) / MJ_PER_UWH)
+    cpu, memory, gpu = metered + reported + modelled
+    return {
+        "cpu_uwh": cpu,
+        "memory_uwh": memory,
+        "gpu_uwh": gpu,
+        "idle_uwh": np.minimum(whole(idle_mj / MJ_PER_UWH), cpu + memory + gpu),
+        "metered_uwh": metered.sum(axis=0),
+        "reported_uwh": reported.sum(axis=0),
+    }
+
+
+def _by_component(by_part: Floats) -> Floats:
+    """The ledger counts the rest of the host with the CPU."""
+    parts = Parts(*by_part)
+    return np.array([parts.cpu + parts.rest, parts.memory, parts.gpu])
+
+
+def _electricity(energy: _Timing, site: Site, supply: Supply) -> Columns:
+    """Carbon and cost, and how much of the energy took its intensity and its price from each source."""
     drawn = {
         f"{name} from {source}": whole(energy.weighted(signal.taken_from(source)))
         for name, signal in (("intensity", supply.intensity), ("price", supply.price))
@@ -148,8 +211,9 @@ def _electricity(energy: _Energy, site: Site, supply: Supply) -> Columns:
     }
 
 
-def _hardware(cpu: Floats, memory: Floats, gpu: Floats, m: Machine, written_off: Floats) -> Columns:
-    """What follows from the shares held, given in node-ms and card-ms."""
+def _hardware(held: _Held, m: Machine, written_off: Floats) -> Columns:
+    """The measures that follow from the hardware held, whatever it drew."""
+    cpu, memory, gpu = held
     embodied_kg = cpu * m.embodied_kg + memory * m.memory_embodied_kg + gpu * m.gpu_embodied_kg
     return {
         "embodied_ug": whole(embodied_kg * written_off * (1000 * UG_PER_G / YEAR)),

@@ -1,19 +1,21 @@
-"""Who held what on a node in each interval: the scheduler's records, sharpened by the collector's."""
+"""Who held what on a node in each interval. It starts from the scheduler's records and adds what the collector saw."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from joulebook.core.accounting.model import Model
 from joulebook.core.accounting.specs import Machine
-from joulebook.core.accounting.timeline import Seen, Timeline, distinct, paint
+from joulebook.core.accounting.timeline import Seen, Timeline, distinct, overlay
 from joulebook.core.accounting.units import FOREVER, SECOND, Bools, Floats, Ints
 
-# Slurm logs whole seconds on its own clock; a hook tells the same moment on the clock of the readings.
-# MUNGE bears five minutes between the two, so a hook further from the logged time is not believed.
+# Slurm logs whole seconds on its own clock, while a hook records the same moment on the clock of the readings.
+# MUNGE lets the two clocks differ by five minutes, so a hook that is further from the logged time is ignored.
 HOOK_SLACK = 360 * SECOND
-# How far from an hour a fact can bear on it: by its hook, and by a rival for that hook.
+# A run this far outside an hour can still change the hour's attribution: its hook may lie inside the hour, or it may
+# take a hook from another attempt of the same job.
 REACH = 3 * HOOK_SLACK
 # The most (holder, interval, card) values that one call works on, which keeps it within a few hundred MB.
 MAX_ELEMENTS = 2_000_000
@@ -22,30 +24,30 @@ MAX_CARD_ELEMENTS = 16_000_000
 
 @dataclass(frozen=True)
 class Holder:
-    """A run on one of its nodes, with an even part of what it holds. `run` is None with no record."""
+    """A run on one of its nodes, with its resources divided evenly between them. `run` is None if it has no record."""
 
     run: int | None
     job: str
     start: int
     end: int
-    final: bool
+    final: bool  # the scheduler has said that it ended
     cpu: float
     memory: float
     gpus: float = 0  # in cards
     model: Model | None = None  # by default, the machine's ratings
-    cpu_use: float | None = None  # of the share held, over the whole run
+    cpu_use: float | None = None  # the busy fraction of its cores, as a mean over the whole run
     duty: float = 1  # the part of its time in which it was not suspended
-    alone: bool = True  # it has no other node, so its even part is its true part
+    alone: bool = True  # it has no other node, so its shares here are exact
     exclusive: bool = False
-    first: bool = True  # of its run's segments; no hook runs at a resize
+    first: bool = True  # it is its run's first segment; only that one has a prolog, and only the last an epilog
     last: bool = True
 
 
 @dataclass(frozen=True)
 class Holdings:
-    """One element for each holder in each interval of `edges` that it touches."""
+    """The arrays from `holder` on have one element for each holder in each interval of `edges` that it touches."""
 
-    edges: Ints
+    edges: Ints  # the timeline's, and the holders' starts and ends
     coarse: Ints  # for each of those intervals, the timeline's interval that contains it
     holder: Ints
     interval: Ints
@@ -59,16 +61,21 @@ class Holdings:
     gpus: dict[str, Floats] = field(default_factory=dict)
     gpu_use: dict[str, Floats] = field(default_factory=dict)
 
+    @cached_property
+    def line_interval(self) -> Ints:
+        """For each element, the timeline's interval that contains it."""
+        return self.coarse[self.interval]
+
 
 def unrecorded(
     line: Timeline, holders: Sequence[Holder], last_end: Mapping[str, int]
 ) -> list[tuple[Holder, list[Seen]]]:
-    """The jobs that the collector saw and the scheduler has not told us of."""
+    """The jobs that the collector saw, but of which the scheduler has sent no record."""
     running = {h.job: h.start for h in holders if h.end == FOREVER}
     taken = {start for start, _ in _hook_times(line, holders)}
     found = []
     for job, seen in sorted(line.jobs.items()):
-        if job in last_end:  # only a new prolog tells another attempt from a cgroup left behind
+        if job in last_end:  # it ended, so without a new prolog this is only a cgroup that was left behind
             seen = [s for s in seen if (s.sighting.start or 0) > last_end[job] and s.sighting.start not in taken]
         if seen:
             start, end = min(s.start for s in seen), min(max(s.end for s in seen), running.get(job, FOREVER))
@@ -78,18 +85,18 @@ def unrecorded(
 
 
 def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: Machine) -> Holdings:
-    """Those with a record come first."""
+    """Lay the holders out over time. In `holders`, those that have a record must come first."""
     recorded = _hook_times(line, [h for h, _ in holders if h.run is not None])
     hooked = recorded + [(h.start, h.end) for h, _ in holders[len(recorded) :]]
     times = np.array([(h.start, h.end, *hooks) for (h, _), hooks in zip(holders, hooked, strict=True)], np.int64)
     times = times.reshape(-1, 4).clip(line.edges[0], line.edges[-1])
     edges = distinct(np.concatenate([line.edges, times.ravel()]))
     at = np.searchsorted(edges, times)
+    logged_start, logged_end, hook_start, hook_end = at.T
     first = at.min(axis=1)
     counts = at.max(axis=1) - first
-    cards = {gpu for _, seen in holders for s in seen for gpu in s.sighting.gpus or s.gpu_use} | line.meters[
-        "gpu"
-    ].keys()
+    named = {gpu for _, seen in holders for s in seen for gpu in s.sighting.gpus or s.gpu_use}
+    cards = named | line.meters["gpu"].keys()
     if counts.sum() > MAX_ELEMENTS or counts.sum() * len(cards) > MAX_CARD_ELEMENTS:
         raise OverflowError("more jobs, readings and GPUs than a node has")
     offsets = np.cumsum(counts) - counts
@@ -107,8 +114,8 @@ def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: 
         coarse=np.searchsorted(line.edges, edges[:-1], "right") - 1,
         holder=holder,
         interval=interval,
-        logged=inside(at[:, 0], at[:, 1]),
-        active=inside(at[:, 2], at[:, 3]) * each([h.duty for h, _ in holders]),
+        logged=inside(logged_start, logged_end),
+        active=inside(hook_start, hook_end) * each([h.duty for h, _ in holders]),
         cpu=each([h.cpu for h, _ in holders]),
         memory=each([h.memory for h, _ in holders]),
         cpu_use=np.full(len(holder), np.nan),
@@ -119,12 +126,12 @@ def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: 
         for seen in sightings:
             a, b = np.searchsorted(edges[begin : begin + count], [seen.start, seen.end])
             if a < b:
-                _sharpen(held, slice(offset + a, offset + b), h, seen, machine)
+                _apply_sighting(held, slice(offset + a, offset + b), h, seen, machine)
     return held
 
 
 def _hook_times(line: Timeline, holders: Sequence[Holder]) -> list[tuple[int, int]]:
-    """Each holder's start and end: its hooks' where it has them, else the log's."""
+    """Each holder's start and end, taken from its hooks if it has them, and else from the log."""
     attempts: dict[str, list[Holder]] = {}
     for holder in holders:
         attempts.setdefault(holder.job, []).append(holder)
@@ -133,7 +140,7 @@ def _hook_times(line: Timeline, holders: Sequence[Holder]) -> list[tuple[int, in
         logged: int = getattr(holder, edge)
         marks = {getattr(seen.sighting, edge) for seen in line.jobs.get(holder.job, ())} - {None}
         mark: int = min(marks, key=lambda mark: (abs(mark - logged), mark), default=logged)
-        # Another attempt of the job may be nearer to it still.
+        # The hook belongs to whichever attempt of the job is nearest to it.
         best = min(abs(mark - getattr(other, edge)) for other in attempts[holder.job])
         return mark if abs(mark - logged) <= min(best, HOOK_SLACK) else logged
 
@@ -145,14 +152,14 @@ def _hook_times(line: Timeline, holders: Sequence[Holder]) -> list[tuple[int, in
     return [times(h) for h in holders]
 
 
-def _sharpen(held: Holdings, span: slice, holder: Holder, seen: Seen, machine: Machine) -> None:
-    """Write one sighting over a holder's elements."""
+def _apply_sighting(held: Holdings, span: slice, holder: Holder, seen: Seen, machine: Machine) -> None:
+    """Overwrite a holder's elements in `span` with what the collector saw."""
     job, size = seen.sighting, len(held.holder)
     index = held.coarse[held.interval[span]] - seen.offset
     if seen.cpu_use is not None:
-        paint(held.cpu_use[span], seen.cpu_use[index])
+        overlay(held.cpu_use[span], seen.cpu_use[index])
     if seen.memory_use is not None:
-        paint(held.memory_use[span], seen.memory_use[index])
+        overlay(held.memory_use[span], seen.memory_use[index])
     if holder.exclusive:
         return
     if not holder.alone:  # the log does not say how a job is spread over its nodes
@@ -161,14 +168,14 @@ def _sharpen(held: Holdings, span: slice, holder: Holder, seen: Seen, machine: M
         if job.memory_gb and machine.memory_gb:
             held.memory[span] = min(job.memory_gb / machine.memory_gb, 1)
     if holder.run is None and seen.cpu_use is not None and job.start is None:
-        held.active[span] = ~np.isnan(held.cpu_use[span])  # with no hook, it was there while it was read
+        held.active[span] = ~np.isnan(held.cpu_use[span])  # with no hook, it counts while its cgroup was read
     if job.gpus or (job.gpus is not None and not (holder.alone and holder.gpus)):
         held.located[span], cards = True, job.gpus
-    else:  # with no hook to name them, the cards that it has computed on are some of those that it holds
+    else:  # no hook named its cards, but it must hold at least those on which it computed
         cards = dict.fromkeys(seen.gpu_use if holder.gpus >= 1 else (), 1.0)
     for gpu, share in cards.items():
         if gpu not in held.gpus:
             held.gpus[gpu], held.gpu_use[gpu] = np.zeros(size), np.full(size, np.nan)
         held.gpus[gpu][span] = share
         if gpu in seen.gpu_use:
-            paint(held.gpu_use[gpu][span], seen.gpu_use[gpu][index])
+            overlay(held.gpu_use[gpu][span], seen.gpu_use[gpu][index])

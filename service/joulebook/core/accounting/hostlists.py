@@ -11,7 +11,7 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 MAX_NODES = 100_000
 
-# Narrower than ClusterShell's syntax, whose groups and set operators a log must not reach.
+# Narrower than ClusterShell's syntax, so that text from a log cannot use its groups and set operators.
 _PATTERN = r"(?:[\w.-]|\[\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*\])+"
 _HOSTLIST = re.compile(rf"{_PATTERN}(?:,{_PATTERN})*", re.ASCII)
 _BRACKETS = re.compile(r"\[(.*?)\]")
@@ -28,7 +28,7 @@ def expand(hostlist: str) -> tuple[str, ...]:
     sizes = list(map(_size, patterns))
     if sum(sizes) > MAX_NODES:  # checked first, as the library expands eagerly
         raise ValueError(f"a hostlist may name at most {MAX_NODES:,} nodes")
-    parts = ((_few if size <= 128 else _many)(p) for p, size in zip(patterns, sizes, strict=True))
+    parts = ((_expand_small if size <= 128 else _expand_large)(p) for p, size in zip(patterns, sizes, strict=True))
     return tuple(dict.fromkeys(chain.from_iterable(parts)))
 
 
@@ -44,16 +44,16 @@ def _names(pattern: str) -> tuple[str, ...]:
         return (pattern,)
     try:
         return tuple(map(sys.intern, NodeSet(pattern, resolver=RESOLVER_NOGROUP)))
-    except (NodeSetException, AssertionError) as error:  # the second for n[1-2]000000000
+    except (NodeSetException, AssertionError) as error:  # ClusterShell asserts on n[1-2]000000000
         raise ValueError(f"expected a hostlist such as n[01-04], got {pattern[:80]!r}: {error!s:.200}") from None
 
 
-_few = lru_cache(maxsize=2**15)(_names)
-_of_machines = lru_cache(maxsize=16)(_names)
-_turn = threading.Lock()
+_expand_small = lru_cache(maxsize=2**15)(_names)
+_cached_large = lru_cache(maxsize=16)(_names)
+_one_at_a_time = threading.Lock()
 
 
-def _many(pattern: str) -> tuple[str, ...]:
-    """A large machine takes up to a second. After a start every request wants it, and all but one had better wait."""
-    with _turn:
-        return _of_machines(pattern)
+def _expand_large(pattern: str) -> tuple[str, ...]:
+    """A large machine takes up to a second to expand. Requests take turns, so that only the first does the work."""
+    with _one_at_a_time:
+        return _cached_large(pattern)

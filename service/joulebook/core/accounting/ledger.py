@@ -9,7 +9,7 @@ from joulebook.core.accounting.units import FOREVER
 
 # Where an amount is booked. A correction that moves a run takes it off one place and puts it on another.
 ACCOUNT = ["run", "site", "machine", "project_id", "person_id", "unit", "began", "ended", "day"]
-# Integers that add up: over a run's entries, to its present footprint and charge.
+# Whole numbers. Summed over a run's entries, they give its present footprint and charge.
 TOTALS = [
     *("amount", "runs", "core_ms", "gpu_ms", "cpu_uwh", "memory_uwh", "gpu_uwh"),
     *("metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"),
@@ -24,13 +24,13 @@ TERMS = [
 
 
 def standing(entries: pl.DataFrame) -> pl.DataFrame:
-    """What entries, in the order posted, add up to in each account; with the latest terms."""
+    """Add up each account's entries, and keep the terms of its last one. `entries` are in the order posted."""
     totals = entries.group_by(ACCOUNT, maintain_order=True).agg(pl.col(MEASURES).sum(), pl.col(TERMS).last())
     return totals.filter(pl.any_horizontal(pl.col(MEASURES) != 0))
 
 
 def differences(owed: pl.DataFrame, posted: pl.DataFrame, kind: str = "correction") -> pl.DataFrame:
-    """The entries to post so that the books say `owed`. A run's first entries are its charge."""
+    """The entries that turn what is `posted` into what is `owed`. A run's first entries have the kind "charge"."""
     columns = [*ACCOUNT, *MEASURES, *TERMS]
     again = pl.col("run").is_in(posted["run"].implode())
     reversed_ = standing(posted).with_columns(-pl.col(MEASURES))
@@ -63,9 +63,9 @@ class Grant:
 def draw(grants: Sequence[Grant], spending: Mapping[int, int]) -> dict[int, int]:
     """How much of each grant is spent.
 
-    `spending` is the charges for runs that ended in each period, by its start; no grant starts or
-    ends within a period. Grants that expire soonest go first, and the last takes any overdraft.
-    Nothing depends on when a charge was posted, so a correction returns where it was drawn.
+    `spending` maps the start of each period to the charges for runs that ended in it. No grant starts or
+    ends within a period. The grant that expires soonest is spent first, and the last one takes any overdraft.
+    Nothing depends on when a charge was posted, so a refund goes back to the grant that paid.
     """
     drawn = dict.fromkeys((grant.id for grant in grants), 0)
     for since, owed in sorted(spending.items()):

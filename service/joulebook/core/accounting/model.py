@@ -7,13 +7,22 @@ import numpy as np
 from joulebook.core.accounting.specs import Machine, Spec
 from joulebook.core.accounting.units import Floats
 
-# The model keeps the rest of the host (fans, supplies, network) apart: CPU meters do not see it.
-PARTS = ("cpu", "memory", "gpu", "rest")
-CPU, MEMORY, GPU, REST = range(4)
+
+class Parts(NamedTuple):
+    """The parts of a node in the model. An array that is "by part" has a row for each, in this order."""
+
+    cpu: Floats
+    memory: Floats
+    gpu: Floats
+    rest: Floats  # fans, power supplies and network, which CPU meters do not see
+
+
+PARTS = Parts._fields
+CPU, REST = PARTS.index("cpu"), PARTS.index("rest")
 
 
 class Fit(Spec):
-    """What a machine's measured runs show. It holds while the machine has these `cores` and `gpus`."""
+    """Figures fitted to a machine's measured runs. They apply only while it has these `cores` and `gpus`."""
 
     date: str
     runs: int
@@ -26,12 +35,12 @@ class Fit(Spec):
 
 
 class Model(NamedTuple):
-    """Watts for a node or a card: idle, and above idle. Each is one figure, or one for each element."""
+    """The watts of a node or a card when idle, and above idle. Each field is one number or an array of them."""
 
     idle_w: float | Floats
     rest_w: float | Floats  # a part of idle_w
-    busy_w: float | Floats  # with every core busy
-    use: float | Floats  # of the cores held, where nothing says
+    busy_w: float | Floats  # above idle, with every core busy
+    use: float | Floats  # the fraction of the held cores that is assumed busy, where nobody measured it
     memory_idle_w: float | Floats
     memory_w: float | Floats
     gpu_idle_w: float | Floats
@@ -57,10 +66,11 @@ class Model(NamedTuple):
 
 
 def estimate(m: Model, cpu: Floats, memory: Floats, gpu: Floats, busy: Floats) -> tuple[Floats, Floats]:
-    """Share held x (idle + (full - idle) x use) for each of `PARTS`: the idle term and the other.
+    """Return the idle draw and the draw above idle, each by part.
 
-    Shares are in nodes and cards, and `busy` in busy nodes. Shares give W; shares x ms give mJ.
+    Together they are share held x (idle + (full - idle) x use). `cpu`, `memory` and `busy` are in nodes, and `gpu` in
+    cards. The result is in W, or in mJ if the shares have been multiplied by ms.
     """
-    idle = [cpu * (m.idle_w - m.rest_w), memory * m.memory_idle_w, gpu * m.gpu_idle_w, cpu * m.rest_w]
-    above = [busy * m.busy_w, memory * m.memory_w, gpu * m.gpu_w, np.zeros_like(cpu)]
+    idle = Parts(cpu * (m.idle_w - m.rest_w), memory * m.memory_idle_w, gpu * m.gpu_idle_w, rest=cpu * m.rest_w)
+    above = Parts(busy * m.busy_w, memory * m.memory_w, gpu * m.gpu_w, rest=np.zeros_like(cpu))
     return np.array(idle), np.array(above)

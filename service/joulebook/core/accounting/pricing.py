@@ -1,14 +1,12 @@
-"""From finished runs to what they owe: every charge, live or imported, is worked out here."""
+"""Works out what finished runs owe. Every charge, live or imported, comes from here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.allocation import allocate, machine_of
-from joulebook.core.accounting.attribution import PROFILE_ROWS
 from joulebook.core.accounting.catalog import Catalog, Setup
 from joulebook.core.accounting.footprint import INPUTS, Slots, footprint
 from joulebook.core.accounting.ledger import ACCOUNT, MEASURES, TERMS
@@ -30,7 +28,7 @@ class Profile:
 def price(
     segments: pl.DataFrame, profiles: list[Profile], catalog: Catalog, supplies: Mapping[int, Supply]
 ) -> pl.DataFrame:
-    """A ledger row for each run and machine. `supplies` is by version of the site."""
+    """Return a ledger row for each run and machine. `supplies` is keyed by the id of the site's version."""
     allocations = allocate(segments, catalog)
     # A run is counted once, on its last segment's largest machine.
     counted = (col("id") == col("run")) & col("id").is_first_distinct() & col("ran")
@@ -58,7 +56,7 @@ def price(
             price=pl.when(tariffs.ENERGY > 0).then(col("priced") / tariffs.ENERGY).otherwise(0.0),
             price_sources=_sources("price", supply.price),
         )
-        owed += [part.select(*ACCOUNT, *MEASURES, *TERMS) for part in charge(runs, setup, site.name)]
+        owed += [part.select(*ACCOUNT, *MEASURES, *TERMS) for part in apply_tariffs(runs, setup, site.name)]
     return pl.concat(owed).sort("run", "machine")
 
 
@@ -68,6 +66,7 @@ def mean_intensity(pue: float) -> pl.Expr:
 
 
 def _sources(name: str, signal: Sourced) -> pl.Expr:
+    """List the sources that gave a value for some of the run's energy."""
     used = [pl.when(col(f"{name} from {k}") > 0).then(pl.lit(source)) for k, source in enumerate(signal.sources)]
     return pl.concat_str(used, separator="; ", ignore_nulls=True)
 
@@ -89,9 +88,8 @@ def _by_machine(
 
 def _slots(profiles: list[Profile], ids: pl.Series) -> Slots:
     segment = pl.Series([p.segment for p in profiles], dtype=pl.Int64)
-    row = segment.replace_strict(ids, pl.int_range(len(ids), eager=True), return_dtype=pl.Int64).to_numpy()
-    table = np.concatenate([np.zeros((PROFILE_ROWS, 0), np.int64), *(p.table for p in profiles)], axis=1)
-    return Slots(np.repeat(row, [p.table.shape[1] for p in profiles]), table)
+    owners = segment.replace_strict(ids, pl.int_range(len(ids), eager=True), return_dtype=pl.Int64).to_numpy()
+    return Slots.of(owners, [p.table for p in profiles])
 
 
 def _whole_runs(rows: pl.DataFrame, measures: pl.DataFrame) -> pl.DataFrame:
@@ -113,19 +111,19 @@ def _whole_runs(rows: pl.DataFrame, measures: pl.DataFrame) -> pl.DataFrame:
 
 
 def _day(instant: pl.Expr, timezone: str) -> pl.Expr:
-    """Days since 1970 on the local calendar."""
+    """The day's number on the local calendar."""
     return instant.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(timezone).dt.date().cast(pl.Int64)
 
 
-def charge(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
+def apply_tariffs(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
     """Charge each run under the tariff that was in force for its project when it started."""
     chosen = pl.lit(None, pl.Int64)
-    for since, index, tariff in setup.tariffs_at(site):
-        applies = (col("began") >= since) & (col("project") == tariff.project if tariff.project else True)
-        chosen = pl.when(applies).then(pl.lit(index, pl.Int64)).otherwise(chosen)
+    for rule in setup.tariffs_at(site):
+        chosen = pl.when(rule.covers(col("project"), col("began"))).then(rule.position).otherwise(chosen)
     charged, spec = [], setup.sites[site].spec
     for (index,), rows in runs.with_columns(tariff=chosen).partition_by("tariff", as_dict=True).items():
         tariff = setup.tariffs[site].spec[index]
-        rows = rows.with_columns(factor=tariffs.factor(tariff), unit=pl.lit(tariffs.unit_of(tariff, spec)))
+        factor = tariffs.factor(tariff, col("qos"), col("partition"))
+        rows = rows.with_columns(factor=factor, unit=pl.lit(tariffs.unit_of(tariff, spec)))
         charged.append(rows.with_columns(amount=tariffs.charge(tariff, spec), adjusted=pl.lit(0, pl.Int64)))
     return charged

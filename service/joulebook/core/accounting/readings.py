@@ -43,14 +43,14 @@ class Layout:
 
     @property
     def gauge_rows(self) -> list[int]:
-        """All the other rows are cumulative."""
+        """The rows that hold levels. All the others hold counters."""
         return [row for row in (self.memory_row, *(job.memory_row for job in self.jobs)) if row]
 
 
 @dataclass(frozen=True)
 class Batch:
     layout: Layout
-    values: Ints  # thousandths (ms, mJ, ...), or NOT_READ; one row a series
+    values: Ints  # thousandths (ms, mJ, ...), or NOT_READ; one row for each series
 
     @property
     def t(self) -> Ints:

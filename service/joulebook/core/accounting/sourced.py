@@ -23,15 +23,17 @@ class Sourced:
         return cls(steps, np.full(len(steps.edges), FALLBACK), [source])
 
     def taken_from(self, source: int) -> Steps:
-        """1 where the value is that source's."""
+        """A function that is 1 where the value came from that source, and 0 elsewhere."""
         return Steps(self.steps.edges, (self.origin == source) * 1.0)
 
     def source_at(self, t: Ints) -> Ints:
         return self.origin[self.steps.index(t)]
 
     def under(self, values: pl.DataFrame, *rank: pl.Expr) -> "Sourced":
-        """Lay stored values over this. Where they overlap, the highest `rank` wins, then a measured one,
-        then the later revision."""
+        """Return this function with stored values laid over it.
+
+        Where those overlap, the highest `rank` wins, then a measured value, then the later revision.
+        """
         values = values.sort(*rank, ~pl.col("estimated"), "revised_at", "start", "end", "source")
         labels = values.select(pl.format("{} ({})", "source", "basis")).to_series()
         start, end = values["start"].to_numpy(), values["end"].to_numpy()

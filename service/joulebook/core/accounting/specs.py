@@ -15,7 +15,7 @@ from joulebook.support.fields import CURRENCY, NAME, PRINTABLE, ZONE, Day
 def _known_timezone(name: str) -> str:
     try:
         ZoneInfo(name)
-        pl.Series([0]).cast(pl.Datetime("ms")).dt.replace_time_zone(name)  # it knows fewer names
+        pl.Series([0]).cast(pl.Datetime("ms")).dt.replace_time_zone(name)  # Polars knows fewer zones than Python
     except (LookupError, ValueError, OSError, pl.exceptions.PolarsError):
         raise ValueError("expected a time zone such as Europe/Paris") from None
     return name
@@ -33,7 +33,7 @@ def _on_a_slot(given: time) -> time:
 
 
 def _as_typed(given: object) -> object:
-    """Midnight as 24:00, and hours of one digit."""
+    """Accept 24:00 for midnight, and hours of one digit."""
     return given.replace("24:00", "00:00").zfill(5) if isinstance(given, str) else given
 
 
@@ -73,7 +73,7 @@ class Site(Spec):
     timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
     pue: float = Field(1.0, ge=1, le=10)
     intensity_g_per_kwh: GramsPerKwh | None = None
-    market_g_per_kwh: GramsPerKwh | None = None  # of the site's contracts; reported, never charged
+    market_g_per_kwh: GramsPerKwh | None = None  # by the site's contracts; it is reported, but never charged
     # Stored with the site, so that a release with a newer built-in table reprices nothing.
     yearly_g_per_kwh: dict[Annotated[int, Field(ge=1970, le=2200)], GramsPerKwh] = {}
     price_per_kwh: Figure | None = None
@@ -81,7 +81,7 @@ class Site(Spec):
     time_of_use: tuple[Period, ...] = Field((), max_length=100)
     day_ahead: bool = True
     day_ahead_surcharge_per_kwh: Price = 0
-    keep_readings_days: int | None = Field(None, ge=1, le=36_500)  # in full; then they are thinned
+    keep_readings_days: int | None = Field(None, ge=1, le=36_500)  # older readings are thinned
 
     @model_validator(mode="after")
     def _has_a_fallback(self) -> Self:
@@ -169,7 +169,7 @@ class Machine(Spec):
 
     @property
     def limit_w(self) -> float:
-        """More than the node could draw. Generous, since TDP is no cap and leaves out fans and supplies."""
+        """A power that the node cannot reach. It is generous, since TDP is no cap and leaves out fans and supplies."""
         return self.max_power_w or max(10 * self.rating_w, 5000)
 
 

@@ -18,7 +18,7 @@ class Claims:
 
 
 def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
-    """Each claim's fraction of the idle energy and of the energy above it. The rest is the site's.
+    """Return each claim's fraction of the idle energy, and of the energy above idle. The site gets what is left.
 
     `busy` is the whole component's use in each interval, or NaN.
     """
@@ -28,7 +28,7 @@ def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
         return sum_by(i, values, len(busy))
 
     # Jobs with no final record get only the room that is left, so a cgroup left behind or a
-    # record stuck at RUNNING never takes from a run that the scheduler vouches for.
+    # record stuck at RUNNING never takes energy from a run that has one.
     held = total(claims.share * final)
     scale = (1 / np.maximum(held, 1))[i]
     if not final.all():
@@ -39,7 +39,7 @@ def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
     if np.isnan(claims.use).all():
         return share, by_share
 
-    # A run that holds it all leaves nothing to system processes.
+    # A run that holds the whole component also pays for the system's processes.
     owned = total(final & (claims.share > 1 - 1e-9)) > 0
     present = (claims.share > 0) & (final | ~owned[i])
     measured = present & ~np.isnan(claims.use)
@@ -48,7 +48,7 @@ def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
     busy = np.where(owned & (unmeasured == 0), np.nan, busy)
     by_use = (total(measured) > 0) & np.where(np.isnan(busy), (unmeasured == 0) & (used > 0), True)
 
-    # Those with no measure of their own share the use that nobody else explains.
+    # Holders whose use was not measured share the use that the measured ones do not explain.
     everyone = np.fmax(busy, used)
     use = np.where(measured, use, ratio(everyone - used, unmeasured)[i] * share)
     return share, np.where(by_use[i], ratio(use, everyone[i]), by_share)

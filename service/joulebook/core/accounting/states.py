@@ -6,7 +6,7 @@ here; it is then charged as any other.
 
 
 class State:
-    """Plain strings, as Polars would give an enum's members a type that its text functions refuse."""
+    """These are plain strings, because Polars' text functions refuse the members of an enum."""
 
     QUEUED = "PENDING"
     STARTING = "CONFIGURING"

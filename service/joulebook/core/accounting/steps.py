@@ -40,6 +40,6 @@ class Steps:
         # Whole and fractional parts each add up without rounding. So a mean does not depend on how
         # much of the series was loaded, and pricing a run again posts no correction of one µg.
         areas = self.values[:-1] * np.diff(self.edges)
-        areas[:1] = 0  # the first step has no start, and is never crossed whole
+        areas[:1] = 0  # the first step has no start, so no span contains all of it
         fraction, integer = np.modf(areas)
         return [np.r_[0, np.cumsum(part)] for part in (integer, np.rint(fraction * 2**20) / 2**20)]

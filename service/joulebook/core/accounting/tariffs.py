@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from joulebook.core.accounting.specs import Machine, Method, Site, Tariff
 from joulebook.core.accounting.units import HOUR, MONEY_SCALE, PEAK_SCALE, UG_PER_G, UWH_PER_KWH
 
 CORE_SCALE = 10**6
-# Gives a measure by its name: `pl.col` for the ledger's frames, or a look-up in arrays for runs that are only planned.
+# A function that gives a measure by name: `pl.col` for the ledger's frames, or a look-up in a planned run's arrays.
 Measures = Callable[[str], Any]
 
 
@@ -70,23 +70,29 @@ def scale_of(unit: str) -> int:
     return SCALES.get(unit, MONEY_SCALE)
 
 
-def factor(tariff: Tariff) -> pl.Expr:
-    """By the columns `qos` and `partition`; where both have a factor, both apply."""
-    qos, partition = (
-        pl.col(name).replace_strict(factors, default=1.0, return_dtype=pl.Float64) if factors else pl.lit(1.0)
-        for name, factors in (("qos", tariff.qos_factors), ("partition", tariff.partition_factors))
-    )
-    return qos * partition
+@overload
+def factor(tariff: Tariff, qos: str, partition: str) -> float: ...
+@overload
+def factor(tariff: Tariff, qos: pl.Expr, partition: pl.Expr) -> pl.Expr: ...
+def factor(tariff: Tariff, qos: Any, partition: Any) -> Any:
+    """What the charge is multiplied by, for one run or for a frame's columns. A name that is not listed counts as 1."""
+
+    def look_up(name: Any, factors: dict[str, float]) -> Any:
+        if isinstance(name, pl.Expr):
+            return name.replace_strict(factors, default=1.0, return_dtype=pl.Float64) if factors else pl.lit(1.0)
+        return factors.get(name, 1.0)
+
+    return look_up(qos, tariff.qos_factors) * look_up(partition, tariff.partition_factors)
 
 
 def charge(tariff: Tariff, site: Site) -> pl.Expr:
-    """The amount, from the measures and `factor` alone, so that an entry can always be worked again."""
+    """The amount to charge. It needs only an entry's measures and `factor`, so any entry can be checked later."""
     amount: pl.Expr = RULES[tariff.method].amount(pl.col, tariff, site)
     return (amount * pl.col("factor")).round().cast(pl.Int64)
 
 
 def lacks(tariff: Tariff, site: Site, machine: Machine) -> str | None:
-    """The figures that the method needs and the site file does not give."""
+    """Name the figures that the tariff needs and the site file does not give, if there are any."""
     if tariff.method == "peak" and (machine.cpu_gflops is None or (machine.gpus and machine.gpu_gflops is None)):
         return "the machine's cpu_gflops, and gpu_gflops if it has GPUs"
     if tariff.method == "cost" and (site.price_per_kwh is None or not unit_of(tariff, site)):
@@ -96,7 +102,7 @@ def lacks(tariff: Tariff, site: Site, machine: Machine) -> str | None:
 
 def units_due(catalog: Catalog, site: str, project: str, now: int) -> set[str]:
     """The units in which a project's runs will be charged at a site, from now on."""
-    dates = [t for epoch in catalog.changes for t, _, _ in catalog.at(epoch).tariffs_at(site)]
+    dates = [rule.since for epoch in catalog.changes for rule in catalog.at(epoch).tariffs_at(site)]
     units = set()
     for t in {max(t, now) for t in (*catalog.changes, *dates)}:
         units.add(unit_of(catalog.tariff_for(site, project, t), catalog.at(t).sites[site].spec))

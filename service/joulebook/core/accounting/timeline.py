@@ -1,8 +1,9 @@
-"""One node's batches, laid on one grid of intervals as rates."""
+"""Puts all of a node's batches on one grid of intervals, and turns their counters into rates."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Track:
     """One meter in each interval."""
 
     watts: Floats  # NaN where it was not read
-    listed: Bools  # the collector knew of it, read or not
+    listed: Bools  # the collector knew of the meter, even if it could not read it
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,17 @@ class Timeline:
     set_aside: list[SetAside]
 
 
+class _Rises(NamedTuple):
+    """For each series and each step between a batch's instants, how the counter rose from the last value that was read
+    to the next. `since` and `length` have a single row if all values were read."""
+
+    since: Ints
+    length: Ints
+    rise: Floats  # NaN if no value was read before the step, or none after it
+
+
 def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) -> Timeline:
-    """Cover `cuts[0]` to `cuts[-1]`. Where batches overlap, the later in the list counts."""
+    """Build the timeline from `cuts[0]` to `cuts[-1]`. Where batches overlap, the later one in the list wins."""
     edges = distinct(np.concatenate([cuts, *(batch.t for batch in batches)]).clip(cuts[0], cuts[-1]))
     size = len(edges) - 1
     line = Timeline(edges, defaultdict(dict), np.full(size, np.nan), np.full(size, np.nan), {}, [])
@@ -66,19 +76,22 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
         span, layout = slice(first, last), batch.layout
         if (room := room - len(batch.values) * (last - first)) < 0:
             raise OverflowError("more meters and readings than a node has")
-        rates, gauges, jumps = _rates(batch, edges[first : last + 1], limit_w)
+        rises = _rises(batch.t, batch.values)
+        jumps = _remove_jumps(batch, rises, limit_w)
+        step = batch.t.searchsorted(edges[first:last], "right") - 1  # the batch's step that contains each interval
+        rates, gauges = _counter_rates(rises, step, edges[first : last + 1]), _gauge_levels(batch, step)
         line.set_aside.extend(jump for jump in jumps if cuts[0] <= jump.start < cuts[-1])
         for meter in layout.meters:
             tracks = line.meters[meter.kind]
             if meter.id not in tracks:
                 tracks[meter.id] = Track(np.full(size, np.nan), np.zeros(size, bool))
-            paint(tracks[meter.id].watts[span], rates[meter.row])
+            overlay(tracks[meter.id].watts[span], rates[meter.row])
             tracks[meter.id].listed[span] = True
         cpus = layout.cpus or cores
         if layout.cpu_row:
-            paint(line.cpu_use[span], rates[layout.cpu_row] / cpus)
+            overlay(line.cpu_use[span], rates[layout.cpu_row] / cpus)
         if layout.memory_row:
-            paint(line.memory_use[span], gauges[layout.memory_row])
+            overlay(line.memory_use[span], gauges[layout.memory_row])
         for job in layout.jobs:
             seen = Seen(
                 job,
@@ -95,20 +108,19 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
 
 
 def distinct(times: Ints) -> Ints:
-    """As `np.unique`, but quick for times that are mostly in order already."""
+    """The same as `np.unique`, but quick for times that are mostly in order already."""
     times = np.sort(times, kind="stable")
     return times.compress(np.concatenate([[True], times[1:] != times[:-1]]))
 
 
-def paint(target: Floats, values: Floats) -> None:
+def overlay(target: Floats, values: Floats) -> None:
+    """Copy the values that are not NaN."""
     np.copyto(target, values, where=~np.isnan(values))
 
 
-def _rates(batch: Batch, edges: Ints, limit_w: float) -> tuple[Floats, dict[int, Floats], list[SetAside]]:
-    """Every counter's rate and every gauge's level in each interval, and the meters' absurd jumps."""
-    t, values = batch.t, batch.values
-    since, length, rise = _steps(t, values)
-
+def _remove_jumps(batch: Batch, rises: _Rises, limit_w: float) -> list[SetAside]:
+    """Mark as not read each rise of a meter that the node cannot have drawn, and return those rises."""
+    since, length, rise = rises
     # The second of slack is for counters that move in ticks, read a few ms apart.
     absurd = rise > limit_w * (length + SECOND)
     jumps = []
@@ -117,30 +129,34 @@ def _rates(batch: Batch, edges: Ints, limit_w: float) -> tuple[Floats, dict[int,
         for meter in batch.layout.meters:
             row = meter.row
             for start in np.unique(starts[row, absurd[row]]).tolist():
-                i = np.searchsorted(t, start)
+                i = np.searchsorted(batch.t, start)
                 jumps.append(SetAside(meter.id, start, int(ends[row, i]), rise[row, i] / 1000))
             rise[row, absurd[row]] = np.nan
+    return jumps
 
+
+def _counter_rates(rises: _Rises, step: Ints, edges: Ints) -> Floats:
+    """Each counter's rise per ms in each interval."""
+    since, length, rise = (values.take(step, axis=1) for values in rises)
     # Rounding the running total, not the parts, makes the parts add up to the counter exactly.
-    step = t.searchsorted(edges[:-1], "right") - 1
-    since, length, rise = since.take(step, axis=1), length.take(step, axis=1), rise.take(step, axis=1)
-    amounts = np.rint(rise * ((edges[1:] - since) / length)) - np.rint(rise * ((edges[:-1] - since) / length))
-    levels = {row: values[row, step + 1] for row in batch.layout.gauge_rows}
-    gauges = {row: np.where(level == NOT_READ, np.nan, level / 1000) for row, level in levels.items()}
-    return amounts / (edges[1:] - edges[:-1]), gauges, jumps
+    at_start, at_end = (np.rint(rise * ((t - since) / length)) for t in (edges[:-1], edges[1:]))
+    rates: Floats = (at_end - at_start) / (edges[1:] - edges[:-1])
+    return rates
 
 
-def _steps(t: Ints, values: Ints) -> tuple[Ints, Ints, Floats]:
-    """Each step between two instants lies between two values that were read, or else in a gap, where its rise is NaN.
+def _gauge_levels(batch: Batch, step: Ints) -> dict[int, Floats]:
+    """By row, each gauge's level in each interval: the value that was read at the end of the step."""
+    levels = {row: batch.values[row, step + 1] for row in batch.layout.gauge_rows}
+    return {row: np.where(level == NOT_READ, np.nan, level / 1000) for row, level in levels.items()}
 
-    Gives when the first was read, how much later the second, and the rise; the times in one row if all rows agree.
-    """
+
+def _rises(t: Ints, values: Ints) -> _Rises:
     read, count = values != NOT_READ, len(t)
     if read.all():
-        return t[None, :-1], (t[1:] - t[:-1])[None], (values[:, 1:] - values[:, :-1]).astype(float)
+        return _Rises(t[None, :-1], (t[1:] - t[:-1])[None], (values[:, 1:] - values[:, :-1]).astype(float))
     before = np.maximum.accumulate(np.where(read, np.arange(count), -1), axis=1)[:, :-1]
     after = np.minimum.accumulate(np.where(read, np.arange(count), count)[:, ::-1], axis=1)[:, -2::-1]
     known = (before >= 0) & (after < count)
     before, after = np.where(known, before, 0), np.where(known, after, 1)
     rows = np.arange(len(values))[:, None]
-    return t[before], t[after] - t[before], np.where(known, values[rows, after] - values[rows, before], np.nan)
+    return _Rises(t[before], t[after] - t[before], np.where(known, values[rows, after] - values[rows, before], np.nan))

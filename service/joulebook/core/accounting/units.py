@@ -27,6 +27,7 @@ PEAK_SCALE = 10**4
 
 
 def whole(values: Floats) -> Ints:
+    """Round to 64-bit integers."""
     if not (np.abs(values) < 2.0**63).all():
         raise OverflowError("an amount is too large for the ledger")
     return np.rint(values).astype(np.int64)
@@ -38,4 +39,5 @@ def ratio(part: Floats, total: Floats) -> Floats:
 
 
 def sum_by(index: Ints, values: Floats | Bools, size: int) -> Floats:
+    """For each index below `size`, the sum of the values that have it."""
     return np.bincount(index, values, size).astype(np.float64, copy=False)

@@ -7,14 +7,11 @@ from numpy.typing import ArrayLike
 
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.allocation import shares
-from joulebook.core.accounting.attribution import PROFILE_ROWS
-from joulebook.core.accounting.footprint import Slots, footprint
+from joulebook.core.accounting.footprint import NO_SLOTS, footprint
 from joulebook.core.accounting.model import Model, estimate
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.specs import Machine, Site, Tariff
 from joulebook.core.accounting.units import SECOND, Columns, Floats, ratio
-
-UNMETERED = Slots(np.zeros(0, np.int64), np.zeros((PROFILE_ROWS, 0), np.int64))
 
 
 @dataclass(frozen=True)
@@ -62,18 +59,10 @@ def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Su
     if machine.reported_excludes:  # a plan's energy is the whole, whatever the scheduler's figure leaves out
         machine = machine.model_copy(update={"reported_excludes": ()})
     held = {"core_ms": run["cores"] * elapsed, "gpu_ms": run["gpus"] * elapsed}
-    return footprint(run, UNMETERED, machine, model, site, supply) | held
+    return footprint(run, NO_SLOTS, machine, model, site, supply) | held
 
 
-def charge(measures: Columns, tariff: Tariff, site: Site, qos: str = "", partition: str = "") -> Floats:
-    """In the ledger's steps of the tariff's unit."""
-    return unweighted(measures, tariff, site) * factor(tariff, qos, partition)
-
-
-def unweighted(measures: Columns, tariff: Tariff, site: Site) -> Floats:
+def planned_charge(measures: Columns, tariff: Tariff, site: Site, factor: float | Floats | None = None) -> Floats:
+    """The charge in the ledger's steps of the tariff's unit. The default factor is that of no QOS and no partition."""
     amount: Floats = tariffs.RULES[tariff.method].amount(measures.__getitem__, tariff, site)
-    return amount
-
-
-def factor(tariff: Tariff, qos: str, partition: str) -> float:
-    return tariff.qos_factors.get(qos, 1.0) * tariff.partition_factors.get(partition, 1.0)
+    return amount * (tariffs.factor(tariff, "", "") if factor is None else factor)

@@ -46,5 +46,5 @@ def cost(
     nodes = np.ceil(np.maximum(runs["cpu_share"], runs["memory_share"]))
     plan = plans.Plans(runs["began"], runs["elapsed"], nodes, **{"cores": 0, "memory_gb": 0, "exclusive": 0} | part)
     measures = plans.measure(plan, machine, model._replace(busy_w=0, memory_w=0, gpu_w=0), site, supply)
-    saved: Floats = np.minimum(plans.charge(measures, tariff, site) * runs["factor"], runs["amount"]).clip(0)
+    saved: Floats = np.minimum(plans.planned_charge(measures, tariff, site, runs["factor"]), runs["amount"]).clip(0)
     return saved

@@ -59,7 +59,8 @@ class Estimate:
         return charges * self.job.tasks / tariffs.scale_of(self.unit)
 
     def charge(self, measures: Columns, partition: str | None = None) -> Floats:
-        return plans.charge(measures, self.tariff, self.site, self.job.qos, partition or self.place.partitions[0])
+        factor = tariffs.factor(self.tariff, self.job.qos, partition or self.place.partitions[0])
+        return plans.planned_charge(measures, self.tariff, self.site, factor)
 
 
 @dataclass(frozen=True)

@@ -138,13 +138,13 @@ def _priced(
     unit = tariffs.unit_of(tariff, site)
     given = [(c.start, c.time_s * SECOND, c.place.nodes, c.place.cores, c.place.gpus, c.place.memory_gb) for c in cases]
     table, loads = np.array(given), np.array([case.load for case in cases])
-    factors = np.array([plans.factor(tariff, case.qos, case.place.partitions[0]) for case in cases])
+    factors = np.array([tariffs.factor(tariff, case.qos, case.place.partitions[0]) for case in cases])
 
     def price(rows: Ints, delays: Ints) -> tuple[Columns, Floats]:
         start, elapsed, nodes, cores, gpus, memory_gb = table[rows].T
         planned = plans.Plans(start + delays, elapsed, nodes, cores, gpus, memory_gb, load=loads[rows])
         measures = plans.measure(planned, machine.spec, model, site, supply)
-        return measures, plans.unweighted(measures, tariff, site) * factors[rows]
+        return measures, plans.planned_charge(measures, tariff, site, factors[rows])
 
     def shown(rows: Ints, delays: Ints) -> Iterator[tuple[Any, ...]]:
         measures, charges = price(rows, delays)

@@ -77,7 +77,7 @@ def rate(hosts: list[Host], jobs: Jobs, of_carbon: bool = False) -> Rate:
         (kind,) = kinds.fits[row].nonzero()
         for point, supply in enumerate([flat(0, 0), flat(PROBE, 0), flat(0, PROBE)]):
             measures = kinds.measure(host, row, kind, start[kind], supply)
-            amount = measures["operational_ug"] if of_carbon else plans.charge(measures, host.tariff, host.site)
+            amount = measures["operational_ug"] if of_carbon else plans.planned_charge(measures, host.tariff, host.site)
             found[point, row, kind] = amount
     return Rate(np.where(kinds.fits, found[0], np.inf), *(found[1:] - found[0]) / PROBE)
 

@@ -147,7 +147,7 @@ def _priced(hosts: list[Host], jobs: Jobs, schedule: Schedule) -> Columns:
             "fallback_j": m["fallback_uwh"] * J_PER_UWH,
             "operational_g": m["operational_ug"] / UG_PER_G,
             "embodied_g": m["embodied_ug"] / UG_PER_G,
-            "charge": plans.charge(m, host.tariff, host.site) / tariffs.scale_of(host.unit),
+            "charge": plans.planned_charge(m, host.tariff, host.site) / tariffs.scale_of(host.unit),
             "money": m["electricity"] / MONEY_SCALE,
             "cpu_held": m["cpu_held"],
             "gpu_held": m["gpu_held"],

@@ -120,6 +120,6 @@ def _charged(conn: Connection, side: Side, sums: pl.DataFrame, now: int) -> pl.D
     if sums.is_empty():
         return sums.with_columns(unit=pl.lit(""), amount=pl.lit(0, pl.Int64))
     parts = sums.partition_by("site", "epoch", as_dict=True).items()
-    owed = pl.concat(p for (site, t), rows in parts for p in pricing.charge(rows, side.catalog.at(t), site))
+    owed = pl.concat(p for (site, t), rows in parts for p in pricing.apply_tariffs(rows, side.catalog.at(t), site))
     failed = select(runs.c.id).where(bulk.among(conn, runs.c.id, owed["run"].unique()), runs.c.state.in_(REFUNDED))
     return adjusted(owed.sort("run", "machine"), decisions(conn, owed["run"]), bulk.load(conn, failed)["id"])
