@@ -7,7 +7,7 @@ run: .venv/installed
 	@$(BIN)/joulebook demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadgroup $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

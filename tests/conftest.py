@@ -1,8 +1,10 @@
 import fcntl
+import gc
 import os
 import shutil
+import tempfile
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,19 +39,21 @@ def _migrated(url):
     db.engine.dispose()
 
 
-@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
-def new_database(request, tmp_path_factory):
-    """Makes copies of an empty database that the migrations built."""
-    if request.param == "sqlite":
-        template = tmp_path_factory.mktemp("template") / "books.db"
-        _migrated(f"sqlite:///{template}")
+@pytest.fixture(scope="session")
+def new_sqlite(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("databases")
+    _migrated(f"sqlite:///{directory}/template.db")
 
-        @contextmanager
-        def copy():
-            yield f"sqlite:///{shutil.copy(template, tmp_path_factory.mktemp('db'))}"
+    @contextmanager
+    def copy():
+        path = shutil.copy(directory / "template.db", f"{tempfile.mkdtemp(dir=directory)}/books.db")
+        yield f"sqlite:///{path}"
 
-        yield copy
-        return
+    return copy
+
+
+@pytest.fixture(scope="session")
+def new_postgresql():
     if not (url := os.environ.get("JOULEBOOK_TEST_POSTGRES")):
         pytest.skip("needs PostgreSQL: set JOULEBOOK_TEST_POSTGRES to a server's URL")
     server = create_engine(make_url(url).set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
@@ -57,6 +61,12 @@ def new_database(request, tmp_path_factory):
         _migrated(template)
         yield lambda: _postgres_database(server, make_url(template).database)
     server.dispose()
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def new_database(request):
+    """Makes copies of an empty database that the migrations built, once for each worker."""
+    return request.getfixturevalue(f"new_{request.param}")
 
 
 @pytest.fixture
@@ -84,11 +94,31 @@ def slurm():
     if not (directory := os.environ.get("JOULEBOOK_TEST_SLURM")):
         pytest.skip("needs Slurm: run tests/schedulers/slurm/live/start DIR, and set JOULEBOOK_TEST_SLURM=DIR")
     with open(f"{directory}/test.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # it has one node
+        fcntl.flock(lock, fcntl.LOCK_EX)  # it has one node, and another run of the tests may be using it
         yield Path(directory)
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(config, items):
+    _leave_out_repeated_cases(config, items)
+    for item in items:
+        if group := _group(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _group(item):
+    """One worker takes all the tests of a group, and the groups start first.
+
+    Slurm's tests must take turns, and a module's fixture should be made only once.
+    """
+    if "slurm" in item.fixturenames:
+        return "slurm"
+    if any(found[-1].scope == "module" for found in item._fixtureinfo.name2fixturedefs.values()):
+        return item.path.stem
+    return None
+
+
+def _leave_out_repeated_cases(config, items):
     """In a brief run, a table of cases takes both databases for its first case, and SQLite for the others."""
     tables = defaultdict(lambda: defaultdict(list))
     for item in items:
@@ -100,7 +130,19 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in spared]
 
 
+def pytest_configure(config):
+    config.option.reportchars = config.option.reportchars.replace("a", "fExX")  # skips are counted by reason below
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests live to the end, and need not be scanned again
+
+
 def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(reason.removeprefix("Skipped: ") for _, _, reason in (report.longrepr for report in skipped))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:4} skipped: {reason}", yellow=True)
     for report in _unexpected_skips(terminalreporter):
         terminalreporter.write_line(f"may not be skipped here: {report.nodeid}", red=True)
 

@@ -16,6 +16,7 @@ import pytest
 import requests
 import typer
 import uvicorn
+from sqlalchemy.util import LRUCache
 
 from joulebook.books.access import tokens
 from joulebook.books.access.caller import operator
@@ -96,16 +97,34 @@ class Result:
     err: str
 
 
+class CompiledStatements(LRUCache):
+    """SQLAlchemy's cache, shared by all the tests' engines. Else a sixth of the time goes on compiling SQL again."""
+
+    def get(self, key, default=None):
+        return super().get(self._for_any_engine(key), default)
+
+    def __setitem__(self, key, value):
+        super().__setitem__(self._for_any_engine(key), value)
+
+    @staticmethod
+    def _for_any_engine(key):
+        dialect, *statement = key
+        return (dialect.name, *statement)
+
+
+COMPILED = CompiledStatements(2000)
+
+
 class Books:
     def __init__(self, url, directory):
         self.db_url, self.directory, self.db = url, directory, Database(url)
         self.env = {"JOULEBOOK_DB": url, "JOULEBOOK_URL": "", "TZ": "UTC"}
-        self._server = self._thread = self._url = self._admin = None
+        self.db.engine.update_execution_options(compiled_cache=COMPILED)
+        self._server = self._url = self._admin = None
 
     def close(self):
         if self._server:
-            self._server.should_exit = True
-            self._thread.join()
+            self._server.should_exit = True  # it takes 0.2 s to stop, which no test needs to wait for
         self.db.engine.dispose()
 
     def run(self, *args, token=None):
@@ -171,8 +190,7 @@ class Books:
             self._server = uvicorn.Server(
                 uvicorn.Config(create_app(self.db), log_config=None, ws="none", proxy_headers=False)
             )
-            self._thread = threading.Thread(target=self._server.run, args=([socket],), daemon=True)
-            self._thread.start()
+            threading.Thread(target=self._server.run, args=([socket],), daemon=True).start()
         return self._url
 
     def http(self, method, path, token=None, headers=None, **options):

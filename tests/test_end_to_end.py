@@ -1,6 +1,5 @@
 """The real collector and the real service as processes, with a real Slurm or a real GPU."""
 
-import os
 import shlex
 import subprocess
 import time
@@ -12,7 +11,8 @@ from joulebook.schedulers.slurm.log.sacct_lines import COMMAND
 from tests.collector import real_gpu
 from tests.collector.fake_node import FakeNode
 from tests.collector.harness import CollectorProcess, wait_for
-from tests.harness import BIN, T0, record
+from tests.harness import T0, record
+from tests.processes import running
 from tests.schedulers.slurm.live.cluster import slurm_says
 
 # The scripted node idles at 16 W and its cards at 10 W; a busy core adds 25 W.
@@ -29,23 +29,10 @@ CORE_W, SYSTEM_CORES = 25, 0.1
 
 
 @contextmanager
-def running(env, *args):
-    """A command that runs until it is told to stop."""
-    with subprocess.Popen(
-        [BIN / "joulebook", *args], env=os.environ | env, stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-    assert process.returncode == 0
-
-
-@contextmanager
 def serving(books, port=0, **env):
     """The URL of a service with its worker."""
-    with running(books.env | env, "serve", f"--port={port}", "--settle-every=0.2") as service:
-        yield service.stdout.readline().split()[-1]
+    with running("serve", f"--port={port}", "--settle-every=0.2", env=books.env | env) as output:
+        yield output.readline().split()[-1]
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import trustme
 from tests.collector.fake_node import FakeNode
 from tests.collector.harness import CollectorProcess
 from tests.harness import BIN
+from tests.processes import running
 
 
 def tool(name):
@@ -56,20 +57,11 @@ class Service:
 @contextmanager
 def service(books, *options, **env):
     """`joulebook serve` as a process, with its log in a file."""
-    log, command = books.directory / "service.log", [BIN / "joulebook", *map(str, options or ["serve", "--port=0"])]
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(
-            command, env=os.environ | books.env | env, stdout=subprocess.PIPE, stderr=errors, text=True
-        ) as process,
-    ):
-        try:
-            banner = process.stdout.readline()
-            assert banner, log.read_text()
-            yield Service(banner.split()[-1], banner, log)
-        finally:
-            process.terminate()
-    assert process.returncode == 0
+    log = books.file("", "service.log")
+    with running(*options or ["serve", "--port=0"], env=books.env | env, log=log) as output:
+        banner = output.readline()
+        assert banner, log.read_text()
+        yield Service(banner.split()[-1], banner, log)
 
 
 @pytest.fixture

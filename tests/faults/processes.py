@@ -1,10 +1,9 @@
 """The real service as a process, and the seed of the faults."""
 
 import os
-import subprocess
 import time
 
-from tests.harness import BIN
+from tests import processes
 
 SEED = int(os.environ.get("JOULEBOOK_TEST_SEED", "0"))
 PATIENCE_S = 180
@@ -23,7 +22,7 @@ class Service:
     """Its worker hardly rests, so that a fault is likely to find it at work. `url` is None while it is down."""
 
     def __init__(self, env, directory):
-        self._env, self._log, self.url = os.environ | env, directory / "log", None
+        self._env, self._log, self.url = env, directory / "log", None
 
     def __enter__(self):
         self.start()
@@ -34,10 +33,8 @@ class Service:
         print(self._log.read_text()[-5000:])  # shown if the test fails
 
     def start(self):
-        command = [BIN / "joulebook", "serve", "--port=0", "--settle-every=0.05"]
-        with self._log.open("a") as log:
-            self.process = subprocess.Popen(command, env=self._env, stdout=subprocess.PIPE, stderr=log, text=True)
-        with self.process.stdout as out:
+        self.process, out = processes.start("serve", "--port=0", "--settle-every=0.05", env=self._env, log=self._log)
+        with out:
             serving = out.readline()
         assert serving, self._log.read_text()
         self.url = serving.split()[-1]
@@ -45,4 +42,4 @@ class Service:
     def kill(self):
         self.url = None
         self.process.kill()
-        self.process.wait()
+        self.process.join()

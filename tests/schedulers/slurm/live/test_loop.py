@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from tests.test_end_to_end import NODE, Job, collecting, run_hardware, running, scripted_node, serving
+from tests.processes import running
+from tests.test_end_to_end import NODE, Job, collecting, run_hardware, scripted_node, serving
 
 SIZE = ["--time=2", "--cpus-per-task=4", "--gres=gpu:2"]
 
@@ -25,7 +26,7 @@ class Site:
 
     def sync(self):
         env = {"JOULEBOOK_URL": self.url, "JOULEBOOK_TOKEN": self.token, "SQUEUE_USERS": "root"}
-        return running(env, "sync", "slurm", "--every=0.5", "--state-dir", self.directory / "sync")
+        return running("sync", "slurm", "--every=0.5", "--state-dir", self.directory / "sync", env=env)
 
     def balance(self, project):
         return self.books.json("balance", project)["kWh"]
