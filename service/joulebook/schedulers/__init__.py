@@ -1,1 +1,1 @@
-"""All that knows a scheduler, in one folder for each."""
+"""The code that knows about particular schedulers, in one folder for each."""

@@ -60,5 +60,5 @@ def guess_format(content: streams.Content, options: Options) -> str:
         raise Invalid("expected a log of jobs, but the file is empty")
     head = content.peek().decode("utf-8-sig", "replace").splitlines()[:HEADER_WITHIN]
     found = (name for name in formats.NAMES if formats.named(name).recognises(head))
-    # Where none does, these two say best what they miss.
+    # If no reader recognises the file, choose the one whose error will best say what is missing.
     return next(found, "sacct" if any(line.count("|") > 2 for line in head) else "csv")

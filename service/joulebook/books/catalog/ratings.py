@@ -1,4 +1,4 @@
-"""Telling CPUs and GPUs from the names that Slurm has for them. A near miss is no match."""
+"""Looking up the built-in ratings of CPUs and GPUs by name. Only an exact model matches."""
 
 import re
 import tomllib
@@ -16,7 +16,7 @@ class Part:
     name: str
     tdp_w: float
     embodied_kg: float | None = None
-    doubt: str = ""  # why it may be another
+    doubt: str = ""  # why the match may be wrong
 
 
 @cache
@@ -25,7 +25,7 @@ def _ratings() -> dict[str, Any]:
 
 
 def cpu(features: Iterable[str]) -> Part | None:
-    """From a feature such as `epyc7763` or `Xeon_Gold_6248R`, if all such features agree."""
+    """Find the CPU that a node's features name, such as `epyc7763` or `Xeon_Gold_6248R`. They must all agree."""
     found = set()
     for feature in features:
         name = re.sub(r"cpu|sku|[^a-z0-9+]", "", feature.lower())
@@ -38,9 +38,9 @@ def cpu(features: Iterable[str]) -> Part | None:
     return min(found, key=lambda part: part.doubt) if len({part.name for part in found}) == 1 else None
 
 
-def gpu(gres_type: str) -> Part | None:
-    """From a type such as `a100` or `nvidia_h100_80gb_hbm3`."""
-    words = set(re.split(r"[^a-z0-9]+", gres_type.lower()))
+def gpu(name: str) -> Part | None:
+    """Find the GPU with a name such as `a100` or `nvidia_h100_80gb_hbm3`."""
+    words = set(re.split(r"[^a-z0-9]+", name.lower()))
     forms = next((forms for model, forms in _ratings()["gpu"].items() if model in words), None)
     if forms is None:
         return None

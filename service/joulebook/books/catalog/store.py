@@ -2,10 +2,10 @@
 
 import threading
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from joulebook.books.catalog.tables import definitions
 from joulebook.core.accounting.catalog import Catalog, Version
@@ -19,23 +19,48 @@ ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "fit": TypeAdapter(Fit),
     "tariffs": TypeAdapter(tuple[Tariff, ...]),
 }
-_turn = threading.Lock()
-_ALL = select(*definitions.c["id", "kind", "name", "since", "spec", "retired"]).order_by(definitions.c.id)
+
+
+class _Definition(NamedTuple):
+    id: int
+    kind: str
+    name: str
+    since: int
+    spec: str
+    retired: bool
+
+
+_parsing = threading.Lock()
+_ALL = select(*definitions.c[_Definition._fields]).order_by(definitions.c.id)
 
 
 def load_catalog(conn: Connection, allow_empty: bool = False) -> Catalog:
     rows = tuple(map(tuple, conn.execute(_ALL)))
-    with _turn:  # so that requests which come together share one
+    with _parsing:  # requests that arrive together parse the catalog only once
         catalog = _parse(rows)
     if not catalog.sites and not allow_empty:
         raise Invalid("no site is defined yet; run: joulebook apply site.toml")
     return catalog
 
 
-# Keyed by content, so it is never out of date; it saves expanding every hostlist again.
+# The cache saves expanding every hostlist again. Its key is the rows themselves, so it is never out of date.
 @lru_cache(maxsize=4)
 def _parse(rows: tuple[tuple[Any, ...], ...]) -> Catalog:
     versions: dict[str, list[Version[Any]]] = {kind: [] for kind in ADAPTERS}
-    for id_, kind, name, since, spec, retired in rows:
-        versions[kind].append(Version(id_, name, since, ADAPTERS[kind].validate_json(spec), retired))
+    for row in map(_Definition._make, rows):
+        spec = ADAPTERS[row.kind].validate_json(row.spec)
+        versions[row.kind].append(Version(row.id, row.name, row.since, spec, row.retired))
     return Catalog(versions["site"], versions["machine"], versions["tariffs"], versions["fit"])
+
+
+def add_definition(
+    conn: Connection, kind: str, name: str, since: int, spec: object, *, by: str, at: int, retired: bool = False
+) -> None:
+    """Store a new version that holds from `since`, with who applied it and when."""
+    row = {"kind": kind, "name": name, "since": since, "spec": ADAPTERS[kind].dump_json(spec).decode()}
+    conn.execute(definitions.insert().values(**row, retired=retired, applied_by=by, applied_at=at))
+
+
+def last_definition(conn: Connection) -> int:
+    """Return the id of the newest definition, or 0."""
+    return conn.scalar(select(func.max(definitions.c.id))) or 0

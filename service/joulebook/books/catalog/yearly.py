@@ -9,7 +9,7 @@ from importlib.resources import files
 
 
 def yearly_means(zone: str) -> dict[int, float]:
-    """By year, for the country that a zone such as `US-TEX-ERCO` is in; empty if it is not known."""
+    """Return each year's intensity for the country of a zone such as `US-TEX-ERCO`, or nothing if it is unknown."""
     country = zone.partition("-")[0]
     for row in csv.DictReader(files(__package__).joinpath("yearly.csv").read_text().splitlines()):
         if row.pop("country") == country:

@@ -42,7 +42,7 @@ class _Row(GrantRequest):
 
 @operation()
 def import_grants(db: Database, caller: Caller, file: BinaryIO) -> Imported:
-    """A CSV with project, amount and unit, and optionally from, until, note, id and enforce."""
+    """Load a CSV with project, amount and unit, and optionally from, until, note, id and enforce."""
     outcome = Outcome()
     for cells in _read(file, outcome):
         problems = []
@@ -70,7 +70,7 @@ def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
         cells.flag("enforce")
         cells.days("from", "until")
         cells.set(id=col("id").str.replace(r"^(\d+)[.,]0$", "$1"), note=col("note").str.replace_all(r"\s+", " "))
-        # With no id, a grant is known by all but its amount.
+        # A row with no id is recognised by its unit, dates and note.
         alike = [col("unit").str.to_lowercase(), col("from"), col("until"), col("note")]
         alike = [pl.lit("row"), *(part.cast(pl.String).fill_null("") for part in alike)]
         cells.set(ref=pl.when(col("id") != "").then("id " + col("id")).otherwise(pl.concat_str(alike, separator="|")))
@@ -80,7 +80,10 @@ def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
 
 
 def _look_alikes(conn: Connection, project_id: int, terms: dict[str, Any], row: dict[str, Any]) -> list[str]:
-    """Editing the dates or the note of a row with no id, or giving it one, makes a second grant."""
+    """Warn if a new grant resembles a stored one.
+
+    Editing the dates or the note of a row with no id, or giving it an id, makes a second grant.
+    """
     g = grants.c
     same = select(g.id).filter_by(project_id=project_id, unit=terms["unit"], amount=terms["amount"])
     loaded = g.ref.startswith("row|") if row["id"] else g.ref.is_not(None)
@@ -92,7 +95,7 @@ def _look_alikes(conn: Connection, project_id: int, terms: dict[str, Any], row: 
 
 
 def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any], outcome: Outcome) -> bool:
-    """Gives whether it changed anything."""
+    """Add or change the grant of one row. Return whether anything changed."""
     given = {name: row[name] for name in ("project", "unit", "until", "enforce")}
     request = _Row(**given, amount=row["amount"], since=row["from"], note=row["note"] or "")
     project_id, new = parties.find_or_add(conn, caller, "project", request.project)

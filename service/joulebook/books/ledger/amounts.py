@@ -18,7 +18,7 @@ def known_unit(text: str, catalog: Catalog) -> str:
 
 
 def to_steps(amount: Decimal, unit: str) -> int:
-    """As the ledger counts it. Only 0 may round to 0."""
+    """Convert an amount to the whole steps that the ledger counts in. Refuse one that would round to 0."""
     steps = round(amount * scale_of(unit))
     if amount and not 0 < steps < MAX_AMOUNT:
         raise Invalid(f"amount: expected {1 / scale_of(unit):g} to {MAX_AMOUNT // scale_of(unit):,} {unit}")
@@ -26,5 +26,5 @@ def to_steps(amount: Decimal, unit: str) -> int:
 
 
 def in_words(steps: int, unit: str) -> str:
-    """Exactly, for the audit trail."""
+    """Write an amount exactly, for the audit trail."""
     return f"{(Decimal(steps) / scale_of(unit)).normalize():f} {unit}"

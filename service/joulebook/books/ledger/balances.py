@@ -2,17 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import Connection, Select, bindparam, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
-from joulebook.books.ledger import holds, spent, tables
+from joulebook.books.ledger import holds, spent
 from joulebook.books.ledger.tables import grants
 from joulebook.core.accounting.ledger import Grant, draw
 from joulebook.core.accounting.tariffs import scale_of
@@ -21,22 +21,35 @@ from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.fields import Text
 
-# Every admission makes these queries, and building one takes longer than answering it.
-_ACCOUNT: dict[str, Any] = {"project_id": bindparam("project"), "unit": bindparam("unit")}
-_GRANTS = select(grants).filter_by(**_ACCOUNT).order_by(grants.c.until, grants.c.since, grants.c.id)
+
+class _ByProject:
+    """A query that can be run for one project or for many."""
+
+    def __init__(self, query: Select[*tuple[Any, ...]]) -> None:
+        self._query, self._project_id = query, query.selected_columns.project_id
+        # Every admission asks about one project, and building a query takes longer than running it.
+        self._of_one = query.where(self._project_id == bindparam("project"))
+
+    def rows(self, conn: Connection, project_ids: Sequence[int], **values: int) -> Sequence[Any]:
+        if len(project_ids) == 1:
+            return conn.execute(self._of_one, {"project": project_ids[0], **values}).all()
+        return conn.execute(self._query.where(bulk.among(conn, self._project_id, project_ids)), values).all()
+
+
+_GRANTS = _ByProject(select(grants).order_by(grants.c.until, grants.c.since, grants.c.id))
+_HELD, _SPENT = _ByProject(holds.BY_ACCOUNT), _ByProject(spent.PERIODS)
 _LOCK = select(projects.c.enforced).filter_by(id=bindparam("project")).with_for_update(key_share=True)
 
 
 @dataclass(frozen=True)
 class Funds:
-    """In the ledger's steps. `grants` are those valid now, soonest-expiring first, each with what is drawn from it."""
+    """An account's state, in the ledger's steps.
+
+    `grants` has those that are valid now, soonest-expiring first, with what has been drawn from each.
+    """
 
     grants: dict[Grant, int]
     held: int
-
-    @classmethod
-    def at(cls, now: int, drawn: dict[Grant, int], held: int) -> "Funds":
-        return cls({grant: amount for grant, amount in drawn.items() if grant.valid_at(now)}, held)
 
     @property
     def granted(self) -> int:
@@ -68,58 +81,70 @@ class ProjectBalance(TypedDict):
     units: dict[str, Balance]
 
 
+@dataclass
+class Account:
+    """What is stored about one project's money in one unit."""
+
+    grant_rows: list[Any] = field(default_factory=list)  # of `grants`, soonest-expiring first
+    spent: dict[int, int] = field(default_factory=dict)  # in each period, by its start
+    held: int = 0
+
+    def standing_grants(self, as_of: int) -> list[Grant]:
+        """Return the grants, less what had been transferred out of them by `as_of`."""
+        rows = self.grant_rows
+        amounts = {row.id: row.amount for row in rows if row.amends is None and row.amount}
+        for row in rows:
+            if row.amends and row.since <= as_of:
+                amounts[row.amends] += row.amount
+        return [Grant(row.id, amounts[row.id], row.since, row.until) for row in rows if row.id in amounts]
+
+    def drawn(self, now: int) -> dict[Grant, int]:
+        """Return how much has been drawn from each grant, valid or not."""
+        given = self.standing_grants(now)
+        drawn = draw(given, self.spent)
+        return {grant: drawn[grant.id] for grant in given}
+
+    def funds(self, now: int) -> Funds:
+        return Funds({grant: amount for grant, amount in self.drawn(now).items() if grant.valid_at(now)}, self.held)
+
+
+def load_accounts(conn: Connection, project_ids: Sequence[int], now: int) -> defaultdict[tuple[int, str], Account]:
+    """Return the projects' accounts, by project and unit. Any other key gives an empty account."""
+    found = defaultdict[tuple[int, str], Account](Account)
+    # Holds are read first. If a charge replaces one meanwhile, it is then counted twice rather than not at all.
+    for row in _HELD.rows(conn, project_ids, now=now):
+        found[row.project_id, row.unit].held = int(row.amount)
+    for row in _GRANTS.rows(conn, project_ids):
+        found[row.project_id, row.unit].grant_rows.append(row)
+    for row in _SPENT.rows(conn, project_ids):
+        found[row.project_id, row.unit].spent[row.since] = row.amount
+    return found
+
+
 def standing_grants(conn: Connection, project_id: int, unit: str, as_of: int) -> list[Grant]:
-    """Soonest-expiring first."""
-    return net_of_transfers(conn.execute(_GRANTS, {"project": project_id, "unit": unit}).all(), as_of)
-
-
-def net_of_transfers(rows: Sequence[Any], as_of: int) -> list[Grant]:
-    """From one account's rows of `grants`, in their order: less what had been transferred out of them by then."""
-    amounts = {row.id: row.amount for row in rows if row.amends is None and row.amount}
-    for row in rows:
-        if row.amends and row.since <= as_of:
-            amounts[row.amends] += row.amount
-    return [Grant(row.id, amounts[row.id], row.since, row.until) for row in rows if row.id in amounts]
+    """Return a project's grants in a unit, soonest-expiring first, without reading its holds and charges."""
+    return Account([row for row in _GRANTS.rows(conn, [project_id]) if row.unit == unit]).standing_grants(as_of)
 
 
 def drawn_grants(conn: Connection, project_id: int, unit: str, now: int) -> dict[Grant, int]:
-    given = standing_grants(conn, project_id, unit, now)
-    return _drawn(given, spent.in_periods(conn, project_id, unit))
-
-
-def _drawn(given: list[Grant], charged: dict[int, int]) -> dict[Grant, int]:
-    drawn = draw(given, charged)
-    return {grant: drawn[grant.id] for grant in given}
+    return load_accounts(conn, [project_id], now)[project_id, unit].drawn(now)
 
 
 def funds(conn: Connection, project_id: int, unit: str, now: int) -> Funds:
-    # Holds first: should a charge replace one meanwhile, it is counted twice rather than not at all.
-    held = holds.held(conn, project_id, now).get(unit, 0)
-    return Funds.at(now, drawn_grants(conn, project_id, unit, now), held)
+    return load_accounts(conn, [project_id], now)[project_id, unit].funds(now)
 
 
 def lock(conn: Connection, project_id: int) -> bool:
-    """Wait for others who would commit the project's funds. Gives whether it is enforced."""
+    """Lock the project's funds until the transaction ends. Return whether the project is enforced."""
     return bool(conn.scalar(_LOCK, {"project": project_id}))
 
 
 def accounts(conn: Connection, project_ids: Sequence[int], now: int) -> dict[int, dict[str, Funds]]:
-    """`funds` of many projects at once, in each unit that they have ever been granted."""
-    g, h = grants.c, tables.holds.c
-
-    def by_account(query: Select[*tuple[Any, ...]]) -> dict[tuple[int, str], list[Any]]:
-        found = defaultdict(list)
-        for row in conn.execute(query.where(bulk.among(conn, query.selected_columns.project_id, project_ids))):
-            found[row.project_id, row.unit].append(row)
-        return found
-
-    holding = select(h.project_id, h.unit, func.sum(holds.HELD).label("amount")).where(h.expires > now)
-    held, periods = by_account(holding.group_by(h.project_id, h.unit)), by_account(spent.PERIODS)
-    given = by_account(select(grants).order_by(g.until, g.since, g.id))
+    """Return each project's funds in every unit that it has ever been granted."""
     found: dict[int, dict[str, Funds]] = {project_id: {} for project_id in project_ids}
-    for (project_id, unit), rows in sorted(given.items()):
-        drawn = _drawn(net_of_transfers(rows, now), {row.since: row.amount for row in periods[project_id, unit]})
-        found[project_id][unit] = Funds.at(now, drawn, sum(int(row.amount) for row in held[project_id, unit]))
+    for (project_id, unit), account in sorted(load_accounts(conn, project_ids, now).items()):
+        if account.grant_rows:
+            found[project_id][unit] = account.funds(now)
     return found
 
 
@@ -133,14 +158,14 @@ def _by_unit(account: dict[str, Funds]) -> dict[str, Balance]:
 
 @operation("user", "billing")
 def balance(db: Database, caller: Caller, project: Text) -> dict[str, Balance]:
-    """For each unit that the project has ever been granted: the figures of the grants that are valid now."""
+    """Show the grants that are valid now, summed for each unit that the project has ever been granted."""
     with db.read() as conn:
         return by_unit(conn, parties.find(conn, "project", project, caller.knows(projects)), clock.now())
 
 
 @operation("user", "billing")
 def balances(db: Database, caller: Caller) -> list[ProjectBalance]:
-    """Those of all the caller's projects."""
+    """Show the balances of all the caller's projects."""
     with db.read() as conn:
         enforced = dict(conn.execute(select(projects.c.id, projects.c.enforced).where(caller.knows(projects))).all())
         names, funded = parties.names(conn, "project", enforced), accounts(conn, list(enforced), clock.now())

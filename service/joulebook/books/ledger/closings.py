@@ -47,7 +47,7 @@ def issue(
 
 
 def as_closed(conn: Connection, catalog: Catalog, site: str, month: str, project_id: int) -> tuple[Catalog, str]:
-    """The definitions and the project's name when the month closed, or today's if it is open."""
+    """Return the definitions and the project's name as they were when the month closed, or today's if it is open."""
     last = conn.scalar(select(closings.c.last_definition).filter_by(site=site, month=month))
     name = conn.scalar(select(statements.c.project).filter_by(site=site, month=month, project_id=project_id))
     name = name or conn.execute(select(projects.c.name).filter_by(id=project_id)).scalar_one()

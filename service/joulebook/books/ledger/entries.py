@@ -29,7 +29,7 @@ def is_for_run(run: ColumnElement[int]) -> ColumnElement[bool]:
 
 
 def entries_of_runs(conn: Connection, runs: pl.Series) -> pl.DataFrame:
-    """In the order in which they were posted."""
+    """Load the runs' entries, in the order in which they were posted."""
     return bulk.load(conn, select(run_entries).where(bulk.among(conn, run_entries.c.run, runs))).sort("id")
 
 
@@ -41,7 +41,8 @@ def last_entry(conn: Connection) -> int:
 def book(conn: Connection, new: pl.DataFrame) -> None:
     """Append entries, and add them to the sums. The caller holds the write lock.
 
-    `new` has the columns of `entries` and `terms`, but for the ids and `posted_at`; and a run's `run_measures`.
+    `new` has the columns of `entries` and `terms`, except the ids and `posted_at`. For runs it also has those of
+    `run_measures`.
     """
     first = last_entry(conn) + 1
     new = _with_terms_id(conn, new).with_columns(id=pl.int_range(first, first + pl.len()), posted_at=clock.now())

@@ -15,7 +15,7 @@ from joulebook.books.access.tables import aliases, projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import spent
 from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
-from joulebook.books.ledger.balances import drawn_grants, funds, lock
+from joulebook.books.ledger.balances import funds, load_accounts, lock
 from joulebook.books.ledger.tables import grants
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.specs import Site
@@ -31,7 +31,7 @@ GrantId = Annotated[int, Field(ge=0, le=2**62)]
 
 
 class GrantRequest(BaseModel, extra="forbid"):
-    """Both days are included, on the calendar of the project's site. By default it holds from now, for good."""
+    """Both days are included, on the calendar of the project's site. By default a grant starts now and never ends."""
 
     project: Text
     amount: Decimal = Field(gt=0, lt=10**18)
@@ -43,7 +43,7 @@ class GrantRequest(BaseModel, extra="forbid"):
 
 
 class AmendRequest(BaseModel, extra="forbid"):
-    """What is not given stays. An amount of 0 withdraws the grant."""
+    """Fields that are left out stay as they are. An amount of 0 withdraws the grant."""
 
     amount: Decimal | None = Field(None, ge=0, lt=10**18)
     since: Day | None = None
@@ -95,7 +95,7 @@ def grant(conn: Connection, caller: Caller, request: GrantRequest) -> Granted:
 def terms_of(
     conn: Connection, catalog: Catalog, project_id: int, request: GrantRequest, since: int | None = None
 ) -> tuple[dict[str, Any], list[str]]:
-    """The grant's `unit`, `amount`, `since` and `until` as they are stored, and what the admin should know."""
+    """Return the grant's `unit`, `amount`, `since` and `until` as they are stored, and any notes for the admin."""
     now, unit = clock.now(), known_unit(request.unit, catalog)
     project = conn.execute(select(projects).where(projects.c.id == project_id)).one()
     period = _period(catalog.at(now).sites[project.site].spec, request.since, request.until, since or now, FOREVER)
@@ -108,7 +108,7 @@ def terms_of(
 
 
 def units_charged(conn: Connection, catalog: Catalog, project: Row[*tuple[Any, ...]]) -> set[str]:
-    """A joined project is charged at every site where it has a name."""
+    """Return the units that the project's new runs are charged in, at every site where it has a name."""
     sites = {project.site, *conn.scalars(select(aliases.c.site).filter_by(kind="project", party_id=project.id))}
     return {unit for site in sites for unit in units_due(catalog, site, project.name, clock.now())}
 
@@ -132,7 +132,7 @@ def add(conn: Connection, caller: Caller, project_id: int, terms: dict[str, Any]
 
 
 def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bool, reason: str) -> bool:
-    """Gives whether that is a change."""
+    """Enforce or watch a project. Return whether that changed anything."""
     other = projects.update().where(projects.c.id == project_id, projects.c.enforced != enforced)
     if changed := bool(conn.execute(other.values(enforced=enforced)).rowcount):
         action, what = ("enforce", "jobs that cannot pay are refused") if enforced else ("watch", "no job is refused")
@@ -141,7 +141,7 @@ def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bo
 
 
 def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
-    """A note for each unit in which an enforced project cannot pay for anything."""
+    """Return a warning for each unit in which an enforced project has nothing left."""
     now, project = clock.now(), conn.execute(select(projects).filter_by(id=project_id)).one()
     due = units_charged(conn, catalog, project) if project.enforced else set()
     empty = [unit for unit in sorted(due) if funds(conn, project_id, unit, now).available <= 0]
@@ -171,7 +171,7 @@ def _transferred(conn: Connection, grant: Row[*tuple[Any, ...]]) -> int:
 
 
 def change(conn: Connection, caller: Caller, old: Row[*tuple[Any, ...]], terms: dict[str, Any], reason: str) -> bool:
-    """Gives whether the terms differ."""
+    """Give a grant new terms. Return whether they differ from the old ones."""
     if all(getattr(old, name) == value for name, value in terms.items()):
         return False
     lock(conn, old.project_id)
@@ -211,15 +211,13 @@ def page(db: Database, caller: Caller, request: GrantsRequest) -> Page[Listed]:
             query = query.where(g.project_id == parties.find(conn, "project", request.project, caller.knows(projects)))
         rows = conn.execute(query.where(g.id < request.cursor).order_by(g.id.desc()).limit(request.limit + 1)).all()
         names = parties.names(conn, "project", {row.project_id for row in rows})
-        figures = {
-            grant.id: (grant.amount, drawn)
-            for account in {(row.project_id, row.unit) for row in rows}
-            for grant, drawn in drawn_grants(conn, *account, clock.now()).items()
-        }
+        accounts = load_accounts(conn, list({row.project_id for row in rows}), now := clock.now())
+    drawn = {grant: amount for account in accounts.values() for grant, amount in account.drawn(now).items()}
+    by_id = {grant.id: grant for grant in drawn}
     found = [
         Listed(
-            **_shown(row.id, names[row.project_id], row._asdict() | {"amount": figures[row.id][0]}),
-            spent=figures[row.id][1] / scale_of(row.unit),
+            **_shown(row.id, names[row.project_id], row._asdict() | {"amount": by_id[row.id].amount}),
+            spent=drawn[by_id[row.id]] / scale_of(row.unit),
             by=row.granted_by,
             note=row.note,
         )

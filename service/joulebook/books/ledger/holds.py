@@ -10,25 +10,27 @@ from joulebook.db import bulk
 
 col = pl.col
 HELD = cast(holds.c.per_task, Double) * holds.c.tasks  # a watched project may ask for more than 64 bits hold
-_BY_UNIT = (
-    select(holds.c.unit, func.sum(HELD))
-    .where(holds.c.project_id == bindparam("project"), holds.c.expires > bindparam("now"))
-    .group_by(holds.c.unit)
+BY_ACCOUNT = (
+    select(holds.c.project_id, holds.c.unit, func.sum(HELD).label("amount"))
+    .where(holds.c.expires > bindparam("now"))
+    .group_by(holds.c.project_id, holds.c.unit)
 )
+_OF_PROJECT = BY_ACCOUNT.where(holds.c.project_id == bindparam("project"))
 
 
 def held(conn: Connection, project_id: int, now: int, person_id: int | None = None) -> dict[str, int]:
-    """By unit."""
-    query = _BY_UNIT if person_id is None else _BY_UNIT.where(holds.c.person_id == person_id)
-    return {unit: int(amount) for unit, amount in conn.execute(query, {"project": project_id, "now": now})}
+    """Return what is held for a project, or for one of its members, by unit."""
+    query = _OF_PROJECT if person_id is None else _OF_PROJECT.where(holds.c.person_id == person_id)
+    return {row.unit: int(row.amount) for row in conn.execute(query, {"project": project_id, "now": now})}
 
 
 def array_of(label: pl.Expr) -> pl.Expr:
+    """Return the id of a task's array, or null for any other job. We take tasks' ids in the forms 12_3 and 12[3]."""
     return label.str.extract(r"^(\d+)[_\[]\d")
 
 
 def replace_by_charges(conn: Connection, charged: pl.DataFrame, only: str | None = None) -> None:
-    """Free a task's hold for each of these runs: its own, or else one of its array's."""
+    """Free one task's hold for each run that has been charged: the job's own hold, or else its array's."""
     h = holds.c
     if charged.is_empty() or not conn.scalar(select(h.id).limit(1)):
         return

@@ -1,4 +1,4 @@
-"""What admissions enforce: whether a project's balance binds, and the caps of its members."""
+"""What admissions enforce: whether a project may overspend, and the caps of its members."""
 
 from decimal import Decimal
 
@@ -62,7 +62,7 @@ def enforce(db: Database, caller: Caller, request: EnforceRequest) -> Noted:
 
 @operation()
 def set_cap(db: Database, caller: Caller, request: CapRequest) -> Noted:
-    """The most that a member may be charged and hold, counted from the start of the oldest grant that is valid."""
+    """Limit what a member may be charged and hold, counted from the start of the oldest grant that is valid."""
     with db.write() as conn:
         unit = known_unit(request.unit, load_catalog(conn))
         project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
@@ -88,7 +88,7 @@ def room_under_cap(conn: Connection, project_id: int, person_id: int, unit: str,
         return None
     held = holds.held(conn, project_id, now, person_id).get(unit, 0)
     first = min((g.since for g in standing_grants(conn, project_id, unit, now) if g.valid_at(now)), default=now)
-    periods = spent.in_periods(conn, project_id, unit, person_id)
+    periods = spent.by_member(conn, project_id, unit, person_id)
     return int(cap) - held - sum(amount for since, amount in periods.items() if since >= first)
 
 

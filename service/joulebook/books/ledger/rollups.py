@@ -1,4 +1,4 @@
-"""The daily sums again, for one machine, project or person at a time, so that a whole site's years are quick to add."""
+"""Coarser sums of `daily`, by machine, project and person, so that reports over a whole site's years are quick."""
 
 from collections.abc import Iterator
 from datetime import date
@@ -12,20 +12,20 @@ from joulebook.core.accounting.ledger import TOTALS
 from joulebook.support import clock
 
 Key = Literal["machine", "project_id", "person_id"]
-# Longest first. A person's days are hardly fewer than the daily sums, which serve for them.
+# The spans that each key is summed over, longest first. A person has no daily span, as `daily` is hardly larger.
 SPANS: dict[Key, list[str]] = {"machine": ["1d"], "project_id": ["1mo", "1d"], "person_id": ["1y", "1mo"]}
 BLANK = {"machine": pl.lit(""), "project_id": pl.lit(0, pl.Int64), "person_id": pl.lit(0, pl.Int64)}
 
 
 def by_day(entries: pl.DataFrame) -> pl.DataFrame:
-    """Rows of `daily`, from entries. One that has no measures adds only its amount."""
+    """Sum entries into rows of `daily`. An entry with no measures adds only its amount."""
     key = daily.primary_key.columns.keys()
     sums = (pl.col(name).sum() if name in entries else pl.lit(0, pl.Int64).alias(name) for name in TOTALS)
     return entries.group_by(key).agg(sums).sort(key)
 
 
 def rolled_up(days: pl.DataFrame) -> pl.DataFrame:
-    """Rows of `rollups`, from rows of `daily`."""
+    """Sum rows of `daily` into rows of `rollups`."""
     levels = (
         days.with_columns(
             level=pl.lit(f"{key} {span}"),
@@ -40,8 +40,10 @@ def rolled_up(days: pl.DataFrame) -> pl.DataFrame:
 
 
 def between(key: Key, first: int, last: int) -> Subquery:
-    """Stands in for those days of `daily`, in a query that tells apart only sites, units and `key`; and with the key
-    `machine`, days."""
+    """Return a faster substitute for the rows of `daily` from day `first` to day `last`.
+
+    A query on it may group and filter only by site, unit and `key`. If `key` is `machine`, it may use the day too.
+    """
     parts = [select(daily).where(false())]
     for span, start, end in _pieces(SPANS[key], first, last + 1):
         table = rollups if span else daily
@@ -51,7 +53,7 @@ def between(key: Key, first: int, last: int) -> Subquery:
 
 
 def _pieces(spans: list[str], start: int, end: int) -> Iterator[tuple[str | None, int, int]]:
-    """The whole years or months among the days, and then what they leave at either end."""
+    """Split the days into as many whole years or months as fit, and shorter spans for what is left at either end."""
     if start >= end:
         return
     if not spans or spans[0] == "1d":

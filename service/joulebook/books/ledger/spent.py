@@ -13,21 +13,18 @@ from joulebook.db import bulk
 AMOUNTS = select(*entries.c["project_id", "unit", "person_id", "ended", "amount"])
 _KEY = spending.c["project_id", "unit", "since"]
 PERIODS = select(*_KEY, bulk.total(spending.c.amount)).group_by(*_KEY)
-# Every admission makes these queries, and building one takes longer than answering it.
-_ACCOUNT = (spending.c.project_id == bindparam("project")) & (spending.c.unit == bindparam("unit"))
-_OF_PROJECT = PERIODS.where(_ACCOUNT)
-_OF_PERSON = _OF_PROJECT.where(spending.c.person_id == bindparam("person"))
+# Built once, as an admission may need it, and building a query takes longer than running it.
+_OF_PERSON = PERIODS.where(*(spending.c[name] == bindparam(name) for name in ("project_id", "unit", "person_id")))
 
 
-def in_periods(conn: Connection, project_id: int, unit: str, person_id: int | None = None) -> dict[int, int]:
-    """What a project, or one of its members, was charged in each period, by the period's start."""
-    query = _OF_PROJECT if person_id is None else _OF_PERSON
-    rows = conn.execute(query, {"project": project_id, "unit": unit, "person": person_id})
+def by_member(conn: Connection, project_id: int, unit: str, person_id: int) -> dict[int, int]:
+    """Return what a member was charged in each period, by the period's start."""
+    rows = conn.execute(_OF_PERSON, {"project_id": project_id, "unit": unit, "person_id": person_id})
     return {row.since: row.amount for row in rows}
 
 
 def by_period(conn: Connection, charges: pl.DataFrame) -> pl.DataFrame:
-    """Rows of `spending`, from rows with the columns of `AMOUNTS`. Charges from before any grant are left out."""
+    """Sum rows with the columns of `AMOUNTS` into rows of `spending`. Charges from before any grant are left out."""
     g, account = grants.c, ["project_id", "unit"]
     theirs = select(g.project_id, g.unit, g.since, g.until).where(
         bulk.among(conn, g.project_id, charges["project_id"].unique()), g.amends.is_(None)
@@ -42,7 +39,7 @@ def by_period(conn: Connection, charges: pl.DataFrame) -> pl.DataFrame:
 
 
 def rebuild(conn: Connection, project_id: int, unit: str, since: int) -> None:
-    """Add up the entries again, from the period that has `since`: a grant's new dates cut the periods elsewhere."""
+    """Sum the entries again, from the period that contains `since`. A grant's new dates move the periods' edges."""
     theirs = (spending.c.project_id == project_id) & (spending.c.unit == unit)
     first = conn.scalar(select(func.max(spending.c.since)).where(theirs, spending.c.since <= since))
     first = since if first is None else first

@@ -113,7 +113,7 @@ closings = keyed(
     *required(BigInteger, "last_entry", "last_definition", "closed_at"),
 )
 
-# One with no project is a cost centre's. `charges` and `due` are JSON, by unit and by currency.
+# A statement with no project is a cost centre's. `charges` and `due` are JSON, by unit and by currency.
 statements = Table(
     "statements",
     metadata,

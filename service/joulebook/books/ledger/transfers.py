@@ -29,7 +29,7 @@ class TransferRequest(BaseModel, extra="forbid"):
 
 
 class Transferred(TypedDict):
-    """The target's new grants: one for each that was drawn on."""
+    """`grants` has the ids of the target's new grants: one for each of the source's that was drawn on."""
 
     grants: list[int]
     amount: float
@@ -38,7 +38,10 @@ class Transferred(TypedDict):
 
 @write_once()
 def transfer(conn: Connection, caller: Caller, request: TransferRequest) -> Transferred:
-    """What is taken keeps its end date, and what expires soonest goes first. Held amounts cannot go."""
+    """Move an amount to another project, from the grants that expire soonest.
+
+    It keeps its end date. Amounts that are held for jobs cannot be moved.
+    """
     source, target = (
         parties.find(conn, "project", name, caller.at_site(projects)) for name in (request.source, request.target)
     )

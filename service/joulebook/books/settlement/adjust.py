@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import polars as pl
 from pydantic import BaseModel, Field, model_validator
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
@@ -14,9 +14,9 @@ from joulebook.books.access.operation import write_once
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.readings.profiles import profiles_of
+from joulebook.books.facts.runs.edits import move_to_project
 from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import whole_runs
-from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.amounts import in_words, to_steps
 from joulebook.books.ledger.entries import entries_of_runs
 from joulebook.books.settlement.post import post
@@ -41,9 +41,14 @@ class AdjustRequest(BaseModel, extra="forbid"):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        for action, field in (("change", "amount"), ("move", "project")):
-            if (self.action == action) != (getattr(self, field) is not None):
-                raise ValueError(f"{field}: expected with the action {action}, and with no other")
+        if self.action == "change" and self.amount is None:
+            raise ValueError("amount: enter the new amount")
+        if self.action != "change" and self.amount is not None:
+            raise ValueError("amount: leave this empty unless you change the charge")
+        if self.action == "move" and self.project is None:
+            raise ValueError("project: enter the project that should pay")
+        if self.action != "move" and self.project is not None:
+            raise ValueError("project: leave this empty unless you move the run")
         return self
 
 
@@ -60,12 +65,15 @@ class Adjusted(TypedDict):
 
 @write_once()
 def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted:
-    """Post the difference. Later facts still correct the run's footprint, but leave this standing."""
+    """Waive, change, move or restore a run's charge.
+
+    Later facts still correct the run's footprint, but do not undo this.
+    """
     run, run_id = find_run(conn, caller, request.run)
     if (rows := whole_runs(conn, [run])).is_empty():
         raise Conflict(f"run {run_id} has not ended, so it has no charge yet")
     catalog, profiles = load_catalog(conn), profiles_of(conn, rows["id"].to_list())
-    post(conn, catalog, rows, profiles)  # what was due anyway is no part of the adjustment
+    post(conn, catalog, rows, profiles)  # first, so that pending corrections do not count as the adjustment
     before = entries_of_runs(conn, rows["run"])
 
     if request.project:
@@ -90,13 +98,15 @@ def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted
     return reply
 
 
+def pass_on_adjustments(conn: Connection, heirs: dict[int, int]) -> None:
+    """Keep admins' decisions when later records replace runs. `heirs` maps each old run to its new one."""
+    for old, heir in heirs.items():
+        conn.execute(adjustments.update().where(adjustments.c.run == old).values(run=heir))
+
+
 def _move(conn: Connection, caller: Caller, run: int, project: str) -> dict[str, Any]:
     payer = parties.find(conn, "project", project, caller.at_site(projects))
-    job = select(runs.c.job).where(runs.c.id == run).scalar_subquery()
-    moved = runs.update().where(runs.c.job == job, runs.c.run == run, runs.c.project_id != payer)
-    if not conn.execute(
-        moved.values(project_id=payer, moved_from=func.coalesce(runs.c.moved_from, runs.c.project_id))
-    ).rowcount:
+    if not move_to_project(conn, run, payer):
         raise Conflict(f"the run is already charged to {project}")
     return {"project_id": payer}
 

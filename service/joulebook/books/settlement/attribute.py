@@ -43,7 +43,7 @@ _ON_NODE = select(runs.c.id).where(
 
 @dataclass
 class Hour:
-    """One node's books for one hour, in mJ."""
+    """Where one node's energy went in one hour, in mJ."""
 
     meter: int = 0
     unmatched: int = 0
@@ -52,7 +52,7 @@ class Hour:
     awaited: set[str] = field(default_factory=set)
     set_aside: list[SetAside] = field(default_factory=list)
     problem: str | None = None  # why all of its readings were set aside
-    thinned: bool = False  # so its runs' parts can no longer be worked out to the last mJ
+    thinned: bool = False  # if so, its runs' parts can no longer be worked out to the last mJ
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class _Window:
 
 
 def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterator[tuple[Key, Hour]]:
-    """`keys` are in order."""
+    """Attribute the energy of each node-hour. `keys` must be sorted."""
     windows = list(_windows(keys))
     holders = _holders(conn, catalog, windows)
     for cluster, of_cluster in groupby(windows, lambda window: window.cluster):
@@ -112,6 +112,7 @@ def _hours(
 
 def _windows(keys: Sequence[Key]) -> Iterator[_Window]:
     def stretch(item: tuple[int, Key]) -> tuple[str, str, int, int]:
+        # An hour less its place in the list stays the same for as long as the hours are consecutive.
         index, (cluster, node, hour) = item
         return cluster, node, hour // WINDOW, hour - index * HOUR
 
@@ -171,7 +172,7 @@ def _spans(window: _Window, placed: Placed, catalog: Catalog) -> Iterator[tuple[
         setup = catalog.at(span[0])
         if named := setup.machine_of(window.cluster, window.node):
             return named
-        # A node that the site file does not list is the machine of the runs on it.
+        # A node that the site file does not list belongs to the same machine as the runs on it.
         there = [(h.start, m.name) for h, m in placed if h.start <= span[1] and h.end >= span[0]]
         first = next(v.name for v in catalog.machines if v.spec.cluster == window.cluster)
         return setup.machines[min(there)[1] if there else first]
@@ -186,6 +187,7 @@ def _spans(window: _Window, placed: Placed, catalog: Catalog) -> Iterator[tuple[
 
 
 def _enter(hours: dict[int, Hour], cuts: Ints, result: Attribution) -> None:
+    """Add the result of attributing a span to the hours that it covers."""
     starts = list(range(int(cuts[0]) // HOUR * HOUR, int(cuts[-1]), HOUR))
     sums = np.add.reduceat([result.meter, result.unmatched, result.site], cuts.searchsorted(starts), axis=1)
     for hour, meter, unmatched, site in zip(starts, *sums.tolist(), strict=True):

@@ -1,4 +1,4 @@
-"""Charging the runs that wait for it. One that cannot be priced holds up no other."""
+"""Charging the runs that are queued. A run that cannot be priced does not hold up the others."""
 
 import logging
 from collections.abc import Iterator
@@ -27,8 +27,13 @@ PROFILES_AT_ONCE = 100_000
 RETRY_AFTER = 600 * SECOND
 
 
-def charge(conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, strict: bool = False) -> Change | None:
-    """Price some stale runs; if `patient`, only those whose hours are ready. If `strict`, a new failure raises."""
+def charge_stale_runs(
+    conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, strict: bool = False
+) -> Change | None:
+    """Price some stale runs.
+
+    If `patient`, take only those whose hours are ready. If `strict`, raise when a run fails that had not failed before.
+    """
     segment, now = stale_runs.c.segment, clock.now()
     ready = select(segment).where(segment.not_in(select(stuck_runs.c.segment).where(stuck_runs.c.retry_at > now)))
     if patient:
@@ -52,7 +57,7 @@ def charge(conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, st
 
 
 def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str], strict: bool) -> Iterator[Posting]:
-    """Runs are priced together, so the one at fault is found by halves, and entered in `failed`."""
+    """Price the runs together. If that fails, try each half, until the run at fault is found and put in `failed`."""
     try:
         posting = Posting.of(conn, load_catalog(conn), rows, profiles_of(conn, rows["id"].to_list()))
     except SQLAlchemyError:
@@ -74,7 +79,7 @@ def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str]
 
 
 def in_portions(conn: Connection, rows: pl.DataFrame) -> list[pl.DataFrame]:
-    """Whole runs, few enough at a time that their profiles fit in memory."""
+    """Split the rows into portions of whole runs, each small enough for its profiles to fit in memory."""
     p = profiles.c
     counted = select(p.segment.label("id"), func.count().label("profiles")).where(
         bulk.among(conn, p.segment, rows["id"])

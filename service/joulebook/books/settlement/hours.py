@@ -1,7 +1,7 @@
-"""The stored books of each node-hour, brought up to date."""
+"""Bringing the stored attribution of node-hours up to date."""
 
 import json
-from typing import Any
+from typing import NamedTuple, Self
 
 import polars as pl
 from sqlalchemy import Connection, bindparam, select
@@ -10,8 +10,8 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.queues.tables import stale_hours
 from joulebook.books.facts.readings import codec
-from joulebook.books.facts.readings.profiles import KEY, stored_profiles
-from joulebook.books.facts.readings.tables import awaited, cluster_hours, hours, profiles
+from joulebook.books.facts.readings.profiles import KEY, Key, stored_profiles
+from joulebook.books.facts.readings.tables import ENERGIES, awaited, cluster_hours, hours, profiles
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.settlement.attribute import Hour, work_out
 from joulebook.core.accounting.attribution import METERED
@@ -20,51 +20,82 @@ from joulebook.db import bulk
 from joulebook.db.database import Change
 
 HOURS_AT_ONCE = 240
-_BOOKS = select(*(hours.c[c.name] for c in cluster_hours.c)).where(*(hours.c[name] == bindparam(name) for name in KEY))
+_STORED = select(hours).where(*(hours.c[name] == bindparam(name) for name in KEY))
+
+
+class HourRow(NamedTuple):
+    """A row of `hours`."""
+
+    cluster: str
+    node: str
+    hour: int
+    meter_mj: int
+    runs_mj: int
+    unmatched_mj: int
+    site_mj: int
+    set_aside: str | None
+    problem: str | None
+
+    @classmethod
+    def of(cls, key: Key, hour: Hour) -> Self:
+        return cls(
+            *key,
+            meter_mj=hour.meter,
+            runs_mj=on_runs(hour.profiles),
+            unmatched_mj=hour.unmatched,
+            site_mj=hour.site,
+            set_aside=json.dumps([vars(jump) for jump in hour.set_aside]) if hour.set_aside else None,
+            problem=hour.problem,
+        )
+
+
+class _ProfileRow(NamedTuple):
+    key: Key
+    segment: int
+    data: bytes
 
 
 def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Change | None:
     """Attribute some stale hours, and queue the runs whose part changed."""
     h = stale_hours.c
     first = select(h.cluster, h.node, h.hour).where(h.due <= due_by).order_by(h.due, *stale_hours.primary_key)
-    if not (keys := sorted((c, n, hour) for c, n, hour in conn.execute(first.limit(most)))):
+    if not (keys := sorted((row.cluster, row.node, row.hour) for row in conn.execute(first.limit(most)))):
         return None
     worked = dict(work_out(conn, load_catalog(conn), keys))
-    summaries = [(*key, *summary(hour)) for key, hour in worked.items()]
-    strangers = [(*key, job) for key, hour in worked.items() for job in hour.awaited]
-    old = {(*key, *row) for key in keys for row in stored_profiles(conn, key).items()}
-    new = {(*key, id_, codec.pack(table)) for key, hour in worked.items() for id_, table in hour.profiles.items()}
-    # The same figures may have been packed otherwise, and then their runs are priced again to no effect.
+    rows = [HourRow.of(key, hour) for key, hour in worked.items()]
+    unknown_jobs = [(*key, job) for key, hour in worked.items() for job in hour.awaited]
+    old = {_ProfileRow(key, id_, data) for key in keys for id_, data in stored_profiles(conn, key).items()}
+    new = {
+        _ProfileRow(key, id_, codec.pack(table)) for key, hour in worked.items() for id_, table in hour.profiles.items()
+    }
+    # This compares packed bytes. If equal figures were packed differently, their runs are priced again, harmlessly.
     gone, added = old - new, sorted(new - old)
-    moved = _moved(conn, summaries)
+    differences = _cluster_differences(conn, rows)
 
     def write(conn: Connection) -> None:
         for table in (stale_hours, hours, awaited):
             bulk.delete_rows(conn, table, KEY, keys)
-        bulk.delete_rows(conn, profiles, [*KEY, "segment"], [row[:4] for row in gone])
-        bulk.insert_rows(conn, hours, hours.columns.keys(), summaries)
-        bulk.add_to(conn, cluster_hours, moved)
-        bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], added)
-        bulk.insert_rows(conn, awaited, [*KEY, "job"], strangers)
+        bulk.delete_rows(conn, profiles, [*KEY, "segment"], [(*row.key, row.segment) for row in gone])
+        bulk.insert_rows(conn, hours, HourRow._fields, rows)
+        bulk.add_to(conn, cluster_hours, differences)
+        bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], [(*p.key, p.segment, p.data) for p in added])
+        bulk.insert_rows(conn, awaited, [*KEY, "job"], unknown_jobs)
         if gone or added:
-            queue_runs(conn, bulk.among(conn, runs.c.id, {row[3] for row in (*gone, *added)}))
+            queue_runs(conn, bulk.among(conn, runs.c.id, {row.segment for row in (*gone, *added)}))
 
     return Change(write, more=len(keys) == most)
 
 
-def _moved(conn: Connection, summaries: list[tuple[Any, ...]]) -> pl.DataFrame:
-    """What these rows of `hours`, in place of the stored ones, add to their clusters' sums."""
-    rows = [(cluster, hour, *books) for cluster, _, hour, *books, _, _ in summaries]
-    for key in summaries:
-        stored = conn.execute(_BOOKS, dict(zip(KEY, key, strict=False)))
-        rows += [(cluster, hour, *(-mj for mj in books)) for cluster, hour, *books in stored]
-    return pl.DataFrame(rows, cluster_hours.c.keys(), orient="row").group_by("cluster", "hour").sum()
-
-
-def summary(hour: Hour) -> tuple[int, int, int, int, str | None, str | None]:
-    """The columns of `hours` after its key."""
-    set_aside = json.dumps([vars(jump) for jump in hour.set_aside]) if hour.set_aside else None
-    return hour.meter, on_runs(hour.profiles), hour.unmatched, hour.site, set_aside, hour.problem
+def _cluster_differences(conn: Connection, new: list[HourRow]) -> pl.DataFrame:
+    """Work out how each cluster's sums change when these rows replace the stored ones."""
+    keys = ({name: getattr(row, name) for name in KEY} for row in new)
+    old = [row for key in keys for row in conn.execute(_STORED, key)]
+    changes = [
+        (row.cluster, row.hour, *(sign * getattr(row, name) for name in ENERGIES))
+        for sign, rows in ((1, new), (-1, old))
+        for row in rows
+    ]
+    return pl.DataFrame(changes, ["cluster", "hour", *ENERGIES], orient="row").group_by("cluster", "hour").sum()
 
 
 def on_runs(parts: dict[int, Ints]) -> int:

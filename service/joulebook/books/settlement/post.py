@@ -22,7 +22,10 @@ col = pl.col
 
 
 class Posting(NamedTuple):
-    """New entries, and the runs that get their first. It can be worked out on a snapshot, and written later."""
+    """New entries, and the runs that are charged for the first time.
+
+    It can be worked out on a snapshot and written later.
+    """
 
     new: pl.DataFrame
     first: pl.DataFrame
@@ -43,13 +46,13 @@ class Posting(NamedTuple):
 def post(
     conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
 ) -> None:
-    """Bring the ledger to what finished runs owe. `rows` has all of their segments."""
+    """Post whatever makes the entries of finished runs add up to what they owe. `rows` has all of their segments."""
     if len(rows):
         Posting.of(conn, catalog, rows, profiles, kind).write(conn)
 
 
 def reverse(conn: Connection, runs: pl.Series) -> None:
-    """Take back the charges of runs that turn out to be other runs."""
+    """Take back the charges of runs that later records have replaced."""
     books = entries_of_runs(conn, runs)
     _book(conn, differences(books.clear(), books))
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Select, Table, exists, select
@@ -27,9 +27,12 @@ PERIODS_AT_ONCE = 40
 COMPACT_AFTER = HOUR
 # Thirty times what a node with 64 jobs sends at 10 s. A period with more stays as it is.
 MAX_VALUES = 10_000_000
-KEY = periods.primary_key.columns.keys()
 
-Period = tuple[str, str, int]  # cluster, node, end
+
+class Period(NamedTuple):
+    cluster: str
+    node: str
+    end: int
 
 
 def compact(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
@@ -40,7 +43,7 @@ def compact(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
 
 
 def thin_out(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
-    """Thin some blocks that are past keeping, once their hours have been attributed from the full readings."""
+    """Thin some blocks that are older than their retention period, once their hours have been attributed."""
     p, catalog, now = periods.c, load_catalog(conn, allow_empty=True), clock.now()
     unsettled = exists().where(*_on_node(stale_hours, p.cluster, p.node), stale_hours.c.hour < p.end)
     settled = select(p.cluster, p.node, p.end).where(p.loose == False, ~unsettled)  # noqa: E712
@@ -68,8 +71,11 @@ def _rewrite(
     alter: Callable[[Period, list[Chain]], list[Chain]],
     done: bool,
 ) -> Change | None:
-    """Replace the rows of each period with one block. One that is `done` needs no more care."""
-    if not (keys := [(cluster, node, end) for cluster, node, end in conn.execute(found.limit(most))]):
+    """Replace the rows of each period with one block.
+
+    If `done`, also drop the period from those that await more work.
+    """
+    if not (keys := [Period(**row._mapping) for row in conn.execute(found.limit(most))]):
         return None
     old, new = [], []
     for key in keys:
@@ -77,20 +83,22 @@ def _rewrite(
         try:
             chains = alter(key, chains) if (chains := _read(rows)) else []
         except (blocks.Damaged, OverflowError) as error:
-            log.warning("node %s of %s: the period to %s stays as it is: %s", key[1], key[0], clock.iso(key[2]), error)
+            log.warning(
+                "node %s of %s: the period to %s stays as it is: %s", key.node, key.cluster, clock.iso(key.end), error
+            )
             continue
         if chains:
             data = blocks.encode(chains)
             span = min(chain.start for chain in chains), max(chain.end for chain in chains)
             old += [row.id for row in rows]
-            new.append(store.Row(*key[:2], *span, store.digest_of(data), data, fresh=False))
+            new.append(store.Row(key.cluster, key.node, *span, store.digest_of(data), data, fresh=False))
 
     def write(conn: Connection) -> None:
         conn.execute(batches.delete().where(bulk.among(conn, batches.c.id, old)))
         bulk.insert_rows(conn, batches, store.Row._fields, new)
-        bulk.delete_rows(conn, periods, KEY, keys)
+        bulk.delete_rows(conn, periods, Period._fields, keys)
         if not done:
-            bulk.insert_rows(conn, periods, [*KEY, "loose"], [(*key, False) for key in keys])
+            bulk.insert_rows(conn, periods, [*Period._fields, "loose"], [(*key, False) for key in keys])
 
     return Change(write, more=len(keys) == most)
 
@@ -105,8 +113,8 @@ def _read(rows: Any) -> list[Chain]:
 
 
 def _thinned(conn: Connection, catalog: Catalog, key: Period, chains: list[Chain]) -> list[Chain]:
-    """The counters are kept wherever attribution cuts them, so every slot and every run's time keeps its energy."""
-    (cluster, node, _), h, p = key, hours.c, placements.c
+    """Keep the readings only at the times where attribution cuts, so that every slot and every run keeps its energy."""
+    cluster, node, h, p = key.cluster, key.node, hours.c, placements.c
     start, end = min(chain.start for chain in chains), max(chain.end for chain in chains)
     doubted = select(h.hour).where(*_on_node(hours, cluster, node), h.hour.between(start - HOUR, end))
     if conn.execute(doubted.where(h.set_aside.is_not(None) | h.problem.is_not(None)).limit(1)).first():

@@ -16,7 +16,7 @@ from joulebook.books.facts.readings.tables import FRESH, batches
 from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement import hours, retention
-from joulebook.books.settlement.charge import charge
+from joulebook.books.settlement.charge import charge_stale_runs
 from joulebook.core.accounting.units import FOREVER, HOUR
 from joulebook.db.database import Change, Database, Plan, carry_out
 from joulebook.support import clock
@@ -34,19 +34,19 @@ class Settled(TypedDict):
 
 
 def settle(db: Database) -> None:
-    """Charge every finished run by the facts at hand. Hours that no run waits for are left to the worker at first."""
+    """Charge every finished run by the facts at hand. Recent hours that no run waits for are left to the worker."""
     _finish(db, _plans(clock.now() - HOUR))
 
 
 def settle_within(conn: Connection) -> None:
-    """For a change that must be seen whole or not at all. It fails if it makes a run impossible to price."""
+    """Settle inside the caller's transaction, and fail if its change has made a run impossible to price."""
     for plan in _plans(clock.now() - HOUR, strict=True):
         while carry_out(conn, plan):
             pass
 
 
 def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
-    """The worker's round: all that some charge waits for, and then each kind of chore for up to `chores_s`."""
+    """Do one round of the worker's: first all that charges wait for, then each other chore for up to `chores_s`."""
 
     def repeat(plan: Plan, for_s: float) -> bool:
         until = time.monotonic() + for_s
@@ -57,7 +57,7 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
     pressing: list[Plan] = [
         partial(_queue_fresh, most=BATCHES),
         partial(hours.refresh, due_by=AT_ONCE, most=HOURS),
-        partial(charge, most=RUNS, patient=True),
+        partial(charge_stale_runs, most=RUNS, patient=True),
     ]
     while sum(repeat(plan, TURN_S) for plan in pressing):
         if not go_on():
@@ -70,7 +70,7 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
 
 
 def _plans(due_by: int, strict: bool = False) -> list[Plan]:
-    return [_queue_fresh, partial(hours.refresh, due_by=due_by), partial(charge, strict=strict)]
+    return [_queue_fresh, partial(hours.refresh, due_by=due_by), partial(charge_stale_runs, strict=strict)]
 
 
 def _finish(db: Database, plans: list[Plan]) -> None:

@@ -4,7 +4,7 @@ from sqlalchemy import BigInteger, Double, Index, Table, Text
 
 from joulebook.db.columns import metadata, optional, required, serial
 
-# Admins' decisions on runs. Of a run's waivers, changes and restorations, the last stands.
+# Admins' decisions on runs. Of a run's waivers, changes and restorations, the last one counts.
 adjustments = Table(
     "adjustments",
     metadata,

@@ -13,7 +13,7 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_hours, stale_runs, stuck_runs
 from joulebook.books.facts.readings import codec
-from joulebook.books.facts.readings.profiles import profiles_of, stored_profiles
+from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_profiles
 from joulebook.books.facts.readings.tables import ENERGIES, FRESH, batches, cluster_hours, hours
 from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.segments import whole_runs
@@ -21,9 +21,9 @@ from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import entries_of_runs, run_entries
 from joulebook.books.ledger.tables import entries
 from joulebook.books.ledger.verify import validate_balances, validate_reports
-from joulebook.books.settlement.attribute import work_out
+from joulebook.books.settlement.attribute import Hour, work_out
 from joulebook.books.settlement.charge import RUNS_AT_ONCE, in_portions
-from joulebook.books.settlement.hours import HOURS_AT_ONCE, on_runs, summary
+from joulebook.books.settlement.hours import HOURS_AT_ONCE, HourRow, on_runs
 from joulebook.books.settlement.post import owed
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.catalog import Catalog
@@ -56,10 +56,11 @@ def verify(db: Database, caller: Caller) -> Verdict:
 
         catalog = load_catalog(conn)
         checks = (
-            _check_hours(conn, catalog),
-            _check_stuck(conn),
-            _check_runs(conn, catalog),
-            _check_clusters(conn),
+            validate_hours(conn, catalog),
+            validate_all_priced(conn),
+            validate_charges(conn, catalog),
+            validate_charges_have_runs(conn),
+            validate_cluster_totals(conn),
             validate_reports(conn),
             validate_balances(conn),
         )
@@ -74,76 +75,85 @@ def verify(db: Database, caller: Caller) -> Verdict:
         )
 
 
-def _check_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
-    """Every joule is in one place, and the readings put it there again."""
+def validate_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
+    """Attribute the readings of each settled node-hour again, and compare the result with what is stored."""
     key = tuple_(*hours.primary_key)
-    settled = select(hours).where(~exists().where(tuple_(*stale_hours.primary_key) == key)).order_by(*hours.primary_key)
-    rows = conn.execute(settled.limit(HOURS_AT_ONCE)).all()
-    while rows:
-        for row, (at, hour) in zip(rows, work_out(conn, catalog, [(c, n, h) for c, n, h, *_ in rows]), strict=True):
-            where = f"node {row.node} of {row.cluster}, hour {clock.iso(row.hour)}"
-            parts = {segment: codec.unpack(data)[0] for segment, data in stored_profiles(conn, at).items()}
-            if hour.problem:
-                yield f"{where}: its readings are set aside, and its runs estimated: {hour.problem}"
-            elif row.runs_mj + row.unmatched_mj + row.site_mj != hour.meter or row.site_mj < 0:
-                yield f"{where}: runs + site + unmatched is not the {hour.meter} mJ that the meters read"
-            elif hour.thinned:
-                if row.runs_mj != on_runs(parts):
-                    yield f"{where}: its runs' parts do not add up to what the books say"
-            elif (
-                summary(hour) != row[3:]
-                or parts.keys() != hour.profiles.keys()
-                or not all(np.array_equal(table, hour.profiles[segment]) for segment, table in parts.items())
-            ):
-                yield f"{where}: the readings are attributed otherwise than the books say"
-        rows = conn.execute(settled.where(key > tuple_(*rows[-1][:3])).limit(HOURS_AT_ONCE)).all()
+    is_stale = exists().where(tuple_(*stale_hours.primary_key) == key)
+    page = select(hours).where(~is_stale).order_by(*hours.primary_key).limit(HOURS_AT_ONCE)
+    rows = conn.execute(page).all()
+    while stored := {(row.cluster, row.node, row.hour): HourRow(**row._mapping) for row in rows}:
+        for at, hour in work_out(conn, catalog, list(stored)):
+            row = stored[at]
+            if problem := _problem_of_hour(conn, at, row, hour):
+                yield f"node {row.node} of {row.cluster}, hour {clock.iso(row.hour)}: {problem}"
+        rows = conn.execute(page.where(key > tuple_(*list(stored)[-1]))).all()
 
 
-def _check_stuck(conn: Connection) -> Iterator[str]:
+def _problem_of_hour(conn: Connection, key: Key, stored: HourRow, expected: Hour) -> str | None:
+    if expected.problem:
+        return f"its readings are set aside, and its runs estimated: {expected.problem}"
+    if stored.runs_mj + stored.unmatched_mj + stored.site_mj != expected.meter or stored.site_mj < 0:
+        return f"runs + site + unmatched is not the {expected.meter} mJ that the meters read"
+    parts = {segment: codec.unpack(data)[0] for segment, data in stored_profiles(conn, key).items()}
+    if expected.thinned:  # the readings that are left cannot give each run's part exactly
+        return None if stored.runs_mj == on_runs(parts) else "its runs' parts do not add up to what the books say"
+    same_parts = parts.keys() == expected.profiles.keys() and all(
+        np.array_equal(table, expected.profiles[segment]) for segment, table in parts.items()
+    )
+    if not same_parts or stored != HourRow.of(key, expected):
+        return "the readings are attributed otherwise than the books say"
+    return None
+
+
+def validate_all_priced(conn: Connection) -> Iterator[str]:
+    """Report the runs that settlement could not price."""
     query = select(runs, stuck_runs.c.problem).join(stuck_runs, stuck_runs.c.segment == runs.c.id)
     rows = bulk.load(conn, query.where(runs.c.id == runs.c.run).order_by(runs.c.id).limit(MAX_PROBLEMS))
     for name, problem in rows.select(run_id(), "problem").iter_rows():
         yield f"run {name}: it cannot be priced, so its charge is missing or out of date: {problem}"
 
 
-def _check_runs(conn: Connection, catalog: Catalog) -> Iterator[str]:
-    """Each finished run's entries add up to what its facts cost, and follow from the inputs that they keep."""
+def validate_charges(conn: Connection, catalog: Catalog) -> Iterator[str]:
+    """Price each settled run again, both from its facts and from the measures that its entries keep."""
+    for rows in _settled_runs(conn):
+        entered = entries_of_runs(conn, rows["run"])
+        expected = owed(conn, catalog, rows, profiles_of(conn, rows["id"].to_list()))
+        names = rows.filter(col("id") == col("run")).select("run", name=run_id())
+        for name in names.join(differences(expected, entered), on="run", how="semi")["name"]:
+            yield f"run {name}: its entries do not add up to what its record, readings and intensities cost"
+        for name in names.join(_miscalculated(standing(entered), catalog), on="run", how="semi")["name"]:
+            yield f"run {name}: its charge does not follow from its entries' inputs"
+
+
+def _settled_runs(conn: Connection) -> Iterator[pl.DataFrame]:
+    """Yield the segments of the finished runs that do not wait for settlement, a portion at a time."""
     waiting = set(conn.scalars(select(runs.c.run).join(stale_runs, stale_runs.c.segment == runs.c.id)))
-    finished = select(runs.c.id).where(runs.c.final, runs.c.id == runs.c.run).order_by(runs.c.id).limit(RUNS_AT_ONCE)
-    ids = conn.scalars(finished).all()
+    page = select(runs.c.id).where(runs.c.final, runs.c.id == runs.c.run).order_by(runs.c.id).limit(RUNS_AT_ONCE)
+    ids = conn.scalars(page).all()
     while ids:
-        for rows in in_portions(conn, whole_runs(conn, set(ids) - waiting)):
-            books = entries_of_runs(conn, rows["run"])
-            wrong = differences(owed(conn, catalog, rows, profiles_of(conn, rows["id"].to_list())), books)
-            names = rows.filter(col("id") == col("run")).select("run", name=run_id())
-            for found, problem in (
-                (wrong, "its entries do not add up to what its record, readings and intensities cost"),
-                (
-                    _miscalculated(standing(books), catalog),
-                    "its charge does not follow from its entries' inputs",
-                ),
-            ):
-                yield from (f"run {name}: {problem}" for name in names.join(found, on="run", how="semi")["name"])
-        ids = conn.scalars(finished.where(runs.c.id > ids[-1])).all()
-    e = run_entries.c
-    orphans = select(run_entries).where(~exists().where(runs.c.id == e.run, runs.c.final)).order_by(e.id)
-    for run in standing(bulk.load(conn, orphans))["run"].unique():
-        yield f"a charge belongs to no finished run (number {run})"
+        yield from in_portions(conn, whole_runs(conn, set(ids) - waiting))
+        ids = conn.scalars(page.where(runs.c.id > ids[-1])).all()
 
 
-def _miscalculated(accounts: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
-    wrong = [accounts.clear()]
-    for (site, version, index), rows in accounts.partition_by("site_id", "tariffs_id", "tariff", as_dict=True).items():
-        wrong.append(
-            rows.filter(
-                col("amount") - col("adjusted")
-                != tariffs.charge(catalog.tariff(version, index), catalog.site[site].spec)
-            )
-        )
+def _miscalculated(charges: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    """Return the charges whose amount, before adjustments, is not what their tariff asks for their measures."""
+    wrong = [charges.clear()]
+    for (site, version, index), rows in charges.partition_by("site_id", "tariffs_id", "tariff", as_dict=True).items():
+        asked = tariffs.charge(catalog.tariff(version, index), catalog.site[site].spec)
+        wrong.append(rows.filter(col("amount") - col("adjusted") != asked))
     return pl.concat(wrong)
 
 
-def _check_clusters(conn: Connection) -> Iterator[str]:
+def validate_charges_have_runs(conn: Connection) -> Iterator[str]:
+    """Find charges that still stand although their run is gone or has not finished."""
+    has_run = exists().where(runs.c.id == run_entries.c.run, runs.c.final)
+    orphans = bulk.load(conn, select(run_entries).where(~has_run).order_by(run_entries.c.id))
+    for run in standing(orphans)["run"].unique():
+        yield f"a charge belongs to no finished run (number {run})"
+
+
+def validate_cluster_totals(conn: Connection) -> Iterator[str]:
+    """Check that each cluster's hourly sums are the sums of its nodes' hours."""
     h = hours.c
     by_hour = select(h.cluster, h.hour, *(bulk.total(h[name]) for name in ENERGIES)).group_by(h.cluster, h.hour)
     wrong = unequal(bulk.load(conn, by_hour), bulk.load(conn, select(cluster_hours)), ENERGIES)

@@ -40,7 +40,7 @@ def export(db: Database, caller: Caller, request: ExportRequest) -> Download:
     if by == "run":
         caller.require_role("user")
     form = import_module(f"joulebook.features.billing.formats.{request.format}")
-    # Through a file: a failure is then an error rather than half a download, and a slow reader holds no connection.
+    # Write to a file first, so that a failure gives an error, not half a download, and no reader holds a connection.
     with ExitStack() as stack, db.read() as conn:
         file = stack.enter_context(tempfile.TemporaryFile())
         catalog = load_catalog(conn)

@@ -1,13 +1,12 @@
 """Each project's balances over a fiscal year."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from datetime import timedelta
 from operator import itemgetter
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, Select, select
+from sqlalchemy import Connection, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
@@ -16,9 +15,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import rollups
-from joulebook.books.ledger.balances import net_of_transfers
-from joulebook.books.ledger.spent import PERIODS
-from joulebook.books.ledger.tables import grants, spending
+from joulebook.books.ledger.balances import Account, load_accounts
 from joulebook.core.accounting.ledger import draw
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
@@ -77,22 +74,19 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
             query = query.where(projects.c.id == parties.find(conn, "project", request.project, caller.knows(projects)))
         found = {row.id: row for row in conn.execute(query)}
         names = parties.names(conn, "project", found)
-        given = _by_account(conn, select(grants).where(bulk.among(conn, grants.c.project_id, found)))
-        spent = _by_account(conn, PERIODS.where(bulk.among(conn, spending.c.project_id, found)))
+        accounts = load_accounts(conn, list(found), now)
         first, beyond = map(first_day, months)
         within, later = _charged(conn, found, first, beyond - 1), _charged(conn, found, beyond, first_day("2300-01"))
 
     rows: Any = []
-    for account in given.keys() | within.keys():
+    for account in accounts.keys() | within.keys():
         project_id, unit = account
-        if not (project := found.get(project_id)):
-            continue
+        project = found[project_id]
         site = catalog.at(now).sites[project.site].spec
         start, end = (min(site.midnight(first_date(month)), now + 1) for month in months)
         charged, since_end = within.get(account, 0), later.get(account, 0)
-        periods = {row.since: row.amount for row in spent[account]}
-        before = _to_date(given[account], periods, start, charged + since_end)
-        by_end = _to_date(given[account], periods, end, since_end)
+        before = _to_date(accounts[account], start, charged + since_end)
+        by_end = _to_date(accounts[account], end, since_end)
         figures = {
             "opening": before["left"],
             **{name: by_end[name] - before[name] for name in ("granted", "used", "expired")},
@@ -106,25 +100,20 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
     return FiscalYear(first_day=request.first_day, last_day=request.last_day, rows=rows)
 
 
-def _by_account(conn: Connection, query: Select[*tuple[Any, ...]]) -> dict[tuple[int, str], list[Any]]:
-    rows = defaultdict(list)
-    for row in conn.execute(query):
-        rows[row.project_id, row.unit].append(row)
-    return rows
-
-
 def _charged(conn: Connection, ids: Iterable[int], first: int, last: int) -> dict[tuple[int, str], int]:
     d = rollups.between("project_id", first, last).c
     query = select(d.project_id, d.unit, bulk.total(d.amount)).group_by(d.project_id, d.unit)
     query = query.where(bulk.among(conn, d.project_id, ids))
-    return {(project_id, unit): amount for project_id, unit, amount in conn.execute(query)}
+    return {(row.project_id, row.unit): row.amount for row in conn.execute(query)}
 
 
-def _to_date(rows: Sequence[Any], periods: Mapping[int, int], t: int, charged_since: int) -> dict[str, int]:
-    """What grants had come to just before `t`. What was charged since, less later periods, cuts the one it is in."""
-    started = [grant for grant in net_of_transfers(rows, t - 1) if grant.since < t]
-    if earlier := {since: amount for since, amount in periods.items() if since < t}:
-        earlier[max(earlier)] -= charged_since - sum(amount for since, amount in periods.items() if since >= t)
+def _to_date(account: Account, t: int, charged_since: int) -> dict[str, int]:
+    """Work out what had been granted, used and lost to expiry just before `t`. `charged_since` is all from `t` on."""
+    started = [grant for grant in account.standing_grants(t - 1) if grant.since < t]
+    if earlier := {since: amount for since, amount in account.spent.items() if since < t}:
+        # The last of these periods may run on past `t`, so take off what it was charged after that.
+        in_later_periods = sum(amount for since, amount in account.spent.items() if since >= t)
+        earlier[max(earlier)] -= charged_since - in_later_periods
     drawn = draw(started, earlier)
     granted, used = sum(grant.amount for grant in started), sum(drawn.values())
     expired = sum(grant.amount - drawn[grant.id] for grant in started if grant.until <= t)

@@ -17,13 +17,12 @@ SCALE = col("unit").replace_strict(SCALES, default=MONEY_SCALE, return_dtype=pl.
 QUANTITY = (col("amount").cast(pl.Decimal(38, 9)) / SCALE.cast(pl.Decimal(38, 9))).cast(EXACT)
 ADJUSTED = per(col("adjusted"), SCALE)
 COST = QUANTITY * col("price").replace("", None).cast(EXACT)
-# ISO 4217's currencies whose smallest coin is not a hundredth.
-DECIMALS = dict.fromkeys("BIF CLP DJF GNF ISK JPY KMF KRW PYG RWF UGX VND VUV XAF XOF XPF".split(), 0)  # noqa: SIM905
-DECIMALS |= dict.fromkeys(["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"], 3)
+# ISO 4217 gives these units of account 0 or 4 decimals, but statements that are already issued have 2.
+INDEXED_UNITS = {"CLF", "UYI", "UYW"}
 
 
 def price_of(tariff: Tariff, site: Site) -> tuple[str, str]:
-    """Money for one unit of charge, and its currency; both are empty unless both are known."""
+    """Return the price of one unit of charge, and its currency. Both are empty unless both are known."""
     if tariff.method == "cost":
         return "1", unit_of(tariff, site)
     currency = tariff.currency or site.currency
@@ -37,11 +36,22 @@ def added(amounts: Iterable[Decimal]) -> Decimal:
         return sum(amounts, Decimal(0))
 
 
+def _decimals(currency: str) -> int:
+    """Return the decimals that ISO 4217 gives a currency, or else 2. Babel's are CLDR's, which differ, as for HUF."""
+    from iso4217 import Currency  # it parses an XML file, which only a statement should wait for
+
+    try:
+        decimals = Currency(currency).exponent
+    except ValueError:  # a site may make up a code
+        return 2
+    return 2 if decimals is None or currency in INDEXED_UNITS else decimals
+
+
 def rounded(amount: Decimal, currency: str) -> Decimal:
-    """To the currency's smallest coin, a half away from zero: a refund then undoes its charge."""
-    return amount.quantize(Decimal(10) ** -DECIMALS.get(currency, 2), ROUND_HALF_UP) + 0  # never -0.00
+    """Round to the currency's smallest unit. Halves go away from zero, so that a refund exactly undoes its charge."""
+    return amount.quantize(Decimal(10) ** -_decimals(currency), ROUND_HALF_UP) + 0  # never -0.00
 
 
 def digits(amount: pl.Expr) -> pl.Expr:
-    """An exact decimal as text, with no idle zeros."""
+    """Write an exact decimal as text, without trailing zeros."""
     return amount.cast(pl.String).str.strip_chars_end("0").str.strip_chars_end(".")

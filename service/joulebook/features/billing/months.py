@@ -40,12 +40,12 @@ def first_date(month: str) -> date:
 
 
 def first_day(month: str) -> int:
-    """As the ledger counts days."""
+    """Return the ledger's number for the month's first day."""
     return clock.day_number(first_date(month))
 
 
 def sites_for(caller: Caller, site: str | None, catalog: Catalog) -> list[str]:
-    """The one that is named, or else all of the caller's."""
+    """Return the site that is named, or else all of the caller's."""
     known = sorted({version.name for version in catalog.sites})
     if site is None:
         return [caller.site] if caller.site else known

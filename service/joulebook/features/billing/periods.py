@@ -7,9 +7,9 @@ from functools import cached_property
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
-from joulebook.books.catalog.tables import definitions
+from joulebook.books.catalog.store import last_definition
 from joulebook.books.ledger.closings import Closing, closed_months
-from joulebook.books.ledger.entries import detailed
+from joulebook.books.ledger.entries import detailed, last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.core.accounting.billed import billed
 from joulebook.core.accounting.catalog import Catalog
@@ -23,7 +23,10 @@ from joulebook.support.clock import month_of
 
 @dataclass(frozen=True)
 class Period:
-    """An entry belongs to its own month's closing if it was posted by then, and else to the next month's to close."""
+    """One site's month.
+
+    An entry is billed in its own month if it was posted before that closed, and otherwise in the next month to close.
+    """
 
     site: str
     month: str
@@ -34,7 +37,7 @@ class Period:
     @classmethod
     def load(cls, conn: Connection, catalog: Catalog, site: str, month: str) -> "Period":
         closed = closed_months(conn, site)
-        now = Closing(*(conn.scalar(select(func.max(table.c.id))) or 0 for table in (entries, definitions)))
+        now = Closing(last_entry(conn), last_definition(conn))
         return cls(site, month, closed, closed.get(month, now), catalog)
 
     @property
@@ -49,7 +52,7 @@ class Period:
         return self.spec.midnight(first_date(month)), self.spec.midnight(first_date(after(month)))
 
     def late(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
-        """What has been posted to closed months since the last of them closed."""
+        """Yield conditions that select the entries posted to closed months since the last closing."""
         if before := self.closed.get(after(self.month, -1)):
             # Find the days first, with a step into the index for each. PostgreSQL would read every newer entry.
             first = select(cast(first_day(min(self.closed)), BigInteger).label("day")).cte(recursive=True)
@@ -65,7 +68,7 @@ class Period:
                 yield bulk.among(conn, detailed.c.day, changed) & (detailed.c.id > upto) & self._posted
 
     def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
-        """The entries, as conditions that an index serves."""
+        """Yield conditions that together select the month's entries. Each can use an index."""
         yield from self.late(conn)
         yield (
             bulk.among(conn, detailed.c.day, range(first_day(self.month), first_day(after(self.month)))) & self._posted

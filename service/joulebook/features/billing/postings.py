@@ -23,14 +23,14 @@ POSTED = select(*(detailed.c[name] for name in _KEPT), detailed.c.began.label("s
 
 
 def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -> Iterator[pl.DataFrame]:
-    """`query` extends `POSTED`. Each row gains the rest of a line's key."""
+    """Yield the month's entries in batches, with the columns of `LINE` added. `query` must extend `POSTED`."""
     schema = {name: bulk.DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
     today = dict(conn.execute(select(projects.c.id, projects.c.name)).all())
     changes = pl.Series(period.price_changes)
 
     @cache
     def names(month: str) -> dict[int, str]:
-        """A tariff knows a project by what it was called then."""
+        """Return the projects' names as they were in a month, since that month's tariffs refer to those."""
         then = select(statements.c.project_id, statements.c.project).filter_by(site=period.site, month=month)
         return (today if month == period.month else names(period.month)) | dict(conn.execute(then).all())
 
@@ -54,13 +54,13 @@ def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -
 
 
 def add_up(*parts: pl.DataFrame) -> pl.DataFrame:
-    """As lines, in order."""
+    """Add rows up into sorted statement lines."""
     lines = pl.concat([NO_LINES, *(part.select(NO_LINES.columns) for part in parts)])
     return net(lines, LINE).select(NO_LINES.columns).sort(LINE)
 
 
 def net(rows: pl.DataFrame, key: list[str], *more: pl.Expr) -> pl.DataFrame:
-    """Sums by `key`, less those that cancel."""
+    """Sum by `key`, and leave out the groups that add up to nothing."""
     sums = rows.group_by(key, maintain_order=True).agg(col(SUMS).sum(), *more)
     return sums.filter(pl.any_horizontal(col(SUMS) != 0))
 

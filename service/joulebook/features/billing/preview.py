@@ -29,7 +29,7 @@ col = pl.col
 
 
 class PreviewRequest(BaseModel, extra="forbid"):
-    """By default the site's next month to close; or the last that has ended, if it has closed none."""
+    """`month` defaults to the site's next month to close. If it has closed none, that is the last month that ended."""
 
     month: Month | None = None
     site: Text | None = None
@@ -103,7 +103,7 @@ def look_over(conn: Connection, period: Period) -> Preview:
     late = [bulk.load(conn, amounts.where(part)) for part in period.late(conn)]
 
     counted = select(func.count()).select_from(runs).where(runs.c.site == period.site, runs.c.id == runs.c.run)
-    ended = (runs.c.end + 0).between(start, end - 1)  # not by `end`'s index
+    ended = (runs.c.end + 0).between(start, end - 1)  # + 0 keeps the database from using the index on `end`
     figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
     return Preview(  # type: ignore[no-any-return]
         site=period.site,

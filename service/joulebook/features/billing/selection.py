@@ -28,7 +28,7 @@ from joulebook.features.billing.statements import (
 )
 
 col = pl.col
-# A run is its present owner's, so that joining two people moves nothing between months.
+# A run is listed under its present owner, so that joining two people moves nothing between months.
 OWNER = func.coalesce(runs.c.person_id, detailed.c.person_id)
 _WITH_RUNS = POSTED.outerjoin_from(detailed, runs, (detailed.c.source == RUN) & (runs.c.id == detailed.c.source_id))
 _WITH_RUNS = _WITH_RUNS.outerjoin(former_runs, (detailed.c.source == RUN) & (former_runs.c.id == detailed.c.source_id))
@@ -71,7 +71,7 @@ class Selection:
 
     @cached_property
     def lines(self) -> pl.DataFrame:
-        """Of the statements that the caller may see."""
+        """The lines of the statements that the caller may see."""
         if self.period.provisional:
             return lines_from_ledger(self.conn, self.period, visible(self.caller, detailed), *self._chosen(detailed))
         where = visible(self.caller, statement_lines), *self._chosen(statement_lines)
@@ -79,7 +79,7 @@ class Selection:
 
     @cached_property
     def summaries(self) -> list[Summary]:
-        """With those of cost centres, where all of their projects are here."""
+        """The projects' statements, and their cost centres' if the selection has all of a centre's projects."""
         if self.period.provisional:
             found = draw_up(self.period, self.lines, self.payers)
         else:
@@ -93,14 +93,14 @@ class Selection:
 
     @cached_property
     def whole_projects(self) -> set[int]:
-        """Those of which the rows have every charge."""
+        """The projects whose every charge the caller gets in `rows`."""
         query = select(projects.c.id)
         if self.caller.is_user:
             query = query.where(self.caller.is_in(projects.c.id, "manager", *["member"] * (not self.by_run)))
         return set(self.conn.scalars(query))
 
     def rows(self) -> Iterator[pl.DataFrame]:
-        """Lines; or runs, each with its entries in this month added up."""
+        """Yield the statement lines, or else one row for each run with its entries of this month added up."""
         yield from self.runs() if self.by_run else [self.named(self.lines)]
 
     def named(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -116,7 +116,7 @@ class Selection:
         lines = NO_LINES
         for batch in batches(self.conn, self.period, query):
             lines, rows = add_up(lines, batch), pl.concat([*held, batch])
-            last = (col("run") == col("run").last()) & (col("ended") == col("ended").last())  # it may go on in the next
+            last = (col("run") == col("run").last()) & (col("ended") == col("ended").last())  # may have more entries
             held = [rows.filter(last)]
             yield self._netted(rows.filter(~last))
         yield from map(self._netted, held)

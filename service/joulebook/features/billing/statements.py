@@ -78,7 +78,7 @@ class Line(Figures):
 
 
 class Statement(Summary, Figures):
-    """A cost centre's has the lines of its `projects`, and owes the sum of what they do."""
+    """A statement in full. A cost centre's has the lines of its `projects`, and owes the sum of what they owe."""
 
     closed_at: str | None
     runs: int
@@ -147,7 +147,10 @@ def payers(conn: Connection, period: Period) -> pl.DataFrame:
 
 
 def draw_up(period: Period, lines: pl.DataFrame, payers: pl.DataFrame) -> list[Summary]:
-    """One for each project, by name, and then one for each cost centre. Only a project's total is rounded."""
+    """Draft a statement for each project, by name, and then one for each cost centre.
+
+    Only a project's total is rounded.
+    """
     named = lines.join(payers, on="project_id").sort("project", "project_id")
     by_project: dict[tuple[int, str, str | None], list[Any]] = defaultdict(list)
     for line in named.with_columns(cost=COST).iter_rows(named=True):
@@ -181,7 +184,7 @@ def draw_up(period: Period, lines: pl.DataFrame, payers: pl.DataFrame) -> list[S
 
 
 def total_due(summaries: Iterable[Summary]) -> dict[str, Decimal]:
-    """Of the projects' statements among them."""
+    """Add up what the projects' statements ask, by currency. Cost centres' statements repeat those, and are skipped."""
     return _sums((key, Decimal(due)) for part in summaries if part["project"] for key, due in part["due"].items())
 
 
@@ -195,7 +198,7 @@ def _sums(amounts: Iterable[tuple[str, Decimal]]) -> dict[str, Decimal]:
 def in_full(
     wanted: Sequence[Summary], parts: Sequence[Summary], lines: pl.DataFrame, closed_at: int | None
 ) -> list[Statement]:
-    """`parts` has the statement of every project in `lines`."""
+    """Add lines and totals to the `wanted` statements. `parts` must have the statement of every project in `lines`."""
     owners = pl.DataFrame(
         [(part["project_id"], part["project"], part["cost_centre"]) for part in parts if part["project"]],
         {"project_id": pl.Int64, "project": pl.String, "cost_centre": pl.String},

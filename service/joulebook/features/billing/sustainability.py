@@ -108,7 +108,7 @@ def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustai
 
 
 def _spec(catalog: Catalog, site: str, day: int) -> Site:
-    """As the day began."""
+    """Return the site's definition as it was when the day began."""
     latest = [version for version in catalog.sites if version.name == site][-1]
     return catalog.at(latest.spec.midnight(clock.date_of(day))).sites[site].spec
 

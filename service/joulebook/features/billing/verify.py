@@ -24,16 +24,17 @@ def verify(db: Database, caller: Caller) -> Verdict:
     """Check the books against the facts, from the meters to the statements."""
     verdict = verify_ledger(db, caller)
     with db.read() as conn:
-        verdict["problems"] += islice(problems(conn), MAX_PROBLEMS)
+        verdict["problems"] += islice(validate_statements(conn), MAX_PROBLEMS)
     verdict["ok"] = not verdict["problems"]
     return verdict
 
 
-def problems(conn: Connection) -> Iterator[str]:
-    """Each closing's entries add up to its lines, and those to its statements, which are numbered without gaps."""
+def validate_statements(conn: Connection) -> Iterator[str]:
+    """Check that each closed month's entries add up to its lines and statements, and that no number is missing."""
     catalog, s = load_catalog(conn, allow_empty=True), statements.c
     place = func.row_number().over(partition_by=s.site, order_by=s.id)  # as issued, which may not be by month
-    expected = {given: statement_number(site, k) for given, site, k in conn.execute(select(s.number, s.site, place))}
+    numbered = conn.execute(select(s.number, s.site, place.label("place")))
+    expected = {row.number: statement_number(row.site, row.place) for row in numbered}
     for site, month in conn.execute(select(closings.c.site, closings.c.month).order_by(*closings.primary_key)).all():
         period = Period.load(conn, catalog, site, month)
         lines, stored, names = lines_from_ledger(conn, period), issued(conn, site, month), payers(conn, period)

@@ -62,7 +62,7 @@ def _runs(db: Database, caller: Caller, user: str) -> Iterator[list[runs.Run]]:
 
 
 def _rows_about(conn: Connection, caller: Caller, who: person.Details) -> dict[str, Select[*tuple[Any, ...]]]:
-    """A query for each table, by its name."""
+    """Return a query for the person's rows in each table, by the table's name."""
     ids = person.all_ids(conn, who["id"])
     found: dict[Table, list[ColumnElement[bool]]] = {people: [people.c.id.in_(ids)]}
     found |= {table: [table.c.person_id.in_(ids)] for table in traces.BOOKS + traces.KEPT + traces.ERASED}

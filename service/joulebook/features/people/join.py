@@ -19,7 +19,7 @@ from joulebook.support.fields import Text
 
 
 class JoinRequest(BaseModel, extra="forbid"):
-    """`keep` stays, and takes the names of `other`."""
+    """The person or project `keep` stays, and takes over the names of `other`."""
 
     keep: Text
     other: Text
@@ -44,7 +44,7 @@ def join_people(db: Database, caller: Caller, request: JoinRequest) -> person.Ch
         move_runs(conn, other, keep)
         for table in traces.KEPT + traces.ERASED:
             traces.hand_over(conn, table, other, keep)
-        if how == "retired":  # and back, to sign in afresh
+        if how == "retired":  # they have come back, and will sign in afresh
             conn.execute(former_aliases.delete().filter_by(kind=identities.KIND, party_id=other))
             conn.execute(aliases.delete().filter_by(kind="user", party_id=other))
         for table in (aliases, former_aliases):

@@ -21,7 +21,8 @@ from joulebook.books.access.tables import (
     tokens,
 )
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.facts.runs.tables import disputes, runs
+from joulebook.books.facts.runs.edits import erase_job_names
+from joulebook.books.facts.runs.tables import runs
 from joulebook.books.settlement.settle import settle
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -72,13 +73,10 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
         conn.execute(replies.delete().where(replies.c.token_id.in_(select(tokens.c.id).filter_by(person_id=person_id))))
         for table in traces.ERASED:
             conn.execute(table.delete().where(table.c.person_id.in_(ids)))
-        for table in (runs, disputes):
-            conn.execute(
-                table.update().filter_by(person_id=person_id).where(table.c.name.is_not(None)).values(name=None)
-            )
+        erase_job_names(conn, person_id)
         conn.execute(former_aliases.update().where(*had).values(name=None))
         conn.execute(aliases.update().filter_by(kind="user", party_id=person_id).values(name=called))
-        _call(conn, ids, called)
+        _rename(conn, ids, called)
         conn.execute(departures.update().filter_by(person_id=person_id).values(how="forgotten"))
         for where, count in traces.mentions(conn, caller, bare).items():
             notes.append(f"what admins typed is left as it is, and {count:,} of {where} contain their login")
@@ -105,20 +103,20 @@ def _retire(conn: Connection, caller: Caller, person_id: int, last_day: date | N
     logins = dict[str, list[str]]()
     for site, name in conn.execute(select(aliases.c.site, aliases.c.name).filter_by(kind="user", party_id=person_id)):
         logins.setdefault(site, []).append(name)
-    until, called = _end_of(conn, row.site, last_day, logins), former.handle(row.name, person_id)
+    until, called = _leaving_time(conn, row.site, last_day, logins), former.handle(row.name, person_id)
 
     audit.record(conn, caller, "person retire", f"person {person_id}, at {clock.iso(until)}", person_id=person_id)
     former.give_up(conn, KINDS, person_id, until, called)
     conn.execute(departures.insert().values(person_id=person_id, how="retired", at=until))
-    _call(conn, all_ids(conn, person_id), called)
+    _rename(conn, all_ids(conn, person_id), called)
     conn.execute(tokens.update().filter_by(person_id=person_id, revoked_at=None).values(revoked_at=clock.now()))
     for table in (sessions, members):
         conn.execute(table.delete().filter_by(person_id=person_id))
     notes = _pass_on_later_runs(conn, person_id, logins, until)
-    return Changed(name=called, notes=notes + _resign(conn, caller, logins, called))
+    return Changed(name=called, notes=notes + _sign_with_handle(conn, caller, logins, called))
 
 
-def _end_of(conn: Connection, site: str, last_day: date | None, logins: dict[str, list[str]]) -> int:
+def _leaving_time(conn: Connection, site: str, last_day: date | None, logins: dict[str, list[str]]) -> int:
     until = now = clock.now()
     if last_day:
         spec = [version.spec for version in load_catalog(conn).sites if version.name == site][-1]
@@ -132,13 +130,13 @@ def _end_of(conn: Connection, site: str, last_day: date | None, logins: dict[str
     return until
 
 
-def _call(conn: Connection, ids: list[int], called: str) -> None:
+def _rename(conn: Connection, ids: list[int], called: str) -> None:
     conn.execute(people.update().where(people.c.id.in_(ids)).values(name=called))
     conn.execute(tokens.update().where(tokens.c.person_id.in_(ids)).values(name=called))
 
 
 def _pass_on_later_runs(conn: Connection, person_id: int, logins: dict[str, list[str]], until: int) -> list[str]:
-    """What was submitted after they left is their successor's, as it would be if it were imported now."""
+    """Give the runs submitted after they left to the login's next holder, as a new import would."""
     later, notes = (runs.c.person_id == person_id, submitted(runs) >= until), []
     for site, count in conn.execute(select(runs.c.site, func.count()).where(*later).group_by(runs.c.site)).all():
         if len(logins.get(site, [])) != 1:
@@ -151,8 +149,8 @@ def _pass_on_later_runs(conn: Connection, person_id: int, logins: dict[str, list
     return notes
 
 
-def _resign(conn: Connection, caller: Caller, logins: dict[str, list[str]], called: str) -> list[str]:
-    """What they did as staff is signed with a login, which must become theirs alone before it passes on."""
+def _sign_with_handle(conn: Connection, caller: Caller, logins: dict[str, list[str]], called: str) -> list[str]:
+    """Replace their login with their handle in what they signed as staff, before the login passes to someone else."""
     bare = {name for names in logins.values() for name in names}
     shared = set(conn.scalars(select(aliases.c.name).where(aliases.c.kind == "user", aliases.c.name.in_(bare))))
     signed = (bare - shared) | {f"{site}/{name}" for site, names in logins.items() for name in names}

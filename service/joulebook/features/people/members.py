@@ -18,7 +18,7 @@ from joulebook.support.fields import Text
 
 
 class Membership(BaseModel, extra="forbid"):
-    """`auto` takes back an admin's word: the role follows from their jobs and the scheduler's accounts again."""
+    """The role `auto` removes what an admin has set, so that jobs and the scheduler's accounts decide again."""
 
     project: Text
     user: Text

@@ -39,7 +39,7 @@ class Accounts(BaseModel, extra="forbid"):
 
 
 class Mirrored(TypedDict):
-    """How many memberships."""
+    """How many memberships were added, changed and removed."""
 
     added: int
     changed: int
@@ -48,7 +48,7 @@ class Mirrored(TypedDict):
 
 @operation("scheduler")
 def mirror(db: Database, caller: Caller, request: Accounts) -> Mirrored:
-    """Make the cluster's memberships those listed. What an admin has set with `member` stands."""
+    """Make the cluster's memberships match the list. Roles that an admin has set with `member` stay as they are."""
     with db.write() as conn:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)
@@ -98,7 +98,10 @@ def _listed(conn: Connection, sites: list[str], accounts: list[Account]) -> dict
 def _stored(
     conn: Connection, cluster: str, listed: dict[Pair, str]
 ) -> tuple[dict[Pair, str], dict[Pair, dict[str, str]]]:
-    """Every membership's role; and, for those that the cluster has a say in, the role that each cluster gives."""
+    """Return every membership's role.
+
+    Also return, for those that a cluster may change, the role that each cluster gives.
+    """
     roles, claims, enrolled = {}, {}, set()
     for row in conn.execute(select(members)):
         pair = (row.person_id, row.project_id)
@@ -113,7 +116,9 @@ def _stored(
 
 
 def _by_their_jobs(conn: Connection, pairs: set[Pair]) -> dict[Pair, dict[str, str]]:
-    """Each cluster on which someone ran is why they are a member, until its own list says otherwise."""
+    """Count someone as a member on each cluster where they ran in the project, until that cluster's list says
+    otherwise.
+    """
     query = select(runs.c.person_id, runs.c.project_id, runs.c.cluster).distinct()
     claims: dict[Pair, dict[str, str]] = {}
     theirs = bulk.among(conn, runs.c.person_id, {person for person, _ in pairs})

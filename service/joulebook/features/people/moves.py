@@ -12,7 +12,7 @@ def submitted(table: Table) -> ColumnElement[int]:
 
 
 def move_runs(conn: Connection, old: int, new: int, site: str | None = None, since: int = 0) -> None:
-    """Move all of them, or those submitted at a site since a time."""
+    """Move all of a person's runs, or only those submitted at `site` from `since` on."""
 
     def moved(table: Table) -> ColumnElement[bool]:
         theirs = table.c.person_id == old

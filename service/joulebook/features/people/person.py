@@ -32,7 +32,7 @@ class PersonRequest(BaseModel, extra="forbid"):
 
 
 class Person(TypedDict):
-    """`logins` are as `SITE/NAME`; a leaver's are those that they had."""
+    """`logins` have the form `SITE/NAME`. For someone who has left, they are the logins that they had."""
 
     id: int
     name: str
@@ -56,7 +56,7 @@ class Changed(TypedDict):
 
 
 def all_ids(conn: Connection, person_id: int) -> list[int]:
-    """Their own, and those of the people who were joined into them."""
+    """Return a person's id, and the ids of the people who were joined into them."""
     return [person_id, *conn.scalars(select(departures.c.person_id).filter_by(into=person_id))]
 
 

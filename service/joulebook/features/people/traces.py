@@ -44,7 +44,7 @@ def hand_over(conn: Connection, table: Table, old: int, new: int) -> None:
 
 
 def rename_signatures(conn: Connection, caller: Caller, old: Collection[str], new: str) -> int:
-    """Return how many are left, because they are beyond the site of the admin who asks."""
+    """Replace the names in signatures. Return how many are left because they are outside the caller's site."""
     for column, signs in SIGNATURES:
         if in_reach(caller, table := column.table):
             conn.execute(table.update().where(column.in_(old), signs, caller.at_site(table)).values({column: new}))

@@ -48,7 +48,7 @@ class Burn(Balance):
 
 @operation("user", "billing")
 def burn_down(db: Database, caller: Caller, project: Text, history: bool = True) -> list[Burn]:
-    """For each unit that the project has been granted."""
+    """Show how each of a project's balances has fallen, and when it will run out."""
     with db.read() as conn:
         return burns(conn, parties.find(conn, "project", project, caller.knows(projects)), history)
 

@@ -111,7 +111,7 @@ class Explanation(Run):
 
 @operation("user")
 def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
-    """The charge of a run, by its id or its job's. A job with several runs is a conflict that lists them."""
+    """Explain a run's charge, given its id or its job's. If the job has several runs, the error lists them."""
     with db.read() as conn:
         run, _ = find_run(conn, caller, reference)
         rows = bulk.load(conn, LISTED.where(runs.c.id == run))

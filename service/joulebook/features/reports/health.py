@@ -1,6 +1,6 @@
 """The meters as a whole: where their energy went, and which collectors need a look."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from sqlalchemy import Connection, func, select
@@ -43,7 +43,7 @@ class Gap(TypedDict):
 
 
 class SetAside(Jump):
-    """A meter's jump; or a whole hour, with its `problem`."""
+    """Readings that were not believed: one meter's jump, or a whole hour that has a `problem`."""
 
     cluster: str
     node: str
@@ -51,8 +51,11 @@ class SetAside(Jump):
 
 
 class Collectors(TypedDict):
-    """Each list has the latest or longest 50. A node is silent after 15 minutes; gaps are the hours with no
-    readings between two, in the last day, that have some; readings set aside are those of the last 30 days."""
+    """The collectors that need a look.
+
+    Each list has the latest or longest 50. A node is silent after 15 minutes without readings. Its gaps are the hours
+    of the last day that lack readings between two that have some. `set_aside` covers the last 30 days.
+    """
 
     nodes: int
     silent_nodes: int
@@ -60,6 +63,15 @@ class Collectors(TypedDict):
     silent: list[Silent]
     gaps: list[Gap]
     set_aside: list[SetAside]
+
+
+class Heard(NamedTuple):
+    """When a node was last read, and how many hours of the last day lack readings between two that have some."""
+
+    cluster: str
+    node: str
+    last_reading: int
+    missing_hours: int | None
 
 
 @operation()
@@ -90,8 +102,10 @@ def collectors(db: Database, caller: Caller) -> Collectors:
         nodes = [node for cluster in clusters for node in heard_from(conn, cluster, now)]
         query = select(hours).where(SET_ASIDE, h.hour > now - 30 * DAY, h.cluster.in_(clusters))
         refused = conn.execute(query.order_by(h.hour.desc()).limit(LISTED)).all()
-    silent = sorted((node for node in nodes if node[2] < now - SILENT_AFTER), key=lambda node: -node[2])
-    gaps = [Gap(cluster=c, node=node, hours=missing) for c, node, _, missing in nodes if missing]
+    silent = sorted(
+        (node for node in nodes if node.last_reading < now - SILENT_AFTER), key=lambda node: -node.last_reading
+    )
+    gaps = [Gap(cluster=n.cluster, node=n.node, hours=n.missing_hours) for n in nodes if n.missing_hours]
     set_aside = [
         SetAside(**jump, cluster=row.cluster, node=row.node, problem=row.problem)
         for row in refused
@@ -101,7 +115,9 @@ def collectors(db: Database, caller: Caller) -> Collectors:
         nodes=len(nodes),
         silent_nodes=len(silent),
         nodes_with_gaps=len(gaps),
-        silent=[Silent(cluster=c, node=node, last_reading=clock.iso(last)) for c, node, last, _ in silent[:LISTED]],
+        silent=[
+            Silent(cluster=n.cluster, node=n.node, last_reading=clock.iso(n.last_reading)) for n in silent[:LISTED]
+        ],
         gaps=sorted(gaps, key=lambda gap: -gap["hours"])[:LISTED],
         set_aside=set_aside[:LISTED],
     )
@@ -111,11 +127,10 @@ def _whole_hour(hour: int) -> Jump:
     return Jump(meter="", start=clock.iso(hour), end=clock.iso(hour + HOUR), energy_j=0)
 
 
-def heard_from(conn: Connection, cluster: str, now: int) -> list[tuple[str, str, int, int | None]]:
-    """Each node with its last reading and its missing hours."""
+def heard_from(conn: Connection, cluster: str, now: int) -> list[Heard]:
     b, h, walk = batches.c, hours.c, node_names(batches, cluster)
     last = select(func.max(b.end)).where(b.cluster == cluster, b.node == walk.c.node)
     missing = select((func.max(h.hour) - func.min(h.hour)) // HOUR + 1 - func.count())
     missing = missing.where(h.cluster == cluster, h.node == walk.c.node, h.hour >= now - DAY, h.meter_mj > 0)
-    query = select(walk.c.node, last.scalar_subquery(), missing.scalar_subquery())
-    return [(cluster, node, latest, gap) for node, latest, gap in conn.execute(query)]
+    query = select(walk.c.node, last.label("last_reading"), missing.label("missing_hours"))
+    return [Heard(cluster, **row._mapping) for row in conn.execute(query)]

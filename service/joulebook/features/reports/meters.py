@@ -52,7 +52,7 @@ class Node(Books):
 
 
 def clusters_of(conn: Connection, caller: Caller) -> dict[str, Site]:
-    """Those that are wholly the caller's, each with the site whose calendar it goes by."""
+    """Return the clusters that are wholly at the caller's sites, each with the site whose calendar it uses."""
     catalog = load_catalog(conn, allow_empty=True)
     sites = catalog.at(clock.now()).sites
     homes = {version.spec.cluster: catalog.sites_of(version.spec.cluster) for version in catalog.machines}
@@ -67,7 +67,10 @@ def jumps(set_aside: str) -> list[Jump]:
 
 
 def node_names(table: Table, cluster: str, after: str = "") -> Subquery:
-    """Its one column is `node`. It steps through the index, a node at a time, however many rows each has."""
+    """Select a cluster's distinct nodes, as the column `node`.
+
+    The query jumps through the index from one node to the next, so it is quick however many rows each has.
+    """
 
     def following(node: Any) -> ScalarSelect[str]:
         query = select(func.min(table.c.node)).where(table.c.cluster == cluster, table.c.node > node)
@@ -96,20 +99,18 @@ def _nodes(conn: Connection, cluster: str, after: str, period: tuple[int, int], 
     for node, listed in conn.execute(select(h.node, h.set_aside).where(*within, SET_ASIDE).order_by(h.hour)):
         set_aside[node] += jumps(listed or "[]")
     last = select(func.max(batches.c.end)).where(batches.c.cluster == cluster, batches.c.node == h.node)
-    query = select(h.node, last.scalar_subquery(), *(bulk.total(h[f"{name}_mj"]) for name in BOOKS))
+    query = select(h.node, last.label("last_reading"), *(bulk.total(h[f"{name}_mj"]) for name in BOOKS))
     query = query.where(*within, h.node.in_(select(node_names(hours, cluster, after))))
     return [
         Node(
             cluster=cluster,
-            node=node,
-            last_reading=clock.iso(latest),
-            meter_j=meter / 1000,
-            runs_j=runs / 1000,
-            site_j=site / 1000,
-            unmatched_j=unmatched / 1000,
-            set_aside=set_aside[node],
+            node=row.node,
+            last_reading=clock.iso(row.last_reading),
+            meter_j=row.meter_mj / 1000,
+            runs_j=row.runs_mj / 1000,
+            site_j=row.site_mj / 1000,
+            unmatched_j=row.unmatched_mj / 1000,
+            set_aside=set_aside[row.node],
         )
-        for node, latest, meter, runs, site, unmatched in conn.execute(
-            query.group_by(h.node).order_by(h.node).limit(limit)
-        )
+        for row in conn.execute(query.group_by(h.node).order_by(h.node).limit(limit))
     ]

@@ -31,7 +31,7 @@ class Outline:
 
     @property
     def soon(self) -> str:
-        """The day up to which running out is worth a warning."""
+        """A balance that runs out by this day gets a warning."""
         return str(self.today + timedelta(days=30))
 
     @property

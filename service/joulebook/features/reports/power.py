@@ -71,7 +71,7 @@ def power(db: Database, caller: Caller, reference: Reference) -> Power:
 
 
 def _slots(conn: Connection, segments: list[int]) -> tuple[Ints, int]:
-    """The profiles of as many whole nodes as are quick to read, side by side, and how many nodes those are."""
+    """Load the run's profiles as one table, and count the nodes read. For a large run, read only a sample of nodes."""
     p = profiles.c
     theirs = bulk.among(conn, p.segment, segments)
     hours = dict(conn.execute(select(p.node, func.count()).where(theirs).group_by(p.node).order_by(p.node)).all())
@@ -81,7 +81,7 @@ def _slots(conn: Connection, segments: list[int]) -> tuple[Ints, int]:
 
 
 def _watts(table: Ints, edges: Ints, nodes: int, charged: Floats) -> Floats:
-    """A row for each component. Steps with no readings share the energy that the others leave."""
+    """Return each component's power in each step. Steps with no readings share the charged energy that is left over."""
     widths = np.diff(edges)
     step = (np.searchsorted(edges, table[START], "right") - 1).clip(0, len(widths) - 1)
     energy = table[METERED] + table[MODELLED][:REST]

@@ -13,7 +13,7 @@ from joulebook.db.database import Database
 
 @dataclass(frozen=True)
 class Project:
-    """`members` has the role of each whom the caller may know: everyone, if the caller `oversees` the project."""
+    """`members` gives each member's role if the caller `oversees` the project, and otherwise only the caller's own."""
 
     name: str
     site: str

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection, false, or_, select, tuple_
+from sqlalchemy import Connection, select, tuple_
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
@@ -14,7 +14,6 @@ from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.segments import SHOWN
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import run_entries
-from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import TOTALS
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import FOREVER
@@ -22,7 +21,6 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.reports.figures import CHARGE, FIGURES, QUALITY, Figures, Quality
 from joulebook.features.reports.filters import Filter
-from joulebook.support import clock
 from joulebook.support.paging import Limit, Page, paged
 
 col = pl.col
@@ -60,7 +58,7 @@ class Run(Figures):
 
 @operation("user")
 def page(db: Database, caller: Caller, request: RunsRequest) -> Page[Run]:
-    """In the order in which they ended; those still running come last."""
+    """List runs in the order in which they ended. Those still running come last."""
     query = LISTED.where(caller.sees_people(runs)).limit(request.limit + 1)
     order = [runs.c.end, runs.c.id]
     query = query.order_by(*(c.desc() if request.newest_first else c for c in order))
@@ -68,27 +66,13 @@ def page(db: Database, caller: Caller, request: RunsRequest) -> Page[Run]:
         at, cursor = tuple_(*order), tuple_(*map(int, request.cursor.split(".")))
         query = query.where(at < cursor if request.newest_first else at > cursor)
     with db.read() as conn:
-        period = _ended_in(request, load_catalog(conn))
-        rows = bulk.load(conn, query.where(*period, *request.parties(conn, caller, runs)))
+        period = request.covers(load_catalog(conn), running=True)
+        rows = bulk.load(conn, query.where(period, *request.parties(conn, caller, runs)))
         return paged(describe(conn, rows), request.limit, lambda k: f"{rows[k, 'end']}.{rows[k, 'id']}")
 
 
-def _ended_in(request: Filter, catalog: Catalog) -> list[ColumnElement[bool]]:
-    now, spans = clock.now(), {}
-    for name, site in catalog.at(now).sites.items():
-        start, end = request.instants(site.spec)
-        spans[name] = start, end, start <= now < end
-    at_site = (
-        (runs.c.site == name) & (runs.c.end.between(start, end - 1) | (runs.c.end == FOREVER if open_ else false()))
-        for name, (start, end, open_) in spans.items()
-    )
-    # The plain bounds are for the index.
-    last = max(FOREVER if open_ else end for _, end, open_ in spans.values())
-    return [runs.c.end.between(min(start for start, _, _ in spans.values()), last), or_(*at_site)]
-
-
 def describe(conn: Connection, rows: pl.DataFrame) -> list[Run]:
-    """`rows` come from `LISTED`."""
+    """Add names and charges to rows that were selected with `LISTED`."""
     e = run_entries.c
     query = select(e.id.label("entry"), e.run.label("id"), e.unit, e.machine, *(e[name] for name in TOTALS))
     posted = bulk.load(conn, query.where(bulk.among(conn, e.run, rows["id"]))).sort("entry")

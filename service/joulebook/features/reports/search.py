@@ -19,11 +19,10 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.reports.filters import Period
 from joulebook.features.reports.runs import LISTED, Run, describe
-from joulebook.support import clock
 from joulebook.support.fields import PRINTABLE, Text
 from joulebook.support.paging import Page, paged
 
-# No index serves a word inside a name, or a charge, so one request looks at so many runs.
+# No index can find a word inside a name or rank charges, so one request looks at no more runs than these.
 SEARCHED = 20_000
 RANKED = 3000
 NEWEST_FIRST = runs.c.end.desc(), runs.c.id.desc()
@@ -51,7 +50,10 @@ class Top(TypedDict):
 
 
 def scope(conn: Connection, caller: Caller, project: str | None) -> list[ColumnElement[bool]]:
-    """A user's own runs, or all of a project that they manage. Unlike `sees_people`, an index gives these in order."""
+    """Select a user's own runs, or all of a project that they manage.
+
+    Unlike `sees_people`, this can use an ordered index.
+    """
     here, own = caller.at_site(runs), runs.c.person_id == caller.person_id if caller.is_user else true()
     if not project:
         return [here, own]
@@ -63,16 +65,12 @@ def scope(conn: Connection, caller: Caller, project: str | None) -> list[ColumnE
 
 
 def ended_in(conn: Connection, period: Period) -> ColumnElement[bool]:
-    """On each site's own calendar."""
-    sites = load_catalog(conn, allow_empty=True).at(clock.now()).sites
-    spans = {name: period.instants(site.spec) for name, site in sites.items()} or {"": (0, 0)}
-    within = or_(*((runs.c.site == name) & runs.c.end.between(a, b - 1) for name, (a, b) in spans.items()))
-    return runs.c.end.between(min(spans.values())[0], max(end for _, end in spans.values())) & within
+    return period.covers(load_catalog(conn, allow_empty=True))
 
 
 @operation("user")
 def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
-    """Newest first. A page may be short, or empty, and still have a `next` that searches older runs."""
+    """Find runs, newest first. A page may be short or empty, and still have a `next` that searches older runs."""
     at = tuple_(runs.c.end, runs.c.id)
     with db.read() as conn:
         where = scope(conn, caller, request.project)

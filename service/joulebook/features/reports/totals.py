@@ -70,7 +70,7 @@ def _label(conn: Connection, by: By, keys: pl.Series) -> pl.Series:
 
 
 def sums_by(sums: pl.DataFrame) -> dict[Any, dict[str, Any]]:
-    """By key. Units are never added: each has its own charge."""
+    """Add up the rows by `key`. Charges are kept apart by unit."""
     figures = sums.group_by("key").agg(col(TOTALS[1:]).sum()).sort("key").select("key", "runs", **FIGURES)
     totals = {row.pop("key"): {**row, "charges": {}} for row in figures.iter_rows(named=True)}
     charges = sums.group_by("key", "unit").agg(col("amount").sum()).sort("unit").select("key", "unit", CHARGE)

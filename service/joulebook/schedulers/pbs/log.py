@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.books.intake.jobs.log import Log
-from joulebook.books.intake.jobs.records import NO_PROJECT
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells
@@ -54,7 +54,7 @@ def read(log: Log) -> Iterator[Cells]:
 
 
 def _energy_field(log: Log) -> tuple[str, float]:
-    """Its key, and the joules in its unit."""
+    """Return the key that --energy-field names, and how many joules its unit is."""
     if not (field := log.options.energy_field):
         return "", 0
     key, _, unit = field.removeprefix(USED).partition(":")
@@ -66,12 +66,12 @@ def _energy_field(log: Log) -> tuple[str, float]:
 
 
 def _ends(chunk: pl.DataFrame) -> Cells:
-    """The records that end a run: E, and R for one that was cut short to be run again."""
+    """Keep the records that end a run: E, and R for a run that was cut short to be run again."""
     parts = col("text").str.splitn(";", 4).struct.rename_fields(["stamp", "type", "raw_id", "text"]).struct.unnest()
     cells = Cells(chunk)
     cells.expect("text", col("text").str.contains(RECORD), "a record such as 01/31/2026 12:00:00;E;ID;key=value")
     cells.frame = cells.frame.with_columns(parts).with_columns(id=col("raw_id").str.extract(r"^([^.]+)"))
-    # An array's parent only sums up its subjobs, and an R with nothing in it is an old Torque's mere event.
+    # An array's parent only sums up its subjobs, and an old Torque logs empty R records that end no run.
     counts = (col("type") == "E") | ((col("type") == "R") & col("text").str.contains("start=", literal=True))
     parent = col("id").str.ends_with("[]").fill_null(False)
     cells.frame = cells.frame.filter(col("problem").is_not_null() | (counts & ~parent))
@@ -79,7 +79,10 @@ def _ends(chunk: pl.DataFrame) -> Cells:
 
 
 def _attributes(cells: Cells, keys: list[str]) -> Cells:
-    """A column for each key. Other keys' quoted values are matched too, so that nothing inside one is taken."""
+    """Make a column for each key.
+
+    Other keys' quoted values are matched too, so that no text in them is read as a key.
+    """
     wanted = "|".join(map(pl.escape_regex, keys))
     pair = rf"(?:^| )(?:(?:{wanted})=(?:{QUOTED}|[^ ]*)|[^ =]+={QUOTED})"
     pairs = (
@@ -133,7 +136,7 @@ def _holdings(cells: Cells) -> None:
         return text.str.extract(pattern).cast(pl.Float64, strict=False)  # \d also takes other scripts' digits
 
     def in_nodes(name: str, default: int) -> pl.Expr:
-        """From a request such as `4:ppn=8:gpus=1+n7:ppn=2`."""
+        """Add up a resource over a request for nodes such as `4:ppn=8:gpus=1+n7:ppn=2`."""
         each = count(item, r"^(\d+)(?::|$)").fill_null(1) * count(item, rf":{name}=(\d+)").fill_null(default)
         return pl.when(torque).then(col(ASKED + "nodes").str.split("+").list.eval(each).list.sum())
 
@@ -141,7 +144,7 @@ def _holdings(cells: Cells) -> None:
         return col("exec_vnode").str.extract_all(rf":{name}=\d+").list.eval(count(item, r"(\d+)$")).list.sum()
 
     def slots(hosts: pl.Expr) -> pl.Expr:
-        """From a list such as `n1/0+n1/1+n2/0-3,7+n3/0*8`."""
+        """Count the slots in a list such as `n1/0+n1/1+n2/0-3,7+n3/0*8`."""
         span = count(item, r"-(\d+)$") - count(item, r"^(\d+)") + 1
         each = pl.coalesce(count(item, r"\*(\d+)$"), span, 1)
         return hosts.str.replace_all(r"\+?[^+/]+/", ",").str.strip_chars(",").str.split(",").list.eval(each).list.sum()
@@ -165,7 +168,7 @@ def _holdings(cells: Cells) -> None:
         ),
         memory_gb=size[0].cast(pl.Float64, strict=False) * unit * pl.when(size[2] == "w").then(8).otherwise(1),
         nodes=col("exec_host")
-        .str.replace_all(r"(?:\.[A-Za-z][^+/]*)?/[^+]*", "")  # and the domain, as collectors go by short names
+        .str.replace_all(r"(?:\.[A-Za-z][^+/]*)?/[^+]*", "")  # drop slots and domains: collectors use short names
         .str.split("+")
         .list.unique(maintain_order=True)
         .list.join(","),
@@ -199,10 +202,11 @@ def _times(cells: Cells) -> None:
 
 
 def _energy(cells: Cells, key: str, joules: float) -> None:
-    """The figure is the nodes', from start to end. It is the run's own if nothing else can have run on them.
+    """Read the energy that the job's nodes drew from its start to its end.
 
-    Walltime leaves out the prologue and the epilogue; a longer gap is taken for suspension. A figure that no node
-    could draw stays the nodes', which lets the machine's rating rule it out.
+    It counts as the run's own only if nothing else can have run on those nodes. Walltime leaves out the prologue and
+    the epilogue, so only a longer gap is taken for suspension. An impossibly high figure is marked as node-wide, so
+    that the machine's rating can rule it out.
     """
     cells.number(key)
     energy, span = col(key) * joules, (col("end") - col("start")) / SECOND

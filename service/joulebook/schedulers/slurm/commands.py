@@ -32,12 +32,12 @@ def run(*command: str) -> str:
 
 
 def new_delimiter() -> str:
-    """Slurm quotes nothing, and unless it enforces associations even an account is free text. None can hold this."""
+    """Make a delimiter that no field can contain. Slurm quotes nothing, and even an account can be free text."""
     return f"x{secrets.token_hex(6)}"
 
 
 def rows(output: str, delimiter: str, width: int) -> list[list[str]]:
-    """Of a table in which the delimiter ends every field. Bars, quotes and control characters become `?`."""
+    """Split a table in which the delimiter ends every field. Bars, quotes and control characters become `?`."""
     *cells, rest = output.split(delimiter)
     starts = cells[::width]
     if rest.strip() or len(cells) % width or not all(cell.startswith("\n") for cell in starts[1:]):
@@ -49,5 +49,5 @@ def rows(output: str, delimiter: str, width: int) -> list[list[str]]:
 
 
 def name(text: str) -> str | None:
-    """As the service takes it, so that one odd name cannot have a whole list refused."""
+    """Cut a name to the length that the service takes, so that one odd name cannot get a whole list refused."""
     return None if text in ("", "(null)") else text[:MAX_NAME]

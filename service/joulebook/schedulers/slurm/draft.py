@@ -1,4 +1,4 @@
-"""A first site file, with every guess marked."""
+"""Drafting a first site file from Slurm's nodes, with every guess marked."""
 
 import json
 import os
@@ -91,7 +91,7 @@ def _host(hardware: Hardware) -> Iterator[str]:
 
 
 def _gpus(hardware: Hardware) -> Iterator[str]:
-    """Cards of several kinds on one node get their mean."""
+    """Describe a node's GPUs. If it has several kinds, give their mean ratings."""
     parts = [(kind, count, ratings.gpu(kind)) for kind, count in hardware.gpus]
     cards = sum(count for _, count, _ in parts)
     yield _line("gpus", cards)

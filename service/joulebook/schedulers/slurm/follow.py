@@ -8,17 +8,27 @@ import logging
 import time
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from joulebook.files.outcome import Imported
 from joulebook.schedulers.books import Books
 from joulebook.schedulers.slurm import sacct
 from joulebook.schedulers.slurm.sacct import Record
+
+if TYPE_CHECKING:  # it loads Polars
+    from joulebook.files.outcome import Imported
 
 log = logging.getLogger(__name__)
 
 WINDOW_S = 6 * 3600
 OVERLAP_S = 300  # for steps that are recorded after their job, and clocks that differ
-CALM_S = 900  # no record is on its way once slurmdbd has answered for this long, with no job missing
+CALM_S = 900  # if slurmdbd has answered for this long and no job is missing, no record is still on its way
+
+
+class _OpenJob(NamedTuple):
+    """A job whose final record has not come yet."""
+
+    submitted: float
+    last_seen: float
 
 
 class Follower:
@@ -32,9 +42,10 @@ class Follower:
         # The books may have been restored from a backup, or have had a newer job imported by hand.
         marks = [mark for mark in (self._saved(), _seconds(position["last_end"])) if mark is not None]
         self._cursor = min([*(marks if since is None else [since]), time.time()])
-        # Jobs whose last record has not been seen: when each was submitted, and when it was last known to be there.
         self._open = {
-            job: (_seconds(start) or 0, self._cursor) for job, start in position["running"].items() if job.isdigit()
+            job: _OpenJob(_seconds(start) or 0, self._cursor)
+            for job, start in position["running"].items()
+            if job.isdigit()
         }
         self._sent: set[int] = set()
         self._calm_since: float | None = None
@@ -43,30 +54,30 @@ class Follower:
         return job in self._open
 
     def catch_up(self, queued: dict[str, int]) -> set[tuple[str, str]]:
-        """Import all that is new. `queued` has the submit time of each job that is unfinished.
+        """Import all new records, and return the users and accounts that they name.
 
-        Gives the users and accounts of what was imported.
+        `queued` has the submit time of each unfinished job.
         """
         now, calm_since, self._calm_since = time.time(), self._calm_since, None
-        self._open |= {job: (submitted, now) for job, submitted in queued.items()}
+        self._open |= {job: _OpenJob(submitted, now) for job, submitted in queued.items()}
         members: set[tuple[str, str]] = set()
         start = self._cursor - OVERLAP_S
         while (end := start + WINDOW_S) < now:
-            # A job that ended later waits for its own window, or the newest run stored would hide a gap.
+            # A job that ended later waits for its own window. If it were stored now, a restart would skip to its end.
             ended = [record for record in sacct.between(start, end) if record.end and record.end <= end]
             members |= self._send(ended, queued)
             start = end
         records = sacct.between(start, now + OVERLAP_S)
         if missing := self._open.keys() - queued.keys() - self._ended(records):
-            earliest = min(self._open[job][0] for job in missing)
+            earliest = min(self._open[job].submitted for job in missing)
             known = {record.digest for record in records}
             found = sacct.of_jobs(missing, earliest, now + OVERLAP_S)
             records += [record for record in found if record.job in missing and record.digest not in known]
         members |= self._send(records, queued)
         self._sent = {record.digest for record in records}
 
-        # A record that later ones have overtaken by this much is lost, as a runaway job's is.
-        self._open = {job: seen for job, seen in self._open.items() if seen[1] > self._cursor - OVERLAP_S}
+        # Stop waiting for a record once the log has moved well past it. A runaway job's never comes.
+        self._open = {id_: job for id_, job in self._open.items() if job.last_seen > self._cursor - OVERLAP_S}
         if self._open.keys() <= queued.keys():
             self._calm_since = calm_since or now
             if now - self._calm_since > CALM_S:  # or an idle cluster's window would grow without end
@@ -74,11 +85,11 @@ class Follower:
         return members
 
     def _ended(self, records: list[Record]) -> set[str]:
-        """Of the open jobs, those whose present attempt is over."""
+        """Return the open jobs whose present attempt is over."""
         running = {record.job for record in records if not record.end}
         # The attempt before a requeue ends in the second in which the next is submitted.
         ends = ((r.job, max(r.end - 1, r.submitted)) for r in records if r.end and r.job in self._open)
-        return {job for job, end in ends if end >= self._open[job][0]} - running
+        return {job for job, end in ends if end >= self._open[job].submitted} - running
 
     def _send(self, records: list[Record], queued: dict[str, int]) -> set[tuple[str, str]]:
         # In order of their ends, so that an import that is cut short leaves no gap either.
@@ -92,12 +103,12 @@ class Follower:
             del self._open[job]
         for record in records:
             if not record.end:
-                self._open.setdefault(record.job, (record.submitted, time.time()))
+                self._open.setdefault(record.job, _OpenJob(record.submitted, time.time()))
         self._advance(min(max((record.end or 0 for record in records), default=0), time.time()))
         return {record.member for record in new}
 
-    def _set_aside(self, sent: list[Record], outcome: Imported) -> None:
-        """The cursor moves on, so what the service refused is kept for an import by hand."""
+    def _set_aside(self, sent: list[Record], outcome: "Imported") -> None:
+        """Save the refused records to a file for an admin to import, as the cursor will move past them."""
         lines = [refusal["line"] for refusal in outcome["refusals"]]
         owners = [None, None, *(record for record in sent for _ in record.lines)]  # by line, below the header
         refused = [record for line in lines if (record := owners[line])] if len(lines) == outcome["refused"] else sent

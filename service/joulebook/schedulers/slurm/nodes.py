@@ -13,7 +13,7 @@ from joulebook.support.errors import Invalid, JoulebookError
 
 @dataclass(frozen=True)
 class Hardware:
-    """What makes nodes alike."""
+    """Nodes with the same hardware become one machine."""
 
     cpus: int  # as the scheduler counts them
     sockets: int
@@ -81,7 +81,7 @@ def _node(block: str) -> Node:
 
 
 def _cards(gres: list[str]) -> tuple[tuple[str, int], ...]:
-    """MIG slices are put together again into the cards that they are cut from."""
+    """Count the whole cards of each type. MIG slices are added up to the cards that they were cut from."""
     cards: dict[str, float] = defaultdict(float)
     for item in gres:
         if match := re.fullmatch(r"gpu(?::([^:]*[^:\d][^:]*))?(?::no_consume)?(?::([0-9]{1,4}))?", item):

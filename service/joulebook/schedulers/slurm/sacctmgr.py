@@ -10,13 +10,16 @@ from joulebook.support.errors import JoulebookError
 
 
 def _show(*what: str) -> list[list[str]]:
-    """Only Slurm's admins and coordinators write these names."""
+    """Run `sacctmgr show`. Splitting at bars is safe, as only Slurm's admins and coordinators write these names."""
     output = commands.run("sacctmgr", "--noheader", "--parsable2", "show", *what)
     return [line.split("|") for line in output.split("\n") if line]
 
 
 def cluster_seen_whole() -> str:
-    """The cluster's name. With PrivateData, Slurm shows others only their own part, which would free holds."""
+    """Check that this user sees all of the cluster's jobs, and return its name.
+
+    With PrivateData, Slurm shows ordinary users only their own jobs, and the sync would free everyone else's holds.
+    """
     config = dict(re.findall(r"^(ClusterName|SlurmUser)\s*=\s*(\S+)", commands.run("scontrol", "show", "config"), re.M))
     if os.geteuid() and not config["SlurmUser"].endswith(f"({os.geteuid()})"):
         level = _show("user", getpass.getuser(), "format=AdminLevel")
@@ -26,7 +29,7 @@ def cluster_seen_whole() -> str:
 
 
 def accounts(cluster: str) -> list[dict[str, Any]]:
-    """The `accounts` of the operation `mirror`."""
+    """List the cluster's accounts, as the operation `mirror` takes them."""
     members: dict[str, set[str]] = {}
     parents: dict[str, str] = {}
     for row in _show("associations", f"cluster={cluster}", "format=Account,ParentName,User"):
@@ -39,7 +42,7 @@ def accounts(cluster: str) -> list[dict[str, Any]]:
     coordinators = {row[0]: row[-1].split(",") for row in _show("accounts", "withcoord", "format=Account,Coordinators")}
 
     def managers(account: str) -> set[str]:
-        """A coordinator's say reaches all the accounts below theirs."""
+        """A coordinator of an account also manages all the accounts below it."""
         above = managers(parents[account]) if account in parents else set()
         return above | {login for login in coordinators.get(account, []) if login}
 

@@ -1,4 +1,4 @@
-"""Reading a job from sbatch's options: those of a script, the environment and the command line, in rising rank."""
+"""Reading a job from sbatch's options. The command line overrides the environment, which overrides the script."""
 
 import math
 import re
@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from joulebook.schedulers.slurm import notation
 from joulebook.support.errors import Invalid
 
 Options = dict[str, str]
@@ -34,7 +35,7 @@ HETEROGENEOUS = "a heterogeneous job is quoted one component at a time; give eac
 
 
 def parse(words: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    """The options, and the words from the first that is none: the script and its own arguments."""
+    """Split the words into sbatch's options and the rest, which is the script and its own arguments."""
     found: list[tuple[str, str]] = []
     rest = iter(words)
     for word in rest:
@@ -59,7 +60,7 @@ def parse(words: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
 
 
 def directives(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Like sbatch, it stops at the first line that is neither blank nor a comment."""
+    """Yield the #SBATCH options. Like sbatch, stop at the first line that is neither blank nor a comment."""
     for number, line in enumerate(lines, 1):
         if line.strip() and not line.lstrip().startswith("#"):
             return
@@ -83,7 +84,7 @@ def merged(script: Iterable[tuple[str, str]], env: Mapping[str, str], typed: Ite
 
 
 def job(options: Options) -> dict[str, Any]:
-    """The fields of a quote's request. The totals are those on the fewest nodes that the options allow."""
+    """Turn the options into a quote's request. Totals are for the fewest nodes that the options allow."""
 
     def read(name: str, reader: Callable[[str], Any], expected: str) -> Any:
         try:
@@ -141,7 +142,7 @@ def job(options: Options) -> dict[str, Any]:
         "gpus": gpus,
         "memory_gb": memory,
         "all_memory": 0 in sizes,
-        "time_limit_s": read("time", _seconds, "minutes, or a time such as 2:30:00 or 1-12") or None,
+        "time_limit_s": read("time", notation.time_limit_s, "minutes, or a time such as 2:30:00 or 1-12") or None,
         "tasks": read("array", _array_size, "indices such as 0-15 or 1,3,5-11:2%4"),
         # With =user or =mcs, the job is given only what it asks for.
         "exclusive": options.get("exclusive") in ("", "exclusive", "topo"),
@@ -156,39 +157,29 @@ def _match(pattern: str, text: str) -> re.Match[str]:
 
 def _count(text: str) -> int:
     digits, suffix = _match(r"0*([1-9]\d{0,11})([km]?)", text).groups()
-    return int(digits) * {"": 1, "k": 2**10, "m": 2**20}[suffix.lower()]
+    return int(digits) * int(1024 ** notation.POWERS[suffix.upper()])
 
 
 def _nodes(text: str) -> tuple[int, int]:
-    """The fewest and the most, of `2`, `2-8`, `2-8:2` or `2,4,8`."""
+    """Read the fewest and the most nodes from `2`, `2-8`, `2-8:2` or `2,4,8`."""
     counts = [_count(part) for part in re.split("[-,]", text.partition(":")[0])]
     return min(counts), max(counts)
 
 
 def _gpus(text: str) -> int:
-    """`2`, `a100:2` or `a100`, or a list of them."""
+    """Count the GPUs in `2`, `a100:2` or `a100`, or in a list of those."""
     return sum(int(_match(r"(?:[^:]+:)?(\d{1,9})|\w[\w.+-]*", part)[1] or 1) for part in text.split(","))
 
 
 def _gres(text: str) -> int:
-    """`gpu`, `gpu:2`, `gpu:a100` and `gpu:a100:2`, among other resources."""
+    """Count the GPUs in a list of resources, where they are `gpu`, `gpu:2`, `gpu:a100` or `gpu:a100:2`."""
     parts = (part.removeprefix("gres/").removeprefix("gres:").split(":") for part in text.split(","))
     return sum(_gpus(":".join(rest[-2:]) or "1") for name, *rest in parts if name == "gpu")
 
 
 def _gigabytes(text: str) -> float:
     digits, suffix = _match(r"(\d{1,15})(?:([kmgt])b?)?", text).groups()
-    return float(int(digits) * 1024.0 ** ("kmgt".index((suffix or "m").lower()) - 2))
-
-
-def _seconds(text: str) -> int:
-    """0 is no limit. Slurm rounds up to a minute."""
-    if text.lower() in ("infinite", "unlimited", "-1"):
-        return 0
-    days, clock = _match(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text).groups()
-    parts = [int(part) for part in clock.split(":")]
-    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
-    return math.ceil((int(days or 0) * 86_400 + sum(map(math.prod, zip(parts, units, strict=False)))) / 60) * 60
+    return notation.gigabytes(int(digits), suffix or "")
 
 
 def _array_size(text: str) -> int:

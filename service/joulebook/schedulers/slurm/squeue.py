@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from joulebook.books.intake.jobs.records import MAX_DAYS, NO_PROJECT
-from joulebook.schedulers.slurm import commands
+from joulebook.books.intake.jobs.limits import MAX_DAYS, NO_PROJECT
+from joulebook.schedulers.slurm import commands, notation
 from joulebook.support.errors import JoulebookError
 
 SHAPE = ["UserName", "Account", "Partition", "QOS", "TimeLimit", "OverSubscribe", "tres-alloc", "cpus-per-tres"]
 FIELDS = ["JobID", "SubmitTime", "ArrayTaskID", "admin_comment", *SHAPE]
 HOLD = re.compile(r"joulebook:([0-9a-f]{1,64})\b")
-POWERS = {"K": -2, "M": -1, "G": 0, "T": 1, "P": 2}  # of 1024, from GB
 
 
 class Job(NamedTuple):
@@ -23,7 +22,10 @@ class Job(NamedTuple):
 
 
 def read() -> dict[str, Job]:
-    """By raw id. With no --states, squeue lists every job but those that have finished and been cleaned up."""
+    """Return the jobs by raw id.
+
+    With no --states, squeue lists all but those that have finished and been cleaned up.
+    """
     delimiter = commands.new_delimiter()
     wanted = ",".join(f"{field}:{delimiter}" for field in FIELDS)
     output = commands.run("squeue", "--all", "--local", "--noheader", "--noconvert", f"--Format={wanted}")
@@ -37,13 +39,13 @@ def read() -> dict[str, Job]:
 
 
 def count_tasks(indices: str) -> int:
-    """Of an array such as `1-9:2,20%4`; any other job is one."""
+    """Count the tasks of an array such as `1-9:2,20%4`. Any other job has one."""
     spans = re.findall(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", indices.partition("%")[0])
     return sum((int(last or first) - int(first)) // int(step or 1) + 1 for first, last, step in spans) or 1
 
 
 def request(jobs: Mapping[str, Job]) -> dict[str, Any]:
-    """The `holds` and `groups` of the operation `queue`."""
+    """Describe the jobs as the `holds` and `groups` that the operation `queue` takes."""
     alike: dict[tuple[str, ...], dict[str, int]] = {}
     for raw_id, job in jobs.items():
         alike.setdefault(job.shape, {})[raw_id] = job.tasks
@@ -70,16 +72,8 @@ def _described(
         "nodes": max(int(held.get("node", 1)), 1),
         "cores": max(int(held.get("cpu", 1)), gpus * int(each[1]) if each else 1, 1),
         "gpus": gpus,
-        "memory_gb": (memory and float(memory[1]) * 1024.0 ** POWERS[memory[2] or "M"]) or None,
-        "time_limit_s": _seconds(limit),
+        "memory_gb": (memory and notation.gigabytes(float(memory[1]), memory[2])) or None,
+        "time_limit_s": int(min(notation.seconds(limit) or 0, MAX_DAYS * 86_400)) or None,
         "exclusive": sharing == "NO",
     }
     return {field: value for field, value in fields.items() if value is not None}
-
-
-def _seconds(limit: str) -> int | None:
-    """`[D-][HH:]MM:SS`, or a word for no limit."""
-    if not (parts := re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d{1,9})", limit)):
-        return None
-    days, hours, minutes, seconds = map(int, parts.groups("0"))
-    return min(((days * 24 + hours) * 60 + minutes) * 60 + seconds, MAX_DAYS * 86400) or None

@@ -26,7 +26,10 @@ class Sync:
         self._mirror_due = 0.0
 
     def cycle(self) -> int:
-        """Gives the number of unfinished jobs. In this order, no job's hold is freed before its charge is posted."""
+        """Sync once, and return the number of unfinished jobs.
+
+        Records go before the queue, so that no job's hold is freed before its charge is posted.
+        """
         began = time.monotonic()
         queued = squeue.read()
         self._jobs |= queued
@@ -40,7 +43,7 @@ class Sync:
             log.warning("a job is not held: %s", note)
         self._notes = notes
 
-        # An import makes members of whoever ran, so a pair that is new to us is checked at once.
+        # An import makes each user a member of the project that they ran in, so check a new pair with Slurm at once.
         if self._mirrors and (began >= self._mirror_due or not members <= self._members):
             self._mirror_due = 0
             counts = self._books.mirror(self.follower.cluster, sacctmgr.accounts(self._slurm_cluster))
@@ -52,7 +55,7 @@ class Sync:
 
 
 def forever(start: Callable[[], Sync], every_s: float) -> NoReturn:
-    """Neither Slurm nor the service need be up, now or later. A failure is logged when it begins and when it ends."""
+    """Sync again and again, even while Slurm or the service is down. Log a failure when it begins and when it ends."""
     sync, trouble = None, None
     while True:
         try:

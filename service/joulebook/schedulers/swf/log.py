@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.books.intake.jobs.log import Log
-from joulebook.books.intake.jobs.records import NO_PROJECT
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells

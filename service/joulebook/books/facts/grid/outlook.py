@@ -27,7 +27,10 @@ _FINGERPRINT = select(func.count(), func.sum(_v.value), func.max(_v.revised_at))
 
 
 def outlook(conn: Connection, site: Site, now: int, until: int) -> Supply:
-    """Intensity is the provider's forecast, else what the zone's recent days suggest, else the fallback."""
+    """Predict intensity and price.
+
+    Intensity is the provider's forecast, else what recent days suggest, else the fallback.
+    """
     stored = load(conn, site.zone, "intensity", now - LOOKBACK, until)
     coming = _recent_days(intensity(stored, site), now, until)
     # A value that is already stored for a time to come is the one that will be billed.
@@ -37,7 +40,7 @@ def outlook(conn: Connection, site: Site, now: int, until: int) -> Supply:
 
 
 def _recent_days(past: Sourced, now: int, until: int) -> Sourced:
-    """They count if real values cover a day of them. The fallback in their gaps says nothing of the grid."""
+    """Predict intensity from the recent days, if real values cover at least a day. Fallback values are left out."""
     edges, values, real = past.steps.edges, past.steps.values, past.origin != FALLBACK
     ends = np.minimum(np.r_[edges[1:], now], now)
     if (ends - edges)[real].clip(0).sum() < DAY:
@@ -52,5 +55,5 @@ def kind(source: str) -> Kind:
 
 
 def fingerprint(conn: Connection, zone: str, now: int) -> tuple[object, ...]:
-    """Changes when an outlook would."""
+    """Return a cheap summary of the zone's data, which changes whenever its outlook would."""
     return tuple(conn.execute(_FINGERPRINT, {"zone": zone, "since": now - LOOKBACK}).one())

@@ -41,7 +41,7 @@ def billed(conn: Connection, zone: str, start: int, end: int) -> pl.DataFrame:
 
 
 def supplies(conn: Connection, catalog: Catalog, start: int, end: int) -> dict[int, Supply]:
-    """For each version of a site, over the span and the slots at its ends."""
+    """Load the intensity and price for each version of a site, over the span and a slot beyond each end."""
     span = start - SLOT - HOOK_SLACK, end + SLOT + HOOK_SLACK
     zones = {version.spec.zone for version in catalog.sites}
     values = {(zone, signal): load(conn, zone, signal, *span) for zone in zones for signal in BILLED}
@@ -55,7 +55,7 @@ def supplies(conn: Connection, catalog: Catalog, start: int, end: int) -> dict[i
 
 
 def odd_edges(conn: Connection, zones: set[str], start: int, end: int) -> Ints:
-    """Where a value begins or ends inside a slot, which attribution must then cut."""
+    """Return the times at which a grid value begins or ends inside a slot. Attribution must cut the slot there."""
     return np.unique(np.concatenate([off_slot(billed(conn, zone, start, end)) for zone in zones]))
 
 

@@ -24,7 +24,7 @@ def gaps(within: Span, covered: Iterable[Span]) -> list[Span]:
 
 
 def windows(spans: Iterable[Span], longest: int) -> Iterator[Span]:
-    """As few periods of whole hours as cover the spans, the newest first."""
+    """Cover the spans with as few periods of whole hours as possible, the newest first."""
     left = merge((start // HOUR * HOUR, -(-end // HOUR) * HOUR) for start, end in spans)
     while left:
         end = left[-1][1]

@@ -1,10 +1,11 @@
-"""Queueing the node-hours that new batches of readings bear on."""
+"""Queueing the node-hours that new batches of readings affect."""
 
 from collections.abc import Sequence
 from itertools import groupby
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
+import polars as pl
 from sqlalchemy import Connection, exists, select
 
 from joulebook.books.facts.queues.hours import AT_ONCE, COMPLETE_AFTER
@@ -21,13 +22,9 @@ QUEUED_AT_ONCE = 5000
 
 _BLOCKS = batches.alias("blocks")
 
-_SOONER = "ON CONFLICT (cluster, node, hour) DO UPDATE SET due = excluded.due WHERE excluded.due < stale_hours.due"
-
-_LOOSE = 'ON CONFLICT (cluster, node, "end") DO UPDATE SET loose = TRUE WHERE NOT periods.loose'
-
 
 def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
-    """Queue the hours of new batches; true if there may be more."""
+    """Queue the hours of some new batches. Return whether there may be more."""
     b, p = batches.c, placements.c
     rows = conn.execute(select(b.id, b.cluster, b.node, b.start, b.end, b.digest).where(FRESH).limit(most)).all()
     if not rows:
@@ -41,30 +38,46 @@ def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
     ended = p.cluster == b.cluster, p.node == b.node, p.end.between(b.start, FOREVER - 1), p.since <= b.end
     awaited = set(conn.scalars(select(b.id).where(these, exists().where(*ended))))
 
-    due: dict[tuple[str, str, int], int] = {}
-    for id_, cluster, node, start, end, _ in new:
-        for hour in range((start - REACH) // HOUR * HOUR, end + REACH + 1, HOUR):
-            if id_ in awaited and start - HOOK_SLACK - HOUR < hour <= end + HOOK_SLACK:
-                due[cluster, node, hour] = AT_ONCE
-            else:
-                due.setdefault((cluster, node, hour), hour + COMPLETE_AFTER)
-    stale = [(*key, at) for key, at in sorted(due.items())]
-    bulk.insert_rows(conn, stale_hours, stale_hours.columns.keys(), stale, _SOONER)
-    loose = sorted({(row.cluster, row.node, blocks.period_of(row.end), True) for row in new})
-    bulk.insert_rows(conn, periods, periods.columns.keys(), loose, _LOOSE)
+    _queue_hours(conn, new, awaited)
+    _mark_periods_loose(conn, new)
     conn.execute(batches.update().where(these).values(fresh=False))
     return len(rows) == most
 
 
+def _queue_hours(conn: Connection, new: Sequence[Any], awaited: set[int]) -> None:
+    """Queue each batch's hours. They are due at once if the batch is `awaited` by a run that has ended."""
+    due: dict[tuple[str, str, int], int] = {}
+    for batch in new:
+        cluster, node, start, end, urgent = batch.cluster, batch.node, batch.start, batch.end, batch.id in awaited
+        for hour in range((start - REACH) // HOUR * HOUR, end + REACH + 1, HOUR):
+            if urgent and start - HOOK_SLACK - HOUR < hour <= end + HOOK_SLACK:
+                due[cluster, node, hour] = AT_ONCE
+            else:
+                due.setdefault((cluster, node, hour), hour + COMPLETE_AFTER)
+    rows = [(*key, at) for key, at in sorted(due.items())]
+    stale = pl.DataFrame(rows, ["cluster", "node", "hour", "due"], orient="row")
+    bulk.upsert(conn, stale_hours, stale, "excluded.{0}", where=f"excluded.due < {stale_hours.c.due}")
+
+
+def _mark_periods_loose(conn: Connection, new: Sequence[Any]) -> None:
+    rows = sorted({(batch.cluster, batch.node, blocks.period_of(batch.end), True) for batch in new})
+    loose = pl.DataFrame(rows, ["cluster", "node", "end", "loose"], orient="row")
+    bulk.upsert(conn, periods, loose, "excluded.{0}", where=f"NOT {periods.c.loose}")
+
+
 def _compacted_already(conn: Connection, rows: Sequence[Any]) -> set[int]:
-    """Batches that are sent again, and that the table's own index no longer knows."""
+    """Find the batches that were sent again after their first copy went into a block.
+
+    The table's unique index cannot catch those, but the block keeps their digests.
+    """
     b, block, now = batches.c, _BLOCKS.c, clock.now()
     if not (late := {row.id: row.digest for row in rows if blocks.period_of(row.end) < now}):
         return set()
     around = block.end.between(b.end, b.end + blocks.PERIOD), block.start <= b.start, ~block.fresh
-    query = select(block.id, b.id).where(block.cluster == b.cluster, block.node == b.node, *around)
+    query = select(block.id.label("block"), b.id.label("batch")).order_by(block.id)
+    query = query.where(block.cluster == b.cluster, block.node == b.node, *around, bulk.among(conn, b.id, late))
     again: set[int] = set()
-    for id_, pairs in groupby(sorted(conn.execute(query.where(bulk.among(conn, b.id, late)))), itemgetter(0)):
+    for id_, pairs in groupby(conn.execute(query).all(), attrgetter("block")):
         known = set(blocks.digests(conn.execute(select(b.data).where(b.id == id_)).scalar_one()))
-        again.update(batch for _, batch in pairs if late[batch] in known)
+        again.update(pair.batch for pair in pairs if late[pair.batch] in known)
     return again

@@ -1,7 +1,7 @@
 """The node-hours whose attribution is out of date, and when each is due.
 
-One that a finished run waits for is due at once. Any other waits until no more readings should come for it, so that
-it is not worked out again for every batch.
+An hour is due at once if a finished run waits for it. Otherwise it waits until all its readings should have come, so
+that it is not worked out again for every batch.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from joulebook.core.accounting.units import FOREVER, HOUR, SECOND
 from joulebook.db import bulk
 
 AT_ONCE = 0
-# From an hour's start until the last batch that can bear on it has been pushed.
+# How long after an hour's start the last batch that can affect it should have arrived.
 COMPLETE_AFTER = HOUR + REACH + 360 * SECOND
 
 
@@ -28,7 +28,7 @@ def queue_hours(
     of: Table = hours,
     at_once: bool = True,
 ) -> None:
-    """Queue the hours that match: once, or for each set of `values` of the condition's parameters."""
+    """Queue the hours that match `where`. With `values`, do so for each set of the condition's parameters."""
     due = literal(AT_ONCE, BigInteger) if at_once else of.c.hour + COMPLETE_AFTER
     found = select(of.c.cluster, of.c.node, of.c.hour, due).where(where).distinct()
     if values is None or values:
@@ -36,7 +36,7 @@ def queue_hours(
 
 
 def queue_spans(conn: Connection, placed: pl.DataFrame) -> None:
-    """Queue the hours that these placements bear on."""
+    """Queue the hours that these placements affect."""
 
     def spans(rows: pl.DataFrame, margin: int) -> list[dict[str, Any]]:
         first, last = pl.col("since") - margin, pl.col("end") + margin
@@ -53,7 +53,7 @@ def queue_spans(conn: Connection, placed: pl.DataFrame) -> None:
 
 
 def waiting_for_hours() -> Select[int]:
-    """The segments that cannot be priced until some hour has been worked out."""
+    """Select the segments that cannot be priced until one of their hours has been attributed."""
     h, p = stale_hours.c, placements.c
     touches = (p.end >= h.hour - HOOK_SLACK) & (p.since < h.hour + (HOUR + HOOK_SLACK))
     return select(p.segment).where(h.due == AT_ONCE, p.cluster == h.cluster, p.node == h.node, touches)

@@ -22,19 +22,19 @@ def queue_runs(conn: Connection, where: ColumnElement[bool]) -> None:
 
 
 def revisit(conn: Connection, where: ColumnElement[bool]) -> None:
-    """Queue runs, and their hours too."""
+    """Queue runs to be priced again, and their hours to be attributed again."""
     queue_runs(conn, where)
     queue_spans(conn, _by_node(bulk.load(conn, WHEREABOUTS.where(where))))
 
 
 def metered_since(conn: Connection, cluster: str) -> int:
-    """No reading can touch a run that ended before this."""
+    """Return the time from which the cluster's runs may have readings. A run that ended earlier has none."""
     since = conn.scalar(select(metered_clusters.c.since).where(metered_clusters.c.cluster == cluster))
     return FOREVER + 1 if since is None else since
 
 
 def meter_from(conn: Connection, cluster: str, hour: int) -> None:
-    """Place the runs that readings from `hour` on may touch."""
+    """Note that the cluster has readings from `hour` on, and record the nodes of the runs that they may cover."""
     since, before = hour - REACH, metered_since(conn, cluster)
     if since < before:
         found = WHEREABOUTS.where(runs.c.cluster == cluster, runs.c.end >= since, runs.c.end < before)
@@ -43,8 +43,8 @@ def meter_from(conn: Connection, cluster: str, hour: int) -> None:
 
 
 def move(conn: Connection, old: pl.DataFrame, new: pl.DataFrame) -> None:
-    """Take rows off their nodes and put others on, and queue the hours of both."""
-    # How far a running job has got changes nobody's part of an hour.
+    """Replace the placements of the `old` rows with those of the `new`, and queue the hours of both."""
+    # Skip running jobs that have only made progress, as that changes no run's part of any hour.
     held = [name for name in runs.columns.keys() if name not in PROGRESS]  # noqa: SIM118
     running = old.filter(pl.col("end") == FOREVER).join(new, on=held, how="semi", nulls_equal=True)["id"].implode()
     old, new = (_by_node(rows.filter(~pl.col("id").is_in(running))) for rows in (old, new))

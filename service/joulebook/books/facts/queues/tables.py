@@ -15,7 +15,7 @@ stale_hours = keyed(
 
 stale_runs = keyed("stale_runs", ["segment"], Column("segment", BigInteger, autoincrement=False))
 
-# Those of them that could not be priced, and are passed over until `retry_at`.
+# The stale runs that could not be priced. They are passed over until `retry_at`.
 stuck_runs = keyed(
     "stuck_runs",
     ["segment"],

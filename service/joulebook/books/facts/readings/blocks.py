@@ -1,4 +1,4 @@
-"""A node's chains of batches as one block of bytes, from which nothing is lost."""
+"""Packing a node's chains of batches into one block of bytes, without loss."""
 
 import struct
 from contextlib import suppress
@@ -14,7 +14,7 @@ from joulebook.core.accounting.units import ALWAYS, FOREVER, HOUR, Ints
 
 # A block has the batches that end in one such period. A longer one would hardly be smaller, and slower to open.
 PERIOD = 6 * HOUR
-MAGIC = b"JB1"  # a single batch begins with zstd's
+MAGIC = b"JB1"  # tells a block from a single batch, which begins with zstd's magic number
 
 
 class Damaged(Exception):
@@ -43,7 +43,7 @@ _read_index = msgspec.msgpack.Decoder(list[_Entry]).decode
 
 
 def period_of(end: int) -> int:
-    """When the period ends in which a batch does."""
+    """Return the end of the period that has a batch with this `end`."""
     return -(-end // PERIOD) * PERIOD
 
 
@@ -51,7 +51,7 @@ def encode(chains: list[Chain]) -> bytes:
     index, heads, bends = [], [], []
     for chain in chains:
         values = chain.batch.values
-        # A meter that counts whole joules pays nothing for the thousandths.
+        # Divide by each series' common factor, so that a meter of whole joules takes no space for thousandths.
         units = np.gcd.reduce(values.clip(0), axis=1).clip(1)[:, None]
         rises = np.diff(values // units)
         heads.append(np.hstack([units, values[:, :1] // units, rises[:, :1]]).ravel())
@@ -65,7 +65,7 @@ def encode(chains: list[Chain]) -> bytes:
 
 
 def decode(data: bytes, digest: int, start: int = ALWAYS, end: int = FOREVER) -> list[Chain]:
-    """What touches a span, of a block or of a single batch."""
+    """Unpack the readings that overlap a span, from a block or from a single batch."""
     try:
         return _chains(data, start, end) if data.startswith(MAGIC) else [Chain.of(codec.decode(data), digest)]
     except (ZstdError, ValueError, struct.error) as error:
@@ -92,7 +92,7 @@ def _chains(data: bytes, start: int, end: int) -> list[Chain]:
 
 
 def digests(data: bytes) -> list[int]:
-    """Of the batches in a block; a single batch has none, nor has a block that cannot be read."""
+    """Return the digests of the batches in a block. A single batch or a damaged block gives none."""
     with suppress(ValueError):
         return _digests(_read_block(memoryview(data)[len(MAGIC) :])) if data.startswith(MAGIC) else []
     return []
@@ -103,7 +103,10 @@ def _digests(block: _Block) -> list[int]:
 
 
 def _planes(parts: list[Ints]) -> list[bytes]:
-    """Each byte of the numbers apart, since each has statistics of its own; those that are always 0 are left out."""
+    """Compress all the numbers' first bytes together, then their second bytes, and so on.
+
+    Bytes in the same place are alike, so they compress well. High bytes that are always 0 are left out.
+    """
     folded = codec.zigzag(np.concatenate(parts))
     count = max((int(folded.view("<u8").max(initial=0)).bit_length() + 7) // 8, 1)
     return [codec.zstd.compress(plane.tobytes()) for plane in folded.view(np.uint8).reshape(-1, 8).T[:count]]

@@ -23,7 +23,7 @@ SMALL_LAYOUT = 4096
 
 
 class _Zstd(threading.local):
-    """Contexts are dear to make and cannot be shared between threads."""
+    """Each thread has its own contexts, as they are slow to make and cannot be shared."""
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
@@ -40,7 +40,7 @@ def zigzag(numbers: Ints) -> Ints:
 
 
 def unzigzag(folded: NDArray[Any]) -> Ints:
-    """From unsigned numbers of any width."""
+    """Undo `zigzag`, for unsigned numbers of any width."""
     return ((folded >> 1) ^ -(folded & 1)).view(f"<i{folded.itemsize}").astype(np.int64, copy=False)  # type: ignore[no-any-return]
 
 
@@ -49,7 +49,10 @@ def pack(values: Ints) -> bytes:
 
 
 def pack_batches(values: Ints, batches: Iterable[tuple[int, bytes]]) -> Iterator[bytes]:
-    """Each batch has so many of the rows, and a layout. They are compacted soon, so speed matters more than size."""
+    """Pack each batch, given its number of rows and its layout.
+
+    Batches are compacted soon, so speed matters more than size.
+    """
     planes, columns, compress, start = _planes(values), values.shape[1], zstd.compress_quickly, 0
     for rows, layout in batches:
         end = start + rows * columns
@@ -81,7 +84,7 @@ def layout_bytes(layout: Layout) -> bytes:
 
 
 def layout_from(text: bytes) -> Layout:
-    """A node's batches mostly have the same."""
+    """Parse a layout. Small ones are cached, as a node's batches mostly have the same."""
     return _known_layout(text) if len(text) <= SMALL_LAYOUT else _read_layout(text)
 
 

@@ -37,14 +37,14 @@ _STORED = (
 
 
 def of_period(conn: Connection, cluster: str, node: str, end: int) -> Sequence[Any]:
-    """The `id`, `data` and `digest` of its block and its loose batches."""
+    """Return the `id`, `data` and `digest` of a period's block, and of its batches that are not yet in the block."""
     span = {"start": end - blocks.PERIOD + 1, "end": end, "latest": end}
     return conn.execute(_STORED, {"cluster": cluster, "node": node, **span}).all()
 
 
 def load(conn: Connection, cluster: str, node: str, start: int, end: int) -> list[Chain]:
-    """All that can bear on a span."""
+    """Load all of a node's readings that can affect a span."""
     start, end = start - REACH, end + REACH
     span = {"start": start, "end": end, "latest": end + MAX_SPAN + blocks.PERIOD}
     rows = conn.execute(_STORED, {"cluster": cluster, "node": node, **span})
-    return link(chain for _, data, digest in rows for chain in blocks.decode(data, digest, start, end))
+    return link(chain for row in rows for chain in blocks.decode(row.data, row.digest, start, end))

@@ -34,7 +34,7 @@ periods = keyed(
 
 # What the meters read in an hour, and the three places that it went to.
 ENERGIES = ["meter_mj", "runs_mj", "unmatched_mj", "site_mj"]
-# The books of each node and hour that has readings.
+# One row for each node and hour that has readings.
 hours = keyed(
     "hours",
     ["cluster", "node", "hour"],
@@ -44,7 +44,7 @@ hours = keyed(
     partial("hours_set_aside", ["cluster", "hour"], SET_ASIDE),
 )
 
-# Their sums over a cluster's nodes.
+# The sums of `hours` over a cluster's nodes.
 cluster_hours = keyed(
     "cluster_hours",
     ["cluster", "hour"],
@@ -52,7 +52,7 @@ cluster_hours = keyed(
     *required(BigInteger, "hour", *ENERGIES),
 )
 
-# Each run's part of such an hour, slot by slot.
+# Each run's part of a node-hour, slot by slot.
 profiles = Table(
     "profiles",
     metadata,

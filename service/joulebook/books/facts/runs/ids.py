@@ -28,7 +28,7 @@ def run_id() -> pl.Expr:
 
 
 def named(reference: str) -> ColumnElement[bool]:
-    """The runs that a run id or a job id stands for."""
+    """Select the runs that a run id or a job id stands for."""
     if match := re.fullmatch(r"([^:]+):(.+):(\d{1,10})(?:\.(\d{3}))?", reference, re.ASCII):
         cluster, job, seconds, ms = match.groups()
         return (
@@ -38,7 +38,7 @@ def named(reference: str) -> ColumnElement[bool]:
 
 
 def find_run(conn: Connection, caller: Caller, reference: str) -> tuple[int, str]:
-    """The number and the id of the one run that the caller may see by that name."""
+    """Return the row id and the run id of the run that `reference` names. Fail unless the caller sees exactly one."""
     r = runs.c
     query = select(r.id, r.cluster, r.job, r.began, r.person_id, r.state).order_by(r.began).limit(MAX_MATCHES)
     found = bulk.load(conn, query.where(SHOWN, named(reference), caller.sees_people(runs))).with_columns(name=run_id())

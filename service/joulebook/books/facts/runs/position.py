@@ -28,7 +28,7 @@ class Position(TypedDict):
 
 @operation("scheduler")
 def position(db: Database, caller: Caller, request: PositionRequest) -> Position:
-    """When the cluster's newest run ended, and which are stored as running."""
+    """Say when the cluster's newest run ended, and which runs are stored as running."""
     with db.read() as conn:
         cluster = caller.cluster_to_write(request.cluster, load_catalog(conn))
         ours = runs.c.cluster == cluster

@@ -13,20 +13,23 @@ col = pl.col
 
 
 def segments(rows: pl.DataFrame) -> pl.DataFrame:
-    """Stored rows as the core takes them: each with only its own part of the run's time."""
-    own = (col("elapsed") - (col("since") - col("start"))).clip(0)
-    repeats = col("since") > col("start")
+    """Give each stored row only its own segment's time, CPU time and energy, which is how the core takes it."""
+    # A resized run's record may count from the start of the run, and so include the segments before it.
+    in_earlier_segments = col("since") - col("start")
+    includes_earlier = in_earlier_segments > 0
+    own_elapsed = (col("elapsed") - in_earlier_segments).clip(0)
+    own_cpu_s = (col("cpu_s") * own_elapsed / col("elapsed")).fill_nan(None)
     return rows.with_columns(
         **{name: col(name).fill_null(0) for name in ("gpus", "cards")},
-        elapsed=own,
-        cpu_s=pl.when(repeats).then((col("cpu_s") * own / col("elapsed")).fill_nan(None)).otherwise("cpu_s"),
-        energy_j=pl.when(~repeats).then("energy_j"),
+        elapsed=own_elapsed,
+        cpu_s=pl.when(includes_earlier).then(own_cpu_s).otherwise("cpu_s"),
+        energy_j=pl.when(~includes_earlier).then("energy_j"),
         ran=col("elapsed") > 0,
     )
 
 
 def whole_runs(conn: Connection, ids: Iterable[int]) -> pl.DataFrame:
-    """All the segments of the finished runs that these are segments of."""
+    """Given the ids of some segments, load all the segments of their runs. Unfinished runs are left out."""
     rows = bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids), runs.c.final))
     resized = rows.filter((pl.col("id") != pl.col("run")) | (pl.col("since") != pl.col("began")))
     others = select(runs).where(

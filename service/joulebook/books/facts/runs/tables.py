@@ -5,6 +5,13 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, 
 from joulebook.db.columns import keyed, metadata, optional, partial, required, serial
 
 # One row for each run; a resized run has one for each segment, and `run` is the id of the last.
+# A row has three starting times, which differ only if the run was resized:
+#   `start`  is what this segment's record says. A scheduler may repeat the run's start in every segment's record.
+#   `since`  is when this segment really started. The segment lasts from then until `end`.
+#   `began`  is when the whole run started. It is part of the run's id, and chooses the tariff.
+# `elapsed` counts from `start`, without suspension. `final` says that the run's last segment has ended.
+# `job` is the id that the nodes know, and `label` the one that users know, if it differs, such as 12_3 for a task.
+# `home` is the machine that the record was matched to when it was stored.
 # Where an admin has moved a run to another project, `moved_from` is the one that the scheduler logged.
 runs = Table(
     "runs",

@@ -1,4 +1,4 @@
-"""Which of one job's records stand. The outcome depends on the records, never on their order."""
+"""Deciding which of one job's records count. The outcome never depends on the order in which they came."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from joulebook.support import clock
 Record = dict[str, Any]
 MINUTE = 60 * SECOND
 
-# What a record that lacks a field takes from an earlier one: that field, and those that go with it.
+# If a record lacks the field on the left, it takes the fields on the right from a record that it overruled.
 DETAILS = {
     **{name: [name] for name in ("label", "state", "submit", "qos", "partition", "memory_gb", "cpu_s")},
     **{name: [name] for name in ("name", "time_limit_s")},
@@ -33,7 +33,7 @@ class Resolution:
 
 
 def slot(record: Record) -> tuple[int, int | None]:
-    """Records with the same slot are of the same segment: each resize leaves a record, with its own end."""
+    """Return a key that the records of one segment share. Each resize leaves a record with its own end."""
     return record["start"], record["end"] if record["state"] == State.RESIZED else None
 
 
@@ -42,7 +42,7 @@ def _rank(record: Record) -> tuple[bool, bool, int, int]:
     return record["end"] < FOREVER, record["elapsed"] > 0, record["revised_at"], record["line"] or 0
 
 
-def _is_whole(record: Record) -> bool:
+def _is_finished_run(record: Record) -> bool:
     return bool(record["end"] < FOREVER and record["state"] != State.RESIZED and record["elapsed"] > 0)
 
 
@@ -52,7 +52,7 @@ def _minutes(record: Record) -> tuple[int, int]:
 
 
 def _mark_resizes(records: Sequence[Record]) -> None:
-    """In a scheduler's log with no states, a resize shows as one start with two ends and two sizes."""
+    """Mark resizes in a log that has no states. They show as records with one start, but other ends and sizes."""
     longest = {r["start"]: r for r in sorted(records, key=lambda r: r["end"]) if r["end"] < FOREVER}
     for record in records:
         last = longest.get(record["start"], record)
@@ -62,12 +62,15 @@ def _mark_resizes(records: Sequence[Record]) -> None:
 
 
 def resolve(records: Sequence[Record], timezones: Sequence[str]) -> Resolution:
-    """`line` is set on the new records. `timezones` are all that the cluster's site has had."""
+    """Sort a job's records into those that count, are overruled and are refused.
+
+    Only new records have a `line`. `timezones` has every zone that the cluster's site has had.
+    """
     _mark_resizes(records)
     result, by_slot = Resolution(), dict[tuple[int, int | None], list[Record]]()
-    whole: list[Record] = []
-    # A job runs once at a time, so a later attempt, or one that ended later, ends a running record.
-    latest = max(r["end"] if _is_whole(r) else r["start"] for r in records)
+    finished: list[Record] = []
+    # A job runs once at a time, so a running record is obsolete once another attempt has started or ended after it.
+    latest = max(r["end"] if _is_finished_run(r) else r["start"] for r in records)
     exact = {(r["person_id"], *_minutes(r)) for r in records if _minutes(r) != (r["start"], r["end"])}
     for record in sorted(records, key=_rank, reverse=True):
         if record["end"] == FOREVER and (record["start"] < latest or slot(record) in by_slot):
@@ -77,8 +80,8 @@ def resolve(records: Sequence[Record], timezones: Sequence[str]) -> Resolution:
         elif slot(record) in by_slot:
             by_slot[slot(record)].append(record)
             result.overruled.append(record)
-        elif _is_whole(record) and (rival := next(_rivals(record, whole, timezones), None)):
-            # Only a later word on the same person's job can be a correction of it.
+        elif _is_finished_run(record) and (rival := next(_rivals(record, finished, timezones), None)):
+            # A rival corrects this record only if it was revised later, and is the same person's.
             corrected = rival["revised_at"] > record["revised_at"] and rival["person_id"] == record["person_id"]
             if corrected or not (record["line"] or rival["line"]):
                 result.overruled.append(record)
@@ -86,8 +89,8 @@ def resolve(records: Sequence[Record], timezones: Sequence[str]) -> Resolution:
                 result.refused.append(record if record["line"] else rival)
         else:
             by_slot[slot(record)] = [record]
-            if _is_whole(record):
-                insort(whole, record, key=lambda r: r["start"])
+            if _is_finished_run(record):
+                insort(finished, record, key=lambda r: r["start"])
     if result.refused:
         refused = {id(record): record for record in result.refused}
         result = resolve([record for record in records if id(record) not in refused], timezones)
@@ -97,12 +100,12 @@ def resolve(records: Sequence[Record], timezones: Sequence[str]) -> Resolution:
     return result
 
 
-def _rivals(record: Record, whole: list[Record], timezones: Sequence[str]) -> Iterator[Record]:
-    """The runs that it overlaps, or that it would be if its log had been read in another time zone."""
+def _rivals(record: Record, finished: list[Record], timezones: Sequence[str]) -> Iterator[Record]:
+    """Yield the runs that the record overlaps, or that it would equal if its log had been read in another time zone."""
 
     def near(start: int) -> list[Record]:
-        at = bisect_left(whole, start, key=lambda r: r["start"])
-        return whole[max(at - 1, 0) : at + 1]
+        at = bisect_left(finished, start, key=lambda r: r["start"])
+        return finished[max(at - 1, 0) : at + 1]
 
     yield from (r for r in near(record["start"]) if r["start"] < record["end"] and record["start"] < r["end"])
     for one, other in permutations(timezones, 2):
@@ -112,7 +115,7 @@ def _rivals(record: Record, whole: list[Record], timezones: Sequence[str]) -> It
 
 
 def completed(result: Resolution) -> list[Record]:
-    """The standing records, with what they lack taken from the best that they overruled."""
+    """Return the standing records, with their missing fields filled in from the records that they overruled."""
     earlier: dict[tuple[int, int], list[Record]] = {}
     for record in result.overruled:
         earlier.setdefault((record["start"], record["end"]), []).append(record)
@@ -122,7 +125,7 @@ def completed(result: Resolution) -> list[Record]:
         for name, fields in DETAILS.items():
             donor = next((r for r in versions if r[name] not in (None, "")), record)
             run |= {field: donor[field] for field in fields}
-        # Slurm's job row alone is the last resort: its steps may have shown it to be wrong.
+        # Prefer a figure that is the run's own, or that was checked against its steps, to an unchecked node-wide one.
         trusted = [r for r in versions if r["from_steps"] or (r["energy_j"] and not r["node_wide"])]
         donor, *_ = *trusted, *(r for r in versions if r["energy_j"]), record
         runs.append(run | {field: donor[field] for field in ENERGY})
@@ -131,7 +134,10 @@ def completed(result: Resolution) -> list[Record]:
 
 
 def _share_repeated_figures(runs: list[Record]) -> None:
-    """`sacct -T` cuts a job at each window's edge, and gives every piece the energy of the whole."""
+    """Share out an energy that consecutive pieces of a job all repeat.
+
+    A log that is dumped in windows may cut a job at each window's edge, and give every piece the energy of the whole.
+    """
     pieces: list[list[Record]] = []
     for run in runs:
         last = pieces[-1][-1] if pieces else {}

@@ -27,7 +27,7 @@ OPTIONAL = [
 
 
 def recognises(head: list[str]) -> bool:
-    """A sacct dump has a job id too, but no projects, nor cores by that name."""
+    """Look for `project` or `cores` beside a job id or a start. Schedulers' own logs have other names for those."""
     for line in head:
         for delimiter in DELIMITERS:
             names = {heading(title) for title in line.split(delimiter)}

@@ -11,13 +11,18 @@ from joulebook.files.streams import Content
 
 
 class Options(BaseModel, extra="forbid"):
-    columns: str | None = Field(None, description="The fields of a sacct dump with no header, with commas between")
+    """What an admin can say about a log that its reader cannot tell. Each reader lists those it takes in `OPTIONS`."""
+
+    columns: str | None = Field(None, description="The columns of a log with no header, with commas between")
     delimiter: str | None = Field(
-        None, min_length=1, max_length=16, description="Of a sacct dump; by default, told from the first lines"
+        None,
+        min_length=1,
+        max_length=16,
+        description="What is between the fields; by default, told from the first lines",
     )
     time_format: str | None = Field(None, max_length=64, description="As for strftime, if times are spelt unusually")
     energy_field: str | None = Field(
-        None, max_length=128, description="The key under which a PBS log has energy: KEY in joules, or KEY:kWh"
+        None, max_length=128, description="The key under which the log has energy: KEY in joules, or KEY:kWh"
     )
 
 

@@ -1,4 +1,4 @@
-"""Finding the machine that takes a new record in."""
+"""Finding the machine that each new record ran on."""
 
 import polars as pl
 
@@ -12,7 +12,7 @@ MAX_NODE_SECONDS = 1e10
 
 
 def on_machines(rows: pl.DataFrame, cluster: str, catalog: Catalog, now: int) -> Rows:
-    """Add each row's machine, as `home`, and its site; or the reason why it has none."""
+    """Add each row's machine, as `home`, and its site. Refuse the rows that match no machine."""
     machine = col("machine_id").replace_strict({v.id: v.name for v in catalog.machines}, default=None)
     site = col("machine_id").replace_strict({v.id: v.spec.site for v in catalog.machines}, default=None)
 
@@ -25,7 +25,7 @@ def on_machines(rows: pl.DataFrame, cluster: str, catalog: Catalog, now: int) ->
     nowhere = (col("nodes") == "") & (col("start") == col("end")) & col("energy_j").is_null()
     found = placed(rows.with_columns(home=pl.when(nowhere).then(pl.lit(first)).otherwise(pl.lit(""))), col("start"))
     if len(lost := found.filter(col("machine_id").is_null())):
-        # What no machine claimed when it ran, today's site file may.
+        # If no machine matched when the job ran, try today's machines.
         found = pl.concat([found.drop_nulls("machine_id"), placed(lost, pl.lit(now)).select(found.columns)])
     checked = Rows(found.with_columns(site=site))
     nodes = pl.max_horizontal("listed", "node_count")

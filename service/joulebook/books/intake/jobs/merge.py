@@ -1,4 +1,4 @@
-"""From all the records of some jobs, old and new, to their runs."""
+"""Merging the stored and the new records of some jobs into runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,34 +16,37 @@ col = pl.col
 
 RESIZED = col("state") == State.RESIZED
 RUNNING = col("end") == FOREVER
-SAID = [name for name in RECORDED if name != "revised_at"]
+CONTENT = [name for name in RECORDED if name != "revised_at"]
 
 
 @dataclass(frozen=True)
 class Merged:
-    rows: pl.DataFrame  # as `runs` should now have them
-    disputed: pl.DataFrame  # as `disputes` should
+    rows: pl.DataFrame  # the jobs' new rows of `runs`
+    disputed: pl.DataFrame  # and of `disputes`
     refused: pl.DataFrame
-    heirs: dict[int, int]  # the runs that a later record has replaced, and by which
+    heirs: dict[int, int]  # for each run that a later record has replaced, its replacement
 
 
 def merge(
     stored: pl.DataFrame, disputed: pl.DataFrame, new: pl.DataFrame, next_id: int, fit_id: int, timezones: Sequence[str]
 ) -> Merged:
-    """A job's stored rows are its earlier records, unless it has `disputed` ones."""
-    new = new.select(*SAID, "revised_at", "line")
+    """Merge new records with the earlier ones.
+
+    Those are a job's `disputed` rows if it has any, or else its `stored` rows.
+    """
+    new = new.select(*CONTENT, "revised_at", "line")
     kept = disputed.with_columns(line=pl.lit(None, pl.Int64)).select(new.columns)
     logged = stored.with_columns(project_id=pl.coalesce("moved_from", "project_id"), line=pl.lit(None, pl.Int64))
     plain = logged.join(kept, on="job", how="anti").select(new.columns)
     records = pl.concat([plain, kept, new])
     if records["label"].null_count() < len(records):
-        # A dump with no JobIDRaw knows an array task only by its label.
+        # A log with no raw ids knows an array task only by its label.
         raw = records.filter(col("job") != col("label")).select("label", "start", raw="job").unique(["label", "start"])
         records, stored = (_with_raw_ids(rows, raw) for rows in (records, stored))
 
-    # Nearly every job has one record, perhaps sent again or seen running before, and needs no more thought.
+    # Nearly every job has one record, perhaps sent again or seen running before, so `resolve` can be skipped.
     if records["job"].is_duplicated().any():
-        records = records.sort("revised_at", "line").unique(SAID, keep="last", maintain_order=True)
+        records = records.sort("revised_at", "line").unique(CONTENT, keep="last", maintain_order=True)
         ended = records.filter(~RUNNING & ~RESIZED).select("job", "start", end=pl.lit(FOREVER))
         records = records.join(ended, on=["job", "start", "end"], how="anti", maintain_order="left")
     several = records["job"].is_duplicated()
@@ -67,7 +70,7 @@ def merge(
 
 
 def _heirs(stored: pl.DataFrame, rows: pl.DataFrame) -> dict[int, int]:
-    """For a finished run that is gone, the new run of its job that is nearest in time."""
+    """Map each finished run that is gone to the new run of the same job that ended nearest to it."""
     stored, rows = (side.filter("final", col("id") == col("run")) for side in (stored, rows))
     if (gone := stored.join(rows, on="id", how="anti")).is_empty():
         return {}
@@ -92,7 +95,7 @@ def _with_raw_ids(rows: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_ids(rows: pl.DataFrame, stored: pl.DataFrame, next_id: int) -> pl.DataFrame:
-    """A row keeps the id, and so the entries, of the stored one that it revises."""
+    """Give each row the id of the stored row that it revises, so that it keeps its entries, or else a new id."""
     key = ["job", "start", "part"]
     part = pl.when(RESIZED).then("end")
     ids = stored.with_columns(part=part).group_by(key).agg(col("id").min())
@@ -103,16 +106,19 @@ def _with_ids(rows: pl.DataFrame, stored: pl.DataFrame, next_id: int) -> pl.Data
 
 
 def _chain(rows: pl.DataFrame) -> pl.DataFrame:
-    """Join each RESIZED record to the one that follows it, which Slurm may date from the very start."""
+    """Link the segments of resized runs, and set `run`, `began`, `since` and `final`.
+
+    A segment continues the one before if that was resized, and it starts no later than a second after that ended.
+    """
     rows = rows.sort("job", "start", ~RESIZED, "end")
-    before = col("end").shift()
-    continues = (RESIZED.shift() & (col("job") == col("job").shift()) & (col("start") <= before + SECOND)).fill_null(
-        False
-    )
+    previous_end = col("end").shift()
+    continues = (
+        RESIZED.shift() & (col("job") == col("job").shift()) & (col("start") <= previous_end + SECOND)
+    ).fill_null(False)
     return (
         rows.with_columns(
             chain=(~continues).cum_sum(),
-            since=pl.when(continues).then(before.clip("start", "end")).otherwise("start"),
+            since=pl.when(continues).then(previous_end.clip("start", "end")).otherwise("start"),
         )
         .with_columns(
             run=col("id").last().over("chain"),

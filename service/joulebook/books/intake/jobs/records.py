@@ -6,6 +6,7 @@ import polars as pl
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, SkipValidation
 
 from joulebook.books.facts.runs.names import as_text, cleaned
+from joulebook.books.intake.jobs.limits import MAX_DAYS
 from joulebook.core.accounting.specs import MAX_TIME_LIMIT_S
 from joulebook.core.accounting.states import RAN_ITS_COURSE, UNFINISHED
 from joulebook.core.accounting.units import DAY, FOREVER, SECOND
@@ -23,10 +24,8 @@ SCHEMA = {
     "time_limit_s": pl.Float64,
     **dict.fromkeys(["node_wide", "from_steps", "exclusive"], pl.Boolean),
 }
-NO_PROJECT = "unassigned"
 LIMITS = {"node_count": 1e5, "cores": 1e8, "gpus": 1e6, "cards": 1e6, "memory_gb": 1e10, "cpu_s": 1e15}
 MAX_SECONDS = {"cores": 1e12, "gpus": 1e11, "cards": 1e11}  # these keep the ledger within 64 bits
-MAX_DAYS = 1000
 MAX_DAYS_AHEAD = 31
 MAX_W_A_CORE = 1e5
 
@@ -34,10 +33,10 @@ Optional = Annotated[str, Field(max_length=MAX_NAME, pattern=PRINTABLE)]
 
 
 class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True):
-    """Amounts are the whole job's."""
+    """One attempt of a job. Cores, GPUs, memory and energy are totals over all its nodes."""
 
     job_id: Text
-    raw_id: Text | None = Field(None, description="The id that the nodes know, if it differs (JobIDRaw)")
+    raw_id: Text | None = Field(None, description="The id that the nodes know, if it differs")
     user: Text
     project: Text
     partition: Optional = ""
@@ -67,7 +66,7 @@ class Records(BaseModel, extra="forbid"):
 
 
 def normalise(rows: Rows, now: int) -> None:
-    """Check what holds for every format, and fill in what follows from the rest."""
+    """Refuse the rows that cannot be true in any format, and fill in the fields that follow from others."""
     rows.set(**{name: pl.lit(None, dtype) for name, dtype in SCHEMA.items() if name not in rows.frame})
     # Energy is scaled by ratios of these, which a number such as 1e-320 would make infinite.
     rows.set(**{field: pl.when(col(field).abs() < 1e-9).then(0).otherwise(field) for field in LIMITS})
@@ -131,7 +130,7 @@ def normalise(rows: Rows, now: int) -> None:
         # An accent may be typed as part of its letter or after it.
         **{field: col(field).str.normalize("NFC") for field in ("user", "project")},
         name=cleaned(col("name")),
-        # 0 is no limit, and so is one that no run may reach, such as Slurm's marker for "infinite".
+        # 0 means no limit. So does a limit that no run may reach, which is how some logs write "infinite".
         time_limit_s=pl.when(col("time_limit_s").is_between(0, MAX_TIME_LIMIT_S, closed="right")).then("time_limit_s"),
         cores=col("cores").fill_null(0),
         cards=pl.coalesce("cards", "gpus"),

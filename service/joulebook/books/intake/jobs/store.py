@@ -17,8 +17,8 @@ from joulebook.books.intake.jobs.machines import on_machines
 from joulebook.books.intake.jobs.merge import merge
 from joulebook.books.ledger.entries import RUN
 from joulebook.books.ledger.tables import entries
+from joulebook.books.settlement.adjust import pass_on_adjustments
 from joulebook.books.settlement.post import post, reverse
-from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.states import State
 from joulebook.db import bulk
@@ -42,7 +42,7 @@ def receive(db: Database, caller: Caller, request: records.Records) -> Imported:
 
 
 def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
-    """Keep the good rows, all or none of them."""
+    """Store the good rows in one transaction, and report the bad ones in `outcome`."""
     waiting = col("problem").is_null() & (col("state").str.to_uppercase() == State.QUEUED).fill_null(False)
     if rows.frame.select(waiting.any()).item():
         outcome.note("jobs that are still pending were passed over")
@@ -52,7 +52,7 @@ def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
     good = outcome.keep(rows).with_columns(cluster=pl.lit(cluster))
     with db.read() as conn:
         catalog = load_catalog(conn)
-    placed = on_machines(good, cluster, catalog, now)  # slow for wide jobs, so done before others must wait
+    placed = on_machines(good, cluster, catalog, now)  # slow for wide jobs, so done before taking the lock
     with db.write() as conn:
         if (current := load_catalog(conn)) is not catalog:
             catalog, placed = current, on_machines(good, cluster, current, now)
@@ -76,10 +76,9 @@ def _merge_in(conn: Connection, catalog: Catalog, cluster: str, new: pl.DataFram
 
     conn.execute(disputes.delete().where(theirs))
     bulk.insert(conn, disputes, merged.disputed)
-    for old, heir in merged.heirs.items():
-        conn.execute(adjustments.update().where(adjustments.c.run == old).values(run=heir))
+    pass_on_adjustments(conn, merged.heirs)
     changed = _replace(conn, stored, merged.rows, now)
-    _follow_up(conn, catalog, cluster, stored, merged.rows, changed)
+    _charge_or_queue(conn, catalog, cluster, stored, merged.rows, changed)
     vanished = stored.filter("final", ~col("id").is_in(merged.rows["id"].implode()))
     if len(vanished):
         reverse(conn, vanished["id"])
@@ -99,7 +98,10 @@ def _same_jobs(conn: Connection, cluster: str, new: pl.DataFrame) -> pl.DataFram
 
 
 def _replace(conn: Connection, stored: pl.DataFrame, merged: pl.DataFrame, now: int) -> pl.DataFrame:
-    """Write what differs, and return the rows whose facts do."""
+    """Write the rows that differ from the stored ones.
+
+    Return those whose facts changed, and not just their revision.
+    """
 
     def not_stored(rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
         if stored.is_empty():
@@ -117,7 +119,7 @@ def _replace(conn: Connection, stored: pl.DataFrame, merged: pl.DataFrame, now: 
     return changed
 
 
-def _follow_up(
+def _charge_or_queue(
     conn: Connection,
     catalog: Catalog,
     cluster: str,

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from sqlalchemy import select
+
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.tables import tokens
 from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.store import Row, digest_of
 from joulebook.books.facts.readings.tables import batches
@@ -14,7 +17,8 @@ from joulebook.support.errors import Forbidden, JoulebookError
 
 BYTES_AT_ONCE = 2**16  # of numbers: they stay in the CPU's cache
 
-_REVOKED = "SELECT id FROM tokens WHERE revoked_at IS NOT NULL"
+# Compiled once, as building a query for each save would take far longer than running it.
+_REVOKED_AMONG = f"{select(tokens.c.id).where(tokens.c.revoked_at.is_not(None))} AND {tokens.c.id} IN"
 
 
 def prepare(caller: Caller, cluster: str, body: bytes) -> Row:
@@ -25,7 +29,10 @@ def prepare(caller: Caller, cluster: str, body: bytes) -> Row:
 
 
 def prepare_all(sent: Sequence[tuple[Caller, str, bytes]]) -> list[Row | JoulebookError]:
-    """Each batch's row, or why it is refused. The numbers of batches of one length are checked and packed together."""
+    """Return each batch's row, or the error that refuses it.
+
+    Batches of equal length are checked and packed together.
+    """
     results: dict[int, Row | JoulebookError] = {}
     alike: dict[int, dict[int, tuple[str, wire.Received]]] = {}
     now, size = clock.now(), 0
@@ -35,7 +42,7 @@ def prepare_all(sent: Sequence[tuple[Caller, str, bytes]]) -> list[Row | Joulebo
             if caller.role == "node" and batch.outline.node != caller.name:
                 raise Forbidden(f"the token is for node {caller.name}, not {batch.outline.node}")
         except JoulebookError as error:
-            results[k] = _bare(error)
+            results[k] = _without_traceback(error)
         else:
             alike.setdefault(batch.instants, {})[k] = cluster, batch
             size += len(batch.numbers)
@@ -50,7 +57,7 @@ def _rows(group: list[tuple[str, wire.Received]], now: int) -> list[Row | Jouleb
     try:
         values = wire.checked([batch for _, batch in group], now)
     except JoulebookError as error:
-        return [_bare(error)] if len(group) == 1 else [row for one in group for row in _rows([one], now)]
+        return [_without_traceback(error)] if len(group) == 1 else [row for one in group for row in _rows([one], now)]
     rows: list[Row | JoulebookError] = []
     packed, first = codec.pack_batches(values, [(batch.outline.rows, batch.outline.layout) for _, batch in group]), 0
     for (cluster, (outline, _, _)), data in zip(group, packed, strict=True):
@@ -59,16 +66,16 @@ def _rows(group: list[tuple[str, wire.Received]], now: int) -> list[Row | Jouleb
     return rows
 
 
-def _bare(error: JoulebookError) -> JoulebookError:
-    """Without its traceback, which would keep all that was parsed."""
+def _without_traceback(error: JoulebookError) -> JoulebookError:
+    """Copy an error, as its traceback would keep the whole parsed batch in memory."""
     return type(error)(*error.args)
 
 
 def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:
-    """Store many batches with one sync to disk. Returns the revoked tokens, whose batches were left out."""
+    """Store many batches with one sync to disk. Leave out those of revoked tokens, and return those tokens' ids."""
     with db.append() as conn:
-        ids = ", ".join({f"{caller.token_id or 0:d}" for caller, _ in sent} | {"0"})  # a built query costs far more
-        revoked = set(conn.exec_driver_sql(f"{_REVOKED} AND id IN ({ids})").scalars())
+        ids = ", ".join({f"{caller.token_id or 0:d}" for caller, _ in sent} | {"0"})
+        revoked = set(conn.exec_driver_sql(f"{_REVOKED_AMONG} ({ids})").scalars())
         rows = [row for caller, row in sent if caller.token_id not in revoked]
         bulk.insert_new(conn, batches, Row._fields, rows)
     return revoked

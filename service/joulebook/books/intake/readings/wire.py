@@ -98,15 +98,21 @@ def parse(body: bytes, now: int) -> tuple[str, Batch]:
 
 
 def receive(body: bytes) -> Received:
-    """The models check all but the numbers, once for as long as a node repeats it."""
+    """Split a batch into its outline and its numbers.
+
+    The outline is validated once, and cached while nodes repeat it.
+    """
     try:
         return _take_apart(msgspec.json.decode(body))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, struct.error):
-        return _take_apart(_validated(body))  # the models say what is wrong, or mend what they tolerate
+        return _take_apart(_validated(body))  # the slow way, which says what is wrong or converts what it can
 
 
 def checked(batches: Sequence[Received], now: int) -> Ints:
-    """The rows of batches that have equally many instants, as one array. An error's words are for a single batch."""
+    """Check the numbers of batches that have equally many instants, and return them as one array of thousandths.
+
+    An error's message is accurate only if a single batch was given.
+    """
     outlines = [batch.outline for batch in batches]
     numbers = np.frombuffer(b"".join([batch.numbers for batch in batches])).reshape(-1, batches[0].instants)
     firsts = list(accumulate([outline.rows for outline in outlines[:-1]], initial=0))
@@ -139,7 +145,7 @@ def _validated(body: bytes) -> dict[str, Any]:
     try:
         batch = Readings.model_validate_json(body).model_dump()
     except ValidationError as error:
-        many = error.error_count() > 1000  # too dear to spell out
+        many = error.error_count() > 1000  # listing them would take too long
         raise Invalid(
             "expected a batch of readings, got other keys" if many else describe_all(error.errors())
         ) from None
@@ -151,7 +157,7 @@ def _validated(body: bytes) -> dict[str, Any]:
 
 
 def _series(batch: Any) -> list[tuple[Any, str]]:
-    """Where each series but `t` is, in the order of the rows."""
+    """List the dictionary and the key of each series but `t`, in the order of the array's rows."""
     found = [(meter, "energy_j") for meter in batch["meters"]]
     for owner in (*(batch.get("jobs") or ()), batch):
         found += [(owner, key) for key in ("cpu_s", "memory_used_gb") if owner.get(key) is not None]
@@ -161,7 +167,7 @@ def _series(batch: Any) -> list[tuple[Any, str]]:
 
 
 def _take_out(batch: Any) -> tuple[bytes, list[Any]]:
-    """The batch as JSON in which each series holds only the number of its row, and the series."""
+    """Replace each series with the number of its row. Return the batch that is left, as JSON, and the series."""
     series, batch["t"] = [batch["t"]], [0, 0]
     for row, (owner, key) in enumerate(_series(batch), 1):
         series.append(owner[key])

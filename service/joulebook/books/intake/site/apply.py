@@ -1,4 +1,4 @@
-"""Loading a site file: what changed, from when, and what that does to the books."""
+"""Applying a site file: storing what changed, and correcting the charges that it affects."""
 
 from typing import Literal
 
@@ -9,8 +9,7 @@ from typing_extensions import TypedDict
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
-from joulebook.books.catalog.store import ADAPTERS, load_catalog
-from joulebook.books.catalog.tables import definitions
+from joulebook.books.catalog.store import add_definition, load_catalog
 from joulebook.books.facts.grid import series
 from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.queues.runs import queue_runs, revisit
@@ -43,7 +42,7 @@ class ApplyRequest(BaseModel, extra="forbid"):
     dry_run: bool = False
 
 
-class Change(TypedDict):
+class DefinitionChange(TypedDict):
     kind: str
     name: str
     change: Literal["added", "changed", "retired"]
@@ -60,7 +59,7 @@ class Correction(TypedDict):
 
 
 class Applied(TypedDict):
-    changes: list[Change]
+    changes: list[DefinitionChange]
     corrections: list[Correction]
 
 
@@ -73,9 +72,9 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
         made = list(edits(file, old, request.since, now))
         before = last_entry(conn)
         for edit in made:
-            row = {"kind": edit.kind, "name": edit.name, "since": edit.since, "retired": edit.retired}
-            spec = ADAPTERS[edit.kind].dump_json(edit.spec).decode()
-            conn.execute(definitions.insert().values(**row, spec=spec, applied_by=caller.name, applied_at=now))
+            add_definition(
+                conn, edit.kind, edit.name, edit.since, edit.spec, by=caller.name, at=now, retired=edit.retired
+            )
         if made:
             new = load_catalog(conn)
             checks.require_figures(new)
@@ -86,17 +85,17 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
                 for zone in new.zones_of(cluster) - old.zones_of(cluster):
                     queue_cut_hours(conn, {cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
             settle_within(conn)
-        changes = [*map(_change, made), *_set_feeds(conn, file, old, now)]
+        changes = [*map(_describe, made), *_set_feeds(conn, file, old, now)]
         applied = Applied(changes=changes, corrections=corrections_after(conn, before))
         if request.dry_run:
             conn.rollback()
     return applied
 
 
-def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list[Change]:
+def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list[DefinitionChange]:
     others = {site.spec.zone for name, site in old.at(now).sites.items() if name not in file.site}
     return [
-        Change(kind="feed", name=" ".join(key), change=change, since=None, keys=[], defaults={})
+        DefinitionChange(kind="feed", name=" ".join(key), change=change, since=None, keys=[], defaults={})
         for key, change in replace_feeds(conn, file.feed, others)
     ]
 
@@ -116,7 +115,7 @@ def _queue(conn: Connection, edit: Edit, catalog: Catalog) -> None:
 
 
 def _queue_claimed(conn: Connection, edit: Edit, catalog: Catalog) -> None:
-    """A new machine holds for all time, so it takes over the runs and nodes that name it."""
+    """Queue the runs and hours that a new machine takes over. A new machine's definition also covers the past."""
     cluster = edit.spec.cluster
     queue_hours(conn, (hours.c.cluster == cluster) & bulk.among(conn, hours.c.node, expand(edit.spec.nodes)))
     where = [runs.c.cluster, runs.c.nodes, runs.c.partition, runs.c.home]
@@ -126,7 +125,7 @@ def _queue_claimed(conn: Connection, edit: Edit, catalog: Catalog) -> None:
     revisit(conn, (runs.c.cluster == cluster) & bulk.among(conn, runs.c.nodes, claimed))
 
 
-def _change(edit: Edit) -> Change:
+def _describe(edit: Edit) -> DefinitionChange:
     keys, defaults = [], {}
     if edit.before is not None and edit.kind != "tariffs":
         before = edit.before.model_dump()
@@ -135,7 +134,7 @@ def _change(edit: Edit) -> Change:
         guessed = ["timezone", "pue"] if edit.kind == "site" else ["idle_w", "rest_w", "embodied_kg"]
         guessed += ["gpu_tdp_w", "gpu_idle_w", "gpu_embodied_kg"] if getattr(edit.spec, "gpus", 0) else []
         defaults = {key: getattr(edit.spec, key) for key in guessed if key not in edit.spec.model_fields_set}
-    return Change(
+    return DefinitionChange(
         kind=edit.kind,
         name=edit.name,
         change="retired" if edit.retired else "added" if edit.before is None else "changed",

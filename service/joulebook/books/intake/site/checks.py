@@ -1,4 +1,4 @@
-"""What must hold of the definitions as a whole before a change is kept."""
+"""Checks on all the definitions together, which a change must pass before it is kept."""
 
 from sqlalchemy import Connection, select
 
@@ -11,7 +11,7 @@ from joulebook.support.errors import Conflict, Invalid
 
 
 def require_figures(catalog: Catalog) -> None:
-    """No tariff may meet a machine or a site that lacks what it charges by: the run would be free."""
+    """Refuse a tariff if a machine or a site lacks a figure that it charges by, as runs there would be free."""
     for since in catalog.changes:
         setup = catalog.at(since)
         for machine in setup.machines.values():

@@ -23,7 +23,10 @@ class Edit:
 
 
 def edits(file: SiteFile, old: Catalog, day: date | None, now: int) -> Iterator[Edit]:
-    """Changes hold from now, or from that day's midnight at each site. Other sites are left alone."""
+    """Yield what the file changes, from now or from `day`'s midnight at each site.
+
+    Sites not in the file stay as they are.
+    """
     for name, site in file.site.items():
         since = site.midnight(day) if day else now
         yield from _edit("site", name, site, old.sites, since)
@@ -50,7 +53,7 @@ def _edit(kind: str, name: str, spec: Any, versions: Sequence[Version[Any]], sin
 
 
 def _tariffs(file: SiteFile, site: str, before: tuple[Tariff, ...]) -> tuple[Tariff, ...]:
-    """The file's tariffs for a site. Until the first that covers all projects begins, the old ones go on."""
+    """Return the file's tariffs for a site. Keep the old ones until its first tariff for all projects begins."""
     given = [tariff for tariff in file.tariff if tariff.site in (None, site)]
     first = min((tariff.since or date.min for tariff in given if not tariff.project), default=date.max)
     earlier = [tariff for tariff in before if not tariff.project and (tariff.since or date.min) < first]

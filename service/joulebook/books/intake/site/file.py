@@ -18,7 +18,7 @@ from joulebook.support.fields import describe
 
 MAX_CHARS = 4_000_000
 MAX_PROBLEMS = 100
-# The TOML reader takes memory by the square of a key's parts: 1 GB for a key of 40 kB.
+# The TOML reader's memory grows with the square of the number of a key's parts: 1 GB for a key of 40 kB.
 LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){32}""")
 
 
@@ -30,7 +30,7 @@ class SiteFile(Spec):
 
 
 def parse(text: str) -> SiteFile:
-    """Raises Invalid, with every problem on a line of its own."""
+    """Read a site file. If it has problems, raise Invalid with each on a line of its own."""
     return check(read_toml(text))
 
 

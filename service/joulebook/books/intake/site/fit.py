@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
-from joulebook.books.catalog.store import load_catalog
-from joulebook.books.catalog.tables import definitions
+from joulebook.books.catalog.store import add_definition, load_catalog
 from joulebook.books.facts.queues.runs import revisit
+from joulebook.books.facts.runs.edits import use_fit
 from joulebook.books.facts.runs.segments import segments, whole_runs
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.site.apply import Correction, corrections_after
@@ -40,7 +40,7 @@ class FitRequest(BaseModel, extra="forbid"):
 
 
 class MachineFit(TypedDict):
-    """The errors are medians over the runs that it was fitted to."""
+    """A machine's fitted power model. The errors are medians over the runs that it was fitted to."""
 
     machine: str
     runs: int
@@ -69,14 +69,13 @@ def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
     with db.write() as conn:
         before = last_entry(conn)
         for machine, result in fitted.items():
-            row = {"kind": "fit", "name": machine.name, "spec": result.fit.model_dump_json(), "since": ALWAYS}
-            conn.execute(definitions.insert().values(**row, retired=False, applied_by=caller.name, applied_at=now))
+            add_definition(conn, "fit", machine.name, ALWAYS, result.fit, by=caller.name, at=now)
         if request.since:
             latest = load_catalog(conn).latest_fit
             for machine in fitted:
                 start = catalog.at(now).sites[machine.spec.site].spec.midnight(request.since)
                 theirs = (runs.c.cluster == machine.spec.cluster) & (runs.c.end >= start)
-                conn.execute(runs.update().where(theirs).values(fit_id=latest))
+                use_fit(conn, theirs, latest)
                 revisit(conn, theirs)
             settle_within(conn)
         corrections = corrections_after(conn, before)

@@ -62,7 +62,7 @@ def _usage(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rounding(selection: Selection) -> pl.DataFrame:
-    """What brings each invoice's exact rows to the amount that is due."""
+    """Return a row for each invoice that makes its exact rows add up to the rounded amount that is due."""
     due = pl.DataFrame(
         [
             (s["project_id"], currency, Decimal(amount))
@@ -111,7 +111,7 @@ def _columns(selection: Selection, rows: pl.DataFrame, **given: pl.Expr) -> pl.D
         "x_Provisional": col("provisional"),
         **given,
     }
-    return rows.select(**dict(sorted(columns.items())))  # which puts ours last
+    return rows.select(**dict(sorted(columns.items())))  # this puts our own x_ columns last
 
 
 def _month(selection: Selection, rows: pl.DataFrame, name: str) -> list[pl.Expr]:

@@ -20,7 +20,7 @@ OF_RUN = {
     "project": col("project"),
     "start": col("began").cast(INSTANT),
     "end": col("ended").cast(INSTANT),
-    "quality": pl.when((col("used") == col("month")) | (col("runs") > 0)).then(QUALITY),  # a difference has none
+    "quality": pl.when((col("used") == col("month")) | (col("runs") > 0)).then(QUALITY),  # null for a correction
 }
 OF_LINE = {"project": col("project"), "runs": col("runs")}
 OF_BOTH = {
@@ -48,12 +48,15 @@ def shown(rows: pl.DataFrame, by_run: bool) -> pl.DataFrame:
 
 
 def tables(selections: Sequence[Selection]) -> Iterator[pl.DataFrame]:
-    """The first is empty, so that a month with no runs still has its columns."""
+    """Yield the export's rows in tables. The first is empty, so that a month with no runs still has its columns."""
     yield shown(NO_ROWS, selections[0].by_run)
     for selection in selections:
         yield from (shown(rows, selection.by_run) for rows in selection.rows())
 
 
 def inert(text: pl.Expr) -> pl.Expr:
-    """A spreadsheet that opens a CSV file would take these for formulas. In some countries it splits at semicolons."""
+    """Put a quote before text that a spreadsheet would take for a formula.
+
+    Do so after semicolons too, as spreadsheets in some countries split at those.
+    """
     return text.str.replace_all(r"(^|;)(\s*[=+\-@\t\r\n\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])", "$1'$2")

@@ -7,11 +7,13 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.books.intake.jobs.log import Log
-from joulebook.books.intake.jobs.records import LIMITS, NO_PROJECT
+from joulebook.books.intake.jobs.records import LIMITS
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells
 from joulebook.schedulers.slurm.mig import card_share
+from joulebook.schedulers.slurm.notation import DURATION, POWERS, SECONDS_IN
 
 col = pl.col
 
@@ -20,18 +22,21 @@ FIELDS = {
     *("submit", "start", "end", "elapsed", "elapsedraw", "suspended", "totalcpu"),
     *("alloctres", "alloccpus", "ncpus", "nnodes", "nodelist", "consumedenergy", "consumedenergyraw"),
 }
-# These only help quotes, so no row is refused or read otherwise for their sake.
+# These fields only help quotes, so a bad value in one never gets a row refused.
 HINTS = {"jobname", "timelimit", "timelimitraw"}
 STEP = r"^\d[^.]*\.(.+)$"
 SPANNING_STEPS = ["extern", "batch"]
-# Slurm's markers for "no value" and "infinite". Those of 16 bits could be real joules, megabytes or cores.
+# Slurm's markers for "no value" and "infinite". The 16-bit ones count only for nodes and GPUs, as they could be
+# real numbers of joules, megabytes or cores.
 NO_VALUE, NO_SMALL_VALUE = [-2.0, -1.0, 2.0**32 - 2, 2.0**32 - 1], [65534.0, 65535.0]
 NO_TIME = ["Unknown", "None", "N/A", "0", str(2**32 - 2), str(2**32 - 1)]
-POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}
 
 
 def read(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
-    """A chunk has some of the `FIELDS` and `HINTS`, as sacct prints them, and each job is followed by its steps."""
+    """Turn chunks of sacct's fields into records.
+
+    A chunk has some of the `FIELDS` and `HINTS` as sacct prints them, and each job is followed by its steps.
+    """
     for cells in _of_cluster(map(_fold_steps, chunks), log):
         _names(cells)
         _holdings(cells)
@@ -40,9 +45,10 @@ def read(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
 
 
 def _of_cluster(chunks: Iterator[Cells], log: Log) -> Iterator[Cells]:
-    """Refuse other clusters' rows. A log that has only one name, unknown to us, is ours by another name.
+    """Refuse the rows of other clusters.
 
-    Only its last row can show that, so until then its chunks wait on disk.
+    If a log names only one cluster and we do not know that name, we take it for ours. That is certain only at the last
+    row, so until then the chunks wait on disk.
     """
     seen: set[str] = set()
     with TemporaryDirectory() as directory:
@@ -50,7 +56,7 @@ def _of_cluster(chunks: Iterator[Cells], log: Log) -> Iterator[Cells]:
         for cells in chunks:
             seen.update(cells.frame.filter(col("problem").is_null())["cluster"].drop_nulls().unique())
             if len(seen) != 1 or seen & {log.cluster, *log.other_clusters}:
-                for held in chain(map(_taken_back, waiting), [cells]):
+                for held in chain(map(_read_back, waiting), [cells]):
                     held.expect("cluster", col("cluster").fill_null(log.cluster) == log.cluster, log.cluster)
                     yield held
                 waiting, seen = [], seen and {log.cluster}
@@ -59,32 +65,32 @@ def _of_cluster(chunks: Iterator[Cells], log: Log) -> Iterator[Cells]:
                 cells.frame.write_ipc(waiting[-1], compression="zstd")
         if waiting:
             log.outcome.note(f"the log's cluster {min(seen)[:80]!r} was taken to be {log.cluster}")
-        yield from map(_taken_back, waiting)
+        yield from map(_read_back, waiting)
 
 
-def _taken_back(path: Path) -> Cells:
+def _read_back(path: Path) -> Cells:
     content = path.read_bytes()
     path.unlink()
     return Cells(pl.read_ipc(content))
 
 
 def _scaled(text: pl.Expr, base: int, default: str = "") -> pl.Expr:
-    """A number such as `6.03K`, or null for "no value"."""
+    """Read numbers such as `6.03K`. Slurm's markers for "no value" become null."""
     unit = text.str.extract(r"([KMGTP])$").fill_null(default)
     value = text.str.strip_chars_end("KMGTP").cast(pl.Float64, strict=False)
     value = pl.when(~value.is_in(NO_VALUE) & (value < 2.0**62)).then(value)
     return value * unit.replace_strict({name: float(base) ** power for name, power in POWERS.items()}, default=None)
 
 
-def _small(text: pl.Expr) -> pl.Expr:
+def _small_count(text: pl.Expr) -> pl.Expr:
     return _scaled(text, 1024).replace(NO_SMALL_VALUE, None)
 
 
 def _seconds(text: pl.Expr) -> pl.Expr:
-    """`[D-][HH:]MM:SS[.mmm]`."""
-    parts = text.str.extract_groups(r"^(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+(?:\.[0-9]+)?)$")
-    days, hours, minutes, seconds = (parts.struct[k].cast(pl.Float64) for k in range(4))
-    return (days.fill_null(0) * 24 + hours.fill_null(0)) * 3600 + minutes * 60 + seconds
+    """Read a column of durations, as `notation.seconds` reads one."""
+    parts = text.str.extract_groups(DURATION).struct
+    total = pl.sum_horizontal(parts[unit].cast(pl.Float64) * seconds for unit, seconds in SECONDS_IN.items())
+    return pl.when(parts["seconds"].is_not_null()).then(total)
 
 
 def _tres(name: str) -> pl.Expr:
@@ -92,13 +98,13 @@ def _tres(name: str) -> pl.Expr:
 
 
 def _fold_steps(chunk: pl.DataFrame) -> Cells:
-    """Drop the steps, which lie inside their job, keeping the energy of those that span it."""
+    """Drop the rows of steps, but give each job the energy of its extern and batch steps, which last as long as it."""
     cells = Cells(chunk)
     text = cells.text
     cells.set(id=pl.coalesce(text("jobid"), text("jobidraw")), alloctres=text("alloctres"), cluster=text("cluster"))
     cells.set(energy=pl.coalesce(text("consumedenergyraw"), _tres("energy"), text("consumedenergy")))
     cells.set(energy_j=_scaled(col("energy"), 1000), step=col("id").str.extract(STEP))
-    # A step whose row is broken costs nothing; any other broken row is listed.
+    # A step's broken row is dropped silently. Any other broken row is reported.
     job = col("step").is_null()
     number = col("energy").str.strip_chars_end("KMGTP").cast(pl.Float64, strict=False)
     cells.expect("energy", ~job | col("energy").is_null() | number.is_not_null(), "joules")
@@ -136,15 +142,15 @@ def _holdings(cells: Cells) -> None:
     # Jobs ask for few different things, so each AllocTRES is worked out once.
     cells.set(alloctres=col("alloctres").str.replace(r"(?:^|,)energy=[^,]*", ""))
     typed = col("alloctres").str.extract_all(r"gres/gpu:[^,=]+=\d+")
-    count = _small(pl.element().str.extract(r"=(\d+)$"))
+    count = _small_count(pl.element().str.extract(r"=(\d+)$"))
     kind = pl.element().str.extract(r":([^=]+)=")
     kinds = cells.frame.select(col("alloctres").unique()).select(typed.list.eval(kind).explode().unique().drop_nulls())
     shares = {name: card_share(name) for name in kinds.to_series()}
     share = kind.replace_strict(shares, default=1.0, return_dtype=pl.Float64)
-    gpus = pl.coalesce(_small(_tres("gres/gpu")), typed.list.eval(count).list.sum())
+    gpus = pl.coalesce(_small_count(_tres("gres/gpu")), typed.list.eval(count).list.sum())
     held = cells.frame.select(col("alloctres").unique()).with_columns(
         tres_cores=_scaled(_tres("cpu"), 1024),
-        tres_nodes=_small(_tres("node")),
+        tres_nodes=_small_count(_tres("node")),
         memory_gb=_scaled(_tres("mem"), 1024, "M") / 2**30,
         gpus=gpus,
         cards=gpus - typed.list.eval(count * (1 - share)).list.sum(),
@@ -153,12 +159,12 @@ def _holdings(cells: Cells) -> None:
     text = cells.text
     cells.set(
         cores=pl.coalesce("tres_cores", _scaled(pl.coalesce(text("alloccpus"), text("ncpus")), 1024)),
-        node_count=pl.coalesce("tres_nodes", _small(text("nnodes"))),
+        node_count=pl.coalesce("tres_nodes", _small_count(text("nnodes"))),
         nodes=text("nodelist").replace("None assigned", None),
         node_wide=pl.lit(True),
     )
     # The job's own row adds up its srun steps: it misses the script, and counts parallel steps twice.
-    # The batch step has all of the job's time on its first node, so it shows a row that is far too low.
+    # The batch step covers the job's whole time on its first node, so it reveals when the job's row is far too low.
     spans = (col("energy_j") >= col("batch") * col("node_count") / 2).fill_null(True)
     cells.set(
         energy_j=pl.coalesce("extern", pl.when(col("node_count") == 1).then("batch"), pl.when(spans).then("energy_j")),

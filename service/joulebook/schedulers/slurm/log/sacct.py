@@ -42,7 +42,7 @@ def read(log: Log) -> Iterator[Cells]:
 
 
 def _ungrouped(chunk: pl.DataFrame) -> pl.DataFrame:
-    """sacct prints these as whole numbers, so 3.600 is a spreadsheet's way to write 3600."""
+    """Remove thousands separators. sacct prints these fields as whole numbers, so 3.600 is a spreadsheet's 3600."""
     whole = pl.col([name for name in WHOLE if name in chunk])
     grouped = whole.str.contains(r"^\d{1,3}(?:[.,'\s]\d{3})+$")
     return chunk.with_columns(pl.when(grouped).then(whole.str.replace_all(r"\D", "")).otherwise(whole))

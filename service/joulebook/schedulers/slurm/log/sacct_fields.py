@@ -20,7 +20,7 @@ IN_VALUES = set(",:-=/. ")  # with one of these as the delimiter, an extra field
 
 
 def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl.DataFrame]:
-    """Chunks with `line`, `problem` and the columns that we use. A job and its steps are in one chunk."""
+    """Yield chunks with `line`, `problem` and the columns that we use. A job and its steps stay in one chunk."""
     step = col("jobid" if "jobid" in header.columns else "jobidraw").str.extract(STEP)
     number, kept = header.line, pl.DataFrame()
     while chunk := _whole_records(lines, header):
@@ -43,7 +43,7 @@ def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl
 
 
 def _whole_records(lines: Iterator[str], header: Header) -> list[str]:
-    """A chunk of lines that does not end inside a record."""
+    """Take the next chunk of lines, and more if it would end inside a record."""
     chunk, bars = take(lines, len), len(header.columns) - 1
     if chunk and chunk[-1].count("|") < bars:
         for line in islice(lines, MAX_RECORD_LINES):

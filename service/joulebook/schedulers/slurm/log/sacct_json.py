@@ -1,4 +1,4 @@
-"""`sacct --json` and slurmrestd's `/slurmdb/vX/jobs`, from 21.08 to 25.11, put as `sacct -P` would put them."""
+"""Reading `sacct --json` and slurmrestd's `/slurmdb/vX/jobs`, from 21.08 to 25.11, into the fields of `sacct -P`."""
 
 import json
 import re
@@ -70,7 +70,10 @@ class Step(Timed):
 
     @property
     def name(self) -> str:
-        """Its id is `batch`, `7.batch` or `{job_id, step_id}`. Its own name is the user's to choose."""
+        """Take the name from the id, which is `batch`, `7.batch` or `{job_id, step_id}`.
+
+        A user can set `name` freely.
+        """
         return str(self.id.get("step_id") if isinstance(self.id, dict) else self.id).rpartition(".")[2]
 
 
@@ -107,7 +110,7 @@ class Job(Timed):
 
     @property
     def one_state(self) -> str:
-        """A run that was requeued or resized is listed as that, after the base state PENDING."""
+        """Choose one of the listed states. A requeued or resized run has that state after the base state PENDING."""
         states = [self.state] if isinstance(self.state, str) else self.state
         return min(states, key=lambda state: state not in ("REQUEUED", "RESIZING"), default="")
 
@@ -170,7 +173,7 @@ def _rows(number: int, item: Any) -> list[Row]:
 
 
 def _require_empty_list(document: bytes) -> None:
-    """A reply with no jobs is short, and may be an error."""
+    """Check that a reply with no jobs is really an empty list, and not an error."""
     reply: Any = None
     with suppress(ValueError):
         reply = json.loads(document)

@@ -1,4 +1,4 @@
-"""The lines of a sacct dump: its columns, its delimiter, and each line with bars in its place."""
+"""Finding the columns and the delimiter of a sacct dump, and rewriting its lines with bars between the fields."""
 
 import re
 from collections import Counter
@@ -9,12 +9,10 @@ from itertools import chain, islice
 from joulebook.books.intake.jobs.log import Options
 from joulebook.files.table import DELIMITERS, HEADER_WITHIN, cells_of, heading
 from joulebook.schedulers.slurm.log.records import FIELDS
+from joulebook.schedulers.slurm.sacct import DUMPED_FIELDS
 from joulebook.support.errors import Invalid
 
-COMMAND = (
-    "SLURM_TIME_FORMAT=%s sacct -a -D -P --noconvert -S FROM -E TO -o JobID,JobIDRaw,User,Account,Partition,"
-    "QOS,State,Submit,Start,End,ElapsedRaw,TimelimitRaw,NNodes,AllocTRES,NodeList,TotalCPU,ConsumedEnergyRaw"
-)
+COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -D -P --noconvert -S FROM -E TO -o {','.join(DUMPED_FIELDS)}"
 FREE_TEXT = {
     *("jobname", "comment", "admincomment", "systemcomment", "submitline", "workdir", "constraints"),
     *("container", "extra", "stdin", "stdout", "stderr", "wckey"),
@@ -31,11 +29,11 @@ class Header:
     delimiter: str
 
     def with_bars(self, line: str) -> str:
-        """A line of a dump with another delimiter, or of one that went through a spreadsheet."""
+        """Put bars between the fields of a line that has another delimiter, or that went through a spreadsheet."""
         line = line.rstrip("\n")
         if '"' in line and len(self.delimiter) == 1:  # sacct itself prints no quotes
             cells = cells_of(line, self.delimiter)
-        elif self.delimiter == "," and self._commas_show():
+        elif self.delimiter == "," and self._can_split_at_commas():
             cells = COMMA_FIELD.findall(line)
         elif "|" not in line:
             return line.replace(self.delimiter, "|")
@@ -43,20 +41,23 @@ class Header:
             cells = line.split(self.delimiter)
         return "|".join(cell.replace("|", "¦") for cell in cells)
 
-    def _commas_show(self) -> bool:
-        """Whether nothing but one column of TRES can look like a list of them."""
+    def _can_split_at_commas(self) -> bool:
+        """The commas inside AllocTRES can be recognised only if no other column has TRES or free text."""
         return sum("tres" in name or name in FREE_TEXT for name in self.columns) == 1 and "alloctres" in self.columns
 
 
 def _delimiters(lines: list[str]) -> list[str]:
-    """Those worth trying, longest first: `|#` splits a line wherever `|` does."""
+    """List the delimiters worth trying. Longer ones come first, as `|` also splits a line that uses `|#`."""
     marks = Counter(mark for line in lines for mark in re.findall(r'[^\w" \n]{1,16}', line[:10_000]))
     common = sorted((mark for mark, _ in marks.most_common(8)), key=len, reverse=True)
     return list(dict.fromkeys([*(mark for mark in common if len(set(mark)) > 1), *common[::-1], *DELIMITERS, " "]))
 
 
 def header_in(head: list[str], delimiter: str | None = None) -> Header | None:
-    """The first line with a job id among its fields; failing that, one with other fields, to say what it lacks."""
+    """Find the first line that has a job id among its fields.
+
+    If there is none, return a line with other fields of sacct's, so that the error can say what is missing.
+    """
     others = []
     for number, line in enumerate(head, 1):
         if "\0" in line or '":' in line:  # UTF-16 or JSON
@@ -65,7 +66,7 @@ def header_in(head: list[str], delimiter: str | None = None) -> Header | None:
         marks = [delimiter] if delimiter else _delimiters([line])
         options = [Header(number, line, [heading(name) for name in line.split(mark)], mark) for mark in marks]
         best = max(options, key=lambda header: (len(FIELDS & set(header.columns)), -header.columns.count("")))
-        known, spaced = FIELDS & set(best.columns), best.delimiter == " "  # as the words of a title are
+        known, spaced = FIELDS & set(best.columns), best.delimiter == " "  # a title also has spaces
         if known & {"jobid", "jobidraw"} and len(known) > 1 + spaced:
             return best
         if len(known) > 2 and not spaced:
@@ -76,7 +77,7 @@ def header_in(head: list[str], delimiter: str | None = None) -> Header | None:
 def find_header(lines: Iterator[str], options: Options) -> tuple[Header, Iterator[str]]:
     """The header, and the lines below it with bars between their fields."""
     head = list(islice(lines, HEADER_WITHIN))
-    header = header_in(head, options.delimiter) or _given(head, options)
+    header = header_in(head, options.delimiter) or _header_from_options(head, options)
     if header.delimiter == " " and "  " in header.text:
         raise Invalid(f"line {header.line}: sacct cuts values short in columns of fixed width. Dump it with: {COMMAND}")
     lines = chain(head[header.line :], lines)
@@ -85,7 +86,7 @@ def find_header(lines: Iterator[str], options: Options) -> tuple[Header, Iterato
     return replace(header, text=header.with_bars(header.text)), map(header.with_bars, lines)
 
 
-def _given(head: list[str], options: Options) -> Header:
+def _header_from_options(head: list[str], options: Options) -> Header:
     if not options.columns:
         raise Invalid(f"found no header with JobID; name the columns with --columns, or dump the log with: {COMMAND}")
     names = [heading(name.partition("%")[0]) for name in options.columns.split(",")]

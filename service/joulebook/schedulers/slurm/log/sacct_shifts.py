@@ -1,7 +1,8 @@
-"""Finding the fields of a row with too many delimiters, where they lie between columns of free text.
+"""Recovering the fields of a row whose free text contains the delimiter.
 
-Each run of columns between two of free text has moved right by some number of places. The true reading always has
-the right shapes, so text that imitates fields can only make a second reading, and get the row refused.
+Extra delimiters push each group of columns between two free-text columns to the right. We try every shift, and keep
+those in which the values have the right shapes. The true shift always fits, so text that imitates fields can only add a
+second one, and then the row is refused.
 """
 
 import re
@@ -27,14 +28,16 @@ SHAPES = {
 
 
 def realigned(cells: list[str], columns: list[str]) -> list[str] | None:
-    """A cell for each column, or None unless all the readings that fit agree on the fields that we use."""
+    """Return a cell for each column, or None if the shifts that fit disagree on a field that we use."""
     if (extra := len(cells) - len(columns)) > MAX_EXTRA:
         return None
-    runs = [list(run) for free, run in groupby(range(len(columns)), lambda k: columns[k] in FREE_TEXT) if not free]
-    shifts = [_fitting(run, cells, columns) for run in runs]
+    groups = [
+        list(group) for free, group in groupby(range(len(columns)), lambda k: columns[k] in FREE_TEXT) if not free
+    ]
+    shifts = [_fitting(group, cells, columns) for group in groups]
     if not all(shifts):
         return None
-    # A run has moved no less than those before it, and no more than those after it.
+    # A group has moved no less than those before it, and no more than those after it.
     least, most = 0, extra
     for options in shifts:
         options[:] = [shift for shift in options if shift >= least]
@@ -43,8 +46,8 @@ def realigned(cells: list[str], columns: list[str]) -> list[str] | None:
         options[:] = [shift for shift in options if shift <= most]
         most = max(options, default=0)
     row = [""] * len(columns)
-    for run, options in zip(runs, shifts, strict=True):
-        for k in (k for k in run if columns[k] in FIELDS or columns[k] in HINTS):
+    for group, options in zip(groups, shifts, strict=True):
+        for k in (k for k in group if columns[k] in FIELDS or columns[k] in HINTS):
             if len(values := {cells[k + shift] for shift in options}) == 1:
                 row[k] = values.pop()
             elif columns[k] in FIELDS:
@@ -55,15 +58,15 @@ def realigned(cells: list[str], columns: list[str]) -> list[str] | None:
     return row
 
 
-def _fitting(run: list[int], cells: list[str], columns: list[str]) -> list[int]:
+def _fitting(group: list[int], cells: list[str], columns: list[str]) -> list[int]:
     extra = len(cells) - len(columns)
-    if run[0] == 0 or run[-1] == len(columns) - 1:
-        return [extra if run[0] else 0]
-    return [shift for shift in range(extra + 1) if _fits(cells[run[0] + shift :], columns[run[0] : run[-1] + 1])]
+    if group[0] == 0 or group[-1] == len(columns) - 1:
+        return [extra if group[0] else 0]
+    return [shift for shift in range(extra + 1) if _fits(cells[group[0] + shift :], columns[group[0] : group[-1] + 1])]
 
 
 def could_end_a_row(cells: list[str], columns: list[str]) -> bool:
-    """Whether a short line may be the rest of free text with a newline in it, and the true fields after that."""
+    """Tell whether a short line may be the end of a row that a newline in free text has broken in two."""
     after = list(takewhile(lambda name: name not in FREE_TEXT, reversed(columns)))
     return len(cells) > len(after) and not FIELDS.isdisjoint(after) and _fits(cells[::-1], after)
 
