@@ -11,6 +11,7 @@ from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError
 
+from joulebook.db.memo import Memo
 from joulebook.db.tables import generation
 from joulebook.support.errors import Invalid, Unavailable
 
@@ -48,6 +49,7 @@ class Database:
             self.url = self.url.set(database=os.path.expanduser(self.url.database or ""))
         elif self.url.get_backend_name() not in ("postgresql", "postgres"):
             raise wrong
+        self.memo = Memo()
         # Threads queue here: on SQLite its own wait polls and would starve one, and on PostgreSQL each
         # that waited for the lock would keep a connection from the readers.
         self._turn = threading.Lock()

@@ -14,7 +14,9 @@ from tests.harness import GPUS, KWH, MACHINE, SITE, record, toml
 
 def offered(books, person=1, project=1, **job):
     with books.db.read() as conn:
-        found = offers(conn, load_catalog(conn), "vega", person, project, Job(**{"cores": 8} | job), clock.now())
+        found = offers(
+            conn, load_catalog(conn), "vega", person, project, Job(**{"cores": 8} | job), clock.now(), books.db.memo
+        )
     return {offer.machine: offer for offer in found}
 
 
@@ -92,7 +94,9 @@ def test_the_worker_has_the_next_hours_ratios_ready(books, monkeypatch):
     monkeypatch.delattr("joulebook.core.planning.prediction_ratios.ratios")
     with books.db.read() as conn:
         for now in (turn - 500, turn):
-            assert history.ratios(conn, load_catalog(conn), now)["m", "lean"] == approx((log(2), -log(2), 3))
+            assert history.ratios(conn, books.db.memo, load_catalog(conn), now)["m", "lean"] == approx(
+                (log(2), -log(2), 3)
+            )
 
 
 def test_a_project_speaks_only_as_a_mean_over_three_people(books):

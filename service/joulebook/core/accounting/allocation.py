@@ -5,11 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from joulebook.core.accounting.catalog import Catalog, Setup, Version
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.specs import Machine
-from joulebook.core.accounting.units import SECOND, Columns
+from joulebook.core.accounting.units import SECOND, Columns, Floats, ratio
 
 PLACE = ["epoch", "cluster", "nodes", "partition", "home"]
 HELD_FROM = [
@@ -63,6 +64,16 @@ def _machines(
     return [(machine_id, count, None) for machine_id, count in counts.most_common()]
 
 
+def nodes_needed(asked: ArrayLike, per_node: ArrayLike) -> Floats:
+    """The fewest nodes that hold a job. Each argument has a row for each resource, such as cores and GPUs.
+
+    A resource is ignored where the job's amount is not known, or the nodes have none of it.
+    """
+    nodes = np.fmax.reduce(ratio(np.asarray(asked, float), np.asarray(per_node, float)), initial=1)
+    needed: Floats = np.ceil(nodes - 1e-9)  # slices of a card may add up to a hair over a whole one
+    return needed
+
+
 def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     """Place the runs, and divide each run's amounts between its machines. Adds `node_count` and the `shares`."""
     col = pl.col
@@ -75,11 +86,9 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
         orient="row",
     )
     rows = place(runs, catalog).join(sizes, on="machine_id", maintain_order="left")
-    needed = pl.max_horizontal(
-        col("cores") / col("has_cores"), pl.when(col("has_gpus") > 0).then(col("cards") / col("has_gpus")), 1
-    )
+    needed = pl.Series(nodes_needed([rows["cores"], rows["cards"]], [rows["has_cores"], rows["has_gpus"]]))
     rows = rows.with_columns(
-        node_count=pl.when(col("listed") > 0).then("listed").otherwise(col("node_count").fill_null(needed.ceil()))
+        node_count=pl.when(col("listed") > 0).then("listed").otherwise(col("node_count").fill_null(pl.lit(needed)))
     )
     if len(rows) > len(runs):
         by_cores, by_gpus, by_rating = (

@@ -41,6 +41,18 @@ class DatedTariff(NamedTuple):
         return started & (project == self.tariff.project) if self.tariff.project else started
 
 
+def by_priority(tariffs: Sequence[Tariff], site: Site) -> list[DatedTariff]:
+    """Order a site's tariffs so that, of those that cover a run, the last one applies.
+
+    A project's own tariff beats a site's own, which beats a general one. Among equals the latest date wins.
+    """
+    ranked = sorted(
+        (bool(t.project), bool(t.site), site.midnight(t.since) if t.since else ALWAYS, k) for k, t in enumerate(tariffs)
+    )
+    # The first one also covers all earlier time, so that every run has a tariff.
+    return [DatedTariff(since if rank else ALWAYS, k, tariffs[k]) for rank, (_, _, since, k) in enumerate(ranked)]
+
+
 @dataclass(frozen=True, eq=False)
 class Setup:
     """The definitions in force at one time."""
@@ -74,17 +86,7 @@ class Setup:
         return next((version for version in versions if partition in version.spec.partitions), only)
 
     def tariffs_at(self, site: str) -> list[DatedTariff]:
-        """The site's tariffs by rising priority: of those that cover a run, the last one applies.
-
-        A project's own tariff beats a site's own, which beats a general one. Among equals the latest date wins.
-        """
-        spec, tariffs = self.sites[site].spec, self.tariffs[site].spec
-        ranked = sorted(
-            (bool(t.project), bool(t.site), spec.midnight(t.since) if t.since else ALWAYS, index)
-            for index, t in enumerate(tariffs)
-        )
-        # The first one also covers all earlier time, so that every run has a tariff.
-        return [DatedTariff(since if rank else ALWAYS, k, tariffs[k]) for rank, (_, _, since, k) in enumerate(ranked)]
+        return by_priority(self.tariffs[site].spec, self.sites[site].spec)
 
 
 @dataclass(frozen=True)

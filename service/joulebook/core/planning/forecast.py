@@ -1,4 +1,4 @@
-"""The intensity to expect, from a zone's own past: its usual day, moved by how far from usual it is now."""
+"""Forecasts a zone's intensity from its own past: its usual day, shifted by how far from usual it is now."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from joulebook.core.accounting.steps import Steps
 from joulebook.core.accounting.units import ALWAYS, DAY, HOUR, Floats, Ints, ratio
 
 LOOKBACK = 14 * DAY
-FADE = 20 * HOUR  # an unusual level is mostly weather, which passes: in this time, all but 1/e of it
+FADE = 20 * HOUR  # an unusual level is mostly weather, so it fades: to 1/e of its size in this time
 
 
 def expected(past: Steps, now: int, until: int) -> Steps:
@@ -21,18 +21,18 @@ def outlook(past: Steps, now: Ints, hours: int) -> Floats:
     """`expected` for many instants: a row for each, and a column for each clock hour from the one that it is in."""
     hour, present = now // HOUR, past.at(now - 1)
     usual = _usual_day(past, hour, present)
-    seen = (now - 1) // HOUR - hour  # the hour that the present level belongs to: 0, or -1 on the stroke
+    seen = (now - 1) // HOUR - hour  # the hour that the present level belongs to: 0, or -1 exactly on the hour
     unusual = present - usual[np.arange(len(now)), seen % 24]
     ahead = np.arange(hours)
     level = usual[:, ahead % 24] + unusual[:, None] * np.exp((seen[:, None] - ahead) * (HOUR / FADE))
-    # A grid has a floor, as of its wind and nuclear plants alone, so a low day must not lower a low hour to nothing.
+    # Even wind and nuclear power emit something, so a clean day must not push a clean hour down to nothing.
     floor = np.minimum(usual.min(axis=1), present) / 2
     levels: Floats = np.maximum(level, np.minimum(floor, 2 * floor)[:, None])
     return levels
 
 
 def _usual_day(past: Steps, hour: Ints, present: Floats) -> Floats:
-    """For the 24 hours from each `hour`, their mean on the days before. Without a whole day, the present level."""
+    """The mean on earlier days of each of the 24 hours from `hour`. If no whole day is known, the present level."""
     first = hour.min() - LOOKBACK // HOUR
     starts = np.arange(first, hour.max()) * HOUR
     # The first step has no start: it stands for the time of which nothing is known.

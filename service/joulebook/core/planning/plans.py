@@ -26,7 +26,7 @@ class Plans:
     memory_gb: ArrayLike = np.nan
     exclusive: ArrayLike = np.nan
     energy_j: ArrayLike = np.nan  # by default, the model's
-    load: ArrayLike = np.nan  # or else, the power as a multiple of the model's
+    load: ArrayLike = np.nan  # the power as a multiple of the model's; used only without `energy_j`
 
 
 def model_w(model: Model, held: Columns) -> Floats:
@@ -56,7 +56,7 @@ def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Su
     run |= shares(run | {name: np.array(value, float) for name, value in figures.items()})
     predicted = run["load"] * model_w(model, run) * (elapsed / SECOND)
     run["energy_j"] = np.where(np.isnan(run["energy_j"]), predicted, run["energy_j"])
-    if machine.reported_excludes:  # a plan's energy is the whole, whatever the scheduler's figure leaves out
+    if machine.reported_excludes:  # a plan's energy covers the whole node, unlike the scheduler's figure
         machine = machine.model_copy(update={"reported_excludes": ()})
     held = {"core_ms": run["cores"] * elapsed, "gpu_ms": run["gpus"] * elapsed}
     return footprint(run, NO_SLOTS, machine, model, site, supply) | held

@@ -9,21 +9,23 @@ from joulebook.core.accounting.units import Floats, Ints
 from joulebook.core.planning.prediction_history import Ask, History
 
 CROWD = 3  # other people's runs count only as a mean over at least so many people
-NEAREST, FADING = 20, 0.35  # so many runs give the expected value, the nth with 1 / n ** FADING of its weight
-LIMIT_ELASTICITY = 0.6  # how far a short run's time follows a change of limit; one that used it all follows wholly
-LOAD_POOLING = 0.2  # how far each run's load is drawn to the mean
-REACH, TIE = 4.0, 0.005  # of `_central`
-# A few runs understate the spread, so a range is widened by these logarithms over their effective number.
+NEAREST = 20  # the expected value comes from this many of the most relevant runs
+FADING = 0.35  # the weight of the nth most relevant run is divided by about n ** FADING
+# A short run's time is taken to grow with its limit to this power. For a run that used its whole limit, the power is 1.
+LIMIT_ELASTICITY = 0.6
+LOAD_POOLING = 0.2  # each run's load is moved this fraction of the way to the mean
+DISTANCE_CAP, TIE = 4.0, 0.005  # for `_central`: where distances level off, and how close two must be to share weight
+# A few runs understate the spread. So a range is widened by these logarithms, divided by the effective number of runs.
 TIME_MARGIN, LOAD_MARGIN = 0.2, 0.05
-CARRIED_MARGIN = 0.25  # and by this, as far as it rests on other machines
-TAILS = np.array([0.08, 0.92])  # a little over 80% of past runs, as the next may be like none
+CARRIED_MARGIN = 0.25  # it is also widened by this, times the weight of the runs that were on other machines
+TAILS = np.array([0.08, 0.92])  # a range covers a little over 80% of past runs, since the next may be unlike them all
 SIDES, NORMAL_80 = np.array([-1.0, 0.0, 1.0]), 1.2816
-UNKNOWN_TIME = np.array([0.01, 1.0, 1.0])  # with no runs to go by, as shares of the limit
-QUICKER = 0.8  # an unnamed run that took less than this on fewer GPUs was another job
+UNKNOWN_TIME = np.array([0.01, 1.0, 1.0])  # the range for a job with no past runs, as fractions of its limit
+QUICKER = 0.8  # an unnamed run that took less than this fraction of the time on fewer GPUs must have been another job
 
 
 class Ratio(NamedTuple):
-    """From one machine to another, as logarithms."""
+    """How time and load change from one machine to another, as logarithms."""
 
     time: float
     load: float
@@ -39,7 +41,7 @@ class Basis(NamedTuple):
     runs: int = 0
     alike: bool = False
     origin: str = ""  # the machine that they were on, if it is another
-    people: int = 0  # who ran on both, and so give the ratio
+    people: int = 0  # how many people ran on both machines, and so gave the ratio
 
 
 class Prediction(NamedTuple):
@@ -52,7 +54,7 @@ class Prediction(NamedTuple):
 
 
 def predict(ask: Ask, own: History, project: History | None, ratios: Ratios) -> Prediction:
-    """From the user's like runs, else those of others in the project, else any of either, else the model."""
+    """Predict from the user's similar runs, else the project's, else from any of their runs, else from the model."""
     mine = _from_own(ask, own, ratios) if len(own) else None
     if mine and mine.basis.alike:
         return mine
@@ -107,12 +109,12 @@ def _from_own(ask: Ask, runs: History, ratios: Ratios) -> Prediction:
 
 
 def _central(values: Floats, weight: Floats) -> Floats:
-    """Weights on the values that are least far from the rest.
+    """Return weights that pick the values that are closest to all the others.
 
-    Far is far, however far: a job that either fails at once or runs for hours is expected to do the likelier, and
-    not something in between.
+    Distances are capped, so outliers cannot pull the estimate. A job that either fails at once or runs for hours is
+    expected to do whichever is likelier, and not something in between.
     """
-    distance = np.tanh(np.abs(values[:, None] - values) / REACH) @ weight
+    distance = np.tanh(np.abs(values[:, None] - values) / DISTANCE_CAP) @ weight
     distance[weight < weight[0] / 100] = np.inf
     chosen: Floats = np.exp((distance.min() - distance) / TIE)
     chosen /= chosen.sum()
@@ -129,7 +131,7 @@ def _basis(ask: Ask, runs: History, nearest: Ints, ratios: Ratios) -> Basis:
 
 
 def _from_others(ask: Ask, runs: History, ratios: Ratios) -> Prediction | None:
-    """Means over people, never a quantile, which would be one person's run."""
+    """Predict from the project's runs. Only means over people are used, as a quantile would reveal one person's run."""
     like, here = runs.alike(ask) & runs.finished, runs.machine == ask.machine
     for is_like, chosen in ((True, like & here), (True, like), (False, here), (False, np.ones(len(runs), bool))):
         people, whose, counts = np.unique(runs.person[chosen], return_inverse=True, return_counts=True)
@@ -151,9 +153,9 @@ def _within_limit(ask: Ask, time_s: Floats, work_s: Floats, load: Floats, basis:
 
 
 def fewer_gpus(ask: Ask, own: History) -> dict[int, Prediction]:
-    """For each number of GPUs with which the user has run this job here, up to the one asked for, which is last.
+    """Predict the job for each number of GPUs with which the user has run it here, up to the number asked for.
 
-    It is empty unless they have used that one.
+    That number comes last. The result is empty if the user has never run the job with it.
     """
     named = own.same_name(ask)
     same = named if named.any() else (own.name == "") & own.same_limit(ask)
@@ -161,7 +163,7 @@ def fewer_gpus(ask: Ask, own: History) -> dict[int, Prediction]:
     runs = own[same & whole & (own.machine == ask.machine) & (own.gpus >= 1) & (own.gpus <= ask.gpus)]
     if ask.gpus not in runs.gpus:
         return {}
-    # Without the limit, which would cut short a time that it cannot hold.
+    # Predict without the time limit, which would hide that a run on fewer GPUs exceeds it.
     unlimited = ask._replace(limit_s=np.inf, stated=False)
     found = {int(n): _from_own(unlimited._replace(gpus=n), runs[runs.gpus == n], {}) for n in np.unique(runs.gpus)}
     least = 0 if named.any() else QUICKER * found[int(ask.gpus)].time_s[1]

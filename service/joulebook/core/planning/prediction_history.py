@@ -1,4 +1,4 @@
-"""Runs that have ended, and how much each has to say about a job that has not begun."""
+"""Past runs, and how relevant each is to a job that has not begun."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from joulebook.core.accounting.units import Bools, Floats, Ints
 
-DEPTH = 200  # runs looked back on
+DEPTH = 200  # how many past runs are read
 
 # How much more a run counts, as a logarithm. The first group was fitted as docs/quotes.md says.
 SAME_LIMIT, SAME_SIZE, SAME_BOTH, TO_ITS_LIMIT = 1.4, 0.5, 0.8, 0.4
-SIZE_DISTANCE, AGE = 0.9, 0.6  # less, for each factor of e
-PRELUDE, PRELUDE_WIDTH = (0.6, 0.4), 0.3  # less, if the two runs before it went otherwise than the latest two
+SIZE_DISTANCE, AGE = 0.9, 0.6  # subtracted for each factor of e
+PRELUDE, PRELUDE_WIDTH = (0.6, 0.4), 0.3  # subtracted if the two runs before it differ from the latest two
 # These are ranked by judgement: each outweighs those after it.
 SAME_NAME, SAME_MACHINE, SAME_GPUS, SAME_NAME_AND_SIZE, FINISHED = 8.0, 4.0, 3.0, 2.0, 1.5
 
@@ -34,7 +34,7 @@ class Ask(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
-    """The newest first."""
+    """Each array has a value for each run, the newest first."""
 
     person: Ints
     machine: NDArray[np.str_]
@@ -61,12 +61,12 @@ class History:
         return same
 
     def same_limit(self, ask: Ask) -> Bools:
-        """As far as is known."""
+        """A limit that is not known counts as the same."""
         same: Bools = (self.limit_s == ask.limit_s) | np.isnan(self.limit_s) | (not ask.stated)
         return same
 
     def alike(self, ask: Ask) -> Bools:
-        """By name; and where either has none, by size and limit."""
+        """A run is like the job if it has the same name. If either has no name, their size and limit are compared."""
         named = (self.name != "") & bool(ask.name)
         return np.where(named, self.name == ask.name, self.same_size(ask) & self.same_limit(ask))
 
@@ -84,7 +84,11 @@ class History:
 
     @cached_property
     def _standing(self) -> Floats:
-        """What does not depend on the job. Work comes in rounds: a test, a failure, the real thing."""
+        """The part of the relevance that does not depend on the job.
+
+        Work often comes in rounds, such as a test, a failure and then the real thing. So a run counts more if the two
+        runs before it were like the latest two.
+        """
         used = np.log(self.elapsed_s / np.where(np.isnan(self.limit_s), 1, self.limit_s))
         score = FINISHED * self.finished + TO_ITS_LIMIT * (self.elapsed_s > 0.95 * self.limit_s)
         age = np.arange(len(self))

@@ -15,7 +15,8 @@ DEPTH = 1000  # how far down the queue backfill looks; real schedulers stop too
 MOST_HANDICAP = DAY
 # A node that is booked for noon can take no long job all morning. So only this share of them may be booked ahead.
 BOOKABLE = 1 / 3
-CALM = 3 * DAY  # and none where a job has queued this lately: there, an idle hour is lost to those who come later
+# Nothing is booked ahead on a machine where a job has queued within this time, as idle nodes there delay other jobs.
+CALM = 3 * DAY
 
 
 def handicap(node_hours: Floats) -> Ints:
@@ -35,13 +36,13 @@ class Queue:
         self.held: dict[int, tuple[Ints, int]] = {}  # by job, running or booked: its nodes, and when its limit ends
         self._backlog = 0  # core-ms
         self._last_queued = ALWAYS
-        self._known_due: int | None = None  # until a job ends or another is first
+        self._known_due: int | None = None  # when the first job can start; valid until a job ends or another is first
 
     def need(self, job: int) -> Need:
         return Need(*self._needs[:, job].tolist())
 
     def submit(self, job: int, now: int) -> list[int]:
-        """Gives the jobs that start."""
+        """Add a job to the queue, and return the jobs that start now."""
         insort(self.waiting, job, key=self._rank.item)
         self._backlog += _size(self.need(job))
         if len(self.waiting) > DEPTH:
@@ -79,7 +80,7 @@ class Queue:
         return self.nodes.earliest(self.need(job), now) + self._backlog // (self.nodes.count * self.nodes.cores.size)
 
     def dispatch(self, now: int) -> list[int]:
-        """Start all that may start, and give them."""
+        """Start every job that may start now, and return them."""
         self._known_due = None
         started: list[int] = []
         while self.waiting:
@@ -93,7 +94,7 @@ class Queue:
         return started
 
     def _backfill(self, jobs: Ints, now: int) -> Iterator[int]:
-        """Start those that fit now, and end before the first in the queue is due or leave it enough nodes."""
+        """Start the jobs that fit now without delaying the first in the queue: they end in time, or leave it room."""
         nodes, cores, gpus, limit = self._needs.take(jobs, axis=1)
         hopeful = nodes <= _with_at_least(self.nodes.cores.free, cores)
         if self.nodes.gpus.size:
@@ -110,7 +111,7 @@ class Queue:
                     room, as_long = self._sparing(first, due, need, room), as_long or due - now + 1
             if len(room) >= need.nodes:
                 yield self._start(job, need, room, now)
-            else:  # nor is there room for any job that needs as much
+            else:  # so there is no room either for any job that needs as much
                 hopeful &= (nodes <= len(room)) | (cores < need.cores) | (gpus < need.gpus) | (limit < as_long)
 
     def _due(self, first: Need, now: int, before: int) -> int | None:

@@ -89,7 +89,7 @@ class Nodes:
         return self._ready(self._beside(need.cores, CORES, during), need.gpus and self._beside(need.gpus, GPUS, during))
 
     def earliest_unbooked(self, need: Need, now: int) -> int:
-        """`earliest`, were there no bookings; so it is never later, and much quicker to find."""
+        """Like `earliest`, but ignoring bookings. It is never later, and much quicker to find."""
         return max(now, _enough(self._ready(need.cores, need.gpus), need))
 
     def earliest(self, need: Need, now: int) -> int:
@@ -104,7 +104,7 @@ class Nodes:
             during = self._during(start, start + need.limit)
             np.maximum.at(soonest, node, np.where(during & excludes, end, ALWAYS))
             if _enough(soonest, need) <= start:
-                # Bookings that leave room one by one may not together: then a job or one of them must end first.
+                # Bookings that each leave room may together leave none. Then a job or a booking must end first.
                 ready = self.ready(need, start)
                 np.minimum.at(ready, node, np.where(during, end, FOREVER))
                 np.maximum(soonest, ready, out=soonest)

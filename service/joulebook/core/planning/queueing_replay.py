@@ -14,7 +14,7 @@ Choice = Callable[[int, int], tuple[int, int | None]]
 
 
 def replay(queues: Sequence[Queue | None], submit: Ints, elapsed: Ints, choose: Choice) -> tuple[Ints, Ints]:
-    """Each job's machine and start. `submit` is in order, and a machine with no queue has room for all.
+    """Return each job's machine and start. `submit` is in order, and a machine with no queue has room for all.
 
     `elapsed` has a row for each machine, and is from 1 ms to the job's limit.
     """

@@ -6,9 +6,9 @@ from joulebook.core.accounting.ledger import Grant
 
 
 def runway(drawn: Mapping[Grant, int], held: int, pace: float, now: int) -> list[tuple[int, float]]:
-    """What is available from now until nothing is, as the corners of a line, if spending keeps its `pace` a ms.
+    """The corners of a line that shows what is available from now until it runs out. `pace` is the spending per ms.
 
-    The grant that expires soonest is spent first, and what is left of it then lapses: straight down.
+    The grant that expires soonest is spent first, and the line drops straight down by what is left when it expires.
     """
     order = sorted(drawn, key=lambda grant: grant.until)
     available: float = sum(grant.amount - drawn[grant] for grant in order) - held

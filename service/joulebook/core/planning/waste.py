@@ -12,10 +12,10 @@ from joulebook.core.accounting.units import J_PER_UWH, SECOND, Columns, Floats, 
 from joulebook.core.planning import plans
 
 Kind = Literal["idle_gpu", "unused_cores", "unused_memory"]
-WASTEFUL = 0.5  # a run that used more than this of what it held is left alone
-COMFORTABLE = 0.8  # how full a smaller request would be
-GPU_IDLE = 0.05  # of the way from idle to TDP
-MOSTLY = 0.9
+WASTEFUL = 0.5  # a run wasted cores or memory only if it used less than this fraction of what it held
+COMFORTABLE = 0.8  # a smaller request is sized so that the run would use this fraction of it
+GPU_IDLE = 0.05  # a card is idle if its mean power is within this fraction of the way from idle to TDP
+MOSTLY = 0.9  # GPUs are judged only if this fraction of the run's energy was metered
 
 
 def unused(runs: Columns, machine: Machine) -> dict[Kind, Columns]:

@@ -20,13 +20,13 @@ from joulebook.books.ledger.tables import holds
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import SECOND
 from joulebook.db.database import Database
-from joulebook.features.admission.asks import Ask, OwnedJob, ask
+from joulebook.features.admission.asks import OwnedJob, PricedJob, price_job
 from joulebook.support import clock
 from joulebook.support.fields import Text
 from joulebook.support.quantities import amount, number
 
-UNBOUND_LIFE = 300 * SECOND
-WORTH_A_WORD = 0.9  # of the expected charge
+UNBOUND_LIFE = 300 * SECOND  # how long a hold lasts unless it is bound to a job
+CHEAPER = 0.9  # another machine is mentioned if it costs less than this fraction of the expected charge
 # Rows that another transaction is deleting are left to it: waiting could deadlock.
 _EXPIRED = select(holds.c.id).where(holds.c.expires <= bindparam("now")).with_for_update(skip_locked=True)
 _SWEEP = holds.delete().where(holds.c.id.in_(_EXPIRED))
@@ -42,9 +42,10 @@ class AdmissionRequest(OwnedJob):
 
 
 class Admission(TypedDict):
-    """`amount` is what is held, or would have been. `available` is the project's, after that; null with no grant.
+    """`amount` is what is now held, or what a refused job would have needed.
 
-    `message` is for the user, and has no balance unless they are known to be a member.
+    `available` is what the project has left after that, or null if it has no grant. `message` is for the user; it
+    shows the balance only to a known member of the project.
     """
 
     admitted: bool
@@ -58,33 +59,33 @@ class Admission(TypedDict):
 
 
 @dataclass(frozen=True)
-class _Means:
+class _Budget:
     enforced: bool = False
     member: bool = False
     funds: balances.Funds | None = None
-    room: int | None = None  # under the member's cap
+    room: int | None = None  # what is left of the member's cap
 
 
 @operation("scheduler", once=True)
 def admit(db: Database, caller: Caller, request: AdmissionRequest) -> Admission:
-    """Hold the most that the job should cost, unless its project is enforced and cannot pay that."""
+    """Hold the most that a job should cost. Refuse the job if its project is enforced and cannot pay that much."""
     with db.read() as conn:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)
-        asked = ask(conn, catalog, cluster, request, clock.now())
+        priced = price_job(conn, db.memo, catalog, cluster, request, clock.now())
     with db.append() as conn:
-        decide = partial(_decide, conn, cluster, request, asked)
-        return idempotency.once(conn, caller, request, decide, about=asked.person_id)
+        decide = partial(_decide, conn, cluster, request, priced)
+        return idempotency.once(conn, caller, request, decide, about=priced.person_id)
 
 
-def _decide(conn: Connection, cluster: str, request: AdmissionRequest, asked: Ask) -> Admission:
-    means = _lock_means(conn, asked)
-    offer, now = asked.dearest, clock.now()
-    needed = max(offer.ceiling * request.tasks - _already_held(conn, cluster, asked, request, now), 0)
-    reason = _refusal(request, offer.unit, needed, means)
-    hold = None if reason or asked.project_id is None else _place_hold(conn, cluster, request, asked, needed, now)
+def _decide(conn: Connection, cluster: str, request: AdmissionRequest, priced: PricedJob) -> Admission:
+    budget = _lock_budget(conn, priced)
+    offer, now = priced.dearest, clock.now()
+    needed = max(offer.ceiling * request.tasks - _already_held(conn, cluster, priced, request, now), 0)
+    reason = _refusal(request, offer.unit, needed, budget)
+    hold = None if reason or priced.project_id is None else _place_hold(conn, cluster, request, priced, needed, now)
     scale = scale_of(offer.unit)
-    left = (means.funds.available - needed * bool(hold)) / scale if means.funds and means.funds.grants else None
+    left = (budget.funds.available - needed * bool(hold)) / scale if budget.funds and budget.funds.grants else None
     reply = Admission(
         admitted=not reason,
         reason=reason,
@@ -95,63 +96,65 @@ def _decide(conn: Connection, cluster: str, request: AdmissionRequest, asked: As
         unit=offer.unit,
         message="",
     )
-    reply["message"] = _message(reply, request, asked, means.member)
+    reply["message"] = _message(reply, request, priced, budget.member)
     return reply
 
 
-def _place_hold(conn: Connection, cluster: str, request: AdmissionRequest, asked: Ask, needed: int, now: int) -> str:
+def _place_hold(
+    conn: Connection, cluster: str, request: AdmissionRequest, priced: PricedJob, needed: int, now: int
+) -> str:
     conn.execute(_SWEEP, {"now": now})
     if request.job_id:
         # Date the job's present hold from now, so that a queue read before this change cannot shrink it.
         conn.execute(holds.update().filter_by(cluster=cluster, job=request.job_id).values(placed_at=now))
     hold = secrets.token_hex(10)
-    row = asked.hold() | {"per_task": -(-needed // request.tasks), "tasks": request.tasks, "shape": ""}
+    row = priced.hold() | {"per_task": -(-needed // request.tasks), "tasks": request.tasks, "shape": ""}
     conn.execute(
         holds.insert(), row | {"id": hold, "cluster": cluster, "placed_at": now, "expires": now + UNBOUND_LIFE}
     )
     return hold
 
 
-def _lock_means(conn: Connection, asked: Ask) -> _Means:
-    if (project_id := asked.project_id) is None:
-        return _Means()
-    enforced, now, unit = balances.lock(conn, project_id), clock.now(), asked.dearest.unit
+def _lock_budget(conn: Connection, priced: PricedJob) -> _Budget:
+    if (project_id := priced.project_id) is None:
+        return _Budget()
+    enforced, now, unit = balances.lock(conn, project_id), clock.now(), priced.dearest.unit
     funds = balances.funds(conn, project_id, unit, now)
-    if (person_id := asked.person_id) is None:
-        return _Means(enforced, False, funds)
+    if (person_id := priced.person_id) is None:
+        return _Budget(enforced, False, funds)
     role = conn.scalar(_ROLE, {"person": person_id, "project": project_id})
     room = room_under_cap(conn, project_id, person_id, unit, now) if enforced else None
-    return _Means(enforced, role in ("member", "manager"), funds, room)
+    return _Budget(enforced, role in ("member", "manager"), funds, room)
 
 
-def _already_held(conn: Connection, cluster: str, asked: Ask, request: AdmissionRequest, now: int) -> int:
+def _already_held(conn: Connection, cluster: str, priced: PricedJob, request: AdmissionRequest, now: int) -> int:
     h = holds.c
     if not (its := [column == id_ for column, id_ in ((h.job, request.job_id), (h.id, request.hold)) if id_]):
         return 0
     query = select(func.sum(HELD)).where(or_(*its), h.cluster == cluster, h.expires > now)
-    return int(conn.scalar(query.where(h.project_id == asked.project_id, h.unit == asked.dearest.unit)) or 0)
+    return int(conn.scalar(query.where(h.project_id == priced.project_id, h.unit == priced.dearest.unit)) or 0)
 
 
-def _refusal(request: AdmissionRequest, unit: str, needed: int, means: _Means) -> str | None:
-    if not means.enforced or not needed or means.funds is None:
+def _refusal(request: AdmissionRequest, unit: str, needed: int, budget: _Budget) -> str | None:
+    if not budget.enforced or not needed or budget.funds is None:
         return None
-    scale, funds = scale_of(unit), means.funds
+    scale, funds = scale_of(unit), budget.funds
     needs = f"the {'array' if request.tasks > 1 else 'job'} may cost up to {amount(needed / scale, unit)}"
     needs += " more" * bool(request.job_id or request.hold)
     if not funds.grants:
         return f"{needs}, and project {request.project} has no grant in {unit} that is valid now"
     if needed > funds.available:
         held = f" ({number(funds.held / scale)} is held for other jobs)" * bool(funds.held)
-        has = f"{number(funds.available / scale)} available{held}" if means.member else "less available"
+        has = f"{number(funds.available / scale)} available{held}" if budget.member else "less available"
         return f"{needs}, and project {request.project} has {has}"
-    if means.room is not None and needed > means.room:
-        left = number(means.room / scale) if means.room > 0 else "nothing"
+    if budget.room is not None and needed > budget.room:
+        left = number(budget.room / scale) if budget.room > 0 else "nothing"
         return f"{needs}, and {request.user} has {left} left of their cap in {request.project}"
     return None
 
 
-def _message(reply: Admission, request: AdmissionRequest, asked: Ask, member: bool) -> str:
-    unit, expected = reply["unit"], asked.dearest.expected
+def _message(reply: Admission, request: AdmissionRequest, priced: PricedJob, member: bool) -> str:
+    unit, expected = reply["unit"], priced.dearest.expected
     if reply["reason"]:
         lines = [f"Joulebook: refused: {reply['reason']}.", "Ask for less time or fewer resources, or for a grant."]
     else:
@@ -160,8 +163,8 @@ def _message(reply: Admission, request: AdmissionRequest, asked: Ask, member: bo
             left = number(reply["available"])
             lines[0] += f"; {number(reply['amount'], 3)} is held, and {request.project} has {left} available"
         lines[0] += "."
-    others = (o for o in asked.offers if not o.asked and o.unit == unit and o.flags)
-    if (best := min(others, key=lambda o: o.expected, default=None)) and best.expected < WORTH_A_WORD * expected:
+    others = (o for o in priced.offers if not o.asked and o.unit == unit and o.flags)
+    if (best := min(others, key=lambda o: o.expected, default=None)) and best.expected < CHEAPER * expected:
         there = amount(best.expected * request.tasks / scale_of(unit), unit, 3)
         lines[1:] = [f"Cheaper on {best.machine}, at about {there}: {best.flags}"]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""What a job asks of its project."""
+"""Finds a submitted job's user and project, and what it may cost them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from joulebook.books.access import parties
 from joulebook.core.accounting.catalog import Catalog
+from joulebook.db.memo import Memo
 from joulebook.features.quotes.job import Job
 from joulebook.features.quotes.offers import Offer, offers
 from joulebook.support.errors import NotFound
@@ -19,12 +20,12 @@ class OwnedJob(Job):
 
 
 @dataclass(frozen=True)
-class Ask:
-    """A name that nothing else has used has no id: the scheduler asks before it checks for typos."""
+class PricedJob:
+    """An unknown user or project has no id. None is created, since the scheduler asks before it checks for typos."""
 
     person_id: int | None
     project_id: int | None
-    dearest: Offer  # of the machines on which it may land
+    dearest: Offer  # among the machines on which the job may run as submitted
     offers: list[Offer]
 
     def hold(self) -> dict[str, Any]:
@@ -36,12 +37,12 @@ class Ask:
         }
 
 
-def ask(conn: Connection, catalog: Catalog, cluster: str, job: OwnedJob, now: int) -> Ask:
+def price_job(conn: Connection, memo: Memo, catalog: Catalog, cluster: str, job: OwnedJob, now: int) -> PricedJob:
     machine = catalog.at(now).machine_of(cluster, partition=next(iter(job.partitions), ""))
     site = machine.spec.site if machine else min(catalog.sites_of(cluster))
     person_id, project_id = _known(conn, "user", site, job.user), _known(conn, "project", site, job.project)
-    found = offers(conn, catalog, cluster, person_id, project_id, job, now)
-    return Ask(person_id, project_id, max((o for o in found if o.asked), key=lambda o: o.ceiling), found)
+    found = offers(conn, catalog, cluster, person_id, project_id, job, now, memo)
+    return PricedJob(person_id, project_id, max((o for o in found if o.asked), key=lambda o: o.ceiling), found)
 
 
 def _known(conn: Connection, kind: parties.Kind, site: str, name: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Listing holds; and binding or freeing one, for a scheduler that sends no queue."""
+"""Lists holds, and lets a scheduler that sends no queue bind or free them one by one."""
 
 from dataclasses import replace
 from typing import Any
@@ -51,9 +51,9 @@ class Hold(TypedDict):
 
 @operation("user")
 def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
-    """Those of the jobs whose runs the caller may see."""
+    """List the holds of the jobs whose runs the caller may see."""
     h = holds.c
-    theirs = replace(caller, site=None).sees_people(holds)  # a hold's site is its cluster's
+    theirs = replace(caller, site=None).sees_people(holds)  # a hold has no site; `_in_reach` checks its cluster
     with db.read() as conn:
         query = select(holds).where(theirs, _in_reach(conn, caller), h.expires > clock.now())
         if request.project:
@@ -81,7 +81,7 @@ def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
 
 @operation("scheduler")
 def bind(db: Database, caller: Caller, hold: Text, request: Binding) -> None:
-    """The hold then lasts until the job is charged, or it is freed."""
+    """Bind a hold to its job. It then lasts until the job is charged or the hold is freed."""
     with db.write() as conn:
         if (row := _find(conn, caller, hold)).job not in (None, request.job_id):
             raise Conflict("the hold is bound to another job")
@@ -95,7 +95,7 @@ def bind(db: Database, caller: Caller, hold: Text, request: Binding) -> None:
 
 @operation("scheduler")
 def release(db: Database, caller: Caller, hold: Text, reason: Reason = "") -> None:
-    """Free a hold whose job was cancelled, or never made."""
+    """Free a hold whose job was cancelled, or was never created."""
     with db.write() as conn:
         row = _find(conn, caller, hold)
         conn.execute(holds.delete().where(holds.c.id == hold))
@@ -105,7 +105,7 @@ def release(db: Database, caller: Caller, hold: Text, reason: Reason = "") -> No
 
 
 def _in_reach(conn: Connection, caller: Caller) -> ColumnElement[bool]:
-    """By cluster, since a joined project has jobs at several sites."""
+    """The holds on the caller's clusters. The project's site would not do, as a joined project has several sites."""
     if caller.cluster:
         return holds.c.cluster == caller.cluster
     if caller.site is None:

@@ -1,4 +1,4 @@
-"""Keeping holds in step with the scheduler's queue, which is the truth about what may still run."""
+"""Keeps holds in step with the scheduler's queue, since only the scheduler knows which jobs may still run."""
 
 import hashlib
 import secrets
@@ -20,13 +20,14 @@ from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.units import FOREVER, HOUR, SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.features.admission.asks import OwnedJob, ask
+from joulebook.db.memo import Memo
+from joulebook.features.admission.asks import OwnedJob, price_job
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import Text, describe_all
 
 col = pl.col
-# An admitted job is in the queue by then, or it never became one.
+# An admitted job appears in the queue within this time. If it does not, the scheduler refused it.
 APPEARS_WITHIN = 15 * SECOND
 MAX_NOTES = 20
 PRICED = {"shape": pl.String, "unit": pl.String, **dict.fromkeys(["person_id", "project_id", "per_task"], pl.Int64)}
@@ -50,17 +51,17 @@ class Held(TypedDict):
 
 @operation("scheduler")
 def follow(db: Database, caller: Caller, request: QueueRequest) -> Held:
-    """Hold for each job listed, however it got in, and free the cluster's other holds. Send finished runs first."""
+    """Give each listed job a hold, admitted or not, and free the cluster's other holds. Send finished runs first."""
     read_at, notes = clock.now() - round(request.age_s * SECOND), list[str]()
     with db.read() as conn:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)
-        wanted = _priced(conn, catalog, cluster, request.groups, notes)
+        wanted = _priced(conn, db.memo, catalog, cluster, request.groups, notes)
     h = holds.c
     with db.write() as conn:
         now, ours = clock.now(), h.cluster == cluster
         stored = _bound(conn, cluster)
-        # A hold that is newer than the list is not the list's to change, nor one whose run has yet to be charged.
+        # Leave alone a hold that was placed after the queue was read, and one whose run waits to be charged.
         older = ~col("job").is_in(stored.filter(col("placed_at") > read_at)["job"].implode())
         same = ["job", "shape", "tasks"]
         outdated = stored.filter(older).join(wanted, on=same, how="anti")
@@ -80,8 +81,10 @@ def _bound(conn: Connection, cluster: str) -> pl.DataFrame:
     return bulk.load(conn, select(holds).where(holds.c.cluster == cluster, holds.c.job.is_not(None)))
 
 
-def _priced(conn: Connection, catalog: Catalog, cluster: str, groups: list[Any], notes: list[str]) -> pl.DataFrame:
-    """A hold for each job. A group is priced when it has a new job, and again if the definitions change."""
+def _priced(
+    conn: Connection, memo: Memo, catalog: Catalog, cluster: str, groups: list[Any], notes: list[str]
+) -> pl.DataFrame:
+    """Return a hold for each job. A group is priced when it has a new job, and again if the definitions change."""
     now, stored = clock.now(), _bound(conn, cluster)
     known = {row["shape"]: row for row in stored.select(*PRICED).unique("shape").to_dicts()}
     held, terms = set(stored.select("job", "shape").iter_rows()), _terms(catalog, cluster, now)
@@ -91,7 +94,7 @@ def _priced(conn: Connection, catalog: Catalog, cluster: str, groups: list[Any],
             group = Group.model_validate(listed)
             shape = hashlib.sha256((terms + group.model_dump_json(exclude={"jobs"})).encode()).hexdigest()[:24]
             if any((job, shape) not in held for job in group.jobs):
-                known[shape] = ask(conn, catalog, cluster, group, now).hold() | {"shape": shape}
+                known[shape] = price_job(conn, memo, catalog, cluster, group, now).hold() | {"shape": shape}
         except (Invalid, ValidationError) as error:  # one absurd job must not stop the others' holds
             reason = describe_all(error.errors()) if isinstance(error, ValidationError) else error
             notes.append(f"groups[{number}] is not held: {reason}")
@@ -102,15 +105,15 @@ def _priced(conn: Connection, catalog: Catalog, cluster: str, groups: list[Any],
 
 
 def _terms(catalog: Catalog, cluster: str, now: int) -> str:
-    """Differs once another definition or tariff has come into force."""
+    """A text that changes whenever another definition or tariff comes into force."""
     setup = catalog.at(now)
     versions = [v.id for kind in (setup.sites, setup.machines, setup.tariffs) for v in kind.values()]
-    begun = sum(since <= now for site in catalog.sites_of(cluster) for since, _, _ in setup.tariffs_at(site))
+    begun = sum(rule.since <= now for site in catalog.sites_of(cluster) for rule in setup.tariffs_at(site))
     return f"{versions} {begun}"
 
 
 def _uncharged(conn: Connection, cluster: str, jobs: pl.Series, now: int) -> pl.Series:
-    """Jobs that wait for their last record or for settlement. One that the scheduler has lost waits an hour."""
+    """Jobs that wait for their last record or for settlement. A job that the scheduler has lost waits an hour."""
     r = runs.c
     running = select(r.job).where(r.cluster == cluster, r.end == FOREVER, r.since + r.elapsed > now - HOUR)
     waiting = select(r.job).where(r.cluster == cluster, bulk.among(conn, r.job, jobs), r.final)

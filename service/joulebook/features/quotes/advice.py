@@ -7,6 +7,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.allocation import nodes_needed
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.units import HOUR, SECOND, UG_PER_G
 from joulebook.core.planning.prediction import fewer_gpus
@@ -15,11 +16,11 @@ from joulebook.features.quotes.hours import best_start
 from joulebook.support import clock
 
 STEP = HOUR // 4
-WORTH_CHANGING = 0.02
+WORTH_CHANGING = 0.02  # the smallest saving that is suggested, as a fraction of the charge
 
 
 class Start(TypedDict):
-    """Savings are against starting now. `flags` is empty if now is best; the time in it is on the site's clock."""
+    """Savings are measured against starting now. `flags` gives the start on the site's clock, unless now is best."""
 
     start: str
     meets_deadline: bool
@@ -43,15 +44,15 @@ class FewerGpus(TypedDict):
 
 
 def later(estimator: Estimator, estimate: Estimate, supply: Supply, by: int) -> Start:
-    """The job ends by the deadline even if it takes all of its time limit."""
+    """Find the best start from which the job ends by the deadline, even if it takes its whole time limit."""
     now, last = estimator.now, by - round(estimate.place.limit_s * SECOND)
     starts = np.r_[now, np.arange(now // STEP * STEP + STEP, last + 1, STEP)]
     measures = estimate.expected(starts, supply)
-    charges = estimate.charge(measures)
+    charges = estimate.task_charge(measures)
     best = int(best_start(measures, charges, estimate.tariff))
     start, zone = int(starts[best]), ZoneInfo(estimate.site.timezone)
     then = replace(estimate, tariff=estimator.tariff(estimate.place.machine.spec.site, start))
-    charge = then.in_units(then.charge(measures))[best]
+    charge = then.in_units(then.task_charge(measures))[best]
     carbon = tariffs.carbon(measures.__getitem__) * (estimate.job.tasks / UG_PER_G)
     return Start(
         start=clock.iso(start // SECOND * SECOND, zone),
@@ -66,14 +67,14 @@ def later(estimator: Estimator, estimate: Estimate, supply: Supply, by: int) -> 
 
 
 def gpus(estimator: Estimator, estimate: Estimate, supply: Supply) -> FewerGpus | None:
-    """The cheapest number, if the user's own runs show that it is less than the job asks for."""
+    """Suggest the cheapest number of GPUs, if the user's own runs show that it is fewer than the job asks for."""
     place, found = estimate.place, []
     if estimate.job.exclusive:
         return None
     for count, prediction in fewer_gpus(estimate.ask, estimator.own).items():
-        nodes = max(min(place.nodes, count), -(-place.cores // place.machine.spec.cores))
+        nodes = max(min(place.nodes, count), int(nodes_needed([place.cores], [place.machine.spec.cores])))
         other = replace(estimate, place=replace(place, gpus=count, nodes=nodes), prediction=prediction)
-        charge = other.in_units(other.charge(other.expected(estimator.now, supply))).item()
+        charge = other.in_units(other.task_charge(other.expected(estimator.now, supply))).item()
         found.append((count, prediction, charge))
     if not found:
         return None

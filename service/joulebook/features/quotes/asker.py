@@ -13,7 +13,7 @@ from joulebook.support.errors import Forbidden, Invalid, NotFound
 
 
 def person(conn: Connection, caller: Caller, catalog: Catalog, name: str | None) -> int | None:
-    """A user is themself. Others may name one, or nobody."""
+    """A user may ask only about themselves. An admin or a scheduler may name any user that it can see, or none."""
     if not caller.is_user:
         return parties.find(conn, "user", name, _visible(caller, catalog, "user")) if name else None
     try:
@@ -23,7 +23,7 @@ def person(conn: Connection, caller: Caller, catalog: Catalog, name: str | None)
 
 
 def project(conn: Connection, caller: Caller, catalog: Catalog, name: str | None, person_id: int | None) -> int | None:
-    """By default that of the person's latest run, or their only one."""
+    """The named project, else the person's only project, else the project of their latest run."""
     if name:
         visible = _visible(caller, catalog, "project")
         with suppress(NotFound):
@@ -52,7 +52,7 @@ def _visible(caller: Caller, catalog: Catalog, kind: parties.Kind) -> ColumnElem
 
 
 def clusters(caller: Caller, catalog: Catalog, named: str | None, now: int) -> list[str]:
-    """The one that is named, or the token's; else all at the token's sites."""
+    """The named cluster, else the token's cluster, else all the clusters at the token's sites."""
     if named or caller.cluster:
         return [caller.cluster_to_write(named, catalog)]
     machines = (version.spec for version in catalog.at(now).machines.values() if not version.retired)

@@ -31,12 +31,12 @@ from joulebook.support import clock
 
 col = pl.col
 Kind = waste.Kind | Literal["failed", "another_machine", "another_hour"]
-WORTH_SAYING = 0.001  # of what the runs cost
-MEMORY_LOOKS = 4
+WORTH_SAYING = 0.001  # the smallest saving that is listed, as a fraction of what the runs cost
+MEMORY_LOOKS = 4  # runs whose readings are searched for the memory that they used
 _FACTS = "cluster job name nodes state began end elapsed cpu_s memory_gb".split()  # noqa: SIM905
 
 
-class Change(TypedDict):
+class Suggestion(TypedDict):
     """`share` is of all the charges in `unit`. `example` is the run that wasted most; `move` is for another machine
     or hour. Each change is priced alone, so their savings overlap."""
 
@@ -49,14 +49,14 @@ class Change(TypedDict):
     move: Saving | None
 
 
-class Changes(TypedDict):
+class Suggestions(TypedDict):
     runs: int
-    changes: list[Change]
+    changes: list[Suggestion]
 
 
 @operation("user")
-def changes(db: Database, caller: Caller, request: SavingsRequest) -> Changes:
-    """Largest first: idle GPUs, unused cores or memory, failed runs, another machine, another hour."""
+def changes(db: Database, caller: Caller, request: SavingsRequest) -> Suggestions:
+    """What a person could change, largest saving first: idle GPUs, unused cores or memory, failures, machine, hour."""
     moves = savings(db, caller, request)
     with db.read() as conn:
         catalog = load_catalog(conn)
@@ -65,22 +65,27 @@ def changes(db: Database, caller: Caller, request: SavingsRequest) -> Changes:
         query = query.where(theirs, runs.c.end <= clock.now(), caller.sees_people(runs), runs.c.id == runs.c.run)
         latest = bulk.load(conn, query.limit(request.last)).filter(col("end") > col("end").max() - DAYS * DAY)
         books = standing(entries_of_runs(conn, latest["run"])).join(latest, on="run")
-        # What an admin has settled, or what was spread over machines, says little of the person's choices.
+        # Leave out runs that were adjusted or that spanned machines: they say little about the person's choices.
         plain = books.filter(col("adjusted") == 0, col("run").is_unique())
         failed = plain.filter(col("state").is_in(WASTED)).with_columns(kind=pl.lit("failed"), saved=col("amount") * 1.0)
         wasted = pl.concat([failed, *_unused(conn, catalog, plain)], how="diagonal").filter(col("saved") > 0)
     totals = {unit: total / scale_of(unit) for unit, total in books.group_by("unit").agg(pl.sum("amount")).iter_rows()}
 
-    def change(kind: Kind, unit: str, count: int, saved: float, example: str | None, move: Saving | None) -> Change:
+    def suggestion(
+        kind: Kind, unit: str, count: int, saved: float, example: str | None, move: Saving | None
+    ) -> Suggestion:
         share = saved / totals[unit] if totals.get(unit) else 0
-        return Change(kind=kind, runs=count, saved=saved, unit=unit, share=share, example=example, move=move)
+        return Suggestion(kind=kind, runs=count, saved=saved, unit=unit, share=share, example=example, move=move)
 
     sums = wasted.sort("saved").group_by("kind", "unit").agg(pl.len(), pl.sum("saved"), example=run_id().last())
-    found = [change(k, unit, n, saved / scale_of(unit), run, None) for k, unit, n, saved, run in sums.iter_rows()]
+    found = [
+        suggestion(row["kind"], row["unit"], row["len"], row["saved"] / scale_of(row["unit"]), row["example"], None)
+        for row in sums.iter_rows(named=True)
+    ]
     for kind in ("another_machine", "another_hour"):
-        found += [change(kind, m["unit"], m["runs"], m["charge_saved"], None, m) for m in moves[kind][:1]]
+        found += [suggestion(kind, m["unit"], m["runs"], m["charge_saved"], None, m) for m in moves[kind][:1]]
     found = [c for c in found if c["share"] >= WORTH_SAYING or c["move"]]
-    return Changes(runs=books["run"].n_unique(), changes=sorted(found, key=lambda c: (-c["share"], c["kind"])))
+    return Suggestions(runs=books["run"].n_unique(), changes=sorted(found, key=lambda c: (-c["share"], c["kind"])))
 
 
 def _unused(conn: Connection, catalog: Catalog, books: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -98,8 +103,10 @@ def _unused(conn: Connection, catalog: Catalog, books: pl.DataFrame) -> Iterator
 
 
 def _with_memory_used(conn: Connection, catalog: Catalog, books: pl.DataFrame) -> pl.DataFrame:
-    """Only readings know it, and they are slow to go through. So for the few kinds of job that held most memory,
-    the last hour of the longest run stands for all of its kind."""
+    """Add `peak_gb`, the most memory in use, to the few kinds of job that held most memory.
+
+    Only the readings have it, and they are slow to search. So the last hour of each kind's longest run stands for all.
+    """
     paid = [v.id for v in catalog.machines if v.spec.memory_apart or v.spec.memory_embodied_kg]
     kind = ["machine_id", "name", "memory_gb"]
     metered = books.filter(col("machine_id").is_in(paid), col("metered_uwh") > 0, col("memory_gb") > 0)
@@ -112,7 +119,7 @@ def _with_memory_used(conn: Connection, catalog: Catalog, books: pl.DataFrame) -
 
 
 def _peak_gb(conn: Connection, run: dict[str, Any]) -> float:
-    """As if each node used as much as the first, which often uses most."""
+    """Assume that every node used as much memory as the first, which often uses most."""
     nodes, peak = expand(run["nodes"]), 0
     start = max(run["began"], run["end"] - HOUR)
     for chain in readings.load(conn, run["cluster"], nodes[0], start, run["end"]) if nodes else ():

@@ -10,7 +10,7 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.ids import Reference, named
 from joulebook.books.facts.runs.tables import runs
 from joulebook.db.database import Database
-from joulebook.features.quotes.hindsight import Basis, alternatives
+from joulebook.features.quotes.hindsight import Evidence, alternatives
 from joulebook.features.quotes.history import RUNS
 from joulebook.features.reports.runs import LISTED
 from joulebook.support import clock
@@ -18,7 +18,7 @@ from joulebook.support.errors import Conflict, NotFound
 
 
 class Alternative(TypedDict):
-    """Savings are against `here`, and may be negative; that of the charge is null across units."""
+    """Savings are measured against `here`, and may be negative. `charge_saved` is null if the units differ."""
 
     machine: str
     start: str
@@ -29,7 +29,7 @@ class Alternative(TypedDict):
     unit: str
     carbon_saved_g: float
     charge_saved: float | None
-    basis: Basis
+    basis: Evidence
     flags: str
 
 
@@ -44,7 +44,7 @@ class Elsewhere(TypedDict):
 
 @operation("user")
 def elsewhere(db: Database, caller: Caller, reference: Reference) -> Elsewhere:
-    """A run, by its id or its job's, on each other machine that fits and at the best start of the next 24 hours."""
+    """Price a finished run on each other machine that fits, and at the best start in the 24 hours after its own."""
     with db.read() as conn:
         found = conn.execute(LISTED.where(named(reference), caller.sees_people(runs)).limit(2)).all()
         if not found:
@@ -52,7 +52,7 @@ def elsewhere(db: Database, caller: Caller, reference: Reference) -> Elsewhere:
         if len(found) > 1:
             raise Conflict(f"{reference!r} has several runs; give the id of one, as `explain` lists them")
         chosen = RUNS.where(runs.c.id == found[0].id)
-        rows = alternatives(conn, load_catalog(conn), caller, chosen, found[0].person_id)
+        rows = alternatives(conn, db.memo, load_catalog(conn), caller, chosen, found[0].person_id)
     here = next(rows.filter(kind="here").iter_rows(named=True), {})
 
     def of(kind: str) -> list[Alternative]:

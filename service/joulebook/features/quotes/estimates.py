@@ -1,4 +1,4 @@
-"""A job on a machine: predicted from the history, and priced as the ledger would."""
+"""Predicts a job on one machine from past runs, and prices it as the ledger would."""
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -18,9 +18,9 @@ from joulebook.core.accounting.units import DAY, HOUR, SECOND, Columns, Floats
 from joulebook.core.planning import plans
 from joulebook.core.planning.prediction import Prediction, Ratios, predict
 from joulebook.core.planning.prediction_history import Ask, History
+from joulebook.db.memo import Memo
 from joulebook.features.quotes import history
 from joulebook.features.quotes.job import Job
-from joulebook.features.quotes.memo import remembered
 from joulebook.features.quotes.places import Place
 from joulebook.support.errors import Invalid
 
@@ -55,19 +55,20 @@ class Estimate:
         return self.measure(start, time_s, work_s / time_s, supply)
 
     def in_units(self, charges: Floats) -> Floats:
-        """For all the tasks."""
+        """Convert one task's charge in the ledger's steps to all the tasks' charge in the tariff's unit."""
         return charges * self.job.tasks / tariffs.scale_of(self.unit)
 
-    def charge(self, measures: Columns, partition: str | None = None) -> Floats:
+    def task_charge(self, measures: Columns, partition: str | None = None) -> Floats:
         factor = tariffs.factor(self.tariff, self.job.qos, partition or self.place.partitions[0])
         return plans.planned_charge(measures, self.tariff, self.site, factor)
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """For one person and project. It reads each kind of history only if a prediction needs it."""
+    """Estimates the jobs of one person in one project. It reads a history only if a prediction needs it."""
 
     conn: Connection
+    memo: Memo
     catalog: Catalog
     person_id: int | None
     project_id: int | None
@@ -76,20 +77,20 @@ class Estimator:
 
     @cached_property
     def own(self) -> History:
-        return history.recent(self.conn, self.catalog, "person_id", self.person_id, self.now)
+        return history.recent(self.conn, self.memo, self.catalog, "person_id", self.person_id, self.now)
 
     @cached_property
     def others(self) -> History:
-        runs = history.recent(self.conn, self.catalog, "project_id", self.project_id, self.now)
+        runs = history.recent(self.conn, self.memo, self.catalog, "project_id", self.project_id, self.now)
         return runs[runs.person != self.person_id]
 
     @cached_property
     def ratios(self) -> Ratios:
-        return history.ratios(self.conn, self.catalog, self.now)
+        return history.ratios(self.conn, self.memo, self.catalog, self.now)
 
     @cached_property
     def _project_name(self) -> str:
-        """Only if some tariff is for one project."""
+        """The name is read only if some project has a tariff of its own."""
         needed = any(tariff.project for version in self.catalog.tariffs for tariff in version.spec)
         return (needed and self.conn.scalar(_NAME, {"id": self.project_id})) or ""
 
@@ -97,7 +98,7 @@ class Estimator:
         return self.catalog.tariff_for(site, self._project_name, start)
 
     def supply(self, place: Place, until: int = 0) -> Supply:
-        """The site's outlook, for the time limit at least. It is kept until the hour ends or a grid value changes."""
+        """The site's outlook, for at least the time limit. It is kept until the hour ends or the grid data changes."""
         name, hour = place.machine.spec.site, self.now // HOUR * HOUR
         ahead = max(until, self.now + round(place.limit_s * SECOND)) - hour
         days = 2 ** max((ahead // DAY).bit_length(), 2)
@@ -105,7 +106,7 @@ class Estimator:
             site = self.catalog.at(self.now).sites[name].spec
             version = site, hour, fingerprint(self.conn, site.zone, hour)
             work_out = partial(outlook, self.conn, site, hour, hour + days * DAY)
-            self._supplies[key] = remembered(self.conn, ("outlook", key), version, work_out)
+            self._supplies[key] = self.memo.get(("outlook", key), version, work_out)
         return self._supplies[key]
 
     def estimate(self, job: Job, place: Place) -> Estimate:

@@ -21,6 +21,7 @@ from joulebook.core.planning import plans, prediction_ratios
 from joulebook.core.planning.prediction import Ratios
 from joulebook.core.planning.prediction_history import History
 from joulebook.db import bulk
+from joulebook.db.memo import Memo
 from joulebook.features.quotes import asker, history
 from joulebook.features.quotes.estimates import Estimator
 from joulebook.features.quotes.hours import best_start
@@ -29,8 +30,9 @@ from joulebook.features.quotes.places import Place, everywhere, place_on
 from joulebook.support import clock
 
 DELAYS = np.arange(25) * HOUR
-# `run`: as it ran. `user`, `others`: by the ratio of those who ran on both. `model`: at the same speed.
-Basis = Literal["run", "user", "others", "model"]
+# Where a run's time and load on a machine come from. `run`: it really ran there. `user` or `others`: the ratio
+# between the two machines, from this user's runs or from other people's. `model`: it is assumed to be as fast.
+Evidence = Literal["run", "user", "others", "model"]
 SCHEMA = {
     **dict.fromkeys(["id", "start"], pl.Int64),
     **dict.fromkeys(["kind", "machine", "unit", "basis", "flags"], pl.String),
@@ -48,16 +50,16 @@ class _Case:
     qos: str
     time_s: float
     load: float
-    basis: Basis
+    basis: Evidence
 
 
 def alternatives(
-    conn: Connection, catalog: Catalog, caller: Caller, chosen: Select[*tuple[Any, ...]], person_id: int
+    conn: Connection, memo: Memo, catalog: Catalog, caller: Caller, chosen: Select[*tuple[Any, ...]], person_id: int
 ) -> pl.DataFrame:
-    """For one person's runs, selected from `history.RUNS`: rows of `SCHEMA`.
+    """Price the `chosen` runs of one person, which are a selection from `history.RUNS`. Return rows of `SCHEMA`.
 
-    `kind` is `here`, `machine` or `hour`. All three spread a run's energy evenly, so that they differ by the
-    choice alone. Resized runs, and those not yet charged, have no rows.
+    `kind` is `here` (as it ran), `machine` (on another machine) or `hour` (at a better start). All three spread a run's
+    energy evenly over its time, so that only the choice makes them differ. Resized and uncharged runs get no rows.
     """
     now, rows = clock.now(), conn.execute(history.charged(chosen)).all()
     if not rows:
@@ -66,13 +68,15 @@ def alternatives(
     asked = (runs.c[name] for name in ("began", "project_id", "partition", "qos", "memory_gb", "exclusive"))
     query = select(runs.c.id, runs.c.node_count, *asked).where(bulk.among(conn, runs.c.id, ids))
     facts = {row.id: row for row in conn.execute(query)}
-    estimators = {id_: Estimator(conn, catalog, person_id, id_, now) for id_ in {f.project_id for f in facts.values()}}
+    estimators = {
+        id_: Estimator(conn, memo, catalog, person_id, id_, now) for id_ in {f.project_id for f in facts.values()}
+    }
     # A manager may not see what the person ran for other projects, even as a ratio.
     seen = caller.is_admin or caller.person_id == person_id
     own = next(iter(estimators.values())).own if seen else past[:0]
-    ratios: dict[Basis, Ratios] = {
+    ratios: dict[Evidence, Ratios] = {
         "user": prediction_ratios.ratios(own, crowd=1),
-        "others": history.ratios(conn, catalog, now),
+        "others": history.ratios(conn, memo, catalog, now),
     }
     groups: dict[tuple[Version[Machine], int, int], tuple[Tariff, list[_Case]]] = {}
     clusters, known = asker.clusters(caller, catalog, None, now), dict[Any, list[Place]]()
@@ -102,9 +106,10 @@ def _cases(
     past: History,
     k: int,
     run: Any,
-    ratios: dict[Basis, Ratios],
+    ratios: dict[Evidence, Ratios],
     known: dict[Any, list[Place]],
 ) -> Iterator[_Case]:
+    """Yield the run at position `k` of `past` on each machine that fits. `known` keeps the places of each shape."""
     setup, origin = catalog.at(run.began), str(past.machine[k])
     cores, gpus, time_s, load = (column[k].item() for column in (past.cores, past.gpus, past.elapsed_s, past.load))
     if (home := setup.machines.get(origin)) is None:
@@ -118,7 +123,7 @@ def _cases(
         known[shape] = [place_on(home, [home], as_run, True, True), *others]
     for place in known[shape]:
         pair = origin, place.machine.name
-        basis: Basis = "run" if place.machine is home else next((b for b in ratios if pair in ratios[b]), "model")
+        basis: Evidence = "run" if place.machine is home else next((b for b in ratios if pair in ratios[b]), "model")
         slower, heavier, _ = ratios[basis][pair] if basis in ratios else (0, 0, 0)
         carried = time_s * math.exp(slower), load * math.exp(heavier)
         if basis == "run" or carried[0] <= (place.machine.spec.max_time_limit_s or math.inf):
@@ -134,15 +139,17 @@ def _priced(
     cases: list[_Case],
     now: int,
 ) -> Iterator[tuple[Any, ...]]:
+    """Yield a row for each case, and another for each run that had a better start on this, its own machine."""
     site, model = catalog.site[site_id].spec, catalog.model(machine, catalog.latest_fit)
     unit = tariffs.unit_of(tariff, site)
     given = [(c.start, c.time_s * SECOND, c.place.nodes, c.place.cores, c.place.gpus, c.place.memory_gb) for c in cases]
-    table, loads = np.array(given), np.array([case.load for case in cases])
+    start, elapsed, nodes, cores, gpus, memory_gb = np.array(given).T
+    loads = np.array([case.load for case in cases])
     factors = np.array([tariffs.factor(tariff, case.qos, case.place.partitions[0]) for case in cases])
 
     def price(rows: Ints, delays: Ints) -> tuple[Columns, Floats]:
-        start, elapsed, nodes, cores, gpus, memory_gb = table[rows].T
-        planned = plans.Plans(start + delays, elapsed, nodes, cores, gpus, memory_gb, load=loads[rows])
+        held = nodes[rows], cores[rows], gpus[rows], memory_gb[rows]
+        planned = plans.Plans(start[rows] + delays, elapsed[rows], *held, load=loads[rows])
         measures = plans.measure(planned, machine.spec, model, site, supply)
         return measures, plans.planned_charge(measures, tariff, site, factors[rows])
 
@@ -158,7 +165,7 @@ def _priced(
     yield from shown(np.arange(len(cases)), np.zeros(len(cases), np.int64))
     if len(here := np.flatnonzero([case.basis == "run" for case in cases])):
         measures, charges = price(here.repeat(len(DELAYS)), np.tile(DELAYS, len(here)))
-        ended = table[here, :2].sum(axis=1, keepdims=True) + DELAYS <= now
+        ended = (start + elapsed)[here, None] + DELAYS <= now
         by_delay = {name: values.reshape(ended.shape) for name, values in measures.items()}
         delays = DELAYS[best_start(by_delay, charges.reshape(ended.shape), tariff, ended)]
         yield from shown(here[delays > 0], delays[delays > 0])

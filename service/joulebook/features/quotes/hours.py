@@ -19,7 +19,7 @@ from joulebook.support import clock
 from joulebook.support.errors import NotFound
 from joulebook.support.fields import Text
 
-WORTH_WAITING = 0.005  # the least saving, as a share
+WORTH_WAITING = 0.005  # the smallest saving that is worth a later start, as a fraction
 
 
 class OutlookRequest(BaseModel, extra="forbid"):
@@ -28,7 +28,7 @@ class OutlookRequest(BaseModel, extra="forbid"):
 
 
 class Hour(TypedDict):
-    """Means over the hour, and the source of most of it."""
+    """The figures are means over the hour. `source` is the one that covers most of the hour."""
 
     start: str
     g_per_kwh: float
@@ -49,7 +49,7 @@ class Outlooks(TypedDict):
     sites: list[Outlook]
 
 
-class Source(TypedDict):
+class IntensitySource(TypedDict):
     kind: Kind
     source: str
     hours: float
@@ -87,22 +87,22 @@ def coming_hours(db: Database, caller: Caller, request: OutlookRequest) -> Outlo
 
 
 def _shares(signal: Sourced, start: Ints, end: Ints) -> Floats:
-    """Of each span, a row for each source."""
+    """The fraction of each span that each source covers, with a row for each source."""
     return np.array([signal.taken_from(k).mean(start, end) for k in range(len(signal.sources))])
 
 
-def sources(intensity: Sourced, start: int, end: int) -> list[Source]:
-    """The best first."""
+def sources(intensity: Sourced, start: int, end: int) -> list[IntensitySource]:
+    """How many hours of the span each source covers. The fallback comes last."""
     hours = _shares(intensity, np.array([start]), np.array([end]))[:, 0] * (end - start) / HOUR
     each = zip(intensity.sources, hours.tolist(), strict=True)
-    return [Source(kind=kind(source), source=source, hours=round(h, 6)) for source, h in each if h > 0][::-1]
+    return [IntensitySource(kind=kind(source), source=source, hours=round(h, 6)) for source, h in each if h > 0][::-1]
 
 
 def best_start(measures: Columns, charges: Floats, tariff: Tariff, possible: Bools | bool = True) -> Ints:
-    """For plans of shape (..., starts), the start that emits least, or under `cost` that costs least.
+    """Choose the start that emits least, or under the `cost` tariff costs least. The last axis runs over the starts.
 
-    It is the first unless another is worth the wait. A fallback says nothing of one hour against another, so a
-    plan that draws on one is never compared.
+    The first start wins unless another is worth the wait. A start that uses a fallback intensity is never compared,
+    since a fallback does not say which hour is cleaner.
     """
     by_price = tariff.method == "cost"
     score = charges if by_price else measures["operational_ug"].astype(float)

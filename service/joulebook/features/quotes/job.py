@@ -13,7 +13,7 @@ MAX_NODES = 100_000
 
 
 class Job(BaseModel, extra="forbid", allow_inf_nan=False):
-    """Amounts are the whole job's; in an array, each task's."""
+    """Amounts are for the whole job, or for each task if it is an array."""
 
     partition: str = Field("", max_length=1000, pattern=PRINTABLE, description="None, one, or a list with commas")
     nodes: int | None = Field(None, ge=1, le=MAX_NODES, description="By default, as few as hold the job")
@@ -22,13 +22,13 @@ class Job(BaseModel, extra="forbid", allow_inf_nan=False):
     time_limit_s: TimeLimit | None = Field(None, description="By default, the machine's")
     tasks: int = Field(1, ge=1, le=4_000_001, description="The size of an array")
     memory_gb: float | None = Field(None, ge=0, le=1e9)
-    all_memory: bool = Field(False, description="Of its nodes, as with --mem=0")
+    all_memory: bool = Field(False, description="Hold all the memory of its nodes, as with --mem=0")
     qos: Optional = ""
     exclusive: bool = False
     name: Annotated[str, AfterValidator(clean_name)] = ""
-    # With these, a job that leaves `nodes` open grows with the number that it needs of each machine.
+    # If a job leaves `nodes` open, these decide its size on each machine.
     min_nodes: int = Field(1, ge=1, le=MAX_NODES)
-    cores_per_task: int = Field(1, ge=1, le=10_000_000, description="So many must be on one node")
+    cores_per_task: int = Field(1, ge=1, le=10_000_000, description="The cores that must be on one node")
     gpus_per_node: int = Field(0, ge=0, le=1000)
     memory_gb_per_node: float = Field(0, ge=0, le=1e9)
 

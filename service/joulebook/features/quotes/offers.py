@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.sourced import Sourced, Supply
 from joulebook.core.accounting.steps import Steps
+from joulebook.db.memo import Memo
 from joulebook.features.quotes.estimates import Estimate, Estimator
 from joulebook.features.quotes.job import Job
 from joulebook.features.quotes.places import places
@@ -26,15 +27,25 @@ class Offer:
     unit: str
     expected: int
     ceiling: int  # at the top of the predicted power range, for the whole time limit
-    asked: bool  # the request as written could land here
+    asked: bool  # the job could run here as it was submitted
     flags: str  # for sbatch, to send it here
 
 
 def offers(
-    conn: Connection, catalog: Catalog, cluster: str, person_id: int | None, project_id: int | None, job: Job, now: int
+    conn: Connection,
+    catalog: Catalog,
+    cluster: str,
+    person_id: int | None,
+    project_id: int | None,
+    job: Job,
+    now: int,
+    memo: Memo | None = None,
 ) -> list[Offer]:
-    """One for each machine that fits; at least one is `asked`. Who may ask is the caller's to check."""
-    estimator = Estimator(conn, catalog, person_id, project_id, now)
+    """Return an offer for each machine that fits; at least one is `asked`. The caller must check who may ask.
+
+    Without the database's `memo`, histories and the grid's outlook are read again on every call.
+    """
+    estimator = Estimator(conn, memo or Memo(), catalog, person_id, project_id, now)
     return [offer(estimator, estimator.estimate(job, place)) for place in places(catalog.at(now), cluster, job)]
 
 
@@ -43,7 +54,7 @@ def offer(estimator: Estimator, estimate: Estimate) -> Offer:
     follows = estimate.tariff.method in FOLLOW_THE_GRID
     supply = estimator.supply(place) if follows else NO_SUPPLY
     measures = estimate.measure(estimator.now, [time_s[1], place.limit_s], [work_s[1] / time_s[1], top_load], supply)
-    charges = np.array([estimate.charge(measures, partition) for partition in place.partitions])
+    charges = np.array([estimate.task_charge(measures, partition) for partition in place.partitions])
     # A negative price earns a credit, but not before the job has run.
     expected, ceiling = round(charges[0, 0]), max(round(charges.max()), 0)
     if max(ceiling, -expected) * estimate.job.tasks > MAX_AMOUNT:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from joulebook.core.accounting.allocation import nodes_needed
 from joulebook.core.accounting.catalog import Setup, Version
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.specs import Machine
@@ -18,18 +19,21 @@ DEFAULT_LIMIT_S = 86_400
 class Place:
     machine: Version[Machine]
     nodes: int
-    cores: int  # these two as the scheduler will log them
+    cores: int  # cores and GPUs are as the scheduler will log them, so an exclusive job has all of them
     gpus: int
     memory_gb: float  # NaN if the job does not say
     limit_s: float
-    partitions: tuple[str, ...]  # in which it may run there; the first is the one to ask for
-    asked: bool
+    partitions: tuple[str, ...]  # those in which the job may run on this machine; the first is the one to ask for
+    asked: bool  # the job could run here as it was submitted
     fits: bool
-    flags: str
+    flags: str  # for sbatch, to send it here
 
 
 def places(setup: Setup, cluster: str, job: Job) -> list[Place]:
-    """The cluster's machines that fit. If none that was asked for does, those too: the scheduler may know better."""
+    """The cluster's machines that fit the job.
+
+    If none that the job asked for fits, those are included too, since the scheduler may know better.
+    """
     known = [v for v in setup.machines.values() if v.spec.cluster == cluster]
     machines = [v for v in known if not v.retired] or known
     wanted = set(job.partitions)
@@ -43,7 +47,7 @@ def places(setup: Setup, cluster: str, job: Job) -> list[Place]:
 
 
 def everywhere(setup: Setup, clusters: list[str], job: Job) -> Iterator[Place]:
-    """The machines of several clusters that fit. A job that names a partition is for the clusters that have it."""
+    """The machines of several clusters that fit. A partition counts only on the clusters that have it."""
     having = {v.spec.cluster for v in setup.machines.values() if set(job.partitions) & set(v.spec.partitions)}
     for cluster in clusters:
         meant = cluster in having or not having & set(clusters)
@@ -82,10 +86,10 @@ def _size(hostlist: str) -> int:
 
 
 def _nodes_needed(machine: Machine, job: Job) -> int:
-    whole_tasks = machine.cores // job.cores_per_task * job.cores_per_task or machine.cores
-    needs = [(job.cores, whole_tasks), (job.gpus, machine.gpus)]
-    by_memory = math.ceil(job.memory_gb / machine.memory_gb) if job.memory_gb and machine.memory_gb else 1
-    return max(job.nodes or job.min_nodes, by_memory, *(math.ceil(need / has) for need, has in needs if has))
+    # A task cannot span nodes, so only the cores that whole tasks can fill count.
+    cores = machine.cores // job.cores_per_task * job.cores_per_task or machine.cores
+    needed = nodes_needed((job.cores, job.gpus, job.memory_gb or 0), (cores, machine.gpus, machine.memory_gb or 0))
+    return max(job.nodes or job.min_nodes, int(needed))
 
 
 def place_on(version: Version[Machine], cluster: list[Version[Machine]], job: Job, asked: bool, fits: bool) -> Place:

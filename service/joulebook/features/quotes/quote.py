@@ -30,7 +30,7 @@ Mark = Literal["cheapest", "cleanest", "fastest"]
 
 class QuoteRequest(Job):
     cluster: Text | None = Field(None, description="By default, all")
-    user: Text | None = Field(None, description="For an admin or a scheduler; a user is themself")
+    user: Text | None = Field(None, description="Only an admin or a scheduler may name another user")
     project: Text | None = Field(None, description="By default, that of the user's latest run")
     by: AwareDatetime | None = Field(None, description="A deadline for the job's end; adds the best start")
 
@@ -51,7 +51,10 @@ class RestsOn(TypedDict):
 
 
 class Option(TypedDict):
-    """Time is one task's; the rest is for all the tasks, starting now. `ceiling` is what admission would hold."""
+    """The job on one machine, starting now. `time_s` is for one task, and the other figures are for all the tasks.
+
+    `ceiling` is what admission would hold.
+    """
 
     machine: str
     cluster: str
@@ -68,7 +71,7 @@ class Option(TypedDict):
     ceiling: float
     unit: str
     basis: RestsOn
-    intensity_sources: list[hours.Source]
+    intensity_sources: list[hours.IntensitySource]
     best_start: advice.Start | None
     fewer_gpus: advice.FewerGpus | None
 
@@ -86,7 +89,7 @@ class Quote(TypedDict):
 
 @operation("user", "scheduler")
 def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
-    """For each machine that fits, in the order of the site file. It holds nothing."""
+    """Estimate a job on each machine that fits it, in the order of the site file. No hold is placed."""
     now = clock.now()
     by = clock.instant(request.by) if request.by else None
     if by is not None and not now < by <= now + MAX_DAYS_AHEAD * DAY:
@@ -100,7 +103,7 @@ def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
             raise Invalid("; ".join(["no machine fits the job", *(f"{name}: {why}" for name, why in unfit.items())]))
         person_id = asker.person(conn, caller, catalog, request.user)
         project_id = asker.project(conn, caller, catalog, request.project, person_id)
-        estimator = Estimator(conn, catalog, person_id, project_id, now)
+        estimator = Estimator(conn, db.memo, catalog, person_id, project_id, now)
         options = [_option(estimator, request, place, by) for place in everywhere(setup, clusters, request)]
         user, project = _name(conn, "user", person_id), _name(conn, "project", project_id)
     _mark(options)
@@ -131,7 +134,7 @@ def _option(estimator: Estimator, job: Job, place: Place, by: int | None) -> Opt
         time_s=_range(time_s),
         energy_j=_range(tariffs.energy(measures.__getitem__) * (J_PER_UWH * job.tasks)),
         carbon_g=_range(tariffs.carbon(measures.__getitem__) * (job.tasks / UG_PER_G)),
-        charge=_range(estimate.in_units(estimate.charge(measures))),
+        charge=_range(estimate.in_units(estimate.task_charge(measures))),
         ceiling=estimate.in_units(np.array(offer(estimator, estimate).ceiling, float)).item(),
         unit=estimate.unit,
         basis=RestsOn(source=basis.source, runs=basis.runs, carried_from=basis.origin or None, text=_in_words(basis)),
@@ -160,7 +163,7 @@ def _in_words(basis: Basis) -> str:
 
 
 def _mark(options: list[Option]) -> None:
-    """Equals share a mark. Charges are compared within a unit."""
+    """Mark the best options. Tied options all get the mark, and only charges in the same unit are compared."""
 
     def mark(name: Mark, figure: Literal["charge", "carbon_g", "time_s"], among: list[Option]) -> None:
         least = min(option[figure]["expected"] for option in among)

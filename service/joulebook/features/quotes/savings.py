@@ -14,28 +14,28 @@ from joulebook.core.accounting.units import DAY, HOUR
 from joulebook.db.database import Database
 from joulebook.features.quotes import asker
 from joulebook.features.quotes.advice import WORTH_CHANGING
-from joulebook.features.quotes.hindsight import Basis, alternatives
+from joulebook.features.quotes.hindsight import Evidence, alternatives
 from joulebook.features.quotes.history import RUNS
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import Text
 
 col = pl.col
-DAYS = 90  # before the latest run
+DAYS = 90  # only runs that ended within so many days of the person's latest are looked at
 
 
 class SavingsRequest(BaseModel, extra="forbid"):
-    user: Text | None = Field(None, description="For an admin; a user is themself")
+    user: Text | None = Field(None, description="Only an admin may name another user")
     last: int = Field(300, ge=1, le=2000, description="How many runs")
 
 
 class Saving(TypedDict):
-    """For the `runs` on `origin` that would have gained: what they cost and emitted, and how much less they could."""
+    """The `runs` on `origin` that would have gained: what they cost and emitted, and how much they could have saved."""
 
     origin: str
     machine: str
     unit: str
-    basis: Basis
+    basis: Evidence
     flags: str
     runs: int
     charge: float
@@ -46,7 +46,7 @@ class Saving(TypedDict):
 
 
 class Savings(TypedDict):
-    """Each run is at most once in each list. The largest saving is first: in charge, and for hours in carbon."""
+    """A run counts at most once in each list. Machines are ordered by the charge saved, and hours by carbon saved."""
 
     runs: int
     another_machine: list[Saving]
@@ -55,7 +55,7 @@ class Savings(TypedDict):
 
 @operation("user")
 def savings(db: Database, caller: Caller, request: SavingsRequest) -> Savings:
-    """With hindsight, for runs within 90 days of the person's latest."""
+    """What a person's runs would have saved elsewhere or later. It covers the 90 days up to their latest run."""
     with db.read() as conn:
         catalog = load_catalog(conn)
         if (person_id := asker.person(conn, caller, catalog, request.user)) is None:
@@ -63,7 +63,7 @@ def savings(db: Database, caller: Caller, request: SavingsRequest) -> Savings:
         ended = RUNS.where(runs.c.person_id == person_id, runs.c.end <= clock.now()).order_by(runs.c.end.desc())
         latest = conn.scalar(ended.with_only_columns(runs.c.end).limit(1)) or 0
         chosen = ended.where(runs.c.end > latest - DAYS * DAY, caller.sees_people(runs)).limit(request.last)
-        rows = alternatives(conn, catalog, caller, chosen, person_id)
+        rows = alternatives(conn, db.memo, catalog, caller, chosen, person_id)
     here = rows.filter(kind="here").select("id", "unit", "charge", "carbon_g", origin="machine", began="start")
     pairs = here.join(rows, on=["id", "unit"], suffix="_then").with_columns(
         charge_saved=col("charge") - col("charge_then"), carbon_saved_g=col("carbon_g") - col("carbon_g_then")

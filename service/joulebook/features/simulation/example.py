@@ -1,14 +1,16 @@
 """An invented centre in the paper's form: three machines, a month of two grids, and 3,000 jobs."""
 
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from joulebook.core.accounting.allocation import nodes_needed
 from joulebook.core.accounting.units import HOUR
 from joulebook.support import clock
 
-START, HOURS, CLASSES = 1772323200000, 30 * 24, 300  # from 1 March 2026
+START, HOURS, CLASSES = clock.midnight(date(2026, 3, 1)), 30 * 24, 300
 MACHINES = pl.DataFrame(
     {
         "machine": ["veteran", "racer", "frugal"],
@@ -26,7 +28,7 @@ MACHINES = pl.DataFrame(
 
 
 def write(directory: Path) -> None:
-    """`workload.csv`, `machines.csv` and a file for each zone. No file is overwritten."""
+    """Write `workload.csv`, `machines.csv` and a file for each zone. No file is overwritten."""
     random = np.random.default_rng(0)
     tables = {"machines": MACHINES, "workload": _workload(random), **_grids(random)}
     directory.mkdir(parents=True, exist_ok=True)
@@ -41,7 +43,7 @@ def _workload(random: np.random.Generator) -> pl.DataFrame:
     columns = {"job_class": np.arange(CLASSES), "count": 1 + random.multinomial(9 * CLASSES, [1 / CLASSES] * CLASSES)}
     columns |= {"cores": cores, "req_walltime_s": np.ceil(seconds * 2 / 3600).astype(int) * 3600}
     for m in MACHINES.iter_rows(named=True):
-        nodes = -(-cores // m["cores_per_node"])
+        nodes = nodes_needed([cores], [[m["cores_per_node"]]]).astype(int)
         duration = seconds * (40 * m["cores_per_node"] / m["node_gflops"]) * random.lognormal(0, 0.2, CLASSES)
         watts = nodes * m["idle_w"] + use * (m["node_tdp_w"] - m["idle_w"]) * cores / m["cores_per_node"]
         figures = {"nodes": nodes, "duration_s": duration, "energy_j": watts * duration}

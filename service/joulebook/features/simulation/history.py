@@ -56,7 +56,7 @@ def _runs(conn: Connection, caller: Caller, catalog: Catalog, period: Period) ->
     rows = bulk.load(conn, select(runs).where(runs.c.id.in_(ran), runs.c.cores > 0).order_by(runs.c.id))
     rows = rows.with_columns(col("gpus", "cards").fill_null(0))
     nodes = allocate(rows, catalog).group_by("id").agg(col("node_count").sum())
-    # A resized run is replayed at its last size, for as long as gives the same core-hours.
+    # A resized run is replayed at its last size, with a duration that gives the same core-hours.
     return (
         rows.drop("node_count")
         .join(nodes, on="id", maintain_order="left")

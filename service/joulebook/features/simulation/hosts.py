@@ -26,7 +26,7 @@ NO_VALUES = pl.DataFrame(
 
 @dataclass(frozen=True)
 class Grid:
-    """A zone's values, as they are stored, by signal. Those of a file repeat to cover any time."""
+    """A zone's values by signal, in their stored form. Values from a file repeat, so that they cover any time."""
 
     values: dict[str, pl.DataFrame] = field(default_factory=dict)
     repeats: bool = False
@@ -45,7 +45,7 @@ class Grid:
 
 
 def cycle(series: list[pl.DataFrame]) -> tuple[int, int]:
-    """When the values begin, and the whole days after which they can begin again."""
+    """Return when the values begin, and their length in ms, rounded up to whole days."""
     first, last = pl.concat(series).select(pl.min("start"), pl.max("end")).row(0)
     return first, -((first - last) // DAY) * DAY
 
@@ -57,7 +57,7 @@ class Host:
     model: Model
     site: Site
     tariff: Tariff
-    nodes: int | None  # None has room for all
+    nodes: int | None  # None means that no job ever waits
     widest: int | None = None  # the most nodes that one job may have
     grid: Grid = field(default_factory=Grid)
 
@@ -82,7 +82,7 @@ def listed_nodes(machine: Machine) -> int | None:
 
 
 def adjusted(hosts: list[Host], settings: Settings) -> list[Host]:
-    """With the sizes and the tariff that the settings ask for."""
+    """Give the hosts the sizes and the tariff that the settings ask for."""
     if not hosts:
         raise Invalid("expected at least one machine, got none")
     names = [host.name for host in hosts]

@@ -14,7 +14,7 @@ from joulebook.features.simulation.hosts import Host, flat
 from joulebook.features.simulation.settings import MAX_JOBS, MAX_PAIRS
 from joulebook.support.errors import Invalid
 
-PROBE = 1000  # g or money for a kWh: large, so that the ledger's rounding does not show
+PROBE = 1000  # an intensity or a price for a kWh; it is large, so that the ledger's rounding does not show
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Kinds:
     names: pl.Series  # for messages
     work: Floats  # core-hours, wherever it runs
     usual: Ints  # the machine of a user who ignores the price
-    due: Floats  # after submission; NaN follows from the slack
+    due: Floats  # the deadline, counted from submission; NaN means that it follows from the slack
 
     fits: Bools
     nodes: Floats
@@ -64,22 +64,26 @@ class Rate(NamedTuple):
 
 
 def rate(hosts: list[Host], jobs: Jobs, of_carbon: bool = False) -> Rate:
-    """The charge, or else the operational carbon, at any hour.
+    """Express each job's charge, or its operational carbon, as a formula that holds at any hour.
 
-    A choice weighs too many hours to price each. Both amounts are linear in intensity and price, so the
-    billing core is asked at three points. Results are priced in full once the schedule is known.
+    A job compares too many hours to price each one. Both amounts are linear in intensity and price, so pricing the job
+    at three points gives the formula. The results are priced in full once the schedule is known.
     """
     kinds = jobs.kinds
     start = np.full(len(kinds.work), jobs.submit[-1])
     np.minimum.at(start, jobs.kind, jobs.submit)
-    found = np.zeros((3, *kinds.fits.shape))
-    for row, host in enumerate(hosts):
-        (kind,) = kinds.fits[row].nonzero()
-        for point, supply in enumerate([flat(0, 0), flat(PROBE, 0), flat(0, PROBE)]):
-            measures = kinds.measure(host, row, kind, start[kind], supply)
-            amount = measures["operational_ug"] if of_carbon else plans.planned_charge(measures, host.tariff, host.site)
-            found[point, row, kind] = amount
-    return Rate(np.where(kinds.fits, found[0], np.inf), *(found[1:] - found[0]) / PROBE)
+
+    def amounts(supply: Supply) -> Floats:
+        found = np.zeros(kinds.fits.shape)
+        for row, host in enumerate(hosts):
+            (kind,) = kinds.fits[row].nonzero()
+            m = kinds.measure(host, row, kind, start[kind], supply)
+            found[row, kind] = m["operational_ug"] if of_carbon else plans.planned_charge(m, host.tariff, host.site)
+        return found
+
+    fixed = amounts(flat(0, 0))
+    per_g, per_price = ((amounts(supply) - fixed) / PROBE for supply in (flat(PROBE, 0), flat(0, PROBE)))
+    return Rate(np.where(kinds.fits, fixed, np.inf), per_g, per_price)
 
 
 def least(table: Floats, fits: Bools) -> Ints:

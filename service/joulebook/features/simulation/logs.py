@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from joulebook.core.accounting import tariffs
-from joulebook.core.accounting.specs import Machine
+from joulebook.core.accounting.allocation import nodes_needed
 from joulebook.core.accounting.units import HOUR, J_PER_UWH, SECOND, Floats, ratio
 from joulebook.features.simulation.hosts import Host, flat, listed_nodes
 from joulebook.features.simulation.jobs import Jobs, Kinds, require_fit, require_size, within_size
@@ -16,11 +16,14 @@ FIGURES = ["node_count", "cores", "gpus", "cards", "memory_gb", "exclusive", "el
 
 
 def logged(runs: pl.DataFrame, hosts: list[Host], left_out: list[str] | None = None) -> Jobs:
-    """`runs` has the `FIGURES`, `job`, `user`, `submit`, `start` and `home`, its machine's name or null.
+    """Turn logged runs into jobs to simulate.
 
-    Elsewhere a job keeps its cores and GPUs, its time follows their peak speed, and it draws the same
-    multiple of the machine's model. Given `left_out`, a job that no machine can run because it had more nodes than
-    its own has (it spanned two, or that one has shrunk) is named there, and does not stop the simulation.
+    `runs` has the `FIGURES`, `job`, `user`, `submit`, `start` and `home`, which is its machine's name or null.
+    On another machine a job keeps its cores and GPUs, its time follows their peak speed, and it draws the same
+    multiple of that machine's model.
+
+    A job may have had more nodes than its machine has, if it spanned two machines or its own has shrunk. If no machine
+    can run it, that is an error, unless the list `left_out` is given: then the job is named there and skipped.
     """
     runs = runs.filter(col("elapsed") > 0).with_columns(
         col("gpus", "cards").fill_null(0), submit=pl.min_horizontal("submit", "start")
@@ -30,7 +33,8 @@ def logged(runs: pl.DataFrame, hosts: list[Host], left_out: list[str] | None = N
     job = {name: runs[name].cast(pl.Float64).to_numpy() for name in FIGURES}
     machines, each = [host.machine for host in hosts], np.arange(len(runs))
     at_home = np.array([(runs["home"] == host.name).fill_null(False).to_numpy() for host in hosts])
-    needed = np.array([_nodes(job, machine) for machine in machines])
+    asked = job["cores"], job["cards"], job["memory_gb"]
+    needed = np.array([nodes_needed(asked, np.c_[[m.cores, m.gpus, m.memory_gb or 0]]) for m in machines])
     nodes = np.where(at_home & ~np.isnan(job["node_count"]), job["node_count"], needed)
     has_gpus, wants_gpus = np.array([[machine.gpus > 0] for machine in machines]), job["cards"] > 0
     able = within_size(hosts, nodes) & (at_home | has_gpus | ~wants_gpus)
@@ -70,12 +74,6 @@ def logged(runs: pl.DataFrame, hosts: list[Host], left_out: list[str] | None = N
     modelled = np.array([_energy_j(kinds, host, row) for row, host in enumerate(hosts)])
     load = np.nan_to_num(ratio(job["energy_j"], modelled[origin, each]), nan=1)
     return Jobs(replace(kinds, energy_j=modelled * load), each, submit, runs["user"].rank("dense").to_numpy())
-
-
-def _nodes(job: dict[str, Floats], machine: Machine) -> Floats:
-    shares = job["cores"] / machine.cores, job["cards"] / (machine.gpus or np.inf)
-    memory = job["memory_gb"] / (machine.memory_gb or np.inf)
-    return np.ceil(np.fmax(np.maximum(*shares), memory) - 1e-9).clip(1)
 
 
 def _energy_j(kinds: Kinds, host: Host, row: int) -> Floats:

@@ -27,7 +27,7 @@ def choose(policy: str, hosts: list[Host], jobs: Jobs, given: Ints, period: int)
     """
     kinds, origin = jobs.kinds, int(jobs.submit[0])
     charge = rate(hosts, jobs)
-    # The queues last for decades, and each choice moves the hours of all later ones. So this is a loop.
+    # Each choice changes when all later jobs start, so the jobs must choose one by one, in a loop.
     varying = [
         (weight.T.tolist(), [_Mean(getattr(s, signal).steps, origin, period) for s in supplies])
         for signal, weight in (("intensity", charge.per_g), ("price", charge.per_price))
@@ -70,7 +70,7 @@ def choose(policy: str, hosts: list[Host], jobs: Jobs, given: Ints, period: int)
 
 
 class _Mean:
-    """`Steps.mean` for one span at a time, in ms from `origin`; an array's overhead would be most of the work."""
+    """`Steps.mean` for a single span, given in ms from `origin`. With NumPy, overhead would take most of the time."""
 
     def __init__(self, steps: Steps, origin: int, period: int) -> None:
         edges = np.r_[origin, steps.edges[steps.edges > origin]]

@@ -12,12 +12,12 @@ from joulebook.features.simulation.settings import WHERE_AND_WHEN, Settings
 from joulebook.features.simulation.shifting import options
 from joulebook.support.errors import Invalid
 
-SLICES = 7  # of a card, as MIG cuts it
+SLICES = 7  # MIG cuts a card into sevenths
 MAX_SLOTS = 20_000_000
 
 
 class Replay:
-    """One policy's run. Each table has a row for each machine and a column for each job."""
+    """The simulation of one policy. Each table has a row for each machine and a column for each job."""
 
     def __init__(self, hosts: list[Host], jobs: Jobs, settings: Settings) -> None:
         self._hosts, self._jobs, self._slack = hosts, jobs, round(settings.slack_h * HOUR)
@@ -30,7 +30,7 @@ class Replay:
         self._queues = [self._queue(row, settings) for row in range(len(hosts))]
 
     def run(self, policy: str, given: Ints) -> tuple[Ints, Ints]:
-        """Each job's machine and start. `given` is -1 for a job that follows the policy."""
+        """Return each job's machine and start. `given` has each job's machine, or -1 if the policy is to choose it."""
         choose = self._policy(policy) if (given < 0).any() else None
 
         def choice(job: int, now: int) -> tuple[int, int | None]:
@@ -53,7 +53,7 @@ class Replay:
         return mixed if policy == "mixed" else lambda job, now: (cheapest.item(job), None)
 
     def _where_and_when(self, of_carbon: bool) -> Choice:
-        """A job leaves its usual course only for a firm booking that ends by its deadline."""
+        """A job queues on its usual machine, unless it can book a better place or hour that meets its deadline."""
         hosts, jobs = self._hosts, self._jobs
         ranked = options(hosts, jobs, rate(hosts, jobs, of_carbon), self._slack, self.deadline - self._limit)
         usual = jobs.kinds.usual[jobs.kind].tolist()
@@ -84,7 +84,7 @@ class Replay:
         if host.nodes is None:
             return None
         machine, nodes, whole = host.machine, kinds.nodes[row] * kinds.fits[row], kinds.exclusive[row] > 0
-        # Memory is not placed apart: a job that takes half of it keeps others off half of the cores.
+        # Memory is counted as cores: a job that takes half of the memory keeps others off half of the cores.
         cores = np.fmax(kinds.cores[row], kinds.memory_gb[row] * machine.cores / (machine.memory_gb or np.inf))
         cores, has_cores = _slots(np.where(whole, machine.cores, ratio(cores, nodes).clip(1)), machine.cores)
         gpus, has_gpus = _slots(
@@ -105,7 +105,7 @@ def _ms(times: Floats) -> Ints:
 
 
 def _slots(each: Floats, size: int) -> tuple[Ints, int]:
-    """Jobs' shares of a node and its size, in the largest common step: whole nodes are then one slot."""
+    """Express the jobs' shares and the node's size in their largest common step, which keeps the queue small."""
     whole = np.ceil(each - 1e-6).clip(0, size).astype(np.int64)
     step = int(np.gcd.reduce(whole, initial=size)) or 1
     return whole // step, size // step

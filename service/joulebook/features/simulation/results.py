@@ -1,4 +1,4 @@
-"""What a schedule comes to, priced by the billing core."""
+"""Prices a simulated schedule as the ledger would, and adds up the results."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.embodied import YEAR
 from joulebook.core.accounting.units import (
     HOUR,
     J_PER_UWH,
@@ -30,12 +31,12 @@ MAX_YEARS = 100
 
 @dataclass(frozen=True)
 class Schedule:
-    """For each job. Times are in ms."""
+    """Each array has a value for each job. Times are in ms."""
 
     machine: Ints
     wait: Floats
     start: Ints  # on the grid's calendar, which in the paper's model begins again each year
-    booked: Bools  # the wait was its own choice
+    booked: Bools  # the job chose its start, so its wait was not spent in a queue
     deadline: Ints | None = None
 
 
@@ -61,7 +62,7 @@ class MachineResult(Totals):
 
 
 class Result(Totals):
-    """Work is that of the jobs within the allocation; all else covers every job."""
+    """`work_core_hours` counts only the jobs within the allocation. The other totals cover every job."""
 
     policy: str
     work_core_hours: float
@@ -139,7 +140,7 @@ def _priced(hosts: list[Host], jobs: Jobs, schedule: Schedule) -> Columns:
         kind, start = jobs.kind[theirs], schedule.start[theirs]
         first = int(jobs.submit[0])
         last = int((start + jobs.kinds.elapsed[row, kind]).max(initial=first))
-        if last - first > MAX_YEARS * 8760 * HOUR:
+        if last - first > MAX_YEARS * YEAR:
             raise Invalid(f"machine {host.name}: its jobs would take over {MAX_YEARS} years; give it more nodes")
         m = jobs.kinds.measure(host, row, kind, start, host.supply(first, last))
         figures = {

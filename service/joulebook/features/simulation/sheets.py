@@ -25,10 +25,10 @@ MAX_SECONDS = 1000 * DAY // SECOND
 Ranges = dict[str, tuple[float, float]]  # for each column of figures, its least and its most
 MACHINE: Ranges = {"cores_per_node": (1, 1e5), "node_tdp_w": (1e-3, 1e6), "static_intensity_g_per_kwh": (0, 5000)}
 MACHINE |= {"carbon_rate_g_per_kwh": (0, 1e5)}
-MACHINE_MAY: Ranges = {"idle_w": (0, 1e6), "nodes": (1, MAX_NODES), "max_nodes_per_job": (1, MAX_NODES)}
-MACHINE_MAY |= {"pue": (1, 10), "node_gflops": (0, 1e8), "price_per_kwh": (0, 1e4)}
+MACHINE_OPTIONAL: Ranges = {"idle_w": (0, 1e6), "nodes": (1, MAX_NODES), "max_nodes_per_job": (1, MAX_NODES)}
+MACHINE_OPTIONAL |= {"pue": (1, 10), "node_gflops": (0, 1e8), "price_per_kwh": (0, 1e4)}
 ON_EACH: Ranges = {"nodes": (1, MAX_NODES), "duration_s": (0, MAX_SECONDS), "energy_j": (0, 1e15)}
-WORKLOAD_MAY: Ranges = {"count": (0, MAX_JOBS), "req_walltime_s": (0, MAX_SECONDS), "deadline_s": (0, MAX_SECONDS)}
+WORKLOAD_OPTIONAL: Ranges = {"count": (0, MAX_JOBS), "req_walltime_s": (0, MAX_SECONDS), "deadline_s": (0, MAX_SECONDS)}
 COUNTS = ("count", "cores", "cores_per_node", "nodes", "max_nodes_per_job")
 PRICE, CURRENCY, CORE_GFLOPS = 0.2, "EUR", 20
 
@@ -37,16 +37,15 @@ def machines(file: BinaryIO, zones: str, method: str | None, outcome: Outcome) -
     """`zones` is the column that has each machine's zone."""
 
     def check(cells: Cells) -> None:
-        _figures(cells, MACHINE | MACHINE_MAY, MACHINE)
+        _figures(cells, MACHINE | MACHINE_OPTIONAL, MACHINE)
         cells.name("machine")
         cells.set(zone=cells.text(zones), currency=cells.text("currency").fill_null(CURRENCY))
 
     needed = ["machine", *MACHINE, *([] if zones == "zone" else [zones])]
-    others = [*MACHINE_MAY, "zone", "low_carbon_zone", "currency", "sockets", "tdp_per_socket_w"]
+    others = [*MACHINE_OPTIONAL, "zone", "low_carbon_zone", "currency", "sockets", "tdp_per_socket_w"]
     rows = _table(file, needed, others, check, MAX_MACHINES, outcome)
-    if twice := rows.filter(pl.Series(map(heading, rows["machine"]), dtype=pl.String).is_duplicated())[
-        "machine"
-    ].to_list():
+    headings = pl.Series(map(heading, rows["machine"]), dtype=pl.String)
+    if twice := rows["machine"].filter(headings.is_duplicated()).to_list():
         raise Invalid(f"the machine {twice[-1]} appears twice")
     if rows["price_per_kwh"].has_nulls():
         outcome.note(f"where a machine has no price_per_kwh, money is at {PRICE} a kWh")
@@ -56,7 +55,8 @@ def machines(file: BinaryIO, zones: str, method: str | None, outcome: Outcome) -
         col("pue").fill_null(1),
         col("price_per_kwh").fill_null(PRICE),
         col("node_gflops").fill_null(col("cores_per_node") * CORE_GFLOPS),
-        # An hour of a node bears the rate on half its TDP, and a machine with no date loses 0.4 of its carbon a year.
+        # The paper's rate is charged on half of a node's TDP. A machine with no date writes off 0.4 of its carbon a
+        # year, so this embodied carbon gives the same grams an hour.
         embodied_kg=col("carbon_rate_g_per_kwh") * col("node_tdp_w") / 2000 * 8760 / 0.4 / 1000,
     ).with_columns(col("cores_per_node", "nodes", "max_nodes_per_job").cast(pl.Int64))
     hosts = []
@@ -79,14 +79,14 @@ def workload(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> tuple[Kinds
     on_each = {f"{host.name}_{name}": limits for host in hosts for name, limits in ON_EACH.items()}
 
     def check(cells: Cells) -> None:
-        _figures(cells, {"cores": (1, 1e8), **on_each, **WORKLOAD_MAY}, ["cores"])
+        _figures(cells, {"cores": (1, 1e8), **on_each, **WORKLOAD_OPTIONAL}, ["cores"])
         for host in hosts:
             theirs = [f"{host.name}_{name}" for name in ON_EACH]
             for name in theirs:
                 given = col(name).is_not_null() | pl.all_horizontal(col(theirs).is_null())
                 cells.expect(name, given, "a number, as the machine's other columns have")
 
-    rows = _table(file, ["cores", *on_each], ["job_class", "source", *WORKLOAD_MAY], check, MAX_JOBS, outcome)
+    rows = _table(file, ["cores", *on_each], ["job_class", "source", *WORKLOAD_OPTIONAL], check, MAX_JOBS, outcome)
     rows = rows.with_columns(col("count").fill_null(1)).filter(col("count") > 0)
     require_size(int(rows["count"].sum()), hosts)
     nodes, seconds, energy_j = (
@@ -120,7 +120,7 @@ def workload(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> tuple[Kinds
 
 
 def require_sound(outcome: Outcome) -> None:
-    """A result from only some of the rows would look as good as a true one."""
+    """Stop if any row was refused, since a result from only some of the rows would look like a true one."""
     if outcome.refused:
         listed = [f"line {refusal['line']}: {refusal['reason']}" for refusal in outcome.refusals[:10]]
         more = [f"and {outcome.refused - 10:,} more"] if outcome.refused > 10 else []

@@ -14,14 +14,14 @@ from joulebook.features.simulation.jobs import Jobs, Rate
 
 HORIZON = 7 * DAY  # a longer job is judged by its first week
 CELLS_AT_ONCE = 250_000
-BEST_HOURS = 5  # on each machine, beside starting at once
+BEST_HOURS = 5  # later starts that are tried on each machine, besides starting at once
 
 
 class Options(NamedTuple):
     """A row for each job, best first. A machine of -1 ends the row."""
 
     machine: NDArray[np.int16]
-    hour: NDArray[np.int16]  # of the clock, counted from that of submission; 0 is at once
+    hour: NDArray[np.int16]  # clock hours after the hour of submission; 0 means at once
 
 
 def options(hosts: list[Host], jobs: Jobs, rate: Rate, slack: int, latest: Ints | None = None) -> Options:
@@ -44,7 +44,7 @@ def options(hosts: list[Host], jobs: Jobs, rate: Rate, slack: int, latest: Ints 
                 if weight[row].any():
                     score += weight[row, kind, None] * _expected_mean(signal.steps, start, length)
             last = submit + slack if latest is None else np.minimum(submit + slack, latest[row, part, None])
-            # The ledger's rounding, so that no job waits for a saving that is only a rounding error.
+            # Round as the ledger does, so that no job waits for a saving that is only a rounding error.
             score = np.where(start <= last, score.round(), np.inf)
             best = np.c_[np.zeros(len(kind), int), score[:, 1:].argsort(axis=1, kind="stable")[:, :BEST_HOURS] + 1]
             scores.append(np.take_along_axis(score, best, 1))
@@ -54,7 +54,7 @@ def options(hosts: list[Host], jobs: Jobs, rate: Rate, slack: int, latest: Ints 
 
 
 def _parts(submit: Ints, size: int) -> Iterator[slice]:
-    """Few enough jobs, over few enough days, that their forecasts fit in memory."""
+    """Cut the jobs into parts that are small and short enough for their forecasts to fit in memory."""
     first = 0
     while first < len(submit):
         last = min(first + size, int(submit.searchsorted(submit[first] + 100 * DAY)))
@@ -63,11 +63,11 @@ def _parts(submit: Ints, size: int) -> Iterator[slice]:
 
 
 def _expected_mean(past: Steps, start: Ints, length: Ints) -> Floats:
-    """By the forecast made at the beginning of the hour of submission, whose own value is not yet known."""
+    """The mean over each span, by the forecast that was made when the hour of submission began."""
     issued, row = np.unique(start[:, 0] // HOUR * HOUR, return_inverse=True)
     begin = start - issued[row, None]
     level = outlook(past, issued, int((begin + length).max()) // HOUR + 1)
-    # Taken from each row's first level, so that a flat forecast is exactly flat.
+    # Subtract each row's first level, so that a flat forecast is exactly flat.
     above = level - level[:, :1]
     before = (above.cumsum(axis=1) - above) * HOUR
 

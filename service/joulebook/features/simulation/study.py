@@ -79,7 +79,7 @@ def _given(policy: str, hosts: list[Host], jobs: Jobs, settings: Settings) -> In
         raise Invalid(
             f"policy: expected one of {', '.join(POLICIES)} or a machine ({', '.join(names)}), got {policy!r}"
         )
-    # A larger share keeps those who responded to a smaller one.
+    # The users are shuffled once, so those who respond at one share also respond at any larger share.
     users, user = np.unique(jobs.user, return_inverse=True)
     responds = np.random.default_rng(settings.seed).permutation(len(users)) < round(settings.responsive * len(users))
     return np.where(responds[user], chosen[jobs.kind], kinds.usual[jobs.kind])

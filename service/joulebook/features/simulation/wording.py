@@ -6,7 +6,7 @@ from typing import Any
 from joulebook.support.quantities import amount, carbon, duration, energy, number, percent
 
 COUNT = "{:,}".format
-# Each figure's heading and form; the charge's form needs the unit.
+# Each figure's heading, and the function that formats it.
 FIGURES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "jobs": ("Jobs", COUNT),
     "jobs_within_allocation": ("Jobs within the allocation", COUNT),
@@ -44,7 +44,7 @@ def summary(study: Any) -> str:
 
 def rows(study: Any) -> list[list[str]]:
     """A row for each figure that applies, with a cell for each policy."""
-    idle = {
+    hidden = {
         "jobs_within_allocation": study["allocation"] is None,
         "fallback_share": not any(result["fallback_share"] for result in results(study)),
         "jobs_deferred": study["model"] == "paper",
@@ -53,7 +53,7 @@ def rows(study: Any) -> list[list[str]]:
     found = [
         [heading.format(**study), *(form(result[key]) for result in results(study))]
         for key, (heading, form) in FIGURES.items()
-        if study[key] not in (None, {}) and not idle.get(key)
+        if study[key] not in (None, {}) and not hidden.get(key)
     ]
     for k, machine in enumerate(study["machines"]):
         found.append([f"Jobs on {machine['machine']}", *(COUNT(r["machines"][k]["jobs"]) for r in results(study))])

@@ -1,7 +1,5 @@
 """What is left of each grant, in the proposed unit."""
 
-from zoneinfo import ZoneInfo
-
 from sqlalchemy import Connection, func, select
 
 from joulebook.books.access import parties
@@ -14,27 +12,26 @@ from joulebook.core.accounting.tariffs import scale_of, unit_of
 from joulebook.core.accounting.units import FOREVER
 from joulebook.features.whatif.answer import Allocation, Exchange
 from joulebook.features.whatif.proposal import Side
-from joulebook.support import clock
 
 
 def converted(
     conn: Connection, caller: Caller, today: Side, proposed: Side, rates: list[Exchange], now: int, notes: list[str]
 ) -> list[Allocation]:
-    """Grant by grant, so that each keeps its dates. Holds are not taken off: a queued job will pay in the new unit."""
+    """Convert each grant alone, so that it keeps its dates. Holds are ignored, as queued jobs pay in the new unit."""
     query = select(projects.c.id, projects.c.site, projects.c.name, grants.c.unit).join(grants)
     accounts = conn.execute(query.where(caller.at_site(projects), grants.c.until > now).distinct()).all()
     names = parties.names(conn, "project", {account.id for account in accounts})
     rate_of = {(row["unit"], row["proposed_unit"]): row["rate"] for row in rates}
     sites, found = today.catalog.at(now).sites, []
-    # A rise is for the definitions that stand. Once others are applied, it is a grant like any other.
+    # A top-up in the same unit is marked with the present definitions. After they change, it is an ordinary grant.
     rise = f" after definition {conn.scalar(select(func.max(definitions.c.id)))}"
 
     def unit_at(side: Side, site: str, project: str) -> str:
         return unit_of(side.tariff(site, project), side.catalog.at(now).sites[site].spec)
 
     for project_id, home, name, unit in sorted(accounts, key=lambda account: (names[account.id], account.unit)):
-        due = (unit_at(proposed, site, name) for site in (home, *sites) if unit_at(today, site, name) == unit)
-        new_unit, zone = next(due, ""), ZoneInfo(sites[home].spec.timezone)
+        due = (unit_at(proposed, each, name) for each in (home, *sites) if unit_at(today, each, name) == unit)
+        new_unit, site = next(due, ""), sites[home].spec
         if not (rate := rate_of.get((unit, new_unit))):
             if unit != unit_at(proposed, home, name):
                 notes.append(f"some grants in {unit} are not converted, as no run of the period gives them a rate")
@@ -49,7 +46,7 @@ def converted(
             if grant.until <= now or is_rise or (drawn >= grant.amount and not loaded):
                 continue
             left, scale = max(grant.amount - drawn, 0) / scale_of(unit), scale_of(new_unit)
-            # In the same unit, the old grant goes on being spent.
+            # In the same unit the old grant can still be spent, so only the difference is granted.
             to_grant = round(left * (rate - (new_unit == unit)) * scale) / scale
             if to_grant < 0:
                 notes.append(f"a file cannot lower grants in {unit}, so it leaves them out; joulebook amend can")
@@ -63,8 +60,8 @@ def converted(
                     proposed_unit=new_unit,
                     converted=round(left * rate * scale) / scale,
                     to_grant=max(to_grant, 0),
-                    since=str(clock.moment(grant.since, zone).date()) if grant.since > now else None,
-                    until=str(clock.moment(grant.until - 1, zone).date()) if grant.until < FOREVER else None,
+                    since=str(site.date_at(grant.since)) if grant.since > now else None,
+                    until=str(site.date_at(grant.until - 1)) if grant.until < FOREVER else None,
                     id=id_,
                     loaded=loaded,
                 )

@@ -1,4 +1,4 @@
-"""What a comparison says."""
+"""The result of a comparison."""
 
 from typing_extensions import TypedDict
 
@@ -12,7 +12,7 @@ class _Totals(TypedDict):
 
 
 class Exchange(_Totals):
-    """`rate` is proposed units for one of today's, such that the total stays level; null if either total is 0."""
+    """`rate` is the proposed total divided by today's total. It is null if either is 0."""
 
     rate: float | None
 
@@ -29,7 +29,7 @@ class Share(_Totals):
 class Allocation(TypedDict):
     """What is left of one grant. `to_grant` is all of `converted` in a new unit, and only the rise in the same.
 
-    `id` is its row's in a file of grants, and `loaded` whether an earlier file's row has been granted under it.
+    `id` names its row in a file of grants. `loaded` says whether a row with that id has already been granted.
     """
 
     project: str
@@ -59,7 +59,7 @@ class Comparison(TypedDict):
 
 
 def moving_most(rows: list[Share], count: int) -> list[Share]:
-    """Those whose part of the total moves most, in their order: a tiny project's great change is of little weight."""
+    """Keep the `count` rows that move the largest part of the total. A tiny project's big change is left out."""
     totals = {unit: sum(row["today"] for row in rows if row["unit"] == unit) for unit in {row["unit"] for row in rows}}
 
     def weight(k: int) -> float:

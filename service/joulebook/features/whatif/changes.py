@@ -7,20 +7,20 @@ from joulebook.features.whatif.proposal import Side, differing
 
 
 def changes(today: Side, proposed: Side, now: int, only: str | None) -> Iterator[str]:
-    """At one site, or at all."""
+    """Describe the changes at the site `only`, or at all sites."""
     old, new = today.catalog.at(now), proposed.catalog.at(now)
     for site in (name for name in new.sites if only in (None, name)):
-        yield from _said(f"site {site}", old.sites[site].spec if site in old.sites else None, new.sites[site].spec)
+        yield from _describe(f"site {site}", old.sites[site].spec if site in old.sites else None, new.sites[site].spec)
         for name, machine in new.machines.items():
             if machine.spec.site == site:
                 before = old.machines[name].spec if name in old.machines else None
-                yield from _said(f"machine {name}", before, machine.spec)
+                yield from _describe(f"machine {name}", before, machine.spec)
         for project in today.tariffs[site] | proposed.tariffs[site] if site in today.tariffs else ():
             pair = (side.tariff(site, project or "").model_copy(update={"project": None}) for side in (today, proposed))
-            yield from _said(f"tariff of {project} at {site}" if project else f"tariff at {site}", *pair)
+            yield from _describe(f"tariff of {project} at {site}" if project else f"tariff at {site}", *pair)
 
 
-def _said(what: str, before: Spec | None, after: Spec) -> Iterator[str]:
+def _describe(what: str, before: Spec | None, after: Spec) -> Iterator[str]:
     def shown(value: object) -> str:
         return f"{value:g}" if isinstance(value, float) else "none" if value in (None, "") else str(value)
 

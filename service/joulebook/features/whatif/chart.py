@@ -1,4 +1,4 @@
-"""Winners and losers, drawn."""
+"""Charts of who would pay more and who less."""
 
 from markupsafe import Markup
 
@@ -36,7 +36,7 @@ def winners_and_losers(noun: str, rows: list[Share]) -> Markup:
 
 
 def document(comparison: Comparison) -> str:
-    """A page that stands alone."""
+    """An HTML page that needs no other file."""
     drawn = Markup().join(winners_and_losers(noun, comparison[noun]) for noun in ("projects", "users", "machines"))
     return DOCUMENT.format(
         style=Markup(charts.STYLE), changes="; ".join(comparison["changes"]) or "nothing new", charts=drawn

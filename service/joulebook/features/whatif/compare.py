@@ -1,4 +1,4 @@
-"""The stored history under a proposal, beside today's: who would pay more, and who less."""
+"""Prices past runs under a proposal and under today's rules, to show who would pay more and who less."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ from joulebook.features.whatif.allocations import converted
 from joulebook.features.whatif.answer import Comparison
 from joulebook.features.whatif.changes import changes, left_alone
 from joulebook.features.whatif.files import grants_csv
-from joulebook.features.whatif.history import Afresh, History
+from joulebook.features.whatif.history import PastRuns, Scenario
 from joulebook.features.whatif.proposal import Proposal, Side, differing, sides
 from joulebook.support import clock
 from joulebook.support.download import Download
@@ -35,7 +35,7 @@ MAX_NODE_HOURS = 5000
 NOT_ATTRIBUTED = {"site", "cpu_gflops", "gpu_gflops", "commissioned", "depreciation", "lifetime_years"}
 NOT_ATTRIBUTED |= {"embodied_kg", "memory_embodied_kg", "gpu_embodied_kg", "reported_excludes"}
 NOT_ATTRIBUTED |= {"constraint", "default_time_limit_s", "max_time_limit_s", "gpu_jobs_only"}
-# The measures that a site's figures move. For the others, the tariff itself applies PUE.
+# The measures that depend on a site's figures. For the others, the tariff itself applies the PUE.
 OF_SITE = {"operational_ug", "electricity"}
 
 
@@ -46,11 +46,11 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
         now, stored = clock.now(), load_catalog(conn)
         today, proposed = sides(stored, request, now)
         where = [ended_in(conn, request), caller.at_site(runs)]
-        history = History(conn, stored, where, sorted({"runs", *_measures(today), *_measures(proposed)}))
+        history = PastRuns(conn, stored, where, sorted({"runs", *_measures(today), *_measures(proposed)}))
         names = dict(conn.execute(select(projects.c.id, projects.c.name).where(caller.at_site(projects))).all())
         notes = list(left_alone(today, proposed, set(names.values()), caller.site))
-        sums = history.sums(ways := [_way(history, side, notes) for side in (today, proposed)])
-        if thinned := {hour for way in ways if way for hour in way.thinned}:
+        sums = history.sums(scenarios := [_scenario(history, side, notes) for side in (today, proposed)])
+        if thinned := {hour for each in scenarios if each for hour in each.thinned}:
             notes.append(f"metered node-hours keep their split, as their readings have been thinned: {len(thinned):,}")
         old, new = _charged(conn, today, sums[0], now), _charged(conn, proposed, sums[1], now)
         both = outcome.side_by_side(old, new)
@@ -80,14 +80,14 @@ def grants_file(db: Database, caller: Caller, request: Proposal) -> Download:
 
 
 def _measures(side: Side) -> Iterator[str]:
-    """Those that its tariffs read."""
+    """The measures that this side's tariffs read."""
     for site in side.catalog.sites:
         for tariff in side.tariffs[site.name].values():
             yield from set(tariffs.charge(tariff, site.spec).meta.root_names()) - {"factor"}
 
 
-def _way(history: History, side: Side, notes: list[str]) -> Afresh | None:
-    """None if the ledger's measures serve."""
+def _scenario(history: PastRuns, side: Side, notes: list[str]) -> Scenario | None:
+    """Find which runs this side must measure again. None means that the stored measures will do."""
     stored, clusters, attributed = history.stored, set(), set()
     sites = {v.name for v in side.catalog.sites if v.id in stored.site and differing(stored.site[v.id].spec, v.spec)}
     for version in side.catalog.machines:
@@ -105,7 +105,7 @@ def _way(history: History, side: Side, notes: list[str]) -> Afresh | None:
             "metered runs keep their parts of the readings, though the machines' new figures could move them; "
             f"a period with at most {MAX_NODE_HOURS:,} metered node-hours is attributed again"
         )
-    return Afresh(side.catalog, clusters, attributed if 0 < hours <= MAX_NODE_HOURS else set())
+    return Scenario(side.catalog, clusters, attributed if 0 < hours <= MAX_NODE_HOURS else set())
 
 
 def _charged(conn: Connection, side: Side, sums: pl.DataFrame, now: int) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""The measures of past runs, added up as far as no tariff can tell the runs apart."""
+"""Adds up the measures of past runs, in groups whose runs every tariff treats alike."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,8 +28,8 @@ from joulebook.db import bulk
 
 col, r = pl.col, runs.c
 RUNS_AT_ONCE = 50_000
-# `origin` is the site that took the run in, and `epoch` when the version of the site that priced it began.
-# `run` is 0, but for a run that has been waived, changed or refunded.
+# `origin` is the site that stored the run, and `epoch` is when the version of the site that priced it began.
+# `run` is 0, except that a run which was waived, changed or refunded keeps its id and so its own row.
 NAMES = ["origin", "site", "machine", "qos", "partition"]
 KEY = [*NAMES, "project_id", "person_id", "epoch", "run"]
 # Reading a column takes longer than pricing it, so only those that are needed are read.
@@ -41,36 +41,36 @@ FOR_FOOTPRINTS = [
 
 
 @dataclass(frozen=True)
-class Afresh:
-    """The runs of `clusters` are to be measured under these sites and machines, and some readings attributed again."""
+class Scenario:
+    """Definitions under which the runs of `clusters` are measured again."""
 
     catalog: Catalog
     clusters: set[str]
-    attributed: set[str]
-    thinned: set[Key] = field(default_factory=set)  # it gathers the hours that could not be
+    attributed: set[str]  # the clusters whose readings are also attributed again
+    thinned: set[Key] = field(default_factory=set)  # collects the hours that were too thinned for that
 
 
 @dataclass(frozen=True)
-class History:
-    """`where` picks runs, by their last segment."""
+class PastRuns:
+    """The runs whose last segment matches `where`."""
 
     conn: Connection
     stored: Catalog
     where: Sequence[ColumnElement[bool]]
     measures: list[str]
 
-    def sums(self, ways: Sequence[Afresh | None]) -> list[pl.DataFrame]:
-        """For each way; None is as the ledger has them, since a footprint is the same under any tariff."""
-        changed = {cluster for way in ways if way for cluster in way.clusters}
-        groups = [(r.cluster.in_(changed), ways)] * bool(changed)
+    def sums(self, scenarios: Sequence[Scenario | None]) -> list[pl.DataFrame]:
+        """Return one frame for each scenario. None means the stored measures, which no tariff changes."""
+        changed = {cluster for scenario in scenarios if scenario for cluster in scenario.clusters}
+        groups = [(r.cluster.in_(changed), scenarios)] * bool(changed)
         if any(version.spec.cluster not in changed for version in self.stored.machines):
-            groups.append((r.cluster.not_in(changed), [None] * len(ways)))
+            groups.append((r.cluster.not_in(changed), [None] * len(scenarios)))
         with ThreadPoolExecutor(1) as core:  # it prices one portion while the next is read
-            sums = core.submit(lambda: [pl.DataFrame(schema=self._schema)] * len(ways))
+            sums = core.submit(lambda: [pl.DataFrame(schema=self._schema)] * len(scenarios))
             for which, theirs in groups:
                 for rows in self._portions(which, any(theirs)):
                     posted = None if all(theirs) else self._posted(rows)
-                    work = [self._afresh(way, rows) if way else posted for way in theirs]
+                    work = [self._measured_again(scenario, rows) if scenario else posted for scenario in theirs]
                     sums = core.submit(self._add, sums.result(), self._terms(rows), work)
             return sums.result()
 
@@ -79,7 +79,7 @@ class History:
         return {name: pl.String if name in NAMES else pl.Int64 for name in (*KEY, *self.measures)}
 
     def _portions(self, which: ColumnElement[bool], whole: bool) -> Iterator[pl.DataFrame]:
-        """Settled runs: their last segments, or with `whole` all that pricing needs of them."""
+        """Yield settled runs in portions: their last segments, or with `whole` all that is needed to measure them."""
         conn, other = self.conn, runs.alias().c
         waiting = select(other.run).where(other.id.in_(select(stale_runs.c.segment)))
         query = select(*(r[name] for name in FOR_TARIFFS + FOR_FOOTPRINTS * whole))
@@ -97,7 +97,7 @@ class History:
         return self.conn.scalar(select(profiles.c.segment).where(among).limit(1)) is not None
 
     def _terms(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """What a tariff, or an admin, goes by."""
+        """The facts of each run that decide its tariff, and whether it was adjusted or refunded."""
         epochs = pl.lit(pl.Series(sorted({version.since for version in self.stored.sites})))
         decided = select(adjustments.c.run).where(adjustments.c.run.between(rows["run"].min(), rows["run"].max()))
         return rows.filter(col("id") == col("run")).select(
@@ -112,30 +112,30 @@ class History:
         query = select(e.run, e.site, e.machine, *(e[name] for name in self.measures))
         return bulk.load(self.conn, query.where(e.run.between(rows["run"].min(), rows["run"].max())))
 
-    def _afresh(self, way: Afresh, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
-        """Read what pricing needs, and leave the pricing for another thread. Who pays is no part of a measure."""
-        again, metered = rows["cluster"].is_in(way.attributed), self._metered(rows)
+    def _measured_again(self, scenario: Scenario, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
+        """Read what is needed to measure the runs, and return a function that another thread can call to do it."""
+        again, metered = rows["cluster"].is_in(scenario.attributed), self._metered(rows)
         kept, redone = (rows["id"].filter(which & metered).to_list() for which in (~again, again))
-        found = profiles_of(self.conn, kept) + list(self._attributed(way, redone))
-        supplied = supplies(self.conn, way.catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
+        found = profiles_of(self.conn, kept) + list(self._attributed(scenario, redone))
+        supplied = supplies(self.conn, scenario.catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
         return partial(
-            price, segments(rows).with_columns(ended="end", project=pl.lit("")), found, way.catalog, supplied
+            price, segments(rows).with_columns(ended="end", project=pl.lit("")), found, scenario.catalog, supplied
         )
 
-    def _attributed(self, way: Afresh, ids: list[int]) -> Iterator[Profile]:
+    def _attributed(self, scenario: Scenario, ids: list[int]) -> Iterator[Profile]:
         p, wanted = profiles.c, set(ids)
         query = select(p.cluster, p.node, p.hour).where(bulk.among(self.conn, p.segment, ids)).distinct()
         keys = sorted((cluster, node, hour) for cluster, node, hour in self.conn.execute(query))
         for start in range(0, len(keys), HOURS_AT_ONCE):
-            for key, hour in work_out(self.conn, way.catalog, keys[start : start + HOURS_AT_ONCE]):
+            for key, hour in work_out(self.conn, scenario.catalog, keys[start : start + HOURS_AT_ONCE]):
                 tables = hour.profiles
-                if hour.thinned:  # the coarser readings would move the split by themselves
+                if hour.thinned:  # keep the stored split, which the coarser readings alone would change
                     tables = {id_: unpack(data)[0] for id_, data in stored_profiles(self.conn, key).items()}
-                    way.thinned.add(key)
+                    scenario.thinned.add(key)
                 yield from (Profile(id_, key[1], table) for id_, table in tables.items() if id_ in wanted)
 
     def _add(self, sums: list[pl.DataFrame], terms: pl.DataFrame, work: list[Any]) -> list[pl.DataFrame]:
-        """`work` has, for each way, the runs' measures or a function that gives them."""
+        """`work` has, for each scenario, the runs' measures or a function that gives them."""
         added = []
         for so_far, measured in zip(sums, work, strict=True):
             rows = (measured() if callable(measured) else measured).select("run", "site", "machine", *self.measures)
@@ -145,7 +145,7 @@ class History:
         return added
 
     def node_hours(self, clusters: set[str], most: int) -> int:
-        """How many metered hours of these clusters' nodes the runs were in; it stops counting past `most`."""
+        """Count the runs' metered node-hours on these clusters. The count stops at `most` + 1."""
         p = profiles.c
         some = select(p.cluster, p.node, p.hour).where(
             p.cluster.in_(clusters), exists().where(r.id == p.segment, *self.where)
@@ -153,6 +153,6 @@ class History:
         return self.conn.scalar(select(func.count()).select_from(some.distinct().limit(most + 1).subquery())) or 0
 
     def waiting(self) -> int:
-        """Runs that are left out because settlement has yet to catch up with them."""
+        """Count the runs that are left out because they wait for settlement."""
         stale = select(func.count()).select_from(stale_runs)
         return self.conn.scalar(stale.where(exists().where(r.id == stale_runs.c.segment, *self.where))) or 0

@@ -11,7 +11,7 @@ UNITS = ["unit", "proposed_unit"]
 
 
 def side_by_side(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """The rows of both sides, each with the unit that its project pays in on the other."""
+    """Stack the rows of both sides, and give each the unit that its project pays in on the other side."""
     payer, zero = ["origin", "project_id"], pl.lit(0, pl.Int64)
 
     def paired(rows: pl.DataFrame, others: pl.DataFrame, unit: str) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""A proposal, and the two sets of definitions under which it has the history priced."""
+"""A proposal, and the two sets of definitions that are compared: today's and the proposed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +8,9 @@ from pydantic import ValidationError, model_validator
 
 from joulebook.books.intake.site.edits import edits
 from joulebook.books.intake.site.file import check, read_toml
-from joulebook.core.accounting.catalog import Catalog, Setup, Version
+from joulebook.core.accounting.catalog import Catalog, Version, by_priority
 from joulebook.core.accounting.specs import Factor, Figure, Machine, Method, Site, Spec, Tariff
-from joulebook.core.accounting.units import ALWAYS
+from joulebook.core.accounting.units import ALWAYS, FOREVER
 from joulebook.features.reports.filters import Period
 from joulebook.support.errors import Invalid
 
@@ -45,20 +45,25 @@ class Proposal(Period):
 
 @dataclass(frozen=True)
 class Side:
-    """Each site and machine with its history, under tariffs that hold for all time."""
+    """One side of a comparison. Sites and machines keep their dated versions, but the tariffs apply to all time."""
 
     catalog: Catalog
     tariffs: Tariffs
 
     def tariff(self, site: str, project: str) -> Tariff:
-        return self.tariffs[site].get(project) or self.tariffs[site][None]
+        return self.catalog.tariff_for(site, project, FOREVER)
 
 
 def sides(stored: Catalog, proposal: Proposal, now: int) -> tuple[Side, Side]:
-    """Today's and the proposed. Only what differs from today is laid over the past, so today's file changes nothing."""
+    """Return today's side and the proposed one.
+
+    Only what differs from today is applied to past versions, so proposing today's file changes nothing.
+    """
     setup, document = stored.at(now), read_toml(proposal.toml)
     file = check({"site": {name: site.spec for name, site in setup.sites.items()}} | document)
-    made = [edit for edit in edits(file, stored, None, now) if not edit.retired]  # the past ran on those too
+    made = [
+        edit for edit in edits(file, stored, None, now) if not edit.retired
+    ]  # past runs still need retired machines
     sites, machines = (
         _amended(versions, current, {edit.name: edit.spec for edit in made if edit.kind == kind})
         for kind, versions, current in (
@@ -66,30 +71,30 @@ def sides(stored: Catalog, proposal: Proposal, now: int) -> tuple[Side, Side]:
             ("machine", stored.machines, setup.machines),
         )
     )
-    today = {name: _in_force(site, setup.tariffs[name].spec, now) for name, site in setup.sites.items()}
+    today = {name: _in_force(site.spec, setup.tariffs[name].spec, now) for name, site in setup.sites.items()}
     proposed = dict(today)
     for edit in (edit for edit in made if edit.kind == "tariffs"):
         before = setup.tariffs[edit.name].spec if edit.name in setup.tariffs else ()
         tariffs = edit.spec
-        if "site" not in document:  # tariffs alone take the place of those for the same projects, and no others
+        if "site" not in document:  # a file of tariffs alone replaces only those for the same projects
             given = tuple(tariff for tariff in file.tariff if tariff.site in (None, edit.name))
             tariffs = (*(t for t in before if t.project not in {new.project for new in given}), *given)
-        site = Version(0, edit.name, ALWAYS, file.site[edit.name])
-        starts = [site.spec.midnight(tariff.since) for tariff in tariffs if tariff.since and tariff not in before]
+        site = file.site[edit.name]
+        starts = [site.midnight(tariff.since) for tariff in tariffs if tariff.since and tariff not in before]
         proposed[edit.name] = _in_force(site, tariffs, max([now, *starts]))
-    proposed = _flagged(proposed, proposal.flags)
+    proposed = _with_flags(proposed, proposal.flags)
     if proposal.against:
-        today = _flagged(today, {"method": proposal.against})
+        today = _with_flags(today, {"method": proposal.against})
     return _side(stored, today, now), _side(Catalog(sites, machines, [], stored.fits), proposed, now)
 
 
-def _in_force(site: Version[Any], tariffs: tuple[Tariff, ...], t: int) -> dict[str | None, Tariff]:
-    ranked = Setup({site.name: site}, {}, {site.name: replace(site, spec=tariffs)}).tariffs_at(site.name)
-    undated = {"since": None, "site": None}
-    return {tariff.project: tariff.model_copy(update=undated) for since, _, tariff in ranked if since <= t}
+def _in_force(site: Site, tariffs: tuple[Tariff, ...], t: int) -> dict[str | None, Tariff]:
+    """The tariff that applies at `t` to each project that has its own, and to all others."""
+    started = (rule.tariff for rule in by_priority(tariffs, site) if rule.covers(rule.tariff.project, t))
+    return {tariff.project: tariff.model_copy(update={"since": None, "site": None}) for tariff in started}
 
 
-def _flagged(tariffs: Tariffs, flags: dict[str, Any]) -> Tariffs:
+def _with_flags(tariffs: Tariffs, flags: dict[str, Any]) -> Tariffs:
     changed = {site: theirs | {None: theirs[None].model_copy(update=flags)} for site, theirs in tariffs.items()}
     for flag, method in FLAGS.items():
         if flag in flags and all(theirs[None].method != method for theirs in changed.values()):
@@ -100,14 +105,14 @@ def _flagged(tariffs: Tariffs, flags: dict[str, Any]) -> Tariffs:
 def _amended(
     versions: Sequence[Version[Any]], current: Mapping[str, Version[Any]], specs: dict[str, Spec]
 ) -> list[Version[Any]]:
-    """Every version, with the keys in which its proposed spec differs from today's; and then those that are new."""
+    """Give every version the figures that the proposal changes, and add a version for each new name."""
 
     def amend(version: Version[Any]) -> Version[Any]:
         spec = specs[version.name]
         keys = {key: getattr(spec, key) for key in differing(current[version.name].spec, spec)}
         try:
             return replace(version, spec=spec.model_validate(dict(version.spec) | keys))
-        except ValidationError:  # the new figures do not fit beside the old
+        except ValidationError:  # the new figures contradict this version's others
             return replace(version, spec=spec)
 
     new = enumerate((name for name in specs if name not in current), max((v.id for v in versions), default=0) + 1)
@@ -116,7 +121,7 @@ def _amended(
 
 
 def _side(catalog: Catalog, tariffs: Tariffs, now: int) -> Side:
-    """An earlier version may lack figures that no tariff of its time charged by. It takes today's."""
+    """Build a side. An old version that lacks a figure which these tariffs need gets today's figure."""
     setup = catalog.at(now)
 
     def charges_by(method: Method, site: str) -> bool:
