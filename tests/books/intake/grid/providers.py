@@ -36,9 +36,10 @@ class Providers:
 
     def __init__(self):
         self.instead, self.calls = None, []
-        self.free_key, self.maps = False, []
+        self.free_key, self.maps, self.coming_prices = False, [], []
         self.neso = []
         self.logins, self.uses_a_token, self.watttime = 0, 1000, []
+        self.watttime_regions = {"co2_moer": "CAISO_NORTH", "co2_aoer": "CAISO"}
         self.odre = {"eco2mix-national-tr": [], "eco2mix-national-cons-def": []}
         self.charts_calls_left, self.charts = 4, {}
         self.server = Server("127.0.0.1", threaded=True)
@@ -57,6 +58,9 @@ class Providers:
         assert query["disableCallerLookup"] == "true"
         if request.headers.get("auth-token") != KEY:
             return reply(recorded("electricitymaps/v3_error_401_token.json"), 401)
+        if endpoint == "combined":
+            found = {"zone": query["zone"], "data": self.coming_prices, "temporalGranularity": "hourly"}
+            return reply(found) if self.coming_prices else reply({"message": "No data"}, 404)
         if endpoint != "past-range":
             return reply(recorded(f"electricitymaps/v4_{endpoint}.json"))
         if self.free_key:
@@ -86,7 +90,7 @@ class Providers:
         if request.authorization.token != f"token-{self.logins}" or self._uses > self.uses_a_token:
             return reply("Jwt is expired", 401)
         query, example = request.args, recorded("watttime/historical.docs-example.json")
-        if query["region"] != "CAISO_NORTH":
+        if query["region"] != self.watttime_regions[query["signal_type"]]:
             return reply(recorded("watttime/error_invalid_scope.json"), 403)
         if path == "v3/forecast":
             assert query["signal_type"] == "co2_moer"
@@ -96,7 +100,7 @@ class Providers:
         assert start.tzinfo
         assert end - start <= timedelta(days=32)
         if query["signal_type"] == "co2_aoer":
-            example["meta"] |= {"signal_type": "co2_aoer", "data_point_period_seconds": 3600}
+            example["meta"] |= {"region": query["region"], "signal_type": "co2_aoer", "data_point_period_seconds": 3600}
             example["data"] = self.watttime
         return reply(example | {"data": [row for row in example["data"] if start <= when(row["point_time"]) <= end]})
 

@@ -67,6 +67,25 @@ def test_electricity_maps_answering_for_another_zone_is_not_believed(books, prov
     assert status(books)["sources"] == []
 
 
+def test_electricity_maps_gives_tomorrows_auction_prices_and_none_of_its_own(books, providers, set_clock):
+    set_clock("2026-08-22T20:03Z")
+    providers.coming_prices = [
+        {"datetime": f"2026-08-23T{hour}:00:00.000Z", "value": value, "unit": "EUR/MWh", "source": source}
+        for hour, value, source in [
+            (20, 120, "nordpool.com"),
+            (21, 80, "nordpool.com"),
+            (22, 9, "electricitymaps.com"),
+            (23, 9, None),
+        ]
+    ]
+    feed = providers.feed("electricity-maps", signals=["price"])
+    set_up(books, "DK-DK2", feed, site=EUROS | {"day_ahead": True}, tariffs=COST)
+    assert fetch(books)["price"]["stored"] == 2
+    set_clock("2026-08-24T01:00Z")
+    run(books, "2026-08-23T20:00", "2026-08-24T00:00", kwh=4)
+    assert books.part(1)["charge"] == pytest.approx(0.12 + 0.08 + 2 * 0.25)
+
+
 def test_electricity_maps_prices(books, providers, set_clock):
     set_clock("2026-08-22T20:03Z")
     providers.maps = [{"datetime": "2026-08-22T12:00:00.000Z", "value": -12.5, "unit": "EUR/MWh"}]
@@ -74,7 +93,7 @@ def test_electricity_maps_prices(books, providers, set_clock):
     run(books, "2026-08-22T12:00", "2026-08-22T13:00", kwh=100)
     fetch(books)
     assert books.part(1)["charge"] == -1.25
-    assert providers.calls[0][0] == "price-day-ahead/past-range"
+    assert [path for path, _ in providers.calls] == ["price-day-ahead/combined", "price-day-ahead/past-range"]
 
 
 def test_neso_over_a_year_and_new_year_with_its_nulls_and_wild_forecasts(books, providers, set_clock):
@@ -136,12 +155,28 @@ def test_nesos_error_body(books, providers, code):
 def test_watttime_1000_lb_a_mwh_is_453_59_g_a_kwh_and_an_expired_token_is_renewed(books, providers, set_clock):
     set_clock("2022-10-01T00:00Z")
     providers.watttime = [{"point_time": "2022-07-15T00:00:00+00:00", "value": 1000}]
-    providers.uses_a_token = 2
+    providers.uses_a_token = 3  # of the five requests: a refused region, and four periods
     set_up(books, "US-CAL-CISO", providers.feed("watttime", region="CAISO_NORTH", **HISTORY))
     run(books, "2022-07-15T00:00", "2022-07-15T01:00")
     fetch(books, "--from", "2022-07-15")
     assert books.part(1)["operational_g"] == pytest.approx(453.59, abs=0.005)
     assert providers.logins == 2
+
+
+@pytest.mark.parametrize(
+    ("average_for", "asked"), [("CAISO", ["CAISO_NORTH", "CAISO"]), ("CAISO_NORTH", ["CAISO_NORTH"])]
+)
+def test_watttimes_average_is_the_whole_grids_unless_the_region_has_one(
+    books, providers, set_clock, average_for, asked
+):
+    set_clock("2022-07-15T00:30Z")
+    providers.watttime = [{"point_time": "2022-07-15T00:00:00+00:00", "value": 500}]
+    providers.watttime_regions["co2_aoer"] = average_for
+    set_up(books, "US-CAL-CISO", providers.feed("watttime", region="CAISO_NORTH"))
+    run(books, "2022-07-15T00:00", "2022-07-15T00:10")
+    assert {signal: feed["stored"] for signal, feed in fetch(books).items()} == {"intensity": 1, "forecast": 2}
+    assert books.part(1)["operational_g"] == pytest.approx(226.80, abs=0.005)
+    assert [query["region"] for path, query in providers.calls if path == "v3/historical"] == asked
 
 
 def test_neither_a_marginal_series_nor_a_forecast_prices_a_bill(books, providers, set_clock):
@@ -230,3 +265,14 @@ def test_energy_charts_prices_within_its_rate_limit(books, providers, set_clock)
     assert "answered 429" in books.run("grid", "fetch").err
     assert "asked us to wait until 2026-06-30T12:00:28" in books.run("grid", "fetch").err
     assert len(providers.calls) == 5
+
+
+def test_energy_charts_says_when_it_will_withdraw_a_series(books, providers, set_clock):
+    set_clock("2026-01-01T02:00Z")
+    providers.charts["fr"] = {"unix_seconds": [1767225600], "co2eq": [20], "deprecated": False}
+    set_up(books, "FR", providers.feed("energy-charts", **HISTORY))
+    assert fetch(books)["intensity"]["notes"] == []
+    providers.charts["fr"] |= {"co2eq": [30], "deprecated": True}
+    fetched = fetch(books)["intensity"]
+    assert (fetched["stored"], fetched["error"]) == (1, None)
+    assert "Energy-Charts has marked its intensities as deprecated" in books.ok("grid", "status")

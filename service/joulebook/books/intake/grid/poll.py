@@ -189,7 +189,8 @@ class Poll:
 
     def _notes(self) -> list[str]:
         refused = [f"{self._outcome.refused:,} values were refused: {r['reason']}" for r in self._outcome.refusals[:1]]
-        return [self._http.scrub(note) for note in (*self._skipped_note(), *self._outcome.notes, *refused)]
+        notes = [*self._skipped_note(), *sorted(self._provider.warnings), *self._outcome.notes, *refused]
+        return [self._http.scrub(note) for note in notes]
 
     def _skipped_note(self) -> list[str]:
         """One for them all, since a plan without history refuses every window."""

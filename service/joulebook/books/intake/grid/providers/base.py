@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import polars as pl
@@ -37,6 +37,7 @@ class Provider(ABC):
     zone: str
     region: str | None = None  # the provider's own name for the place
     basis: str | None = None
+    warnings: set[str] = field(default_factory=set)  # what its replies have said that an admin should know
 
     source: ClassVar[str]
     url: ClassVar[str]

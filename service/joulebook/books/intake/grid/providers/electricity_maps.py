@@ -1,5 +1,6 @@
 """Electricity Maps: hourly averages and day-ahead prices for most of the world."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
@@ -17,6 +18,8 @@ from joulebook.support.errors import Invalid
 
 TOKEN = "JOULEBOOK_ELECTRICITY_MAPS_TOKEN"
 GRANULARITY = {"hourly": HOUR, "15_minutes": HOUR // 4, "5_minutes": HOUR // 12}
+# An auction price names its exchange as `source`, such as nordpool.com.
+MODELLED = re.compile("electricity.?map|forecast|model|estimat", re.IGNORECASE)
 COLUMNS = {
     f"carbon_intensity_{unit}_kwh_{title}": basis
     for title, basis in (("life_cycle", "lifecycle"), ("lca", "lifecycle"), ("direct", "direct"))
@@ -32,6 +35,14 @@ class Row(BaseModel):
     unit: str | None = None
     basis: Literal["lifecycle", "direct"] | None = Field(None, alias="emissionFactorType")
     estimated: bool | None = Field(None, alias="isEstimated")
+    source: str | None = None
+
+    @property
+    def is_auction_price(self) -> bool:
+        """Beyond the last auction, a reply goes on with modelled prices, which must not be billed."""
+        if self.source:
+            return not MODELLED.search(self.source)
+        return clock.instant(self.datetime) <= clock.now()
 
 
 class Reply(BaseModel):
@@ -59,6 +70,12 @@ class ElectricityMaps(Provider):
             return self.parse(http.get(f"/{path}/{endpoint}", query, {"auth-token": http.secret(TOKEN)}))
 
         now = clock.now()
+        if signal == "price" and end > now:
+            try:
+                yield from get("combined")  # tomorrow's prices, which `past-range` lacks
+            except ProviderError as error:
+                if error.status not in (401, 404):  # the plan or the zone has none
+                    raise
         try:
             if signal == "forecast":
                 yield from get("forecast", horizonHours=72)
@@ -89,7 +106,7 @@ class ElectricityMaps(Provider):
                 yield Point(signal, start, end, row.value, row.basis or str(self.basis), bool(row.estimated))
             elif signal == "forecast":
                 raise Invalid("this is a forecast of prices; expected the auction's results")
-            else:
+            elif row.is_auction_price:
                 yield price_point(start, end, row.value, row.unit)
 
     def read(self, cells: Cells, outcome: Outcome) -> None:

@@ -31,6 +31,7 @@ class Reply(BaseModel):
     co2eq_forecast: list[float | None] | None = None
     price: list[float | None] | None = None
     unit: str = ""
+    deprecated: bool | None = None
 
 
 class EnergyCharts(Provider):
@@ -75,6 +76,9 @@ class EnergyCharts(Provider):
         found = checked(Reply, reply)
         if found.co2eq is None and found.price is None:
             raise Invalid("expected co2eq or price beside unix_seconds")
+        if found.deprecated:
+            what = "prices" if found.co2eq is None else "intensities"
+            self.warnings.add(f"{self.source} has marked its {what} as deprecated; change provider before they stop")
         periods = list(_periods([seconds * SECOND for seconds in found.unix_seconds]))
 
         def along(field: str) -> Iterator[tuple[int, int, float | None]]:

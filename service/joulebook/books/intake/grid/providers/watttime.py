@@ -14,6 +14,7 @@ from joulebook.support import clock
 
 USER, PASSWORD = "JOULEBOOK_WATTTIME_USER", "JOULEBOOK_WATTTIME_PASSWORD"
 KG_PER_LB = 0.45359237  # and so g/kWh for each lb/MWh
+NO_SUCH_REGION = (400, 403, 404)
 
 
 class Login(BaseModel):
@@ -49,25 +50,44 @@ class WattTime(Provider):
     longest = 30 * DAY
 
     _token: str | None = None
+    _average_region: str | None = None  # known after the first reply
 
     def fetch(self, http: Http, signal: Signal, start: int, end: int) -> Iterator[Point]:
-        if signal == "forecast":  # there is none of the average
-            reply = self._get(http, "forecast", signal_type="co2_moer", horizon_hours=72)
+        period = {"start": stamp(start), "end": stamp(end), "include_imputed_marker": "true"}
+        if signal == "forecast":  # WattTime forecasts only the marginal rate
+            reply = self._get(http, "forecast", region=self.region, signal_type="co2_moer", horizon_hours=72)
+        elif self.basis == "marginal":
+            reply = self._get(http, "historical", region=self.region, signal_type="co2_moer", **period)
         else:
-            kind = "co2_moer" if self.basis == "marginal" else "co2_aoer"
-            period = {"start": stamp(start), "end": stamp(end)}
-            reply = self._get(http, "historical", signal_type=kind, include_imputed_marker="true", **period)
+            reply = self._get_average(http, period)
         return (point._replace(signal=signal) for point in self.parse(reply))
 
+    @property
+    def _whole_grid(self) -> str | None:
+        """The grid that the region is a part of: CAISO for CAISO_NORTH."""
+        return self.region and self.region.partition("_")[0]
+
+    def _get_average(self, http: Http, period: dict[str, str]) -> Any:
+        """WattTime gives marginal rates for the parts of a large grid, but often an average only for all of it."""
+        region = self._average_region or self.region
+        try:
+            reply = self._get(http, "historical", region=region, signal_type="co2_aoer", **period)
+        except ProviderError as error:
+            region_refused = self._token and error.status in NO_SUCH_REGION
+            if not region_refused or self._average_region or region == self._whole_grid:
+                raise
+            region = self._whole_grid
+            reply = self._get(http, "historical", region=region, signal_type="co2_aoer", **period)
+        self._average_region = region
+        return reply
+
     def _get(self, http: Http, endpoint: str, **query: Any) -> Any:
-        expired_perhaps = self._token is not None
+        may_have_expired = self._token is not None
         self._token = self._token or _log_in(http)
         try:
-            return http.get(
-                f"/v3/{endpoint}", query | {"region": self.region}, {"Authorization": f"Bearer {self._token}"}
-            )
+            return http.get(f"/v3/{endpoint}", query, {"Authorization": f"Bearer {self._token}"})
         except ProviderError as error:
-            if error.status != 401 or not expired_perhaps:
+            if error.status != 401 or not may_have_expired:
                 raise
         self._token = None
         return self._get(http, endpoint, **query)
@@ -78,7 +98,8 @@ class WattTime(Provider):
 
     def parse(self, reply: Any) -> Iterator[Point]:
         found = checked(Reply, reply)
-        require_place(found.meta.region, self.region)
+        if (found.meta.signal_type, found.meta.region) != ("co2_aoer", self._whole_grid):
+            require_place(found.meta.region, self.region)
         signal: Signal = "forecast" if found.meta.generated_at else "intensity"
         basis = "marginal" if found.meta.signal_type == "co2_moer" else "direct"
         for row in found.data:
