@@ -11,6 +11,9 @@ import requests
 from authlib.integrations.base_client import OpenIDMixin
 
 from joulebook.interfaces.api.app import listen
+from joulebook.interfaces.web import sign_in_oidc
+from joulebook.interfaces.web.sign_in_settings import SignInSettings
+from joulebook.support.errors import Unauthenticated
 from tests.collector.harness import wait_for
 from tests.databases import briefly_on
 from tests.harness import BIN, record
@@ -150,3 +153,20 @@ def test_a_misspelled_issuer_is_refused(site, books, issuer):
 
 def test_a_wrong_secret_is_explained(site):
     assert "invalid_client" in site(oidc_client_secret="wrong").sign_in("s1", uid="ada")
+
+
+def test_the_provider_gets_the_id_and_secret_form_encoded_and_nothing_from_netrc(books, monkeypatch, httpserver):
+    issuer = httpserver.url_for("/id")
+    described = {"issuer": issuer, "authorization_endpoint": f"{issuer}/ask", "token_endpoint": f"{issuer}/token"}
+    httpserver.expect_request("/id/.well-known/openid-configuration").respond_with_json(described)
+    httpserver.expect_request("/id/token").respond_with_json({"error": "invalid_grant"}, 400)
+    client = {"CLIENT_ID": "urn:books", "CLIENT_SECRET": "a+b/%é=", "ISSUER": issuer, "LOGIN_CLAIM": "uid"}
+    for name, value in client.items():
+        monkeypatch.setenv(f"JOULEBOOK_OIDC_{name}", value)
+    monkeypatch.setenv("JOULEBOOK_PUBLIC_URL", "https://books.example")
+    monkeypatch.setenv("NETRC", str(books.file("default login me password private")))
+    asked = dict(parse_qsl(urlsplit(sign_in_oidc.authorization_url(SignInSettings(), "cookie")).query))
+    with pytest.raises(Unauthenticated, match="invalid_grant"):
+        sign_in_oidc.claims(SignInSettings(), "cookie", {"state": asked["state"], "code": "1"})
+    basic = base64.b64encode(b"urn%3Abooks:a%2Bb%2F%25%C3%A9%3D").decode()
+    assert [request.headers.get("Authorization") for request, _ in httpserver.log] == [None, f"Basic {basic}"]

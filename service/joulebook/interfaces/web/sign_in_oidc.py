@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
 from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.base_client import BaseApp, OAuth2Mixin, OpenIDMixin
@@ -26,7 +27,11 @@ Claims = dict[str, Any]
 
 
 class _Session(OAuth2Session, http.Session):  # type: ignore[misc]
-    pass
+    def client_auth(self, auth_method: str) -> Any:
+        """RFC 6749, section 2.3.1, has the id and secret form-encoded before they go into Basic. Authlib does not."""
+        if auth_method != "client_secret_basic":
+            return super().client_auth(auth_method)
+        return self.client_auth_class(quote(self.client_id, safe=""), quote(self.client_secret, safe=""), auth_method)
 
 
 class _Client(OAuth2Mixin, OpenIDMixin, BaseApp):  # type: ignore[misc]
