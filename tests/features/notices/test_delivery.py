@@ -114,6 +114,14 @@ def test_a_message_outlives_the_process_that_was_sending_it(post, books):
     assert len(post.round(NOW + H)) == 1
 
 
+def test_a_server_that_is_slow_to_accept_a_message_gets_it_once(post, books):
+    post.box.on_mail = lambda: time.sleep(3)
+    books.import_jobs(job(1))
+    with mock.patch("joulebook.features.notices.mail.SILENCE_S", 2):
+        assert len(post.round() + post.round(NOW + H)) == 1
+    assert post.log("state", "attempts") == [("sent", 1)]
+
+
 def test_two_workers_send_each_message_once_and_hold_no_lock_meanwhile(post, books):
     def write_to_the_books():
         with books.db.write():

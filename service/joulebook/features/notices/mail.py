@@ -9,12 +9,15 @@ from email.header import Header
 from email.mime.text import MIMEText
 from email.policy import compat32
 from email.utils import format_datetime, formataddr, parseaddr
+from typing import Any
 
 from joulebook.features.notices.message import Message, NotDelivered
 from joulebook.features.notices.settings import MessageSettings
 from joulebook.support import clock
 
 SILENCE_S = 60
+# RFC 5321, section 4.5.3.2.6. By then the server has the message, so giving up early would send it twice.
+ACCEPTANCE_S = 600
 UTF8 = Charset("utf-8")
 UTF8.body_encoding = QP
 # The newer policies would decode an =?encoded?= word in a job's id, and would encode a long link to fold it.
@@ -44,6 +47,21 @@ def as_mail(message: Message, sender: str) -> bytes:
     return mail.as_bytes(policy=POLICY)
 
 
+class _Smtp(smtplib.SMTP):
+    def data(self, msg: Any) -> tuple[int, bytes]:
+        assert self.sock
+        self.sock.settimeout(ACCEPTANCE_S)
+        try:
+            return super().data(msg)
+        finally:
+            if self.sock:
+                self.sock.settimeout(SILENCE_S)
+
+
+class _SmtpOverTls(_Smtp, smtplib.SMTP_SSL):
+    pass
+
+
 class Mailer:
     def __init__(self, settings: MessageSettings) -> None:
         self._settings = settings
@@ -66,9 +84,9 @@ class Mailer:
         s = self._settings
         where = str(s.smtp_host), s.port
         if s.security == "tls":
-            self._smtp = smtplib.SMTP_SSL(*where, timeout=SILENCE_S, context=self._verifying())
+            self._smtp = _SmtpOverTls(*where, timeout=SILENCE_S, context=self._verifying())
         else:
-            self._smtp = smtplib.SMTP(*where, timeout=SILENCE_S)
+            self._smtp = _Smtp(*where, timeout=SILENCE_S)
         if s.security == "starttls":  # it raises if the server does not offer it
             self._smtp.starttls(context=self._verifying())
         if s.smtp_user:
