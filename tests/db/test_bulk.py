@@ -9,7 +9,7 @@ from joulebook.db import bulk
 
 @pytest.mark.parametrize("text", ["", "'); DROP TABLE terms; --", 'zo\u00eb "?" %s'])
 def test_columns_that_never_vary_are_stored_as_they_are(books, text):
-    rows = pl.DataFrame({"id": range(1, 2 * bulk.WORTH_A_STATEMENT)}).with_columns(
+    rows = pl.DataFrame({"id": range(1, 2 * bulk.MIN_ROWS_FOR_CONSTANTS)}).with_columns(
         **{name: pl.lit(-(2**62), pl.Int64) for name in ("site_id", "machine_id", "fit_id", "tariffs_id", "tariff")},
         factor=0.1 + 0.2,
         sources=pl.lit(text),

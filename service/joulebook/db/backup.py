@@ -1,4 +1,4 @@
-"""Backups. One is a SQLite file, whichever database it is of, so restoring it also moves the books between the two."""
+"""Backups. A backup is always a SQLite file, so restoring one also moves the books between SQLite and PostgreSQL."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ ROWS_AT_ONCE = 2000
 
 
 def backup(db: Database, path: Path) -> None:
-    """One snapshot, while the service goes on. The file appears only when it is whole."""
+    """Copy a snapshot of the database while the service keeps running. The file appears only when it is complete."""
     if path.exists():
         raise Conflict(f"{path} exists; a backup never replaces a file")
     with _scratch(path.parent) as copy:
@@ -37,7 +37,7 @@ def backup(db: Database, path: Path) -> None:
 
 
 def restore(db: Database, path: Path) -> None:
-    """Into a database that holds nothing; all of it or none. A backup of an earlier release is migrated."""
+    """Load a backup into an empty database, in one transaction. A backup of an earlier release is migrated first."""
     with _scratch(Path(db.url.database or "").parent if db.sqlite else None) as copy:
         shutil.copyfile(path, copy.url.database or "")
         try:
@@ -45,10 +45,10 @@ def restore(db: Database, path: Path) -> None:
                 # SQLite 3.40 sees NULLs that are not there in a WITHOUT ROWID table whose key is not in column order.
                 # Damaged pages are reported first, and the target refuses a real NULL.
                 found = conn.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
-                whole = (found == "ok" or found.startswith("NULL value in ")) and copy.revision()
+                intact = (found == "ok" or found.startswith("NULL value in ")) and copy.revision()
         except DatabaseError:
-            whole = False
-        if not whole:
+            intact = False
+        if not intact:
             raise Invalid(f"{path}: expected a file from joulebook backup, but it is another kind, or damaged")
         copy.migrate()
         db.migrate()
@@ -69,15 +69,17 @@ def _scratch(beside: Path | None) -> Iterator[Database]:
 
 
 def _copy(source: Database, target: Database) -> None:
-    theirs, ours = MetaData(), MetaData()
+    source_schema, target_schema = MetaData(), MetaData()
     with source.read() as reading, target.write() as writing:
-        theirs.reflect(reading)
-        ours.reflect(writing)
-        tables = [table for table in ours.sorted_tables if table.name != "alembic_version"]
+        source_schema.reflect(reading)
+        target_schema.reflect(writing)
+        tables = [table for table in target_schema.sorted_tables if table.name != "alembic_version"]
         if any(writing.execute(table.select().limit(1)).first() for table in tables):
             raise Conflict(f"the database {target.url} is in use; restore into a new one")
         for table in tables:
-            rows = reading.execute(theirs.tables[table.name].select(), execution_options={"yield_per": ROWS_AT_ONCE})
+            rows = reading.execute(
+                source_schema.tables[table.name].select(), execution_options={"yield_per": ROWS_AT_ONCE}
+            )
             _insert(writing, table, list(rows.keys()), map(tuple, rows))
             if not target.sqlite and (serial := table.autoincrement_column) is not None:
                 sequence = func.pg_get_serial_sequence(table.name, serial.name)

@@ -24,7 +24,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
-WORTH_A_STATEMENT = 200  # rows; fewer are bound sooner than a new statement is compiled
+MIN_ROWS_FOR_CONSTANTS = 200  # rows; for fewer, compiling a new statement takes longer than binding the values
 _ARRAYS = {int: "bigint", float: "float8", str: "text", bool: "boolean", bytes: "bytea"}
 
 
@@ -68,8 +68,8 @@ def insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
 
 
 def _constants(frame: pl.DataFrame) -> dict[str, str]:
-    """The columns that have one value throughout, with that value as SQL, so that it is not bound for every row."""
-    if len(frame) < WORTH_A_STATEMENT:
+    """Find the columns that have one value throughout. Writing it into the SQL saves binding it for every row."""
+    if len(frame) < MIN_ROWS_FOR_CONSTANTS:
         return {}
     found = {}
     for column in frame:
@@ -107,7 +107,7 @@ def _mark(conn: Connection) -> str:
 
 @contextmanager
 def _cursor(conn: Connection) -> Iterator[Any]:
-    """The driver's own, which can stream; its errors are raised as SQLAlchemy's."""
+    """Open the driver's own cursor, which can stream, and raise its errors as SQLAlchemy's."""
     driver_error = conn.dialect.loaded_dbapi.Error
     try:
         with closing(conn.connection.cursor()) as cursor:
@@ -135,7 +135,10 @@ def insert_new(conn: Connection, table: Table, columns: Sequence[str], rows: Seq
 
 
 def insert_missing(conn: Connection, table: Table, found: Select[*tuple[Any, ...]], least: str = "") -> Insert:
-    """A statement that adds the rows of a query. Those that the table has stay, with the lesser value of `least`."""
+    """Build a statement that inserts a query's rows.
+
+    If the table already has a row's key, that row stays, but its column `least` takes the smaller of the two values.
+    """
     dialect = sqlite if conn.dialect.name == "sqlite" else postgresql
     adding = dialect.insert(table).from_select(table.columns.keys(), found)
     statement: Insert = adding.on_conflict_do_nothing()
@@ -148,7 +151,7 @@ def insert_missing(conn: Connection, table: Table, found: Select[*tuple[Any, ...
 
 
 def upsert(conn: Connection, table: Table, frame: pl.DataFrame, assignment: str, where: str = "TRUE") -> None:
-    """Insert; where the key is taken, set each other column `{0}` to `assignment`."""
+    """Insert the rows, or update those whose key is taken. In `assignment`, `{0}` stands for each column's name."""
     key = table.primary_key.columns.keys()
     changes = ", ".join(f'"{name}" = {assignment.format(name)}' for name in frame.columns if name not in key)
     on_conflict = f"ON CONFLICT ({_names(key)}) DO UPDATE SET {changes} WHERE {where}"

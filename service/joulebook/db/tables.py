@@ -4,5 +4,5 @@ from sqlalchemy import BigInteger, Column
 
 from joulebook.db.columns import keyed, required
 
-# One row, which counts the changes to the books. Work done on a snapshot is good while it stands still.
+# One row, which counts the changes to the books. Work planned on a snapshot is valid while the count is the same.
 generation = keyed("generation", ["id"], Column("id", BigInteger, autoincrement=False), *required(BigInteger, "number"))

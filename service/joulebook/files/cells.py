@@ -38,9 +38,9 @@ class Cells(Rows):
         self.set(**{field: value})
 
     def number(self, *fields: str, counts: Sequence[str] = ()) -> None:
-        """Give all of a file's numeric fields at once: one may show the decimal mark of another.
+        """Read columns of numbers. Pass all of a file's numeric fields at once, as one may show another's decimal mark.
 
-        In `counts`, which are seldom fractions, the delimiter is no evidence of what 1.024 is.
+        The `counts` are seldom fractions, so 1.024 in one of them is refused unless the file shows its decimal mark.
         """
         columns = [self._column(field) for field in fields]
         mark = numbers.decimal_mark(pl.concat(columns))
@@ -74,20 +74,21 @@ class Cells(Rows):
         return found
 
     def time(self, field: str, timezone: str | None) -> None:
-        """For a time whose exact hour matters little, or a zone with no repeated hour."""
+        """Read a column of times. In the hour that comes twice when clocks go back, it takes the first."""
         (parsed,) = self._times([field], timezone)
         self.set(**{field: parsed["early"]})
 
     def days(self, *fields: str) -> None:
-        """Dates, as they are written: a time of day or an offset is dropped."""
+        """Read columns of dates as they are written, dropping any time of day or UTC offset."""
         self.set(**{field: self.text(field).str.replace(r"(?:T|,? +)\d\d?:\d\d.*", "") for field in fields})
         for field, parsed in zip(fields, self._times(list(fields), "UTC"), strict=True):
             self.set(**{field: parsed["early"].cast(pl.Datetime("ms")).dt.date()})
 
     def span(self, timezone: str | None, length: pl.Expr | None = None, others: Sequence[str] = ()) -> None:
-        """Read `start` and `end`. Their order, or the `length` in ms, may settle a repeated autumn hour.
+        """Read `start` and `end`. In the hour that comes twice in autumn, their order or `length` (ms) may show which.
 
-        `others` are read as by `time`, but together with these: one may show where another has its month.
+        `others` are read as by `time`, but in the same pass, so that any of the columns can show whether the day or the
+        month comes first.
         """
         start, end, *rest = self._times(["start", "end", *others], timezone)
         self.set(**{field: parsed["early"] for field, parsed in zip(others, rest, strict=True)})

@@ -18,7 +18,7 @@ DEEPER[list(b"[{")], DEEPER[list(b"]}")] = 1, -1
 
 
 def items(file: BinaryIO, key: str) -> Iterator[Any]:
-    """Of the list under a top-level `key`. Several documents may follow one another."""
+    """Yield the items of the list under a top-level `key`. The file may hold several documents, one after another."""
     source, count = _Guarded(file), 0
     try:
         for item in ijson.items(source, f"{key}.item", multiple_values=True, buf_size=streams.BLOCK):
@@ -30,7 +30,7 @@ def items(file: BinaryIO, key: str) -> Iterator[Any]:
 
 
 class _Guarded:
-    """Checks the limits on each block before the parser, which has none, sees it."""
+    """A file that limits nesting, numbers and the size of an item, because the parser itself has no limits."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._text = streams.text(file)

@@ -11,16 +11,16 @@ def _form(decimal: str, group: str) -> str:
 
 
 def decimal_mark(text: pl.Series) -> str | None:
-    """The mark that the numbers show they use, where they agree."""
+    """The decimal mark that the numbers use, or None if they do not show one or they disagree."""
     text = text.filter(text.str.contains("[.,]") & ~text.str.contains(EITHER)).str.replace_all(_GROUPS, "")
     shown = [mark for mark, group in (".,", ",.") if text.str.contains(_form(mark, group)).any()]
     return shown[0] if len(shown) == 1 else None
 
 
 def parse(text: pl.Series, mark: str | None, usual: str) -> tuple[pl.Series, pl.Series]:
-    """The values, and where one such as 1,234 could be read in two ways.
+    """Return the values, and a mask of those such as 1,234 that could be read in two ways.
 
-    `mark` is the file's decimal mark if it shows one; `usual` is the one that goes with its delimiter.
+    `mark` is the file's decimal mark, if it shows one. `usual` is the mark that usually goes with its delimiter.
     """
     either = text.str.contains(EITHER)
     bare = text.str.replace_all(_GROUPS, "")

@@ -27,7 +27,7 @@ class Imported(TypedDict):
 
 @dataclass
 class Outcome:
-    """The counts of an import, while it goes on."""
+    """The running counts of an import."""
 
     stored: int = 0
     unchanged: int = 0

@@ -1,4 +1,4 @@
-"""Rows on their way in, each with its line and the first thing found wrong with it."""
+"""Rows that are being imported, each with its line number and the first problem found in it."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -19,7 +19,7 @@ class Rows:
 
     @classmethod
     def from_models(cls, model: type[BaseModel], items: Sequence[Any], schema: Mapping[str, Any]) -> Self:
-        """Check the items of a request one by one, so that a bad one does not cost the others."""
+        """Check the items of a request one by one, so that a bad item does not make the others fail."""
         rows = []
         for line, item in enumerate(items, 1):
             try:

@@ -1,4 +1,4 @@
-"""The one reader of CSV, and the lines of text under every reader."""
+"""Reading CSV, and the lines of any text file."""
 
 import csv
 import re
@@ -68,19 +68,19 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 def read_table(
     source: Iterator[str], forms: Sequence[Sequence[str]], optional: Sequence[str], outcome: Outcome
 ) -> Iterator[Cells]:
-    """Chunks of the table whose header has all the columns of one of the `forms`. The first form is ours."""
+    """Yield a CSV in chunks. Its header must have all the columns of one of the `forms`, of which ours is first."""
     known = {heading(name): name for names in (*forms, optional) for name in names}
     header_line, delimiter, titles = _find_header(source, forms)
     header, width = [known.get(heading(title)) for title in titles], len(titles)
     used = {name: k for k, name in enumerate(header) if name}
     if repeated := [name for name in used if header.count(name) > 1]:
         raise Invalid(f"line {header_line}: the column {repeated[0]} appears twice")
-    # A misspelt `energy_j` would otherwise be estimated without a word.
+    # Otherwise a misspelt `energy_j` would silently make every run an estimate.
     unknown = [repr(title[:40]) for title, name in zip(titles, header, strict=True) if title and not name]
     if unknown and forms[0][0] in used:
         outcome.note(f"these columns are not known, and were left out: {', '.join(unknown[:20])}")
 
-    records = _below(_records(source, delimiter, header_line), titles, set(known))
+    records = _without_repeated_headers(_records(source, delimiter, header_line), titles, set(known))
     while chunk := take(records, lambda record: len(record[1]) + sum(map(len, record[1]))):
         problems = [problem or (None if len(row) == width else _misfit(row, width)) for _, row, problem in chunk]
         rows = [row if len(row) >= width else row + [""] * width for _, row, _ in chunk]
@@ -127,8 +127,8 @@ def _records(source: Iterator[str], delimiter: str, before: int) -> Iterator[_Re
             yield line, row, None
 
 
-def _below(records: Iterator[_Record], titles: list[str], known: set[str]) -> Iterator[_Record]:
-    """Files that were joined end to end repeat their header, which must then be the same."""
+def _without_repeated_headers(records: Iterator[_Record], titles: list[str], known: set[str]) -> Iterator[_Record]:
+    """Skip repeated headers, as in files that were joined end to end. A header that differs is refused."""
     header = list(map(heading, titles))
     for record in records:
         line, row, _ = record
@@ -139,7 +139,7 @@ def _below(records: Iterator[_Record], titles: list[str], known: set[str]) -> It
 
 
 def _misfit(row: list[str], width: int) -> str | None:
-    """Empty cells at the end of a row do no harm. A short row may have been cut off."""
+    """Say what is wrong with a row of the wrong length. Empty extra cells are harmless; a short row may be cut off."""
     if not "".join(row[width:] if len(row) > width else row).strip():
         return None
     hint = "; put quotes around a value that has the delimiter in it" if len(row) > width else ""

@@ -31,9 +31,10 @@ _DATES = [
 
 
 def parse(text: pl.Series, timezone: str | None) -> pl.DataFrame:
-    """`early` and `late` instants, which differ in the hour that autumn repeats, and `why` there is none.
+    """Read times into the columns `early`, `late` and `why`.
 
-    Whether 03/04/2026 is March or April is settled by the other dates in `text`, or not at all.
+    `early` and `late` differ only in the hour that comes twice when clocks go back. Where they are null, `why` says
+    what was expected. A date such as 03/04/2026 is read only if the other dates show whether the day comes first.
     """
     frame = pl.DataFrame({"text": text}).with_columns(
         local=col("text")
@@ -60,7 +61,7 @@ def parse(text: pl.Series, timezone: str | None) -> pl.DataFrame:
 
 
 def respelled(text: pl.Series, form: str) -> pl.Series:
-    """In ISO 8601, or null where a time does not have the strftime `form`."""
+    """Rewrite times of the strftime `form` in ISO 8601. Any other time becomes null."""
     try:
         read = text.str.to_datetime(form, time_unit="ms", strict=False)
     except pl.exceptions.PolarsError as error:
@@ -70,6 +71,7 @@ def respelled(text: pl.Series, form: str) -> pl.Series:
 
 
 def _spelled(text: pl.Series) -> pl.DataFrame:
+    """Read times in any spelling that we know, as a `local` clock time and its UTC `offset` if it has one."""
     parts = text.str.extract_groups(_PARTS).struct.unnest()
     if (parts["h"].is_null() & text.str.contains(r"\d:\d|^\d{8}T?\d{4}")).any():
         usual = text
@@ -96,6 +98,8 @@ def _spelled(text: pl.Series) -> pl.DataFrame:
 
 
 def _dates(spellings: pl.Series) -> pl.DataFrame:
+    """Find the `midnight` of each spelling of a date, or `why` it cannot be read."""
+
     def read(text: pl.Series, form: str) -> pl.Series:
         return text.str.to_date(form, strict=False).dt.epoch("ms").alias(form)
 

@@ -1,1 +1,1 @@
-"""What every part needs: the clock, errors, settings, quantities and charts."""
+"""What every part needs: the clock, errors, settings, HTTP, quantities, templates and charts."""

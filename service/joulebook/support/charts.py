@@ -1,7 +1,7 @@
-"""Charts, drawn on the server: HTML with SVG inside, no script and no inline style.
+"""Charts drawn on the server, as HTML with SVG inside. They need no script and no inline style.
 
-pygal draws the marks, which stretch to any width. The labels stand around them, so that they are as large on a phone
-as on a desk. A file of its own needs `STYLE`; the pages' stylesheet has it.
+pygal draws the bars and lines, which stretch to any width. The labels are placed around them, so they keep their size
+on a phone. A stand-alone file must include `STYLE`; the pages' stylesheet already does.
 """
 
 import math
@@ -27,7 +27,7 @@ _BARE |= {"show_x_labels": False, "show_y_labels": False, "show_dots": False, "a
 _FRAME = templates.environment(__package__, "").get_template("charts.html")
 
 Series = Mapping[str, Sequence[float | None]]
-Colour = int | Sequence[int]  # of the palette: the first series', or each one's
+Colour = int | Sequence[int]  # an index into the palette: the first series' colour, or one for each series
 
 
 def bars(title: str, labels: Sequence[str], series: Series, unit: str = "", colour: Colour = 0) -> Markup:
@@ -75,9 +75,9 @@ def lines(
     dashed: Collection[str] = (),
     colour: Colour = 0,
 ) -> Markup:
-    """Values along `x`, which are instants if there is a `zone`. None is a gap.
+    """Draw each series along `x`, which holds instants if a `zone` is given. A value of None leaves a gap.
 
-    With `step`, a value holds until the next `x`, so `x` may have one more. `stacked` draws areas on each other.
+    With `step`, each value holds until the next `x`, so `x` may have one more item. `stacked` piles up filled areas.
     """
     drawn = list(series.values())
     if stacked:
@@ -107,7 +107,7 @@ def _tones(series: Series, colour: Colour) -> dict[str, str]:
 
 
 def _marks(chart: Any, tones: Iterable[str], hints: Sequence[Sequence[str]] = ()) -> Markup:
-    """The bars and paths alone, out of a document that also has scripts and styles. A bar of zero has no hint."""
+    """Take the bars and paths out of pygal's document, leaving its scripts and styles. Bars of zero are dropped."""
     groups = chart.render_tree().findall(".//g[@class='plot']/g")
     kept = Element("g")
     for k, (group, tone) in enumerate(zip(groups, tones, strict=False)):

@@ -1,4 +1,4 @@
-"""An answer that is a file."""
+"""An operation's result that is a file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Download:
-    """`content` is made as it is read, perhaps a piece on each of several threads. Refuse before you return one."""
+    """A file that is made as `content` is read, perhaps by several threads in turn.
+
+    Raise any refusal before returning one, because the reply has begun by the time that `content` is read.
+    """
 
     name: str
     media_type: str

@@ -10,7 +10,7 @@ class Invalid(JoulebookError):
 
 
 class FutureReadings(Invalid):
-    """Readings are ahead of our clock; they may be welcome later."""
+    """Readings are dated ahead of our clock. They may be accepted if they are sent again later."""
 
 
 class Unauthenticated(JoulebookError):

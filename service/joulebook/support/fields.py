@@ -35,5 +35,5 @@ def describe(error: Any) -> str:
 
 
 def describe_all(errors: Any, most: int = 10) -> str:
-    # A default that follows from a wrong field fails too, and adds nothing.
+    # A default that is computed from a wrong field fails too, and its error would only repeat the first.
     return "; ".join([describe(e) for e in errors if e["type"] != "default_factory_not_called"][:most])

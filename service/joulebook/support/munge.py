@@ -14,7 +14,7 @@ EMUNGE_SOCKET, EMUNGE_TIMEOUT = 6, 7
 
 
 def encode(service_url: str, socket: str | None) -> str:
-    """A credential that says who this process is. It works once, and only for that service."""
+    """Make a credential that names this process's user. It works once, and only for the service at this URL."""
     credential, payload = ctypes.c_char_p(), _payload(service_url)
     with _context(socket) as (library, context):
         status = library.munge_encode(ctypes.byref(credential), context, payload, len(payload))
@@ -26,14 +26,14 @@ def encode(service_url: str, socket: str | None) -> str:
 
 
 def decode(credential: str, service_url: str, socket: str | None) -> int:
-    """The uid that made the credential."""
+    """Check a credential, and return the uid of the user who made it."""
     payload, size, uid = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_uint32()
     with _context(socket) as (library, context):
         results = map(ctypes.byref, (payload, size, uid))
         status = library.munge_decode(credential.encode(), context, *results, None)
         try:
             _check(status, context)
-            # Every Slurm message has a credential too, and crosses the network in the clear.
+            # Slurm's messages carry credentials too, unencrypted. The payload stops those from being used here.
             if ctypes.string_at(payload, size.value) != _payload(service_url):
                 raise Unauthenticated(f"the MUNGE credential was not made for this service, which is {service_url}")
             return uid.value

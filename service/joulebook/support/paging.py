@@ -18,5 +18,9 @@ class Page(TypedDict, Generic[T]):
 
 
 def paged(found: Sequence[T], limit: int, cursor_after: Callable[[int], str]) -> Page[T]:
-    """`found` has one more than `limit` if there is more; `cursor_after` takes an index into it."""
+    """Make a page of the first `limit` items.
+
+    Fetch `limit + 1` items, so that it can tell whether more follow. `cursor_after` gives the cursor that follows the
+    item with a given index.
+    """
     return Page(items=list(found[:limit]), next=cursor_after(limit - 1) if len(found) > limit else None)

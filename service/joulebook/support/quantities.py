@@ -16,7 +16,7 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def unit_for(value: float, units: Mapping[str, float]) -> str:
-    """The largest that it fills. `units` has their sizes, smallest first."""
+    """The largest unit of which the value has at least one. `units` maps names to sizes, smallest first."""
     return [name for k, (name, size) in enumerate(units.items()) if k == 0 or abs(value) >= size][-1]
 
 
@@ -46,5 +46,5 @@ def percent(share: float, digits: int = 3) -> str:
 
 
 def time(iso: str | None) -> str:
-    """On the reader's own clock."""
+    """Show a time in the reader's own time zone."""
     return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M:%S") if iso else ""

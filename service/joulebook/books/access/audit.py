@@ -42,7 +42,7 @@ def record(
     person_id: int | None = None,
     site: str | None = None,
 ) -> None:
-    """Name a person by `person_id`, never in `what`."""
+    """Add a record to the audit trail. Name a person only by `person_id`, so that they can be forgotten."""
     where = site or caller.site or select(projects.c.site).where(projects.c.id == project_id).scalar_subquery()
     row = {"at": clock.now(), "by": caller.name, "action": action, "what": what, "reason": reason, "site": where}
     conn.execute(audit.insert().values(**row, project_id=project_id, person_id=person_id))

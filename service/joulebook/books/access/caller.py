@@ -50,11 +50,12 @@ class Caller:
         self.require_role()
 
     def require_sites(self, sites: set[str] | None) -> None:
-        """None stands for all sites, present and future."""
+        """Refuse a caller who is limited to one site, unless `sites` is just that site. None means all sites."""
         if self.site is not None and sites != {self.site}:
             raise Forbidden(f"this reaches beyond the token's site, {self.site}")
 
     def cluster_to_write(self, cluster: str | None, catalog: Catalog) -> str:
+        """The cluster that a request is for: the one it names, else the token's, else the only one."""
         if self.cluster and cluster not in (None, self.cluster):
             raise Forbidden(f"the token is for cluster {self.cluster}")
         known = sorted({version.spec.cluster for version in catalog.machines})
@@ -65,7 +66,7 @@ class Caller:
         return cluster
 
     def sees_people(self, table: FromClause) -> ColumnElement[bool]:
-        """The rows whose person the caller may know: their own, and those of projects that they manage."""
+        """Match the rows whose person the caller may see. For a user: their own, and those of projects they manage."""
         self.require_role("user")  # billing staff may see totals, but not people
         if self.is_user:
             theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "manager")
@@ -73,6 +74,7 @@ class Caller:
         return self.at_site(table)
 
     def sees_totals(self, table: FromClause) -> ColumnElement[bool]:
+        """Match the rows that count in the caller's totals. For a user: their own, and those of their projects."""
         if self.is_user:
             theirs = (table.c.person_id == self.person_id) | self.is_in(table.c.project_id, "member", "manager")
             return self._at_own_site(table, theirs)
@@ -89,7 +91,7 @@ class Caller:
         return (table.c.id == self.person_id) | table.c.id.in_(theirs)
 
     def at_site(self, table: FromClause) -> ColumnElement[bool]:
-        """A joined person or project is at every site where it has a name."""
+        """Match the rows at the caller's site. A joined person or project is at every site where it has a name."""
         if self.site is None:
             return true()
         here: ColumnElement[bool] = table.c.site == self.site
@@ -100,7 +102,7 @@ class Caller:
         return here
 
     def _at_own_site(self, table: FromClause, rows: ColumnElement[bool]) -> ColumnElement[bool]:
-        """One site's admin may make a token for a joined person, and must not see the other sites through it."""
+        """Limit a user to their token's site, or one site's admin could see the others through a joined person."""
         return rows & self.at_site(table) if "site" in table.c else rows
 
     def is_in(self, project: ColumnElement[int], *roles: str) -> ColumnElement[bool]:
@@ -109,5 +111,5 @@ class Caller:
 
 
 def operator() -> Caller:
-    """Whoever can open the database itself."""
+    """The caller of a command that opens the database itself. Whoever can do that is an admin."""
     return Caller(getpass.getuser(), "admin")

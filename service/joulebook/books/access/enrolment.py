@@ -1,4 +1,4 @@
-"""Nodes that boot from one image trade its token for one of their own. Their address says which node they are."""
+"""Enrolment: nodes that boot from one image swap its shared token for their own. A node is known by its address."""
 
 import os
 import socket
@@ -41,7 +41,7 @@ class Node(NamedTuple):
 
 
 def address(text: str) -> Address:
-    """Without its scope, and as IPv4 where it is one."""
+    """Parse an IP address, dropping any %scope and unwrapping an IPv4 address that is written as IPv6."""
     found = ip_address(text.strip().partition("%")[0])
     return (isinstance(found, IPv6Address) and found.ipv4_mapped) or found
 
@@ -81,7 +81,7 @@ class Directory(Settings):
 
 @lru_cache(maxsize=1)
 def _hosts(path: str, _changed: int) -> dict[str, set[Address]]:
-    """As the resolver does, it passes over a line that starts with no address."""
+    """Read a hosts file. Like the resolver, it skips a line that does not start with an address."""
     hosts: dict[str, set[Address]] = {}
     with reader(open(path, "rb")) as file:
         for first, *names in filter(None, (line.partition("#")[0].lower().split() for line in file)):
@@ -96,7 +96,7 @@ def _hosts(path: str, _changed: int) -> dict[str, set[Address]]:
 
 @operation("enrol")
 def identify(db: Database, caller: Caller, request: EnrolmentRequest, source: Address, directory: Directory) -> Node:
-    """The node that is asking, if it is the one that it says it is."""
+    """Check that the request comes from the node that it names, and return that node."""
     with db.read() as conn:
         catalog = load_catalog(conn)
     node = Node(caller.cluster_to_write(request.cluster, catalog), request.node, caller.site)
@@ -109,12 +109,14 @@ def identify(db: Database, caller: Caller, request: EnrolmentRequest, source: Ad
 
 
 def enrol(db: Database, nodes: Sequence[Node]) -> list[NewToken]:
-    """A token for each, in place of the one from its last enrolment. Tokens that an admin made are left alone."""
+    """Make a token for each node, and revoke the one from its last enrolment. Tokens that an admin made are kept."""
     t, now, secrets = tokens.c, clock.now(), [new_secret() for _ in nodes]
     last = {(node.cluster, node.name): index for index, node in enumerate(nodes)}
     shared = {"role": "node", "created_by": ENROLLED, "created_at": now}
     rows = [
-        node._asdict() | shared | {"digest": digest(secret), "revoked_at": None if last[node[:2]] == index else now}
+        node._asdict()
+        | shared
+        | {"digest": digest(secret), "revoked_at": None if last[node.cluster, node.name] == index else now}
         for index, (node, secret) in enumerate(zip(nodes, secrets, strict=True))
     ]
     with db.write() as conn:

@@ -1,4 +1,4 @@
-"""Aliases that have been given up. What was submitted before then stays with their former holder."""
+"""Names that have been given up, such as a leaver's login. Jobs submitted before then stay with the former holder."""
 
 import hmac
 import secrets
@@ -14,7 +14,7 @@ f = former_aliases.c
 
 
 def handle(name: str, party_id: int) -> str:
-    """What someone is called once their name is free for others."""
+    """The name that a person or project goes by after giving up their own, such as ada~12."""
     return f"{name}~{party_id}"
 
 
@@ -24,7 +24,10 @@ def digests(conn: Connection, names: Iterable[str]) -> list[str]:
 
 
 def holders(conn: Connection, kind: str, names: Iterable[str]) -> pl.DataFrame | None:
-    """Who had any of the names, if anyone did: `name`, `site`, `until`, `party_id` and `forgotten`, oldest first."""
+    """The former holders of the names, oldest first, or None if there are none.
+
+    The columns are `name`, `site`, `until`, `party_id` and `forgotten`.
+    """
     if conn.scalar(select(f.kind).where(f.kind == kind).limit(1)) is None:
         return None
     wanted = pl.DataFrame({"name": names}, {"name": pl.String}).unique()
@@ -41,7 +44,7 @@ def was_given_up(conn: Connection, kind: str, site: str, name: str) -> bool:
 
 
 def give_up(conn: Connection, kinds: list[str], party_id: int, until: int, called: str) -> None:
-    """From now on the party is found as `called`, an alias of the first kind."""
+    """Move a party's aliases of these kinds to the former ones, and give it the alias `called` of the first kind."""
     if conn.scalar(select(alias_salt.c.salt)) is None:
         conn.execute(alias_salt.insert().values(salt=secrets.token_hex(32)))
     theirs = aliases.c.kind.in_(kinds), aliases.c.party_id == party_id

@@ -1,4 +1,4 @@
-"""The person behind an identity that a provider or a proxy vouches for."""
+"""Finding the person whom an identity provider or a proxy has signed in."""
 
 from sqlalchemy import Connection, select
 
@@ -12,7 +12,7 @@ KIND = "oidc"
 
 
 def login_site(conn: Connection, configured: str | None) -> str:
-    """Equal logins at two sites are two people, so with several sites it must be said which is meant."""
+    """The site whose logins people sign in with. The same login at two sites is two people, so it must be one."""
     sites = sorted({version.name for version in load_catalog(conn).sites})
     if configured in sites or (configured is None and len(sites) == 1):
         return configured or sites[0]
@@ -20,7 +20,10 @@ def login_site(conn: Connection, configured: str | None) -> str:
 
 
 def by_login(conn: Connection, site: str, login: str, role: Role) -> int:
-    """Staff may never have run a job, so they become known by signing in; but not under a leaver's login."""
+    """Find the person with a login.
+
+    Staff may never have run a job, so they are added when they first sign in, unless the login was a leaver's.
+    """
     if person_id := holder(conn, site, login):
         parties.require_present(conn, person_id)  # a leaver's name, such as ada~12, is an alias too
         return person_id
@@ -30,7 +33,7 @@ def by_login(conn: Connection, site: str, login: str, role: Role) -> int:
 
 
 def bound(conn: Connection, issuer: str, subject: str) -> int | None:
-    """Whose the identity is. A leaver's is refused, since their login may now be someone else's."""
+    """Find the person to whom an OIDC identity is bound. A leaver's is refused, as their login may have passed on."""
     name = f"{issuer} {subject}"
     if person_id := conn.scalar(select(aliases.c.party_id).filter_by(kind=KIND, name=name)):
         return int(person_id)
@@ -43,7 +46,7 @@ def bound(conn: Connection, issuer: str, subject: str) -> int | None:
 
 
 def bind(conn: Connection, issuer: str, subject: str, site: str, person_id: int) -> None:
-    """The first identity to claim a login keeps it, whatever another's claims say later."""
+    """Bind an OIDC identity to a person. No other identity from the same provider can then claim their login."""
     theirs = conn.scalars(select(aliases.c.name).filter_by(kind=KIND, party_id=person_id))
     if any(name.startswith(f"{issuer} ") for name in theirs):
         raise Forbidden("another account already signs in with this login; an admin can run: joulebook person unbind")

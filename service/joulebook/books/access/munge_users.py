@@ -1,4 +1,4 @@
-"""Users whom MUNGE vouches for. Root on any node can make any credential, so none gives more than the role `user`."""
+"""Signing in by MUNGE. Root on any node can forge a credential, so a credential only ever gives the role `user`."""
 
 import pwd
 from contextlib import suppress

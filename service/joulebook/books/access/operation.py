@@ -34,7 +34,10 @@ class Operation(Generic[P, R]):
 def operation(
     *roles: Role, once: bool = False
 ) -> Callable[[Callable[Concatenate[Database, Caller, P], R]], Operation[P, R]]:
-    """For admins and these roles. One that is `once` takes an Idempotency-Key, and writes with `idempotency.once`."""
+    """Let admins and these roles call a function.
+
+    With `once`, its endpoint accepts an Idempotency-Key, and the function must write through `idempotency.once`.
+    """
     return lambda use_case: Operation(use_case, roles, once)
 
 

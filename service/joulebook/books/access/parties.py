@@ -22,10 +22,10 @@ ID: dict[Kind, str] = {"user": "person_id", "project": "project_id"}
 
 
 def identify(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
-    """Add the id for each row's `site` and name, making a person or project for a name that is new.
+    """Add the id of each row's person or project, by its `site` and name. A new name makes a new one.
 
-    A name that has changed hands is whose it was at the row's `submit`, or else its `start`. Rows with no times,
-    such as a scheduler's list of users, are left out if they have a leaver's login that nobody has taken since.
+    If a name has changed hands, the row goes to whoever had it at the row's `submit`, or else its `start`. Rows with no
+    times, such as a scheduler's list of users, are left out if their login is a leaver's that nobody has taken since.
     """
     past = former.holders(conn, kind, rows[kind])
     if past is None:
@@ -72,7 +72,7 @@ def _known(conn: Connection, kind: Kind, names: pl.Series) -> pl.DataFrame:
 
 
 def holder_now(conn: Connection, kind: Kind, site: str, name: str) -> int:
-    """Who has the name now; a leaver's login passes to someone new."""
+    """The id of whoever has the name now. If nobody does, as with a leaver's login, a new party is made."""
     return int(_by_present_name(conn, kind, pl.DataFrame({"site": [site], kind: [name]}))[ID[kind]].item())
 
 
@@ -82,7 +82,7 @@ def require_present(conn: Connection, person_id: int) -> None:
 
 
 def enrol(conn: Connection, rows: pl.DataFrame) -> None:
-    """Whoever the scheduler ran under a project is a member, unless an admin has said otherwise."""
+    """Make each row's person a member of its project, unless they have left or already have a role in it."""
     pairs = rows.select("person_id", "project_id", role=pl.lit("member")).unique()
     left = select(departures.c.person_id).where(bulk.among(conn, departures.c.person_id, pairs["person_id"].unique()))
     pairs = pairs.join(bulk.load(conn, left), on="person_id", how="anti")
@@ -101,7 +101,7 @@ def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] |
     site, _, bare = (name := normalize("NFC", name)).partition("/")
     query = _called(kind) if visible is None else _called(kind).where(visible)
     rows = conn.execute(query, {"whole": name, "at": site, "bare": bare}).all()
-    # A scheduler may log a name with a slash in it, which must not make another ambiguous for good.
+    # A logged name may itself contain a slash. Reading it as SITE/NAME comes first, or both would be ambiguous.
     found = {row.id: row.site for row in [row for row in rows if row.name == bare] or rows}
     if len(found) > 1:
         raise Invalid(f"{kind} {name!r} is ambiguous; say {' or '.join(f'{s}/{name}' for s in found.values())}")
@@ -111,7 +111,7 @@ def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] |
 
 
 def find_person(conn: Connection, caller: Caller, login: str) -> int:
-    """For an admin. A leaver's old login may be someone else's by now, so it only gives a hint in the error."""
+    """Find a person for an admin. A leaver's old login does not find them, but the error gives their new name."""
     try:
         return find(conn, "user", login, caller.at_site(people))
     except NotFound as error:
@@ -123,7 +123,10 @@ def find_person(conn: Connection, caller: Caller, login: str) -> int:
 
 
 def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str, pass_on: bool = False) -> tuple[int, bool]:
-    """The id, and whether it is new. Only `pass_on` gives a leaver's login away, so no old list brings them back."""
+    """Return the party's id, and whether it was added.
+
+    A leaver's login is refused unless `pass_on` is set, so that importing an old list does not bring them back.
+    """
     try:
         return find(conn, kind, name, caller.at_site(TABLES[kind])), False
     except NotFound:
@@ -139,23 +142,23 @@ def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str, pass_on
 
 
 def names(conn: Connection, kind: Kind, ids: Iterable[int]) -> dict[int, str]:
-    """Bare names, or `SITE/NAME` where two share one."""
+    """The name to show for each id: the bare name, or `SITE/NAME` if two parties share it."""
     table = TABLES[kind]
     namesakes = select(func.count(aliases.c.party_id.distinct())).where(
         aliases.c.kind == kind, aliases.c.name == table.c.name
     )
-    query = select(table.c.id, table.c.site, table.c.name, namesakes.scalar_subquery())
+    query = select(table.c.id, table.c.site, table.c.name, namesakes.scalar_subquery().label("namesakes"))
     rows = conn.execute(query.where(bulk.among(conn, table.c.id, ids)))
-    shown = {id_: f"{site}/{name}" if count > 1 else name for id_, site, name, count in rows}
-    if kind == "project":  # one that was joined to another keeps its name, for tariffs to find it by
+    shown = {row.id: f"{row.site}/{row.name}" if row.namesakes > 1 else row.name for row in rows}
+    if kind == "project":  # a project that was joined into another keeps its stored name, because tariffs refer to it
         joined = select(former_aliases.c.party_id, table.c.name).join(table, table.c.id == former_aliases.c.party_id)
         gone = conn.execute(joined.where(former_aliases.c.kind == kind))
-        shown |= {id_: former.handle(name, id_) for id_, name in gone if id_ in shown}
+        shown |= {row.party_id: former.handle(row.name, row.party_id) for row in gone if row.party_id in shown}
     return shown
 
 
 def find_whole(conn: Connection, caller: Caller, user: str, kind: Kind = "user") -> int:
-    """For what reaches all of a person or project, which the admin of one of its sites may not."""
+    """Find a person or project for a change that affects all its sites. An admin of only some of them is refused."""
     party_id = find_person(conn, caller, user) if kind == "user" else find(conn, kind, user, caller.at_site(projects))
     for table in (aliases, former_aliases):
         if conn.scalar(select(table.c.site).filter_by(kind=kind, party_id=party_id).where(~caller.at_site(table))):

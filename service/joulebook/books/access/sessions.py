@@ -21,7 +21,7 @@ from joulebook.support.fields import Text
 from joulebook.support.settings import PublicSettings
 
 LINK_MS = 600 * SECOND
-# Use is noted this seldom, so that showing a page need not wait to write.
+# A session's last use is written at most this often, so that most pages need not wait for the write lock.
 NOTE_USE_MS = 300 * SECOND
 LINK_PATH = "/sign-in/link"
 
@@ -44,9 +44,9 @@ class Link(TypedDict):
 
 @operation("user", "billing")
 def link(db: Database, caller: Caller, request: LinkRequest) -> Link:
-    """A link that signs a browser in, once and within ten minutes, with no more than the caller's own rights."""
+    """Make a link that signs a browser in. It works once, within ten minutes, and gives at most the caller's rights."""
     with db.write() as conn:
-        who = _meant(conn, caller, request.user) if request.user else caller
+        who = _link_user(conn, caller, request.user) if request.user else caller
         secret = _add(conn, who, LINK_MS, seen=False)
         if who.role != caller.role:
             audit.record(conn, caller, "login", "a sign-in link", person_id=who.person_id, site=who.site)
@@ -56,7 +56,7 @@ def link(db: Database, caller: Caller, request: LinkRequest) -> Link:
     )
 
 
-def _meant(conn: Connection, caller: Caller, user: str) -> Caller:
+def _link_user(conn: Connection, caller: Caller, user: str) -> Caller:
     if caller.is_user and user == caller.name:
         return caller
     caller.require_admin()
@@ -67,13 +67,13 @@ def _meant(conn: Connection, caller: Caller, user: str) -> Caller:
 
 
 def linked(db: Database, code: str) -> Caller:
-    """Whom a link would sign in. Looking does not use it up."""
+    """The caller whom a link would sign in. This does not use the link up."""
     with db.read() as conn:
         return _caller(_link(conn, code))
 
 
 def use_link(db: Database, code: str, lifetime_ms: int, bound: str) -> str:
-    linked(db, code)  # so that a wrong one need not wait to write
+    linked(db, code)  # refuse a wrong code without waiting for the write lock
     with db.write() as conn:
         row = _link(conn, code)
         conn.execute(sessions.delete().filter_by(id=row.id))
@@ -81,7 +81,7 @@ def use_link(db: Database, code: str, lifetime_ms: int, bound: str) -> str:
 
 
 def start(conn: Connection, who: Caller, lifetime_ms: int, bound: str) -> str:
-    """The secret of a new session, which is good only together with `bound`."""
+    """Start a session, and return its secret. `bound` is the user whom a proxy names; the secret works only with it."""
     return _add(conn, who, lifetime_ms, seen=True, bound=bound)
 
 

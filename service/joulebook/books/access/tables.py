@@ -11,7 +11,7 @@ from sqlalchemy import (
 
 from joulebook.db.columns import keyed, metadata, optional, refers, required, serial
 
-# A one-time link is a session that has not been `seen`. `token_id` is the token that made the link.
+# A one-time link is a session whose `seen_at` is null. `token_id` is the token that made the link.
 sessions = Table(
     "sessions",
     metadata,
@@ -33,7 +33,7 @@ departures = keyed(
     *required(BigInteger, "at"),
     *optional(BigInteger, "into"),
 )
-# Whose an alias was `until` it was given up. It is found by its digest, since a forgotten person's has no `name`.
+# Who held an alias `until` it was given up. Rows are found by digest, because forgetting a person erases `name`.
 former_aliases = keyed(
     "former_aliases",
     ["kind", "digest", "site", "until"],

@@ -1,4 +1,4 @@
-"""Bearer tokens. Only a hash is stored; 256 random bits need no slow one."""
+"""Bearer tokens. Only a hash of each is stored. A token is 256 random bits, so a fast hash is safe."""
 
 import hashlib
 import re
@@ -24,7 +24,7 @@ MAX_ID = 2**31 - 1
 
 
 class TokenRequest(BaseModel, extra="forbid"):
-    """`name` is the node's for the role `node`, the login for `user`, and otherwise a label."""
+    """`name` is the node's name for the role `node`, the login for the role `user`, and otherwise any label."""
 
     name: Text
     role: Role
@@ -65,12 +65,12 @@ def digest(secret: str) -> str:
 @write_once(secret="token")
 def create(conn: Connection, caller: Caller, request: TokenRequest) -> NewToken:
     secret = new_secret()
-    catalog = load_catalog(conn, allow_empty=request.role == "admin")  # who can then apply a site file
+    catalog = load_catalog(conn, allow_empty=request.role == "admin")  # the first admin comes before any site file
     site, cluster, person_id = request.site or caller.site, None, None
     caller.require_sites({site} if site else None)
     if site and site not in catalog.at(clock.now()).sites:
         raise Invalid(f"site: the site file has no site {site!r}")
-    # Whatever narrows the token also narrows whose cluster or login it may name.
+    # A token that is limited to a site may name only that site's clusters and logins.
     maker = Caller(caller.name, "admin", site=site)
     if request.role in ("node", "enrol", "scheduler"):
         cluster = maker.cluster_to_write(request.cluster, catalog)
@@ -127,7 +127,7 @@ def revoke(db: Database, caller: Caller, token_id: Annotated[int, Field(ge=0, le
 
 
 def _record(conn: Connection, caller: Caller, action: str, token_id: int) -> None:
-    """Not by its name, which may be a login."""
+    """Add to the audit trail. The token is named by its id, because its name may be a person's login."""
     row = conn.execute(select(tokens).filter_by(id=token_id)).one()
     audit.record(conn, caller, action, f"token {token_id}, role {row.role}", person_id=row.person_id, site=row.site)
 

@@ -1,1 +1,1 @@
-"""Messages that come to the user."""
+"""Job summaries, monthly digests and warnings, sent by e-mail or webhook."""

@@ -21,24 +21,28 @@ from joulebook.features.reports.totals import sums_by
 from joulebook.support import clock
 
 col = pl.col
-FOR_LATE_RECORDS = DAY
-NEWS_FOR = 14 * DAY
+WAIT_FOR_LATE_RECORDS = DAY
+SEND_WITHIN = 14 * DAY
 
 
 def due(conn: Connection, marks: dict[str, int], now: int) -> dict[str, tuple[str, date, int]]:
-    """By the name of its mark: a site, the first day after the month that it is owed, and when that began."""
+    """Find the sites whose monthly digest is due.
+
+    Each key is the name of the site's mark. Its value is the site, the first day of the next month, and that day's
+    start.
+    """
     owed = {}
     for name, site in load_catalog(conn, allow_empty=True).at(now).sites.items():
-        first = clock.moment(now - FOR_LATE_RECORDS, ZoneInfo(site.spec.timezone)).date().replace(day=1)
+        first = clock.moment(now - WAIT_FOR_LATE_RECORDS, ZoneInfo(site.spec.timezone)).date().replace(day=1)
         ended, mark = site.spec.midnight(first), f"digest of {name}"
-        # Half a month, so that a change of time zone does not make the same month seem a new one.
-        if ended > max(marks["switched on"], marks.get(mark, 0) + NEWS_FOR, now - NEWS_FOR):
+        # Allow half a month after the last digest, so that changing the time zone does not send the same month again.
+        if ended > max(marks["switched on"], marks.get(mark, 0) + SEND_WITHIN, now - SEND_WITHIN):
             owed[mark] = name, first, ended
     return owed
 
 
 def digest(conn: Connection, settings: MessageSettings, site: str, end: date, now: int) -> None:
-    """For the people of a site, wherever they ran."""
+    """Queue a digest of the month before `end` for each person of a site. It covers their runs at every site."""
     start = _month_before(end)
     used, before = _use(conn, site, start, end), _use(conn, site, _month_before(start), start)
     totals, earlier = (sums_by(rows.with_columns(key="person_id")) for rows in (used, before))

@@ -13,14 +13,14 @@ IS_MEMBER = members.c.role.in_(["member", "manager"])
 
 
 class Funds:
-    """Projects' balances at one time, each read once."""
+    """Projects' balances at one instant. Each project is read only once."""
 
     def __init__(self, conn: Connection, now: int) -> None:
         self._conn, self._now = conn, now
         self._read: dict[int, list[dict[str, Any]]] = {}
 
     def of(self, person_id: int, project_ids: Iterable[int]) -> list[dict[str, Any]]:
-        """Those with a grant, of the projects that the person is still in."""
+        """The balances of those projects that have a grant and of which the person is still a member."""
         theirs = self._conn.scalars(select(members.c.project_id).where(members.c.person_id == person_id, IS_MEMBER))
         return [row for project_id in sorted(set(theirs) & set(project_ids)) for row in self._project(project_id)]
 

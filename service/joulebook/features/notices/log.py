@@ -1,4 +1,4 @@
-"""What has been sent or waits to be; and sending at an admin's word."""
+"""The log of messages, and the operations with which an admin sends them at once."""
 
 from typing import Literal
 
@@ -34,7 +34,7 @@ class TestRequest(BaseModel, extra="forbid"):
 
 
 class Logged(TypedDict):
-    """`error` is for admins."""
+    """Only admins see `error`."""
 
     id: int
     created: str
@@ -82,7 +82,7 @@ def page(db: Database, caller: Caller, request: LogRequest) -> Page[Logged]:
 
 @operation()
 def send_now(db: Database, caller: Caller) -> Round:
-    """Do now what the background worker would do."""
+    """Send the messages that are due, without waiting for the background worker."""
     caller.require_sites(None)
     settings = MessageSettings()
     sent = rounds.run(db, settings) if settings.channels else 0

@@ -76,7 +76,7 @@ class Mailer:
             raise _refusal("the address", *error.recipients[str(message.address)]) from None
         except smtplib.SMTPDataError as error:
             raise _refusal("the message", error.smtp_code, error.smtp_error) from None
-        except OSError as error:  # as are the rest of smtplib's, and ssl's
+        except OSError as error:  # smtplib's and ssl's other errors are OSErrors too
             self.close()
             raise NotDelivered(f"cannot send through {s.smtp_host} port {s.port}: {error}"[:500], "channel") from None
 
@@ -105,7 +105,7 @@ class Mailer:
 
 
 def _refusal(what: str, code: int, reply: bytes | str) -> NotDelivered:
-    """Only the codes are kept, since a server's words often name the person."""
+    """Keep only the codes of a refusal, because the server's text often names the person."""
     detail = re.match(r"\d\.\d{1,3}\.\d{1,3}", reply if isinstance(reply, str) else reply.decode("latin-1"))
     reason = f"the mail server refused {what}: {code} {detail[0] if detail else ''}".strip()
     return NotDelivered(reason, "for good" if code >= 500 else "channel" if code == 421 else "attempt")

@@ -1,4 +1,4 @@
-"""One message to one person, in words."""
+"""One message to one person, and its text."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +19,7 @@ def in_url(text: str) -> str:
 
 
 def _line(value: object) -> str:
-    """Whatever a job or a project is called, it stays on its line."""
+    """Replace line breaks and control characters, so that a job's or project's name cannot start a new line."""
     return "".join(c if c.isprintable() else " " for c in str(value))
 
 
@@ -46,14 +46,17 @@ class Message:
 
     @cached_property
     def words(self) -> tuple[str, str]:
-        """The subject, which is its template's first line, and the text."""
+        """The subject and the text. The subject is the template's first line."""
         written = _TEMPLATES.get_template(f"{self.kind}.txt").render(self.facts, url=self.url)
         subject, _, text = written.partition("\n")
         return subject, text.strip() + "\n"
 
 
 class NotDelivered(Exception):
-    """Its text names no person. `scope` is what has failed: this attempt, the whole channel, or the message."""
+    """A failure to send. Its text must name no person, because it is stored.
+
+    `scope` says what has failed: this attempt, the whole channel for now, or this message for good.
+    """
 
     def __init__(self, reason: str, scope: Scope, wait_ms: int = 0) -> None:
         super().__init__(reason)

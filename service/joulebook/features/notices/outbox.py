@@ -1,4 +1,4 @@
-"""Messages that wait to be sent. One is queued in the transaction that decides on it, and sent outside any."""
+"""The queue of messages. A message is queued in the transaction that decides on it, and sent outside any."""
 
 import json
 import logging
@@ -27,14 +27,14 @@ o = outbox.c
 MINUTE = 60 * SECOND
 SENDERS: dict[Channel, Callable[[MessageSettings], Sender]] = {"email": Mailer, "webhook": Webhook}
 RETRIES = [MINUTE, 5 * MINUTE, 30 * MINUTE, *(hours * HOUR for hours in (2, 5, 10, 14, 20, 24))]
-# Longer than an attempt can take. Only if its process dies does another take a message up.
+# Longer than an attempt can take, so another process retries a message only if the first has died.
 LEASE = 30 * MINUTE
 OUT_OF_DATE = 4 * DAY
 AT_ONCE = 500
 
 
 def queue(conn: Connection, settings: MessageSettings, kind: str, facts: Mapping[int, Any], now: int) -> None:
-    """A message on each channel, for each person in `facts` who wants it."""
+    """Queue a message on each channel for each person in `facts` who wants this kind."""
     wanted = recipients.willing(conn, facts, kind)
     recipients.enter(conn, wanted)
     rows = [
@@ -47,7 +47,7 @@ def queue(conn: Connection, settings: MessageSettings, kind: str, facts: Mapping
 
 
 def deliver(db: Database, settings: MessageSettings, go_on: Callable[[], bool], *only: Any) -> int:
-    """Try what is due, and count what was sent. A channel that is down is left until the next time."""
+    """Send the messages that are due, and return how many went. A channel that is down is left for the next round."""
     sent = 0
     for channel in settings.channels:
         due = select(outbox).where(o.channel == channel, o.due <= clock.now(), *only).order_by(o.due, o.id)
@@ -73,7 +73,7 @@ def deliver(db: Database, settings: MessageSettings, go_on: Callable[[], bool], 
 
 
 def _claim(db: Database, settings: MessageSettings, row: Row[*tuple[Any, ...]]) -> Message | None:
-    """Of several processes, only one finds the row as it was read."""
+    """Take a message for sending, or drop it if it should not go. If several processes try, only one gets it."""
     now, unchanged = clock.now(), outbox.update().where(o.id == row.id, o.due == row.due, o.attempts == row.attempts)
     with db.append() as conn:
         person = recipients.look_up(conn, settings, row.person_id)
@@ -103,7 +103,7 @@ def _finished(state: str, error: str | None = None) -> dict[str, Any]:
 
 
 def _record(db: Database, row: Row[*tuple[Any, ...]], values: dict[str, Any]) -> None:
-    """Wait out a long import, since a message that is not recorded as sent would be sent again."""
+    """Store how an attempt went. It waits out a long import, because an unrecorded message would be sent again."""
     deadline = clock.now() + LEASE
     while clock.now() < deadline:
         with suppress(Unavailable), db.append() as conn:

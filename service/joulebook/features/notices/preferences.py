@@ -36,11 +36,11 @@ def _address_or_none(text: str) -> str:
 
 
 class Whose(BaseModel, extra="forbid"):
-    user: Text | None = Field(None, description="For an admin; a user has only their own")
+    user: Text | None = Field(None, description="An admin may name anyone; a user only themselves")
 
 
 class PreferencesRequest(Whose):
-    """What is not given stays. Only an admin sets an `address`; an empty one goes back to LOGIN@DOMAIN."""
+    """Whatever is left out stays as it is. Only an admin may set `address`; an empty one restores LOGIN@DOMAIN."""
 
     wants: dict[Kind, bool] = {}
     address: Annotated[str, AfterValidator(_address_or_none)] | None = None
@@ -90,23 +90,23 @@ def change(db: Database, caller: Caller, request: PreferencesRequest) -> Prefere
 
 
 def unsubscribe(db: Database, key: str, kinds: list[Kind]) -> None:
-    """By a mail's link, which stands in for signing in."""
+    """Opt out through the link in a mail. The link's key takes the place of signing in."""
     with db.read() as conn:
         person_id = conn.scalar(select(recipients.c.person_id).where(recipients.c.secret == key))
     if person_id is None:
-        raise NotFound("this link is not one of ours, or not all of one; you can also sign in and open Messages")
+        raise NotFound("this link is wrong or incomplete; you can also sign in and open Messages")
     with db.write() as conn:
         _set_wants(conn, person_id, dict.fromkeys(kinds, False))
 
 
 @operation()
 def import_addresses(db: Database, caller: Caller, file: BinaryIO) -> Imported:
-    """A CSV with user and email."""
+    """Set addresses from a CSV with the columns user and email."""
     outcome = Outcome()
     for cells in table.read_table(table.lines(file), [["user", "email"]], [], outcome):
         cells.name("user")
         cells.expect("email", pl.col("email").map_elements(_is_address, pl.Boolean).fill_null(False), AN_ADDRESS)
-        for rows in outcome.keep(cells).iter_slices(100):  # so that others get their turn at the books
+        for rows in outcome.keep(cells).iter_slices(100):  # in short transactions, so that other writers get a turn
             problems = []
             with db.write() as conn:
                 for line, user, address in rows.select("line", "user", "email").iter_rows():
@@ -129,8 +129,8 @@ def _set_wants(conn: Connection, person_id: int, wants: dict[Kind, bool]) -> Non
 
 
 def _set_address(conn: Connection, caller: Caller, person_id: int, address: str) -> bool:
-    """Gives whether that is a change."""
-    # Their mail covers all their sites, so the caller must reach them all.
+    """Set or clear a person's address, and return whether it changed."""
+    # A person's mail covers all their sites, so the caller must be an admin of all of them.
     parties.find_whole(conn, caller, parties.names(conn, "user", [person_id])[person_id])
     found.enter(conn, [person_id])
     other = (recipients.c.person_id == person_id) & recipients.c.address.is_distinct_from(address or None)

@@ -1,6 +1,7 @@
-"""One round of messages: read what is new in the books, queue what it calls for, and send what is due.
+"""One round of messages: read what is new in the books, queue messages about it, and send those that are due.
 
-Each step moves its mark in the transaction that queues its messages, so any process may take it, and may die in it.
+Marks record how far the books have been read. They move in the transaction that queues the messages, so any process may
+run a round, and a crash neither loses nor repeats a message.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,7 @@ KEPT = 90 * DAY
 
 
 def switch_on(db: Database) -> None:
-    """Whatever is in the books by the first time is not news."""
+    """Set the marks when messages are first switched on, so that nobody is told about earlier history."""
     with db.read() as conn:
         if _marks(conn):
             return
@@ -33,7 +34,7 @@ def switch_on(db: Database) -> None:
 
 
 def run(db: Database, settings: MessageSettings, go_on: Callable[[], bool] = lambda: True) -> int:
-    """Gives how many messages it sent. `go_on` is asked between transactions."""
+    """Run a round, and return how many messages were sent. It stops between transactions if `go_on` is false."""
     switch_on(db)
     while go_on():
         with db.read() as conn:  # most rounds have nothing to do, and need no lock to see it
@@ -54,7 +55,7 @@ def _compose(conn: Connection, settings: MessageSettings, now: int) -> None:
         summaries.note_ends(conn, settings, new, marked["switched on"], now)
     if "warnings" in settings.messages:
         warnings.warn(conn, settings, new, audit.c.id > marked["change"], now)
-    if moved == latest:  # or a job might be told of before all its runs had been read
+    if moved == latest:  # or a job might be summarised before all its runs had been read
         summaries.summarise(conn, settings, now)
     for mark, (site, end, ended) in digests.due(conn, marked, now).items():
         moved[mark] = ended
@@ -71,6 +72,6 @@ def _marks(conn: Connection) -> dict[str, int]:
 
 
 def _latest(conn: Connection) -> dict[str, int]:
-    """Entries, and changes to grants, are made under the one lock, so none appears behind a later one."""
+    """The newest entry and audit record. Both are written under the write lock, so ids never commit out of order."""
     tables = {"entry": entries, "change": audit}
     return {name: conn.scalar(select(func.max(table.c.id))) or 0 for name, table in tables.items()}

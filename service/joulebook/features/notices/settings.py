@@ -1,4 +1,4 @@
-"""Where messages go. Each field is set by JOULEBOOK_ and its name in capitals; with none, nothing is sent."""
+"""Where messages go. Nothing is sent unless a mail server or a webhook is set."""
 
 import re
 from base64 import b64decode
@@ -38,7 +38,7 @@ class MessageSettings(PublicSettings):
     webhook_url: str | None = Field(None, repr=False)
     webhook_secret: Annotated[tuple[str, ...], Listed] = Field((), repr=False)
 
-    # These two never repeat a value, which may be a secret.
+    # These two checks never quote a value, because it may be a secret.
     @model_validator(mode="after")
     def _mail_is_whole(self) -> Self:
         if not self.smtp_host:
@@ -86,5 +86,5 @@ class MessageSettings(PublicSettings):
 
     @property
     def domains(self) -> dict[str, str]:
-        """By site; "" is for any other."""
+        """The mail domain of each site. The key "" is for all other sites."""
         return {site: domain for site, _, domain in (item.rpartition("=") for item in self.mail_domain)}

@@ -24,9 +24,9 @@ from joulebook.features.reports.totals import sums_by
 
 col, r, j = pl.col, runs.c, ended_jobs.c
 KEY = ["person_id", "cluster", "job"]
-NEWS_FOR = DAY  # a job that ended longer ago is history
+NEWS_FOR = DAY  # a job that ended longer ago gets no summary
 BEFORE_SWITCHING_ON = HOUR
-FOR_READINGS = 7 * MINUTE  # a collector sends every five
+WAIT_FOR_READINGS = 7 * MINUTE  # a collector sends every five minutes
 LOOK_AGAIN = 10 * MINUTE
 LONGEST_WAIT = 14 * DAY  # for tasks that a scheduler may have lost
 PEOPLE_AT_ONCE = 100
@@ -64,7 +64,7 @@ def note_ends(conn: Connection, settings: MessageSettings, new: range, switched_
         last_end=col("end").max(),
         due=pl.max_horizontal(
             now + more_may_come.cast(pl.Int64) * round(settings.array_quiet_minutes * MINUTE),
-            pl.when(metered).then(col("end").max() + FOR_READINGS),
+            pl.when(metered).then(col("end").max() + WAIT_FOR_READINGS),
         ),
         expires=now + pl.when(col("array").any()).then(pl.lit(60 * DAY, pl.Int64)).otherwise(2 * NEWS_FOR),
     )
@@ -72,7 +72,7 @@ def note_ends(conn: Connection, settings: MessageSettings, new: range, switched_
 
 
 def waiting(conn: Connection, settings: MessageSettings, now: int) -> list[int]:
-    """Some people with a summary that is due, and who have not just had one."""
+    """A batch of the people who have a summary due and have not had one lately."""
     lately = outbox.c.created_at > now - round(settings.summary_gap_minutes * MINUTE)
     told = exists().where(outbox.c.person_id == j.person_id, outbox.c.kind == "jobs", lately)
     return list(conn.scalars(select(j.person_id).where(j.due <= now, ~told).distinct().limit(PEOPLE_AT_ONCE)))
@@ -91,7 +91,7 @@ def summarise(conn: Connection, settings: MessageSettings, now: int) -> None:
         span = r.end.between(jobs["first_end"].min(), jobs["last_end"].max())
         ended = _as_jobs(conn, r.person_id == person_id, span, r.final, r.id == r.run).join(jobs, on=KEY)
         ended = ended.filter(col("end").is_between("first_end", "last_end")).sort("end", "id")
-        # A job that was requeued is told of again when it has really ended.
+        # Forget a requeued job, so that it gets another summary when it finally ends.
         again = ended.unique(KEY, keep="last").filter(~col("array"), col("state").is_in(MAY_RETURN))
         for where in _among(conn, again):
             conn.execute(ended_jobs.delete().where(due, where))
@@ -107,7 +107,7 @@ def _among(conn: Connection, jobs: pl.DataFrame) -> list[ColumnElement[bool]]:
 
 
 def _unfinished(conn: Connection, person_id: int, jobs: pl.DataFrame, now: int) -> pl.DataFrame:
-    """Those that still have a task running, or a hold for one that is queued."""
+    """The jobs that still have a task running, or a hold for a queued one."""
     running = _as_jobs(conn, r.person_id == person_id, r.end == FOREVER).select("cluster", "job")
     held = select(holds.c.cluster, holds.c.job).where(bulk.among(conn, holds.c.job, jobs["job"]), holds.c.expires > now)
     queued = bulk.load(conn, held.where(holds.c.cluster.in_(jobs["cluster"].unique())))

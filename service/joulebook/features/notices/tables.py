@@ -4,7 +4,7 @@ from sqlalchemy import BigInteger, Column, Index, Table, Text
 
 from joulebook.db.columns import keyed, metadata, optional, required, serial
 
-# `muted` is kinds of message, between spaces. `secret` is in each mail's link, and can only mute.
+# `muted` lists kinds of message, separated by spaces. `secret` is in each mail's link, and allows only opting out.
 recipients = keyed(
     "recipients",
     ["person_id"],
@@ -15,7 +15,8 @@ recipients = keyed(
 )
 # How far the books have been read.
 marks = keyed("notice_marks", ["name"], *required(Text, "name"), *required(BigInteger, "value"))
-# A job, or a whole array, whose summary is `due`; or which has had one, and gets no other until the row `expires`.
+# Jobs and arrays that have ended. `due` is when the summary should go. After that it is null, and the row prevents a
+# second summary until it `expires`.
 ended_jobs = keyed(
     "ended_jobs",
     ["person_id", "cluster", "job"],
@@ -25,14 +26,14 @@ ended_jobs = keyed(
     Index(None, "due"),
     Index(None, "expires"),
 )
-# The most that an allocation has been seen `charged`. `since` is the start of its oldest grant.
+# The most that each allocation has had `charged`, so that no warning is repeated. `since` is its oldest grant's start.
 watched_funds = keyed(
     "watched_funds",
     ["project_id", "unit"],
     *required(Text, "unit"),
     *required(BigInteger, "project_id", "since", "granted", "charged"),
 )
-# A row that is no longer "waiting" has no `due` and no `facts`, so it names nobody and nothing.
+# Once a message stops "waiting", `due` and `facts` are cleared, so the row keeps no job's or project's name.
 outbox = Table(
     "outbox",
     metadata,

@@ -30,20 +30,20 @@ def level(charged: int, granted: int) -> int:
 
 
 def step(before: Seen | None, now: Seen) -> tuple[int, Seen]:
-    """The level to warn of, or 0; and what to remember.
+    """Return the level to warn of, or 0, and the figures to remember.
 
-    Only a new period, or a grant that takes the project below a level, lets that level be told again. A refund
-    does not, so a project near the line is not warned over and over.
+    A warning is repeated only in a new period, or after a grant has taken the project back below its level. A refund
+    does not reset it, or a project near the level would be warned again and again.
     """
     if before is None or before.since != now.since:
         return level(now.charged, now.granted), now
     reached, told = level(now.charged, now.granted), level(before.charged, max(before.granted, now.granted))
     most = max(before.charged, now.charged) if before.granted == now.granted else now.charged
-    return reached * (reached > told), now._replace(charged=most)
+    return reached if reached > told else 0, now._replace(charged=most)
 
 
 def warn(conn: Connection, settings: MessageSettings, new: range, made: ColumnElement[bool], now: int) -> None:
-    """Look at the projects that `new` entries draw on, and those whose grants the changes `made` may have moved."""
+    """Queue any warnings for the projects that have `new` entries, or audit records that match `made`."""
     g, w = grants.c, watched_funds.c
     valid = select(g.project_id, g.unit).where(g.since <= now, g.until > now).distinct().order_by(g.project_id, g.unit)
     counted = entries.c.ended >= select(func.min(g.since)).where(g.until > now).scalar_subquery()
@@ -56,7 +56,9 @@ def warn(conn: Connection, settings: MessageSettings, new: range, made: ColumnEl
         if not (f := funds(conn, project_id, unit, now)).granted:
             continue
         row = conn.execute(select(w.since, w.granted, w.charged).filter_by(project_id=project_id, unit=unit)).first()
-        percent, seen = step(row and Seen(*row), Seen(min(grant.since for grant in f.grants), f.granted, f.charged))
+        percent, seen = step(
+            row and Seen(**row._asdict()), Seen(min(grant.since for grant in f.grants), f.granted, f.charged)
+        )
         kept = {"project_id": project_id, "unit": unit, **seen._asdict()}
         bulk.upsert(conn, watched_funds, pl.DataFrame([kept]), "excluded.{0}")
         if percent:

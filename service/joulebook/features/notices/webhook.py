@@ -15,7 +15,7 @@ TYPES = {"jobs": "jobs.ended", "digest": "digest.monthly", "warnings": "allocati
 
 
 def signature(keys: list[bytes], uid: str, seconds: int, body: bytes) -> str:
-    """One for each key, so that a secret can be replaced without a gap."""
+    """Sign with each key, so that a secret can be replaced without losing messages."""
     signed = f"{uid}.{seconds}.".encode() + body
     return " ".join(f"v1,{b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in keys)
 
@@ -38,7 +38,7 @@ class Webhook:
         }
         try:
             reply = self._session.post(self._url, body, headers=headers, timeout=SILENCE_S, stream=True)
-        except OSError as error:  # its own text has the URL, which may hold a secret
+        except OSError as error:  # its text quotes the URL, which may hold a secret
             raise NotDelivered(f"no answer from the webhook: {root_cause(error)}"[:500], "channel") from None
         reply.close()
         if (status := reply.status_code) == 410:

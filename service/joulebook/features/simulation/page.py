@@ -1,4 +1,4 @@
-"""A study as one HTML file, which needs no other and has no script."""
+"""A simulation's results as one self-contained HTML file, with no script."""
 
 from markupsafe import Markup
 
@@ -34,7 +34,7 @@ def page(study: Study) -> str:
         one("Mean wait", "mean_wait_s", "h", HOURS),
         one("Worst wait", "worst_wait_s", "h", HOURS),
     ]
-    if study["allocation"] is not None:  # else every policy does all of it
+    if study["allocation"] is not None:  # with no allocation, every policy does all the work
         drawn.insert(0, one("Work within the allocation", "work_core_hours", "core-h"))
     if study["deadlines_missed"] is not None:
         drawn.append(one("Deadlines missed", "deadlines_missed", "jobs"))

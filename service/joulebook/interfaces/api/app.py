@@ -29,7 +29,7 @@ from joulebook.support.errors import Invalid
 
 log = logging.getLogger(__name__)
 
-# A request waits this long for a busy worker to let it run, after each of its queries. Python's own figure is 5 ms.
+# How long a busy worker thread may keep a request waiting after each of its queries. Python's default is 5 ms.
 SWITCH_S = 0.0002
 
 
@@ -69,7 +69,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Path, Path] | None = None) -> None:
-    """Until SIGINT or SIGTERM. An interval of 0 leaves settlement and polling to another process."""
+    """Serve until SIGINT or SIGTERM. If `settle_every_s` is 0, settling and polling are left to another process."""
     cert, key = tls or (None, None)
     config = uvicorn.Config(
         create_app(db, cert),
@@ -83,10 +83,10 @@ def serve(db: Database, on: socket.socket, settle_every_s: float, tls: tuple[Pat
         ssl_keyfile=key,
     )
     with db.read() as conn:
-        load_catalog(conn, allow_empty=True)  # or the first admissions would wait for its hostlists
+        load_catalog(conn, allow_empty=True)  # expand the hostlists now, so that the first admissions need not wait
     logging.getLogger().addHandler(LogCounter())
     sys.setswitchinterval(SWITCH_S)
-    gc.freeze()  # what the imports made lives for good, and need not be scanned again
+    gc.freeze()  # imported objects are never freed, so the garbage collector can skip them
     with ExitStack() as background:
         log.info("started", extra={"facts": {"version": version("joulebook"), "port": on.getsockname()[1]}})
         background.callback(log.info, "stopped")

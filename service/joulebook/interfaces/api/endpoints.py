@@ -1,4 +1,4 @@
-"""Turning an operation into an endpoint, by its use case's signature."""
+"""Making an endpoint from an operation's signature."""
 
 import tempfile
 from collections.abc import AsyncIterator
@@ -36,7 +36,7 @@ WhoWithKey = Annotated[Caller, Depends(_caller_with_key)]
 
 def _upload_to(operation: Operation[..., Any]) -> Any:
     async def upload(request: Request, caller: Who) -> AsyncIterator[Any]:
-        caller.require_role(*operation.roles)  # before the caller may fill our disk
+        caller.require_role(*operation.roles)  # first, so that a caller without the role cannot fill our disk
         with tempfile.TemporaryFile() as file:
             async for chunk in request.stream():
                 file.write(chunk)
@@ -47,7 +47,7 @@ def _upload_to(operation: Operation[..., Any]) -> Any:
 
 
 def _parameters(operation: Operation[..., Any], method: str) -> dict[str, Parameter]:
-    """The operation's own, annotated so that FastAPI knows where in a request each is."""
+    """The operation's parameters, annotated so that FastAPI knows where in a request to find each."""
     _, _, *declared = signature(operation).parameters.values()
     found = {parameter.name: parameter for parameter in declared}
     if "file" in found:

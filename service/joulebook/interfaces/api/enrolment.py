@@ -59,7 +59,7 @@ class Desk:
 
 
 def _source(request: Request) -> Address:
-    """Behind a proxy, the address that the proxy itself added: a client can write whatever comes before."""
+    """The client's address. Behind a proxy it is the last in X-Forwarded-For, since a client can forge the others."""
     assert request.client
     peer, forwarded = enrolment.address(request.client.host), ",".join(request.headers.getlist("X-Forwarded-For"))
     if not any(peer in network for network in request.app.state.sign_in.proxy_addresses):
@@ -74,7 +74,7 @@ def _source(request: Request) -> Address:
 
 @router.post("/enrolments", status_code=201, response_model=NewToken, responses={204: {"description": "A dry run"}})
 async def enrol(request: Request, caller: Who, body: EnrolmentRequest) -> NewToken | Response:
-    """A node's own token, if the request comes from that node's address. It revokes the node's last such token."""
+    """Give a node its own token, if the request comes from its address. Its previous enrolled token is revoked."""
     caller.require_role(*enrolment.identify.roles)  # before the request takes a place in the queue
     desk: Desk = request.app.state.enrolment
     return await desk.serve(caller, body, _source(request)) or Response(status_code=204)

@@ -1,4 +1,4 @@
-"""What every request passes first: before any of its body is read, that is limited, and under /v1 its token checked."""
+"""The first stop for every request. Before the body is read, it limits its size and, under /v1, checks the token."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ from joulebook.db.database import Database
 from joulebook.interfaces.api import problems
 from joulebook.interfaces.api.ingest import Ingest, come_back_later
 
-MAX_QUESTION = 2**16
+MAX_USER_BODY = 2**16
 MAX_FORM = 2**20
 MAX_BODY = 16 * 2**20
 MAX_QUEUE = 128 * 2**20
@@ -23,9 +23,9 @@ class Gate:
     def __init__(self, app: ASGIApp, db: Database) -> None:
         self._app, self._db, self._ingest = app, db, Ingest(db)
         self._munge = munge_users.MungeSettings()
-        # For readings only, whose commit looks again at whether the token has been revoked.
+        # A cache for readings only. It is safe because their commit checks again that the token has not been revoked.
         self._senders: dict[bytes, Caller] = {}
-        self._meeting = 0
+        self._new_senders = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -36,7 +36,7 @@ class Gate:
             if path == "/v1" or path.startswith("/v1/"):  # the pages sign their users in themselves
                 credentials = headers.get(b"authorization", b"")
                 known = readings and self._senders.get(credentials)
-                scope["caller"] = known or await (self._meet if readings else self._identify)(credentials)
+                scope["caller"] = known or await (self._identify_sender if readings else self._identify)(credentials)
                 limit = _limit(path, scope["caller"])
             _require_within(int(headers.get(b"content-length", 0)), limit)
             if b"content-length" not in headers:
@@ -45,15 +45,19 @@ class Gate:
         except problems.HANDLED as error:
             await problems.answer(error)(scope, receive, send)
 
-    async def _meet(self, credentials: bytes) -> Caller:
-        """A sender that is new to this process. After a restart all are, and others' tokens queue behind theirs."""
-        if self._meeting >= MAX_NEW_SENDERS:
+    async def _identify_sender(self, credentials: bytes) -> Caller:
+        """Check the token of a node that is not in the cache.
+
+        After a restart every node is new, so only a few are checked at once, or users' requests would queue behind
+        them.
+        """
+        if self._new_senders >= MAX_NEW_SENDERS:
             raise come_back_later()
-        self._meeting += 1
+        self._new_senders += 1
         try:
             caller = await self._identify(credentials)
         finally:
-            self._meeting -= 1
+            self._new_senders -= 1
         if caller.token_id:
             self._senders[credentials] = caller
         return caller
@@ -68,9 +72,9 @@ class Gate:
 def _limit(path: str, caller: Caller) -> int:
     if path.startswith("/v1/imports/"):
         return MAX_FILE
-    # JSON is read before the role is checked, and wrong JSON takes some hundred times its size in memory.
+    # JSON is parsed before the role is checked, and invalid JSON can take a hundred times its size in memory.
     if caller.role not in ("scheduler", "admin") and path != "/v1/readings":
-        return MAX_QUESTION
+        return MAX_USER_BODY
     return MAX_QUEUE if path == "/v1/queue" else MAX_BODY  # a queue cannot be sent in parts
 
 

@@ -17,9 +17,9 @@ from joulebook.books.intake.readings.receive import prepare_all, save
 from joulebook.db.database import Database
 from joulebook.support.errors import JoulebookError, Unauthenticated
 
-# A batch waits this long for others to share its sync to disk. No collector minds.
+# A batch waits this long, so that several can share one write to disk.
 GATHER_S = 0.02
-# The most that is kept in memory for batches that are not on disk yet; nodes have spools, and can come back.
+# Limits on the batches in memory that are not yet on disk. A node that is refused keeps its batch and tries again.
 MAX_WAITING = 1024
 MAX_WAITING_BYTES = 64 * 2**20
 MAX_TOKEN_BYTES = 20 * 2**20
@@ -27,7 +27,7 @@ BODY_WAIT_S = 120
 
 
 def come_back_later(status: int = 503) -> HTTPException:
-    """Each is told another time, or they would all return together."""
+    """A refusal with a random Retry-After, so that the nodes do not all return together."""
     wait = {"Retry-After": str(random.randint(5, 60))}
     return HTTPException(status, "too many readings are arriving at once; send these again later", wait)
 
@@ -72,7 +72,7 @@ class Ingest:
         await send({"type": "http.response.body"})
 
     async def _in_parts(self, caller: Caller, message: Message, receive: Receive) -> bytes:
-        """A long body counts as it arrives, and no one token may take all the room."""
+        """Receive a long body, counting it against the limits as it arrives. No one token may use all the room."""
         body, token = bytearray(), caller.token_id
         try:
             async with asyncio.timeout(BODY_WAIT_S):
@@ -113,7 +113,7 @@ class Ingest:
         self._writer = None
 
     def _save(self, group: list[_Sent]) -> list[Exception | None]:
-        rows = prepare_all([sent[:3] for sent in group])
+        rows = prepare_all([(sent.caller, sent.cluster, sent.body) for sent in group])
         good = [(sent.caller, row) for sent, row in zip(group, rows, strict=True) if isinstance(row, store.Row)]
         revoked = save(self._db, good) if good else set()
         return [

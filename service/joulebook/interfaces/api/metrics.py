@@ -1,4 +1,4 @@
-"""GET /metrics, for Prometheus: how the service is doing, and nothing of people or projects."""
+"""GET /metrics, for Prometheus. It describes the service's health, and says nothing about people or projects."""
 
 import asyncio
 import hmac
@@ -26,7 +26,7 @@ from joulebook.support.settings import Settings
 
 log = logging.getLogger(__name__)
 
-KEEP_S = 30  # however often it is asked, the database is not
+KEEP_S = 30  # the database is queried at most this often
 PROBLEMS = Counter("joulebook_log_messages", "Warnings and errors in the log", ["level"], registry=None)
 
 
@@ -35,7 +35,7 @@ class MetricsSettings(Settings):
 
 
 class LogCounter(logging.Handler):
-    """Background work has no caller to fail to, so this is how its errors reach an alert."""
+    """Counts logged warnings and errors, so that failures of background work can raise an alert."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
@@ -64,7 +64,8 @@ class Metrics:
     def __init__(self, db: Database, traffic: Traffic, certificate: Path | None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._token = MetricsSettings().metrics_token
-        self._thread = ThreadPoolExecutor(1, "metrics")  # it answers when the others are all busy
+        # Its own thread, so that it answers even when the others are busy.
+        self._thread = ThreadPoolExecutor(1, "metrics")
         self._registry = registry = CollectorRegistry()
         for level in ("warning", "error"):
             PROBLEMS.labels(level)
@@ -74,7 +75,11 @@ class Metrics:
         release.labels(version("joulebook")).set(1)
         if certificate:
             own, *_ = x509.load_pem_x509_certificates(certificate.read_bytes())
-            expiry = Gauge("joulebook_certificate_expiry_timestamp_seconds", "That of --tls", registry=registry)
+            expiry = Gauge(
+                "joulebook_certificate_expiry_timestamp_seconds",
+                "When the --tls certificate expires",
+                registry=registry,
+            )
             expiry.set(own.not_valid_after_utc.timestamp())
 
     async def answer(self, request: Request) -> Response:

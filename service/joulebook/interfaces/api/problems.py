@@ -61,7 +61,7 @@ def answer(error: Exception) -> JSONResponse:
             return problem(error.status_code, error.detail, headers=error.headers)
         case OperationalError() | PoolTimeout():
             log.error("the database failed: %s", error.args[0])
-            return problem(503, "the database is busy or away; nothing was lost")
+            return problem(503, "the database is busy or cannot be reached; nothing was lost")
         case OSError(errno=errno.ENOSPC | errno.EDQUOT | errno.EFBIG):
             return problem(503, "the service has no room for its temporary files; nothing was lost")
     return problem(500, "the service failed; its log says why")

@@ -1,4 +1,4 @@
-"""The endpoints under /v1: the operations, and the few that need more than a use case."""
+"""The endpoints under /v1: one for each operation, and a few that are written out by hand."""
 
 from typing import Annotated, Any
 
@@ -26,7 +26,7 @@ Accept = Annotated[str, Header(include_in_schema=False)]
 
 router = APIRouter(
     prefix="/v1",
-    dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the description; the gate checks tokens
+    dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the OpenAPI document; the gate checks tokens
     responses={"4XX": {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}},
 )
 
@@ -51,19 +51,19 @@ def whoami(caller: Who) -> Identity:
 
 @router.post("/readings", status_code=204)
 def send_readings(readings: Readings, cluster: Text | None = None) -> None:
-    """One batch from one node; it is on disk when the answer comes. `cluster` is for an admin's token."""
+    """Store one batch from one node. It is on disk before the reply. An admin's token must give `cluster`."""
     raise AssertionError("declared for the description only: the gate hands readings to Ingest")
 
 
 @router.post("/runs", response_model=Imported)
 def send_runs(db: Db, caller: Who, body: records.Records) -> Any:
-    """Good records are kept, and the others listed."""
+    """Store the valid records, and list those that were refused."""
     return _unless_all_refused(jobs.receive(db, caller, body))
 
 
 @router.post("/intensities", response_model=Imported)
 def send_intensities(db: Db, caller: Who, body: grid.Values) -> Any:
-    """Good values are kept, and the others listed."""
+    """Store the valid values, and list those that were refused."""
     return _unless_all_refused(grid.receive(db, caller, body))
 
 

@@ -1,4 +1,4 @@
-"""Counts and logs the answers. A batch of readings that is stored costs one addition."""
+"""Counting and logging replies. Stored readings are most of the traffic, so they are only counted."""
 
 import logging
 import time

@@ -19,7 +19,7 @@ app = typer.Typer()
 Amount = Annotated[str, typer.Argument(metavar="AMOUNT")]
 UNITS = "EBA-kWh, gCO2e, kWh, core-h, GFLOPS-h or a currency."
 Unit = Annotated[str, typer.Argument(help=UNITS)]
-Why = Annotated[str, typer.Option("--reason", "--note", help="Why; it goes in the audit trail.")]
+Why = Annotated[str, typer.Option("--reason", "--note", help="The reason, for the audit trail.")]
 Until = Annotated[str | None, day_option("--until", "The last day, included.")]
 
 
@@ -57,7 +57,7 @@ def grant(
 def amend(
     grant_id: Annotated[int, typer.Argument(metavar="GRANT_ID")],
     reason: Why,
-    granted: Annotated[str | None, typer.Option("--amount", help="0 withdraws it.")] = None,
+    granted: Annotated[str | None, typer.Option("--amount", help="The new amount; 0 withdraws the grant.")] = None,
     since: Annotated[str | None, day_option("--from", "The first day.")] = None,
     until: Until = None,
     as_json: Json = False,
@@ -69,7 +69,7 @@ def amend(
 
 @app.command()
 def transfer(source: str, target: str, moved: Amount, unit: Unit, reason: Why, as_json: Json = False) -> None:
-    """Move part of one project's balance to another. It keeps its end date."""
+    """Move part of one project's balance to another. The amount keeps its expiry date."""
     result = call(routes.transfer, source=source, target=target, amount=moved, unit=unit, reason=reason)
     announce(result, as_json, f"Moved {amount(result['amount'], result['unit'], 12)} from {source} to {target}.")
 
@@ -77,7 +77,7 @@ def transfer(source: str, target: str, moved: Amount, unit: Unit, reason: Why, a
 @app.command()
 def adjust(
     run: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")],
-    reason: Annotated[str, typer.Option(help="Why; the run's user sees it in explain.")],
+    reason: Annotated[str, typer.Option(help="The reason, which the run's user sees in explain.")],
     waive: Annotated[bool, typer.Option("--waive", help="Charge nothing.")] = False,
     charge: Annotated[str | None, typer.Option("--amount", help="Charge this instead.")] = None,
     project: Annotated[str | None, typer.Option("--move", metavar="PROJECT", help="Charge that project.")] = None,
@@ -101,7 +101,7 @@ def enforce(project: str, reason: Why = "", as_json: Json = False) -> None:
 
 @app.command()
 def watch(project: str, reason: Why = "", as_json: Json = False) -> None:
-    """Keep a project's balance, but refuse none of its jobs."""
+    """Track a project's balance, but never refuse its jobs."""
     announce(call(routes.enforce, project=project, enforced=False, reason=reason), as_json, f"{project} is watched.")
 
 
@@ -115,5 +115,5 @@ def cap(project: str, user: str, most: Amount, unit: Unit, reason: Why = "", as_
 
 @app.command()
 def release(hold: str, reason: Why = "") -> None:
-    """Free a hold, by its id in `holds`. That of a job which is still queued comes back."""
+    """Free a hold, by its id in `holds`. If its job is still queued, the hold will come back."""
     call(routes.release, hold=hold, reason=reason)

@@ -1,4 +1,4 @@
-"""Where a command acts: on a remote service if the environment or the site names one, else on the database itself."""
+"""Where a command acts: on a remote service if one is configured, or else directly on the database."""
 
 import os
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ SETTINGS = ("url", "ca_bundle", "munge_socket")
 
 class Backend(Protocol):
     def call(self, endpoint: Endpoint[..., R], /, *args: Any, **fields: Any) -> R:
-        """Carry out an operation with the fields of its API request, and give what the API would answer."""
+        """Call an operation with the fields of its API request, and return what the API would reply."""
 
 
 def call(endpoint: Endpoint[P, R], /, *args: P.args, **fields: P.kwargs) -> R:
@@ -27,7 +27,7 @@ def call(endpoint: Endpoint[P, R], /, *args: P.args, **fields: P.kwargs) -> R:
 
 
 def pages(endpoint: "Endpoint[P, Page[R]]", /, *args: P.args, **fields: P.kwargs) -> Iterator[list[R]]:
-    """The items of a list, a page at a time."""
+    """Yield a list's items, a page at a time."""
     fields["limit"] = 10_000
     while True:
         page = call(endpoint, *args, **fields)
@@ -58,13 +58,13 @@ def remote_settings() -> dict[str, str]:
     if url := environment.service_url():
         settings = _site_settings()
         if settings.get("url", "").rstrip("/") != url.rstrip("/"):
-            settings.pop("ca_bundle", None)  # it vouches for the site's own service, and would shut out any other
+            settings.pop("ca_bundle", None)  # the bundle is for the site's own service, and would reject any other
         return settings | {"url": url}
     return {} if environment.named_database() else _site_settings()
 
 
 def _site_settings() -> dict[str, str]:
-    """What the site has set for all users of this machine."""
+    """Read the client file, which the site sets up for all users of this machine."""
     if not os.path.exists(path := environment.client_file()):
         return {}
     import tomllib

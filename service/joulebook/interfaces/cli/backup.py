@@ -25,7 +25,7 @@ def _run(action: str, file: Path) -> None:
 
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
-    """Write all of the books to a new file. The service may go on running."""
+    """Write the whole database to a new file. The service can keep running."""
     _run("backup", file)
     typer.echo(f"Wrote {file}, {file.stat().st_size / 1e6:,.1f} MB.")
 

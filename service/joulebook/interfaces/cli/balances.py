@@ -1,4 +1,4 @@
-"""Commands that show what projects have, and what was done to it."""
+"""Commands that show projects' balances, grants, holds and caps, and the audit trail."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Final
@@ -68,7 +68,7 @@ def grants(project: Project = None, as_json: Json = False) -> None:
 
 @app.command()
 def holds(project: Project = None, as_json: Json = False) -> None:
-    """List what is set aside for jobs that have not been charged yet."""
+    """List what is set aside for jobs not yet charged."""
     _list(
         items(routes.holds, project=project),
         as_json,

@@ -31,7 +31,7 @@ def close(
     yes: Annotated[bool, typer.Option("--yes", help="Close without asking.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Freeze a site's month into numbered statements. It cannot be undone."""
+    """Close a site's month and issue its statements. It cannot be undone."""
     asks = not (yes or dry_run or as_json) and sys.stdin.isatty()
     with progress(month):
         result = call(routes.close, month=month, site=site, dry_run=dry_run or asks)
@@ -109,7 +109,7 @@ def export(
 
 
 def _save(download: Download, path: Path) -> None:
-    """Whole or not at all, so that a failure leaves an earlier export as it was."""
+    """Write to a temporary file and rename it, so that a failure leaves an earlier export intact."""
     if path.exists() and not path.is_file():  # a pipe or a device
         with path.open("wb") as file:
             return file.writelines(download.content)

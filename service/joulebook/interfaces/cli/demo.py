@@ -24,7 +24,7 @@ SAMPLE_USER = "ada"
 def run(ports: list[int]) -> None:
     with _listen(ports) as listening, tempfile.TemporaryDirectory(prefix="joulebook-demo-") as directory:
         home, url = Path(directory), f"http://127.0.0.1:{listening.getsockname()[1]}"
-        theirs = _set_aside_settings(url)
+        original = _set_aside_settings(url)
         db = Database(f"sqlite:///{home / 'demo.db'}")
         db.migrate()
         job = sample.create(db)
@@ -55,21 +55,24 @@ def run(ports: list[int]) -> None:
             "run",
             *(f"--{k}={v}" for k, v in options.items()),
         ]
-        with (home / "collector.log").open("w") as log, subprocess.Popen(command, env=theirs, stderr=log) as collector:
+        with (
+            (home / "collector.log").open("w") as log,
+            subprocess.Popen(command, env=original, stderr=log) as collector,
+        ):
             try:
                 api.serve(db, listening, settle_every_s=2)
             finally:
-                collector.kill()  # its spool goes with the rest
+                collector.kill()  # its spool is deleted with the directory
 
 
 def _set_aside_settings(url: str) -> dict[str, str]:
-    """A real site's sign-in and mail must not serve the sample. Gives the environment as it was."""
-    theirs = dict(os.environ)
-    for name in theirs:
+    """Unset the JOULEBOOK_ variables, so that the demo uses no real mail or sign-in. Return the old environment."""
+    original = dict(os.environ)
+    for name in original:
         if name.startswith("JOULEBOOK_"):
             del os.environ[name]
     os.environ["JOULEBOOK_PUBLIC_URL"] = url
-    return theirs
+    return original
 
 
 def _listen(ports: list[int]) -> socket.socket:

@@ -29,7 +29,7 @@ def read_text(file: Path) -> str:
 
 @contextmanager
 def about(file: Path) -> Iterator[None]:
-    """Name the file in what is said of its content."""
+    """Put the file's name before any error about its content."""
     connect()
     try:
         yield
@@ -39,7 +39,7 @@ def about(file: Path) -> Iterator[None]:
 
 @contextmanager
 def progress(label: str, file: BinaryIO | None = None) -> Iterator[None]:
-    """On a terminal, a bar for work that lasts over a second. It fills as a `file` is read, unless that is a pipe."""
+    """On a terminal, show a progress bar once the work has lasted a second. It fills as `file` is read, if it can."""
     if not sys.stderr.isatty():
         yield
         return

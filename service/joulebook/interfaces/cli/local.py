@@ -1,4 +1,4 @@
-"""Commands on the database itself: the API's use cases, called as an admin."""
+"""Commands that open the database themselves. They call the same operations as the API, as an admin."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +43,7 @@ class Local:
 
 
 def _checked(operation: Operation[..., Any], args: tuple[Any, ...], fields: dict[str, Any]) -> dict[str, Any]:
-    """The operation's arguments, checked as the API checks them. Its `request` takes the fields that are left."""
+    """Validate the operation's arguments as the API does. The fields that are left over make its `request`."""
     _, _, *parameters = signature(operation).parameters.values()
     fields = fields | {parameter.name: value for parameter, value in zip(parameters, args, strict=False)}
     arguments = {}

@@ -12,8 +12,8 @@ from joulebook.interfaces.cli import environment
 Format = Literal["auto", "text", "json"]
 Level = Literal["debug", "info", "warning", "error"]
 
-SHORTEST = 6  # hiding anything shorter would spoil ordinary words, and so give it away
-# Our own messages hold no secret. These are for a library's, and for what an exception quotes. Each keeps its group.
+SHORTEST = 6  # hiding a shorter secret would also mask ordinary words, and so reveal it
+# Secrets that a library's message or an exception may quote. Each pattern's group is kept, and the rest is masked.
 SECRET_FORMS = re.compile(
     r"(\bjb_)[\w-]{20,}"
     r"|(\b(?:Bearer|Basic|MUNGE)[ :])[\w+/=.:-]{16,}"
@@ -35,7 +35,7 @@ def without_secrets(text: str, secrets: list[str] | None = None) -> str:
 
 
 class Formatter(logging.Formatter):
-    """A record's `facts`, given as `extra={"facts": {...}}`, are fields of their own."""
+    """Anything logged with `extra={"facts": {...}}` becomes separate fields."""
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
@@ -50,7 +50,8 @@ class Formatter(logging.Formatter):
             head = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
             return json.dumps(head | facts | trace)
         words = [time, record.levelname, f"{record.name}:", message, *(f"{k}={v}" for k, v in facts.items())]
-        line = "".join(c if c.isprintable() else " " for c in " ".join(words))  # nobody else's text starts a line
+        # So that no user's text can forge a line.
+        line = "".join(c if c.isprintable() else " " for c in " ".join(words))
         return "\n".join([line, *trace.values()])
 
     def _clean(self, value: Any) -> Any:
@@ -58,7 +59,7 @@ class Formatter(logging.Formatter):
 
 
 def start(form: Format = "auto", level: Level = "info") -> None:
-    """Libraries say no more than their warnings, whatever the level: their debugging quotes whole requests."""
+    """Start logging. Libraries log only warnings at any level, because their debug output quotes whole requests."""
     handler = logging.StreamHandler()
     handler.setFormatter(Formatter(form == "json" or (form == "auto" and not sys.stderr.isatty())))
     logging.basicConfig(handlers=[handler], level=logging.ERROR if level == "error" else logging.WARNING)

@@ -73,7 +73,7 @@ def commands(wanted: str = "") -> typer.Typer:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # bulk work makes rows by the million, and no cycles
+    gc.set_threshold(100_000)  # bulk work makes millions of objects but no cycles, so collect seldom
     try:
         commands(*sys.argv[1:2])(prog_name="joulebook")
     except (JoulebookError, OSError, UnicodeError) as error:

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from joulebook.features.notices.preferences import Preferences
 
 app, messages = typer.Typer(), typer.Typer(no_args_is_help=True)
-app.add_typer(messages, name="messages", help="Job summaries, monthly digests and warnings, by e-mail or webhook.")
+app.add_typer(messages, name="messages", help="Choose and check job summaries, digests and warnings.")
 
 Kind = StrEnum("Kind", ["jobs", "digest", "warnings"])
 State = StrEnum("State", ["waiting", "sent", "failed", "dropped"])
 Kinds = Annotated[list[Kind] | None, typer.Argument(help="By default, all three.", show_default=False)]
-User = Annotated[str | None, typer.Option(help="Whose; by default, the token's user.")]
+User = Annotated[str | None, typer.Option(help="The person; by default, you.")]
 NOT_SET_UP = "No message is sent until JOULEBOOK_SMTP_HOST or JOULEBOOK_WEBHOOK_URL is set for the service."
 
 
@@ -50,19 +50,19 @@ def _log(rows: "list[Logged]") -> None:
 
 @messages.command()
 def show(user: User = None, as_json: Json = False) -> None:
-    """Which messages a person gets, and where."""
+    """Show which messages a person gets, and at which address."""
     answer(call(routes.preferences, user=user), as_json, _preferences)
 
 
 @messages.command()
 def off(kinds: Kinds = None, user: User = None, as_json: Json = False) -> None:
-    """Opt out."""
+    """Stop messages of these kinds."""
     answer(call(routes.set_preferences, user=user, wants=dict.fromkeys(kinds or Kind, False)), as_json, _preferences)
 
 
 @messages.command()
 def on(kinds: Kinds = None, user: User = None, as_json: Json = False) -> None:
-    """Opt in again."""
+    """Start messages of these kinds again."""
     answer(call(routes.set_preferences, user=user, wants=dict.fromkeys(kinds or Kind, True)), as_json, _preferences)
 
 
@@ -85,7 +85,7 @@ def log(
     last: Annotated[int, typer.Option(min=1, max=10_000, help="How many.")] = 50,
     as_json: Json = False,
 ) -> None:
-    """What has been sent, waits or has failed, newest first."""
+    """List the messages that were sent, are waiting or have failed, newest first."""
     answer(call(routes.messages, user=user, state=state, limit=last)["items"], as_json, _log)
 
 
@@ -99,6 +99,6 @@ def try_out(user: str, as_json: Json = False) -> None:
 
 @messages.command()
 def send(as_json: Json = False) -> None:
-    """Do now what the background worker would do."""
+    """Send the messages that are due, without waiting for the service."""
     said = "{sent:,} sent, {waiting:,} waiting."
     answer(call(routes.send_messages), as_json, lambda result: typer.echo(said.format(**result)))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 person = typer.Typer(help="List, join, retire, export and forget people.", no_args_is_help=True)
-project = typer.Typer(help="Join projects.", no_args_is_help=True)
+project = typer.Typer(help="Join two projects into one.", no_args_is_help=True)
 app.add_typer(person, name="person")
 app.add_typer(project, name="project")
 
@@ -34,7 +34,7 @@ def login(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print a link that signs a browser in. It works once, within ten minutes."""
+    """Print a link that signs you in to the web pages. It works once, within ten minutes."""
     link = call(routes.login, user=user)
     link["url"] = link["url"] or remote_settings().get("url", LOCAL_URL).rstrip("/") + link["path"]
     answer(link, as_json, lambda link: typer.echo(link["url"]))
@@ -76,7 +76,7 @@ def retire(
 
 @person.command()
 def export(user: Who) -> None:
-    """Print all that is held on a person, as JSON."""
+    """Print everything that is stored about a person, as JSON."""
     for piece in codecs.iterdecode(call(routes.export_person, user=user).content, "utf-8"):
         sys.stdout.write(piece)
 

@@ -41,9 +41,13 @@ def quote(
     words: Annotated[list[str] | None, typer.Argument(metavar="[SBATCH OPTIONS] [SCRIPT]", show_default=False)] = None,
     by: Annotated[
         str | None,
-        typer.Option(parser=_deadline, metavar="TIME", help="Find the best start to end by then: 36h, 08:00, a date."),
+        typer.Option(
+            parser=_deadline, metavar="TIME", help="Find the best start that finishes by then: 36h, 08:00 or a date."
+        ),
     ] = None,
-    project: Annotated[str | None, typer.Option(help="As --account; by default, that of your latest run.")] = None,
+    project: Annotated[
+        str | None, typer.Option(help="The same as --account; by default, your latest run's project.")
+    ] = None,
     user: Annotated[str | None, typer.Option(help="For an admin: whose job it is.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -67,7 +71,7 @@ def quote(
 
 
 def _directives(name: str) -> list[tuple[str, str]]:
-    """A job is named after its script unless it says otherwise."""
+    """Read a script's #SBATCH options. As with sbatch, the job's default name is the script's."""
     with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
         content = file.read(MAX_SCRIPT + 1)
     if len(content) > MAX_SCRIPT:

@@ -56,13 +56,13 @@ def explain(reference: Annotated[str, typer.Argument(metavar="JOB_OR_RUN_ID")], 
 
 @app.command()
 def meters(first: From = None, to: To = None, as_json: Json = False) -> None:
-    """Show where each node's metered energy went, and what was set aside."""
+    """Show where each node's metered energy went."""
     answer(items(routes.meters, **days(first, to)), as_json, show.meters)
 
 
 @app.command()
 def verify(as_json: Json = False) -> None:
-    """Check conservation and the whole ledger against the stored facts."""
+    """Check the ledger and every metered joule against the stored facts."""
     result = call(routes.verify)
     answer(result, as_json, show.verdict)
     raise typer.Exit(0 if result["ok"] else 1)

@@ -18,7 +18,7 @@ TIMEOUT_S = (10, 3600)  # to connect, and for a large import to be charged
 
 class Remote:
     def __init__(self, url: str, token: str, ca_bundle: str | None = None, munge_socket: str | None = None) -> None:
-        """With no token, MUNGE says who is asking."""
+        """With no token, each request carries a MUNGE credential instead."""
         if not http.is_safe(url):
             raise Invalid(f"JOULEBOOK_URL: expected {http.SAFE_URL}, got {url!r}")
         if not token.isascii() or not token.isprintable():
@@ -26,7 +26,7 @@ class Remote:
         self._url, self._token, self._munge_socket = url.rstrip("/"), token, munge_socket
         self._session = http.Session()
         self._session.auth = self._sign
-        self._verify = ca_bundle  # on the session it would give way to the bundle of a user's conda
+        self._verify = ca_bundle  # passed with each request, or REQUESTS_CA_BUNDLE would override it
 
     def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}" if self._token else f"MUNGE {self._credential()}"

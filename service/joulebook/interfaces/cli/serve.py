@@ -17,7 +17,7 @@ PORT = 8470
 
 def _run_as_service(log_format: logs.Format, log_level: logs.Level) -> None:
     logs.start(log_format, log_level)
-    # The server raises a signal again once it has stopped; this lets everything around it clean up.
+    # After stopping, uvicorn raises the signal again. Exiting normally then lets the code around it clean up.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: sys.exit(0))
 
@@ -28,7 +28,8 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     tls: Annotated[tuple[Path, Path] | None, typer.Option(metavar="CERT KEY", exists=True, help="PEM files.")] = None,
     settle_every: Annotated[
-        float, typer.Option(min=0, help="Seconds; 0 leaves it, and polling, to another process.")
+        float,
+        typer.Option(min=0, help="Seconds between settlements; 0 leaves settling and polling to another process."),
     ] = 2,
     log_format: Annotated[logs.Format, typer.Option(help="auto is text on a terminal, else JSON.")] = "auto",
     log_level: Annotated[logs.Level, typer.Option(help="debug adds a line for each request.")] = "info",
@@ -46,7 +47,8 @@ def serve(
         db.migrate()
     if tls:
         try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls, password="")  # or it would ask for one
+            # An empty password stops it from prompting for one.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls, password="")
         except ssl.SSLError:
             expected = "a PEM certificate and then its key, with no passphrase"
             raise JoulebookError(f"--tls: expected {expected}, got {tls[0]} {tls[1]}") from None

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: Sequence[str] | None = None) -> None:
-    """A heading that starts with `>` is of a column of figures."""
+    """Print a table. A heading that starts with `>` marks a column of figures, which is aligned right."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -140,7 +140,13 @@ def applied(result: Applied, backdated: bool) -> None:
             f"the tariffs of {change['name']}" if change["kind"] == "tariffs" else f"{change['kind']} {change['name']}"
         )
         keys = f" ({', '.join(change['keys'])})" if change["keys"] else ""
-        since = f", from {time(change['since'])}" if change["since"] else ", for all time" * (change["kind"] != "feed")
+        since = (
+            f", from {time(change['since'])}"
+            if change["since"]
+            else ""
+            if change["kind"] == "feed"
+            else ", for all time"
+        )
         typer.echo(f"{change['change'].capitalize()} {name}{keys}{since}.")
         if change["defaults"]:
             typer.echo(

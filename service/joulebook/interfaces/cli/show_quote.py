@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def quote(result: Quote) -> None:
     options, tasks = result["options"], result["tasks"]
     whose = " in ".join(filter(None, [result["user"], result["project"]])) or "no user in particular"
-    array = f" Time is one task's; the rest is for all {tasks:,}." if tasks > 1 else ""
+    array = f" The time is for one task; the other figures are for all {tasks:,}." if tasks > 1 else ""
     typer.echo(f"For {whose}. Below each figure is its 80% range.{array}\n")
     table(["Machine", ">Time", ">Energy", ">Carbon", ">Charge", "Best"], map(_row, options))
     for option in options:

@@ -65,7 +65,7 @@ def simulate(
     write_example: Annotated[Path | None, typer.Option(file_okay=False, help="Only write the example's files.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Replay a workload with users who choose. With no files, it is a built-in example. Nothing is stored."""
+    """Simulate how users would choose machines under a tariff. With no files it runs an example. Nothing is stored."""
     if write_example:
         from joulebook.features.simulation import example
 

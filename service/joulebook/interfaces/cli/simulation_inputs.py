@@ -22,7 +22,7 @@ from joulebook.interfaces.cli import simulation_readers as readers
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 
-ANY_YEAR = 1767225600000, 365 * DAY  # where no file gives one
+ANY_YEAR = 1767225600000, 365 * DAY  # a start and a length, for when no grid file gives them
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _ended_in(runs: pl.DataFrame, first: int, end: int) -> pl.DataFrame:
 
 
 def _span(files: Files, start: int, period: int) -> tuple[int, int]:
-    """When a table's jobs arrive: in the days asked for, by default those of the grid's files."""
+    """The start and length of the period in which a table's jobs arrive. By default it is that of the grid's files."""
     first, end = _days(files)
     if files.first and files.last:
         return first, end - first
@@ -92,7 +92,7 @@ def _span(files: Files, start: int, period: int) -> tuple[int, int]:
 
 @contextmanager
 def _opened(path: Path, notes: list[str]) -> Iterator[tuple[BinaryIO, Outcome]]:
-    """Names the file in all that is said of it."""
+    """Open a file, and put its name before any error or note about it."""
     outcome = Outcome()
     try:
         with path.open("rb") as file:

@@ -60,7 +60,7 @@ def trace(file: BinaryIO, hosts: list[Host], outcome: Outcome) -> pl.DataFrame:
     places = places.with_columns(home=pl.Series(homes, dtype=pl.String), listed=pl.Series(counts, dtype=pl.Int64))
     return runs.join(places, on=["nodes", "partition"], maintain_order="left").with_columns(
         node_count=pl.coalesce("listed", "node_count"),
-        energy_j=pl.when(~col("node_wide")).then("energy_j"),  # else it may include the neighbours'
+        energy_j=pl.when(~col("node_wide")).then("energy_j"),  # a whole node's figure may include other jobs
     )
 
 
@@ -71,7 +71,7 @@ def _place(setup: Setup, nodes: str, partition: str) -> tuple[str | None, int | 
     except ValueError as error:
         raise Invalid(f"nodes: {error}") from None
     node = names[0] if names else ""
-    # The log does not say which cluster is its own, so one that knows the node or the partition goes first.
+    # The log does not name its cluster, so prefer a cluster that has the job's node, and then its partition.
     found = sorted(
         filter(None, (setup.machine_of(cluster, node, partition) for cluster in setup.listed)),
         key=lambda version: (node not in setup.listed[version.spec.cluster], partition not in version.spec.partitions),

@@ -71,7 +71,7 @@ def fit(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the fits, and store nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Fit each machine's power model to its measured runs, for the estimates to come."""
+    """Fit each machine's power model to its measured runs. Later estimates use the fit."""
     answer(
         call(routes.fit, since=since, dry_run=dry_run), as_json, lambda result: show.fits(result, backdated=bool(since))
     )

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from joulebook.files.outcome import Imported
 
 app = typer.Typer()
-sync = typer.Typer(help="Follow a scheduler.", no_args_is_help=True)
+sync = typer.Typer(help="Follow a scheduler, and charge its jobs as they end.", no_args_is_help=True)
 app.add_typer(sync, name="sync")
 
 
 class ConnectedBooks:
-    """The books that this command acts on, as a sync uses them."""
+    """The operations that a sync needs, called on whichever database or service the command uses."""
 
     def position(self, cluster: str | None) -> "Position":
         return call(routes.position, cluster=cluster)
@@ -51,7 +51,7 @@ def slurm(
         str | None, day_option("--from", "Read the log from this day, and not from where it stopped.")
     ] = None,
     state_dir: Annotated[
-        Path | None, typer.Option(file_okay=False, help="For the place in the log, and for refused records.")
+        Path | None, typer.Option(file_okay=False, help="Where to keep the position in the log, and refused records.")
     ] = None,
     mirror: Annotated[bool, typer.Option(help="Take projects, members and managers from Slurm's accounts.")] = True,
     once: Annotated[bool, typer.Option("--once", help="Catch up, and exit.")] = False,
@@ -65,7 +65,7 @@ def slurm(
         since = datetime.fromisoformat(first).astimezone().timestamp() if first else None
         return Sync(ConnectedBooks(), cluster, state_dir or user_state_path("joulebook"), since, mirror)
 
-    connect()  # wrong settings will not mend themselves
+    connect()  # fail now on wrong settings, which retrying would not mend
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("joulebook.schedulers.slurm").setLevel(logging.INFO)
     if not once:

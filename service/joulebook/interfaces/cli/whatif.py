@@ -40,7 +40,7 @@ def whatif(
     chart: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the charts here, as an HTML file.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Price the stored history under a proposed tariff or site file, beside today's. Nothing is stored."""
+    """Compare today's charges with a proposed tariff or site file. Nothing is stored."""
     if all(value is None for value in (file, against, method, beta, gpu_weight, carbon_price_per_t)):
         raise typer.BadParameter("give a proposal: a file, or an option such as --method cba")
     if chart and chart.suffix.lower() not in (".html", ".htm"):

@@ -25,7 +25,7 @@ def member(project: str, user: str, role: Literal["member", "manager", "none", "
 
 @app.command()
 def settle(as_json: Json = False) -> None:
-    """Do now what the background worker would do."""
+    """Price and charge the runs that are waiting."""
     answer(call(routes.settle), as_json, lambda result: typer.echo(f"Posted {result['entries']:,} entries."))
 
 

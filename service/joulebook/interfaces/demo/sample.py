@@ -1,4 +1,4 @@
-"""Ten weeks at an invented site, sent in by the same doors as a real one's."""
+"""Ten weeks at an invented site, loaded through the same operations as a real site's data."""
 
 import json
 import math
@@ -49,7 +49,8 @@ def create(db: Database) -> str:
     receive.save(db, [(caller, receive.prepare(caller, "sample", json.dumps(batch).encode())) for batch in sent])
     records = [workload.record(job) for job in jobs]
     runs.receive(db, caller, Records.model_validate({"cluster": "sample", "runs": records}))
-    close(db, caller, CloseRequest(month=f"{clock.moment(min(job.end for job in jobs)):%Y-%m}"))  # which settles first
+    # Closing settles the runs first.
+    close(db, caller, CloseRequest(month=f"{clock.moment(min(job.end for job in jobs)):%Y-%m}"))
     return [job.id for job in jobs if (job.name, job.state) == ("downscale", State.COMPLETED) and job.gpu_use > 0.5][-1]
 
 

@@ -52,7 +52,7 @@ class Job:
 
 
 def jobs(start: int, end: int) -> list[Job]:
-    """One after another on each GPU, and on each CPU node. Some fail, and some leave what they hold unused."""
+    """Invent jobs that run back to back on each GPU and CPU node. Some fail, and some hardly use what they hold."""
     rng, found = random.Random(1), []
     lanes = [(node, card) for node in GPU_NODES for card in range(4)] + [(node, None) for node in CPU_NODES]
     for node, card in lanes:
@@ -75,7 +75,7 @@ def _wait(rng: random.Random, t: int) -> int:
 
 
 def record(job: Job) -> dict[str, Any]:
-    """The CPU nodes have no collector: the log reports whole nodes' energy, and the rest is estimated."""
+    """A job's record. CPU nodes have no collector, so only a job that fills one has its energy reported."""
     seconds, (idle_w, busy_w) = (job.end - job.start) / SECOND, CPU_NODES.get(job.node, (0, 0))
     asked = {
         "job_id": job.id,
@@ -132,7 +132,7 @@ def _batch(node: str, here: list[Job], t: Ints) -> dict[str, Any]:
 
 
 def _gpu_j(job: Job, seconds: Floats) -> Floats:
-    """Above idle. The card pauses for ten minutes in every ninety, while the job saves its state."""
+    """A card's energy above idle. It pauses for ten minutes in every ninety, while the job saves its state."""
     working = seconds - seconds // 5400 * 600 - (seconds % 5400).clip(0, 600)
     drawn: Floats = 330 * job.gpu_use * (working - working[0])
     return drawn

@@ -31,7 +31,10 @@ class NotImported:
 
 @dataclass(frozen=True)
 class Endpoint(Generic[P, R]):
-    """`P` is what a caller gives: a file or the path's parameter by position, and the other fields by name."""
+    """An operation with its route.
+
+    `P` is what the command passes: a file or the path's parameter by position, and the other fields by name.
+    """
 
     route: "Route"
     operation_name: str

@@ -1,4 +1,4 @@
-"""The few static files, held in memory. An address names its content, so a browser may keep it for good."""
+"""The few static files, held in memory. Each URL has a hash of the content, so a browser may cache it for good."""
 
 import hashlib
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""A use case's file, as an answer that a browser saves."""
+"""Sending an operation's file as a download."""
 
 from urllib.parse import quote
 

@@ -21,13 +21,13 @@ def instant(iso: str) -> int:
 
 
 def span(first: str | date, last: str | date, zone: tzinfo = UTC) -> str:
-    """Two days, with a shared year said once."""
+    """A range of days, such as "3 Jan to 5 Feb 2026". A year that both share is written once."""
     start, end = day(first, zone), day(last, zone)
     return end if start == end else f"{start.removesuffix(end[-5:])} to {end}"
 
 
 def last_day(until: str, zone: tzinfo = UTC) -> str:
-    """Of something that ends at the instant `until`."""
+    """The last day of something that ends at the instant `until`."""
     return day((datetime.fromisoformat(until) - timedelta(milliseconds=1)).isoformat(), zone)
 
 
@@ -51,7 +51,7 @@ def month(text: str) -> str:
 
 
 def sentence(text: str) -> str:
-    """A use case's message, which starts in lower case and has no full stop."""
+    """Turn an operation's message into a sentence, with a capital and a full stop."""
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 

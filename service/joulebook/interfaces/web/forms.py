@@ -1,4 +1,4 @@
-"""From what a browser sends to a use case's request, and back to the page."""
+"""Turning a form into an operation's request, and showing the result."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
@@ -35,7 +35,7 @@ Asked = Annotated[dict[str, str], Depends(_asked)]
 
 
 def parse(model: type[M], fields: Mapping[str, Any], **more: Any) -> M:
-    """Fields that the model does not have are the page's own."""
+    """Make a request from a form's fields, ignoring those that the model does not have."""
     known = {field.alias or name for name, field in model.model_fields.items()}
     try:
         return model.model_validate({name: value for name, value in {**fields, **more}.items() if name in known})
@@ -44,9 +44,9 @@ def parse(model: type[M], fields: Mapping[str, Any], **more: Any) -> M:
 
 
 def submit(request: Request, change: Callable[[], str], then: str, again: Callable[[], Response]) -> Response:
-    """Make the change and go to `then`, which says what was done; so a reload repeats nothing.
+    """Make a change, and redirect to `then` so that a reload does not repeat it. That page says what was done.
 
-    If it is refused, show the page `again`, with the reason and what was typed.
+    If the change is refused, show the page `again` with the reason and what was typed.
     """
     try:
         done = change()

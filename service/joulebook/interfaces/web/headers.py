@@ -1,4 +1,4 @@
-"""The headers that keep a page to itself."""
+"""Security headers, which stop other sites from framing, reading or scripting a page."""
 
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -11,7 +11,7 @@ HEADERS = {
     "Content-Security-Policy": POLICY,
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
-    "Referrer-Policy": "same-origin",  # with none at all, browsers would hide the Origin of our own forms
+    "Referrer-Policy": "same-origin",  # with no-referrer, browsers would hide the Origin of our own forms
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
@@ -20,7 +20,7 @@ SECURE = {"Strict-Transport-Security": "max-age=31536000"}
 
 
 def with_headers(app: ASGIApp, https: bool) -> ASGIApp:
-    """Add them to every answer that does not set its own. `https` is for a service behind a proxy that speaks it."""
+    """Add the headers to every reply that does not set its own. Pass `https` if a proxy in front serves HTTPS."""
 
     async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
         async def add(message: Message) -> None:

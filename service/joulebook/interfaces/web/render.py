@@ -33,7 +33,7 @@ templates.globals.update(assets=assets.ADDRESSES, states=states, link=filters.li
 def render(
     request: Request, template: str, caller: Caller | None = None, status: int = 200, **context: Any
 ) -> HTMLResponse:
-    """Above its content, a page says what the last form did, or why this one was refused."""
+    """Render a page. Above its content, it says what the last form did or why that form was refused."""
     done, refusal = unquote(session.cookie(request, NOTICE)), getattr(request.state, "refusal", None)
     page = templates.get_template(template).render(
         request=request,

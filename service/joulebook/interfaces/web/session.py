@@ -44,13 +44,13 @@ def cookie(request: Request, name: str = SESSION) -> str:
 
 
 def set_cookie(request: Request, response: Response, name: str, value: str, max_age_s: int | None = None) -> None:
-    """An empty value deletes it."""
+    """Set a cookie, or delete it if the value is empty."""
     age = max_age_s if value else 0
     response.set_cookie(_cookie_name(request, name), value, age, secure=is_secure(request), httponly=True)
 
 
 def bound_to(request: Request) -> str:
-    """Behind a proxy that names the user, a session is good only while it names the same one."""
+    """The user whom a trusted proxy names, if any. A session is valid only while this stays the same."""
     return sign_in_proxy.user(request, settings(request))
 
 
@@ -60,7 +60,7 @@ def csrf_token(request: Request) -> str:
 
 
 async def same_origin(request: Request) -> None:
-    """Refuse what a browser says that another site sent. Older browsers say it by Origin alone."""
+    """Refuse a form that the browser says came from another site. Older browsers say so only with Origin."""
     site, origin = request.headers.get("Sec-Fetch-Site"), request.headers.get("Origin")
     ours = [None, settings(request).public_url, *(f"{s}://{request.headers.get('Host')}" for s in ("http", "https"))]
     if not (site in ("same-origin", "none") if site else origin in ours):
@@ -70,7 +70,7 @@ async def same_origin(request: Request) -> None:
 async def _visitor(request: Request, db: Db) -> Caller:
     caller = await run_in_threadpool(sessions.resume, db, cookie(request), settings(request).idle_ms, bound_to(request))
     if caller is None:
-        raise HTTPException(303, headers={"Location": _way_in(request)})
+        raise HTTPException(303, headers={"Location": _sign_in_url(request)})
     request.state.caller = caller  # for an error page
     if request.method not in SAFE_METHODS:
         await same_origin(request)
@@ -80,8 +80,8 @@ async def _visitor(request: Request, db: Db) -> Caller:
     return caller
 
 
-def _way_in(request: Request) -> str:
-    """The sign-in page, which leads back to this page; a form cannot be sent again."""
+def _sign_in_url(request: Request) -> str:
+    """The sign-in page's URL. It leads back to this page afterwards, unless this request posted a form."""
     query = request.scope["query_string"].decode("latin-1")
     back = quote(request.scope["path"]) + (query and f"?{query}")
     return f"/sign-in?{urlencode({'next': back})}" if request.method in SAFE_METHODS and back != "/" else "/sign-in"

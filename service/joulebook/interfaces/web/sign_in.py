@@ -24,14 +24,15 @@ FLOW, FLOW_S = "joulebook-oidc", 900
 
 
 def _local(path: str) -> str:
-    """A path of ours; browsers take `//host` and `/\\host` for another site."""
+    """The path if it is on this site, or else "/". Browsers take `//host` and `/\\host` for another site."""
     return path if re.fullmatch(r"/(?![/\\])[!-~]{0,1000}", path) else "/"
 
 
 def _start(request: Request, conn: Connection, site: str, person_id: int, login: str, groups: list[str]) -> str:
-    """A login gives a role only if it is both vouched for now and the person's own.
+    """Start a session. The login gives a staff role only if the provider vouches for it and it is the person's own.
 
-    A claim may have been edited since it was bound, and one site's admin can join anyone's login to their own.
+    Both are needed, because users may edit a claim after it was bound, and one site's admin can join anyone's login to
+    their own.
     """
     config = settings(request)
     role = config.role_of(login if identities.holder(conn, site, login) == person_id else "", groups)

@@ -1,4 +1,4 @@
-"""OpenID Connect's code flow. Its state, nonce and PKCE verifier all follow from one secret in the browser's cookie."""
+"""OpenID Connect's code flow. The state, nonce and PKCE verifier are all derived from one secret in a cookie."""
 
 import hmac
 import logging
@@ -66,7 +66,7 @@ def authorization_url(settings: SignInSettings, secret: str) -> str:
 
 
 def claims(settings: SignInSettings, secret: str, answer: Mapping[str, str]) -> Claims:
-    """What the provider says of the user, given the query with which it sent them back."""
+    """Finish a sign-in, and return the provider's claims about the user. `answer` is the callback's query."""
     if not secret or not hmac.compare_digest(answer.get("state", "").encode(), _derived(secret, "state").encode()):
         raise Unauthenticated("this sign-in was not started in this browser, or took too long; start again")
     if answer.get("iss", settings.oidc_issuer) != settings.oidc_issuer:  # RFC 9207
@@ -82,7 +82,7 @@ def claims(settings: SignInSettings, secret: str, answer: Mapping[str, str]) -> 
         )
         if (found := client.parse_id_token(token, _derived(secret, "nonce"), checks)) is None:
             raise Unauthenticated("the identity provider sent no ID token")
-        # In this flow, a provider may keep all but the subject for its UserInfo endpoint.
+        # In the code flow, a provider may give every claim but the subject only at its UserInfo endpoint.
         wanted = [settings.oidc_login_claim, *["email_verified"] * (settings.oidc_login_claim == "email")]
         wanted += [settings.oidc_groups_claim] if settings.admin_groups or settings.billing_groups else []
         if any(_claim(found, name) is None for name in wanted) and "userinfo_endpoint" in client.server_metadata:

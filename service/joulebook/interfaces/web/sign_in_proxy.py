@@ -16,7 +16,7 @@ def groups(request: Request, settings: SignInSettings) -> list[str]:
 
 
 def _header(request: Request, settings: SignInSettings, name: str | None) -> str:
-    """Empty unless the connection itself is from the proxy."""
+    """Read a header, but only if the connection comes from a trusted proxy."""
     if not name or not request.client:
         return ""
     peer = address(request.client.host)

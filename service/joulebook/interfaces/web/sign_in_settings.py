@@ -1,4 +1,4 @@
-"""How people may sign in. Each field is set by JOULEBOOK_ and its name in capitals."""
+"""How people may sign in."""
 
 from collections.abc import Collection
 from typing import Annotated, Self
@@ -13,7 +13,7 @@ from joulebook.support.errors import Forbidden
 from joulebook.support.fields import MAX_NAME
 from joulebook.support.settings import PublicSettings, variable_for
 
-# What each way in cannot do without.
+# If the key is set, these must be set too.
 NEEDS = {
     "oidc_issuer": ["oidc_client_id", "oidc_login_claim", "public_url"],
     "oidc_client_id": ["oidc_issuer"],

@@ -31,7 +31,10 @@ class Window:
 
     @classmethod
     def of(cls, asked: Mapping[str, str], outline: Outline) -> "Window":
-        """By default the last 30 days; or, if nothing ran in those, the last 30 in which something did."""
+        """The days that the query asks for.
+
+        By default they are the last 30, or the 30 up to the latest run if it is older.
+        """
         period, last = parse(Period, asked), outline.today
         if "to" in asked:
             last = period.last
@@ -75,7 +78,7 @@ class Window:
         units: Mapping[str, float],
         colour: charts.Colour = 0,
     ) -> Markup:
-        """Rows by day or by month, with a bar for every step, in the one of `units` that suits them."""
+        """Chart rows with a bar for each day or month, in whichever of `units` suits their size."""
         days = (self.first + timedelta(days=k) for k in range((self.last - self.first).days + 1))
         size = 10 if self.step == "day" else 7
         labels = {str(d)[:size]: f"{d.day} {d:%b}" if self.step == "day" else f"{d:%b %Y}" for d in days}
@@ -88,7 +91,7 @@ class Window:
         return charts.bars(title, list(labels.values()), scaled, unit, colour)
 
     def trends(self, report: Report) -> list[Markup]:
-        """Charge in each unit, energy and carbon. `report` is by `step`."""
+        """Charts of the charge in each unit, the energy and the carbon. `report` must be grouped by `step`."""
         rows = report["rows"]
         return [
             *(self.bars("Charge", rows, {"Charge": _charge(unit)}, {unit: 1}) for unit in report["total"]["charges"]),

@@ -13,7 +13,7 @@ from joulebook.features.quotes import history
 
 log = logging.getLogger(__name__)
 
-# Between two transactions, so that readings get their turn at the database.
+# A pause between transactions, so that readings get their turn at the database.
 PAUSE_S = 0.005
 
 
@@ -28,7 +28,7 @@ def working(db: Database, every_s: float) -> Iterator[None]:
 
 
 def messaging(db: Database, every_s: float) -> AbstractContextManager[None]:
-    """If the environment sets it up. It has its own thread, so that a slow mail server holds up no bill."""
+    """Send messages, if a channel is set up. It has its own thread, so that a slow mail server delays no bill."""
     settings = MessageSettings()
     if not settings.channels:
         return nullcontext()
@@ -38,7 +38,7 @@ def messaging(db: Database, every_s: float) -> AbstractContextManager[None]:
 
 @contextmanager
 def repeating(name: str, every_s: float, work: Callable[[threading.Event], object]) -> Iterator[None]:
-    """On a thread of its own. Leaving sets the event that `work` is given, and waits for it to return."""
+    """Call `work` again and again on its own thread. Leaving the block sets the event it was given, and waits."""
     stop = threading.Event()
 
     def repeat() -> None:

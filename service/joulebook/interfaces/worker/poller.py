@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def polling(db: Database, look_every_s: float) -> AbstractContextManager[None]:
-    """Each poll has its own thread, and nothing waits for one: a provider that hangs holds up only itself."""
+    """Poll the feeds that are due, each on its own thread, so that a provider that hangs delays nothing else."""
     polls: dict[Key, threading.Thread] = {}
 
     def run(key: Key, stop: threading.Event) -> None:
@@ -38,7 +38,7 @@ def polling(db: Database, look_every_s: float) -> AbstractContextManager[None]:
 
 
 async def detached(work: Callable[[], T]) -> T:
-    """For a request that waits on a provider. The process would not exit before a pool's thread had ended."""
+    """Run slow work on a daemon thread. A pool's thread would stop the process from exiting until it had finished."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

@@ -31,7 +31,7 @@ class Gap(TypedDict):
 
 
 class FeedStatus(TypedDict):
-    """`failures` counts the polls that have failed in a row; `error` stays after they end."""
+    """`failures` counts the polls that have failed in a row. `error` is the last one, even if polls work again."""
 
     provider: str
     fetched: str | None
@@ -42,8 +42,10 @@ class FeedStatus(TypedDict):
 
 
 class Coverage(TypedDict):
-    """`covered_share` and the gaps are of the time from the zone's first run to the end of its last, and
-    count only values that can price a bill. The latest ten gaps are listed."""
+    """How much of the time from a zone's first run to its last has values that can price a bill.
+
+    `gaps` lists the latest ten periods that have none.
+    """
 
     zone: str
     signal: Signal

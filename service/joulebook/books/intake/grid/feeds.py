@@ -1,5 +1,7 @@
-"""Feeds: which provider serves each signal of a zone. They are kept apart from the dated definitions,
-because where values come from is no term of any charge."""
+"""Feeds, which say which provider serves each signal of a zone.
+
+Unlike the rest of the site file they are not dated, because no charge depends on where a value was fetched.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +20,7 @@ from joulebook.support.errors import Invalid
 from joulebook.support.fields import Day, Text
 from joulebook.support.http import is_safe
 
-Key = tuple[str, Signal]  # with the zone
+Key = tuple[str, Signal]  # a zone and one of its signals
 URL = r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./~-]*)?"
 
 
@@ -71,13 +73,16 @@ def row_of(key: Key) -> ColumnElement[bool]:
 
 def load_feeds(conn: Connection) -> dict[Key, Feed]:
     rows = conn.execute(select(feeds.c.zone, feeds.c.signal, feeds.c.spec).order_by(*feeds.primary_key))
-    return {(zone, signal): Feed.model_validate_json(spec) for zone, signal, spec in rows}
+    return {(row.zone, row.signal): Feed.model_validate_json(row.spec) for row in rows}
 
 
 def replace_feeds(
     conn: Connection, given: Sequence[Feed], others_zones: set[str]
 ) -> Iterator[tuple[Key, Literal["added", "changed", "retired"]]]:
-    """Store a site file's feeds. Those of zones that other files' sites are in stay, unless it gives its own."""
+    """Store a site file's feeds, and yield what changed.
+
+    `others_zones` are the zones of sites from other files. Their feeds stay, unless this file has feeds for them.
+    """
     old = load_feeds(conn)
     new = {key: feed.model_copy(update={"signals": key[1:]}) for feed in given for key in feed.keys}
     kept = others_zones - {feed.zone for feed in given}

@@ -1,4 +1,4 @@
-"""Asking a provider: within limits of time and size, and without giving its secrets away."""
+"""Requests to a provider, with limits on time and size. No error message repeats a secret."""
 
 import json
 import time
@@ -24,7 +24,7 @@ class ProviderError(JoulebookError):
 
 
 class Withheld(ProviderError):
-    """The account may have a period's values only from `before` on, and those have been given."""
+    """The account's plan has no values earlier than `before`. The later ones have already been yielded."""
 
     def __init__(self, refusal: ProviderError, before: int) -> None:
         super().__init__(str(refusal), refusal.status)
@@ -37,14 +37,14 @@ class Http:
         self._secrets: set[str] = set()
 
     def secret(self, variable: str) -> str:
-        """A zone may have its own, since a key is often sold for one."""
+        """Read a key from the environment. Keys are often sold for one zone, so VARIABLE_ZONE is tried first."""
         own = f"{variable}_{self._zone.replace('-', '_')}"
         if not (value := read_variable(own) or read_variable(variable)) or not value.isprintable():
             raise ProviderError(f"expected {variable} in the environment, as one line of text")
         return self.hide(value)
 
     def hide(self, secret: str) -> str:
-        """Keep it out of messages, should the provider repeat it."""
+        """Remember a secret, so that `scrub` removes it if the provider repeats it in an error."""
         self._secrets.add(secret)
         return secret
 
@@ -88,7 +88,7 @@ def _body(reply: requests.Response) -> bytearray:
 
 
 def _complaint(body: Any) -> str:
-    """Each provider nests `error` and `message` in its own way."""
+    """Find the message in an error's body. Each provider nests it in its own way."""
     if not isinstance(body, dict):
         return body if isinstance(body, str) else json.dumps(body)
     return " ".join(_complaint(body[key]) for key in ("error", "message", "detail") if body.get(key))

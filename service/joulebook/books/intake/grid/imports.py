@@ -61,13 +61,13 @@ def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile)
 
 
 def read(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:
-    """The file's values, whatever its form, for `store.check`. `sites` are those in the zone."""
+    """Yield a file's values, in any format that we know, ready for `store.check`. `sites` are the zone's sites."""
     content = streams.unpacked(file)
     is_json = content.peek().removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    return _reply(content, request) if is_json else _table(content, request, sites, outcome)
+    return _from_json(content, request) if is_json else _from_csv(content, request, sites, outcome)
 
 
-def _reply(file: BinaryIO, request: GridFile) -> Found:
+def _from_json(file: BinaryIO, request: GridFile) -> Found:
     text = streams.text(file).read(MAX_REPLY + 1)
     if len(text) > MAX_REPLY:
         raise Invalid(f"a JSON file may have at most {MAX_REPLY // 2**20} MiB")
@@ -86,20 +86,20 @@ def _reply(file: BinaryIO, request: GridFile) -> Found:
             yield signal, rows
 
 
-def _table(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:
+def _from_csv(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:
     for cells in read_table(lines(file), FORMS, OPTIONAL, outcome):
         if _has(cells, OURS):
-            yield from _ours(cells, request.name, sites)
+            yield from _from_our_csv(cells, request.name, sites)
         else:
             kind = next(provider for provider in PROVIDERS.values() if _has(cells, provider.forms))
-            yield "intensity", _theirs(cells, kind(request.zone, request.region), outcome)
+            yield "intensity", _from_providers_csv(cells, kind(request.zone, request.region), outcome)
 
 
 def _has(cells: Cells, forms: list[list[str]]) -> bool:
     return any(set(form) <= set(cells.frame.columns) for form in forms)
 
 
-def _theirs(cells: Cells, provider: Provider, outcome: Outcome) -> Cells:
+def _from_providers_csv(cells: Cells, provider: Provider, outcome: Outcome) -> Cells:
     cells.set(source=pl.lit(provider.source), basis=pl.lit(provider.basis))
     provider.read(cells, outcome)
     blank = col("value").is_null() & col("problem").is_null()
@@ -109,7 +109,7 @@ def _theirs(cells: Cells, provider: Provider, outcome: Outcome) -> Cells:
     return cells
 
 
-def _ours(cells: Cells, name: str, sites: list[Site]) -> Found:
+def _from_our_csv(cells: Cells, name: str, sites: list[Site]) -> Found:
     cells.span(_only({site.timezone for site in sites}))
     figures = [form[-1] for form in OURS if form[-1] in cells.frame]
     cells.set(**{name: col(name).str.replace("\N{MINUS SIGN}", "-") for name in figures})  # as web pages show it
@@ -131,5 +131,5 @@ def _ours(cells: Cells, name: str, sites: list[Site]) -> Found:
 
 
 def _only(found: set[str | None]) -> str | None:
-    """What all the zone's sites agree on."""
+    """The value that all the zone's sites share, or None if they differ."""
     return found.pop() if len(found) == 1 else None

@@ -17,7 +17,8 @@ from joulebook.support import clock
 
 AHEAD: dict[Signal, int] = {"intensity": 0, "forecast": 3 * DAY, "price": 2 * DAY}
 EARLIEST = date(2012, 1, 1)  # no provider goes further back
-# A provider may never measure a place or an hour, so its estimate is its answer. A day's mean is not.
+# The values that need not be asked for again. That includes a provider's hourly estimates, because it may never measure
+# that place or hour, but not a daily mean.
 ANSWERED = ~pl.col("estimated") | (
     pl.col("source").is_in([provider.source for provider in PROVIDERS.values()])
     & (pl.col("end") - pl.col("start") <= HOUR)
@@ -29,7 +30,7 @@ def midnight(day: date) -> int:
 
 
 def recent(feed: Feed, signal: Signal, now: int) -> Span:
-    """What every poll asks for again, since providers revise it."""
+    """The period that every poll asks for again, because providers revise their recent values."""
     hour = now // HOUR * HOUR
     return hour if signal == "forecast" else hour - feed.refetch_days * DAY, hour + HOUR + AHEAD[signal]
 

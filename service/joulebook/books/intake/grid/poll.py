@@ -33,10 +33,10 @@ from joulebook.support.errors import Invalid, NotFound
 from joulebook.support.fields import Day
 
 MINUTE = 60 * SECOND
-LEASE = 10 * MINUTE  # after which a poll is taken to have died with its process
+LEASE = 10 * MINUTE  # after this, we assume that the polling process has died
 LONGEST_BACK_OFF = HOUR
 ASK_AGAIN = 7 * DAY  # for gaps that the provider could not fill
-PATIENCE = 3  # failed polls in a row, after which an old period's fault is no longer taken for an outage
+PATIENCE = 3  # after this many failed polls in a row, an old period that fails is skipped
 SERVICE = Caller("service", "admin")
 
 
@@ -79,7 +79,7 @@ def due(db: Database) -> list[Key]:
 
 
 def claim(db: Database, key: Key, even_if_early: bool = False) -> "Poll | None":
-    """Of all the processes that find a feed due, one gets it."""
+    """Take a feed that is due. If several processes try at once, only one gets it."""
     now = clock.now()
     taken = feeds.update().where(row_of(key), feeds.c.due <= (FOREVER if even_if_early else now))
     with db.append() as conn:
@@ -102,7 +102,7 @@ class Poll:
         self._asked_since = self._now if expired else row.asked_since
 
     def run(self, again: int = FOREVER, go_on: Callable[[], bool] = lambda: True) -> Fetched:
-        """Fetch the recent past, then the gaps and all from `again` on, newest first."""
+        """Fetch the recent values, then any gaps and everything from `again` on, newest first."""
         left, error = None, None
         if self._signal != "forecast":
             self._redo.append((again, self._recent[0]))
@@ -118,7 +118,7 @@ class Poll:
                 self._succeeded(more=left is not None)
         notes = self._notes()
         if not error and any(end > again for (_, end), _ in self._skipped):
-            error = notes.pop(0)  # the feed is well, but whoever asked for those days has not got them
+            error = notes.pop(0)  # the feed works, but the days that were asked for are missing
         return Fetched(
             zone=self._feed.zone,
             signal=self._signal,
@@ -130,11 +130,11 @@ class Poll:
         )
 
     def _fetch_all(self, again: int, go_on: Callable[[], bool]) -> int | None:
-        """Gives the end of the first window that it did not get to."""
+        """Fetch window by window. If it must stop early, return the end of the first window that is left."""
         old, longest = self._recent[0], self._provider.longest
         with self._db.read() as conn:
             backlog = spans.merge([*plan.missing(conn, self._feed, self._signal, old, self._asked), *self._redo])
-        # Apart, so that a refusal of the past cannot take the present with it.
+        # Recent values get windows of their own, so that they still arrive if the provider refuses older ones.
         windows = [(window, part) for part in ([self._recent], backlog) for window in spans.windows(part, longest)]
         for count, ((start, end), wanted) in enumerate(windows):
             if count == self._provider.fetches_a_poll or not go_on():
@@ -157,7 +157,7 @@ class Poll:
         return None
 
     def _worth_waiting(self, failure: ProviderError | Invalid) -> bool:
-        """Whether an old window's failure is a rate limit or an outage, and not something about that period."""
+        """Whether a failure is a rate limit or an outage, which will pass, and not a fault of the period asked for."""
         if isinstance(failure, Invalid):
             return False
         outage = failure.status is None or failure.status >= 500
@@ -169,7 +169,7 @@ class Poll:
             for point in self._provider.fetch(self._http, self._signal, start, end):
                 points.append(point)
         except ProviderError:
-            self._store(points, start, end, wanted)  # a window may take several requests, and the earlier were good
+            self._store(points, start, end, wanted)  # keep what the window's earlier requests gave
             raise
         return self._store(points, start, end, wanted)
 
@@ -180,7 +180,7 @@ class Poll:
         inside = pl.Series(starts.searchsorted(rows.frame["end"]) > ends.searchsorted(rows.frame["start"], "right"))
         begun = pl.col("start") < (clock.now() if self._signal == "intensity" else FOREVER)
         found = rows.frame.filter(inside, begun, pl.col("start") < end, pl.col("end") > start)
-        # A value that is only repeated is no revision, and must not overrule one that the admin gave since.
+        # Store only new values, so that a repeated one does not replace a correction that an admin has made since.
         with self._db.read() as conn:
             rows.frame = news(found, load(conn, self._feed.zone, self._signal, start, end))
         if len(rows.frame):
@@ -193,7 +193,7 @@ class Poll:
         return [self._http.scrub(note) for note in notes]
 
     def _skipped_note(self) -> list[str]:
-        """One for them all, since a plan without history refuses every window."""
+        """One note for all the skipped periods, because a plan without history refuses every window."""
         if not self._skipped:
             return []
         periods = spans.merge(period for period, _ in self._skipped)
@@ -220,13 +220,17 @@ class Poll:
         return message
 
     def _describe(self, failure: ProviderError | Invalid) -> str:
-        return f"{self._provider.source}'s reply cannot be used: " * isinstance(failure, Invalid) + str(failure)
+        return (
+            f"{self._provider.source}'s reply cannot be used: {failure}"
+            if isinstance(failure, Invalid)
+            else str(failure)
+        )
 
     def _error(self, message: str) -> dict[str, Any]:
         return {"error": message, "error_at": clock.now()}
 
     def _save(self, **state: Any) -> None:
-        """Unless the feed has been changed meanwhile."""
+        """Store the poll's progress, unless the site file has changed the feed meanwhile."""
         same = row_of((self._feed.zone, self._signal)) & (feeds.c.spec == self._row.spec)
         asked, redo = (json.dumps(spans.merge(periods)) for periods in (self._asked, self._redo))
         with self._db.append() as conn:

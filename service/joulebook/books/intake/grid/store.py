@@ -54,7 +54,7 @@ class Values(BaseModel, extra="forbid"):
 
 
 def sites_in(catalog: Catalog, caller: Caller, zone: str) -> dict[str, Site]:
-    """The sites that a zone prices; the caller must be the admin of them all."""
+    """The sites in a zone. The caller must be an admin of all of them."""
     sites = {version.name: version.spec for version in catalog.sites if version.spec.zone == zone}
     caller.require_sites(set(sites))
     return sites
@@ -108,6 +108,7 @@ def store(db: Database, caller: Caller, zone: str, signal: Signal, rows: Rows, o
 
 
 def news(values: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
+    """The values that are not in `known`, or that differ from it."""
     return values.join(known, on=[*KEY, "value", "estimated"], how="anti", maintain_order="left")
 
 

@@ -1,4 +1,4 @@
-"""Statements to print, one to a page, in a file that needs nothing else."""
+"""Printable statements, one to a page, in a self-contained HTML file."""
 
 from collections.abc import Sequence
 from typing import IO

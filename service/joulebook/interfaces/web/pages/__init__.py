@@ -1,4 +1,4 @@
-"""One module a page. Each has a `router`, and is thin: it calls use cases as the visitor, and renders their answers."""
+"""The pages. Each module has a `router` whose functions call operations as the visitor, and render the results."""
 
 from importlib import import_module
 from pkgutil import iter_modules

@@ -14,7 +14,7 @@ from joulebook.interfaces.web.session import Admin, Db, Visitor
 from joulebook.support.quantities import amount
 
 router = APIRouter(prefix="/site")
-A_PAGE = 50
+PAGE_SIZE = 50
 
 
 class Revocation(BaseModel):
@@ -27,7 +27,7 @@ def _page(request: Request, db: Db, caller: Visitor, name: str, found: Any, **mo
 
 @router.get("/grants")
 def list_grants(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
-    found = grants.page(db, caller, parse(grants.GrantsRequest, asked, project=None, limit=A_PAGE))
+    found = grants.page(db, caller, parse(grants.GrantsRequest, asked, project=None, limit=PAGE_SIZE))
     return _page(request, db, caller, "grants", found, sent=asked)
 
 
@@ -48,7 +48,7 @@ def list_tokens(request: Request, db: Db, caller: Admin, asked: Asked) -> Respon
 
 @router.post("/tokens")
 def make_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
-    """The secret is in this answer alone, so there is no redirect."""
+    """The new secret is shown in this reply and never stored, so there is no redirect."""
     try:
         secret = tokens.create(db, caller, parse(tokens.TokenRequest, sent))["token"]
     except REFUSALS as error:
@@ -67,10 +67,12 @@ def revoke_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respo
 
 
 def _tokens(request: Request, db: Db, caller: Visitor, sent: dict[str, str], secret: str | None = None) -> Response:
-    found = tokens.page(db, caller, parse(tokens.TokensRequest, sent, limit=4 * A_PAGE))
+    found = tokens.page(db, caller, parse(tokens.TokensRequest, sent, limit=4 * PAGE_SIZE))
     return _page(request, db, caller, "tokens", found, sent=sent, secret=secret)
 
 
 @router.get("/audit")
 def trail(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
-    return _page(request, db, caller, "audit", audit.page(db, caller, parse(audit.AuditRequest, asked, limit=A_PAGE)))
+    return _page(
+        request, db, caller, "audit", audit.page(db, caller, parse(audit.AuditRequest, asked, limit=PAGE_SIZE))
+    )

@@ -1,4 +1,4 @@
-"""A user's own page, and the way to the other roles' first."""
+"""A user's own page. Other roles are sent to their first page instead."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse

@@ -21,7 +21,7 @@ router = APIRouter()
 
 
 class Hours(BaseModel, allow_inf_nan=False):
-    """The form asks in hours what a quote takes as seconds and as a time."""
+    """The form's two fields in hours. A quote takes them as seconds and as a deadline."""
 
     hours: float | None = Field(None, gt=0, le=24_000)
     within: float | None = Field(None, gt=0, le=24 * MAX_DAYS_AHEAD)

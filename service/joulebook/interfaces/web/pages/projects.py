@@ -26,7 +26,7 @@ from joulebook.support import charts
 from joulebook.support.fields import Text
 
 router = APIRouter()
-A_PAGE = 20
+PAGE_SIZE = 20
 AHEAD = 365 * DAY
 
 
@@ -42,7 +42,7 @@ def listing(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response
     used = {row["project"]: row for row in report(db, caller, parse(ReportRequest, window.query))["rows"]}
     names = [name for name in projects.known(db, caller) if wanted.q.casefold() in name.casefold()]
     names.sort(key=lambda name: -used[name]["energy_j"] if name in used else 0)
-    end = wanted.skip + A_PAGE
+    end = wanted.skip + PAGE_SIZE
     rows = [(name, used.get(name), burn_down(db, caller, name, history=False)) for name in names[wanted.skip : end]]
     skip = end if end < len(names) else None
     return render(request, "projects.html", caller, site=site, window=window, rows=rows, q=wanted.q, skip=skip)

@@ -23,7 +23,7 @@ METHODS = {method: method for method in RULES}
 
 
 async def _given(request: Request, _: Admin) -> dict[str, str]:
-    """The fields that are filled in. A file takes the place of the text, and stays in the form as text."""
+    """The fields that are filled in. An uploaded file replaces the text field, and is shown there afterwards."""
     form: Any = await request.form() if request.method == "POST" else request.query_params
     given = {name: value for name in FIELDS if isinstance(value := form.get(name), str) and value.strip()}
     if isinstance(file := form.get("file"), UploadFile) and file.filename:

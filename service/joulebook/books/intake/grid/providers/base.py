@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Point(NamedTuple):
-    """In g/kWh, or the price of a kWh with its currency as `basis`. None is a gap."""
+    """One value: in g/kWh, or for a price in `basis`, a currency, per kWh. A value of None is a gap."""
 
     signal: Signal
     start: int
@@ -46,10 +46,10 @@ class Provider(ABC):
     country: ClassVar[str | None] = None  # if it covers only one
     needs_region: ClassVar[bool] = False
     secrets: ClassVar[tuple[str, ...]] = ()  # environment variables
-    longest: ClassVar[int]  # period that `fetch` may be asked for
+    longest: ClassVar[int]  # the longest period that `fetch` may be asked for, in ms
     fetches_a_poll: ClassVar[int] = 40
 
-    forms: ClassVar[list[list[str]]] = []  # the columns by which its CSV is known
+    forms: ClassVar[list[list[str]]] = []  # the sets of columns that identify its CSV files
     optional: ClassVar[list[str]] = []
 
     def __post_init__(self) -> None:
@@ -61,12 +61,12 @@ class Provider(ABC):
 
     @abstractmethod
     def fetch(self, http: Http, signal: Signal, start: int, end: int) -> Iterator[Point]:
-        """What it has between two whole hours. The points may be in any order, repeat, and spill over."""
+        """Yield the values between two whole hours. They may come in any order, repeat, or lie outside the period."""
 
     @staticmethod
     @abstractmethod
     def recognises(reply: dict[str, Any]) -> bool:
-        """Whether a saved reply is one of its own."""
+        """Whether a saved reply came from this provider."""
 
     @abstractmethod
     def parse(self, reply: Any) -> Iterator[Point]:
@@ -77,7 +77,7 @@ class Provider(ABC):
         raise Invalid(f"{self.source} has no CSV")
 
     def rows(self, points: Iterable[Point], signal: Signal) -> Rows:
-        """A signal's values, numbered as they came. Of two for one period, the later counts."""
+        """One signal's points as numbered rows. If two are for the same period, the later one is kept."""
         schema = {"signal": pl.String} | {name: SCHEMA[name] for name in Point._fields[1:]}
         frame = pl.DataFrame(list(points), schema, orient="row").with_row_index("line", 1)
         frame = frame.filter(signal=signal).drop_nulls("value")

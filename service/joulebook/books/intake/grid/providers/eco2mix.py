@@ -19,8 +19,8 @@ from joulebook.support.errors import Invalid
 col = pl.col
 PAGE, LAST_OFFSET = 100, 9900
 QUARTER, HALF = HOUR // 4, HOUR // 2
-# By `nature`. Consolidated values are half-hourly, with blank rows between them. The accents are
-# left out because RTE's own file is Latin-1.
+# Matches the `nature` of consolidated values, which are half-hourly with blank rows between them. The pattern has no
+# accents, because RTE's own file is Latin-1.
 HALF_HOURLY = "(?i)consolid|finitive"
 TIMES = ["date_heure", "date_et_heure"]
 VALUES = ["taux_de_co2_g_kwh", "taux_co2", "taux_de_co2"]
@@ -95,7 +95,7 @@ class Eco2mix(Provider):
 
 
 def _paris_time(cells: Cells, outcome: Outcome) -> None:
-    """RTE's own file has no offsets, and has 96 rows even on the days when the clocks change."""
+    """Read the times in RTE's own file, which has no offsets and has 96 rows even on days when the clocks change."""
     disclaimer = pl.all_horizontal(col("date", "heures", "value").is_null(), cells.text("nature").is_null())
     cells.frame = cells.frame.filter(~disclaimer)
     cells.set(start=col("date") + " " + col("heures"))

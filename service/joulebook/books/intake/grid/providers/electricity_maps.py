@@ -25,7 +25,7 @@ COLUMNS = {
     for title, basis in (("life_cycle", "lifecycle"), ("lca", "lifecycle"), ("direct", "direct"))
     for unit in ("gco2eq", "gcoeq")  # Excel saves the subscript as a question mark
 }
-# A download's rows have no end; the step is the longest of these that fits between any two.
+# A download's rows have no end time. Their step is the longest of these that fits between every two rows.
 STEPS = {"1y": 365 * DAY, "1mo": 28 * DAY, "1d": DAY, "1h": HOUR, "30m": HOUR // 2, "15m": HOUR // 4, "5m": 0}
 
 
@@ -65,7 +65,7 @@ class ElectricityMaps(Provider):
         path, basis = ("price-day-ahead", None) if signal == "price" else ("carbon-intensity", self.basis)
 
         def get(endpoint: str, **query: Any) -> Iterator[Point]:
-            # Left to itself, it answers for the caller's address when it does not know the zone.
+            # Without disableCallerLookup, an unknown zone gets the values for wherever our IP address is.
             query |= {"zone": self.region or self.zone, "disableCallerLookup": "true", "emissionFactorType": basis}
             return self.parse(http.get(f"/{path}/{endpoint}", query, {"auth-token": http.secret(TOKEN)}))
 

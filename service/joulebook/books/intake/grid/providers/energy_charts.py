@@ -21,7 +21,7 @@ ITALY = {
     "IT-SAR": "IT-Sardinia",
     "IT-SIC": "IT-Sicily",
 }
-# Where the bidding zone is neither the zone's name nor its numbered part, as DK1 is of DK-DK1.
+# Zones whose bidding zone cannot be told from their name, as DK1 can from DK-DK1.
 BIDDING_ZONES = {"DE": "DE-LU", "LU": "DE-LU", "DK-BHM": "DK2", **ITALY}
 
 
@@ -44,7 +44,7 @@ class EnergyCharts(Provider):
 
     def fetch(self, http: Http, signal: Signal, start: int, end: int) -> Iterator[Point]:
         path, place = (
-            ("/price", {"bzn": self._bzn()}) if signal == "price" else ("/co2eq", {"country": self._country()})
+            ("/price", {"bzn": self._bidding_zone()}) if signal == "price" else ("/co2eq", {"country": self._country()})
         )
         try:
             yield from self.parse(http.get(path, place | {"start": stamp(start), "end": stamp(end)}))
@@ -53,14 +53,14 @@ class EnergyCharts(Provider):
                 raise
 
     def _country(self) -> str:
-        """One `region` serves every signal, so it may be a bidding zone, and that may span countries."""
+        """The country to ask for intensities. The feed's `region` may be a bidding zone, which can span countries."""
         own = self.zone.partition("-")[0].lower()
         named = [part.rstrip("0123456789") for part in (self.region or own).lower().split("-")]
         country = own if own in named else named[0]
         return "uk" if country == "gb" else country
 
-    def _bzn(self) -> str:
-        """A `region` that is only the zone's country says less than the zone does."""
+    def _bidding_zone(self) -> str:
+        """The bidding zone to ask for prices. If `region` is only the country, the zone is more exact, and is used."""
         place = self.region or self.zone
         if place.upper() == self.zone.partition("-")[0]:
             place = self.zone
@@ -93,7 +93,7 @@ class EnergyCharts(Provider):
 
 
 def _periods(starts: list[int]) -> Iterator[tuple[int, int]]:
-    """The step may change within a reply, as the auction's did in October 2025, and stamps may be missing."""
+    """Give each start an end. Starts may be missing, and the step may change, as the auction's did in October 2025."""
     gaps = [HOUR, *(abs(b - a) or HOUR for a, b in pairwise(starts)), HOUR]
     for start, around in zip(starts, pairwise(gaps), strict=False):
         yield start, start + min(HOUR, *around)

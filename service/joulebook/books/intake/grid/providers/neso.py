@@ -71,8 +71,8 @@ class Neso(Provider):
         if signal == "forecast":
             end = min(end, start + 2 * DAY)
         start = max(start, FIRST)
-        # Rows are chosen by their end, and a call stops short at New Year without saying so. The
-        # year's last half hour ends at New Year, so it comes only with the call that starts then.
+        # NESO selects rows by their end time, and silently cuts a request short at New Year. The year's last half hour
+        # ends at New Year, so it comes only with a request that starts then.
         new_year = clock.instant(datetime(clock.moment(end).year, 1, 1, tzinfo=UTC))
         if start < new_year:
             yield from self._get(http, start + MINUTE, new_year - MINUTE)
@@ -84,7 +84,7 @@ class Neso(Provider):
         path = "/intensity/{}/{}".format(*(stamp(t, "%Y-%m-%dT%H:%MZ") for t in (first, last)))
         if self.region:
             path = f"/regional{path}/" + (f"regionid/{self._id}" if self._id else f"postcode/{self.region.upper()}")
-        if (reply := http.get(path)) is not None:  # which it is before a series began
+        if (reply := http.get(path)) is not None:  # the reply is null before a series began
             yield from self.parse(reply)
 
     @staticmethod
@@ -98,7 +98,7 @@ class Neso(Provider):
                 require_place(f"region {found.regionid}", self._id and f"region {self._id}")
                 now = clock.now()
                 for start, end, intensity in _periods(found):
-                    # A region is only ever modelled: once a half hour is over, that figure is its record.
+                    # Regions are never measured, so once a half hour is over its forecast is the final figure.
                     yield Point(
                         "intensity" if end <= now else "forecast", start, end, intensity.forecast, "direct", True
                     )

@@ -13,7 +13,7 @@ from joulebook.core.accounting.units import DAY, SECOND
 from joulebook.support import clock
 
 USER, PASSWORD = "JOULEBOOK_WATTTIME_USER", "JOULEBOOK_WATTTIME_PASSWORD"
-KG_PER_LB = 0.45359237  # and so g/kWh for each lb/MWh
+KG_PER_LB = 0.45359237  # which also turns lb/MWh into g/kWh
 NO_SUCH_REGION = (400, 403, 404)
 
 
@@ -30,7 +30,7 @@ class Row(BaseModel):
 class Meta(BaseModel):
     region: str
     signal_type: Literal["co2_aoer", "co2_moer"]
-    units: Literal["lbs_co2_per_mwh"]  # its index comes in the same envelope, as a percentile
+    units: Literal["lbs_co2_per_mwh"]  # its signal index has the same shape, but is a percentile
     data_point_period_seconds: int = Field(gt=0, le=86_400)
     generated_at: str | None = None  # only a forecast has one
 
