@@ -149,7 +149,8 @@ def test_any_order_or_repetition_of_facts_ends_in_the_same_books(new_books, node
                 books.post(path, body)
                 if settling:
                     books.post("settle", None)
-            return books.runs(), books.node(), [books.json("balance", project) for project in ("p0", "p1")]
+            runs, (meters,) = books.runs(), books.json("meters")
+            return runs, meters, [books.json("balance", project) for project in ("p0", "p1")]
 
     runs, books, balances = outcome(facts, settling=False)
     assert outcome(shuffled, settling=True) == (runs, books, balances)
