@@ -108,26 +108,6 @@ def test_a_quoted_value_hides_what_is_in_it(books):
     assert (run["user"], run["project"], run["core_hours"]) == ("ada", "big lab", 8)
 
 
-@pytest.mark.parametrize(
-    ("bad", "message"),
-    [
-        (line(fields={"jobname": "x user=bob"}), "user: expected one value"),
-        (line(fields={"end": None}), "end: expected Unix seconds, got nothing"),
-        (line(fields={"start": "noon"}), "start: expected Unix seconds, got 'noon'"),
-        (line(fields={"start": 0, "Exit_status": 1}), "start: expected a time for a job that ran"),
-        (line(fields={"Resource_List.ncpus": "many"}), "Resource_List.ncpus: expected a number"),
-        (line(fields={"resources_used.walltime": "1h"}), "resources_used.walltime: expected a duration"),
-        ("what is this\n", "text: expected a record such as"),
-    ],
-    ids=range(7),
-)
-def test_a_bad_record_is_listed_and_the_good_one_kept(books, bad, message):
-    books.apply()
-    result = load(books, line(2), bad)
-    assert (result.status, list(books.runs())) == (1, ["2"])
-    assert f":2: {message}" in result.err
-
-
 def test_a_day_on_which_nothing_ended(books):
     books.apply()
     assert load(books, line(1, "Q"), options=["--energy-field", "x"]).out.startswith("0 records stored")

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from joulebook.books.settlement.adjust import AdjustRequest
 from joulebook.core.accounting.adjustments import adjusted
 from tests.harness import KWH, MACHINE, SITE, T0, record, toml
 
@@ -155,6 +156,20 @@ def test_a_bad_adjustment_changes_nothing(books, args, status, message):
     result = books.run("adjust", *args)
     assert (result.status, message in result.err) == (status, True), result
     assert (entries(books), books.json("explain", 1)["adjustments"]) == ([("charge", 1)], [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"action": "change"}, "enter the new amount"),
+        ({"action": "move"}, "enter the project"),
+        ({"action": "waive", "amount": 1}, "unless you change the charge"),
+        ({"action": "restore", "project": "biology"}, "unless you move the run"),
+    ],
+)
+def test_an_adjustment_says_which_field_to_fill_or_clear(fields, message):
+    with pytest.raises(ValueError, match=message):
+        AdjustRequest(run="1", reason="x", **fields)
 
 
 def test_a_sites_admin_reaches_no_other_sites_money(books):

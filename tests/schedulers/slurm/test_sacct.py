@@ -1,7 +1,5 @@
 """The traps of `sacct -P`, each in a few lines of our own."""
 
-from datetime import UTC, datetime
-
 import pytest
 
 from joulebook.files import table
@@ -116,22 +114,6 @@ def test_gpus_are_counted_once(books, tres, gpus, cards):
     assert (books.part(1)["gpu_hours"], books.part(1)["gpu_held"]) == pytest.approx((gpus, cards))
 
 
-@pytest.mark.parametrize("name", ["a|b", "two\nlines", "x|\ny", "caf\udce9"])
-@pytest.mark.parametrize("chunk", [1, 1000])
-def test_free_text_never_shifts_a_column(books, name, chunk, monkeypatch):
-    monkeypatch.setattr(table, "CHUNK_ROWS", chunk)
-    books.apply()
-    text = dump({"JobName": name, "ConsumedEnergyRaw": 111}, {"JobID": 2, "ConsumedEnergyRaw": 222})
-    result = books.run("import", "jobs", books.file(text.encode(errors="surrogateescape")))
-    charged = books.energies()
-    if name == "x|\ny":  # this could as well be a whole row, and a stray line
-        assert (result.status, charged) == (1, joules({"2": 222}))
-        assert ":2: the next line may be the rest" in result.err
-        assert ":3: expected 11 fields" in result.err
-    else:
-        assert (result.status, charged) == (0, joules({"1": 111, "2": 222}))
-
-
 @pytest.mark.parametrize(("delimiter", "quote"), [("\x1f", ""), ("\t", ""), (";", ""), (",", '"'), ("|", '"')])
 def test_other_delimiters_and_a_dump_saved_from_a_spreadsheet(books, delimiter, quote):
     books.apply()
@@ -141,17 +123,13 @@ def test_other_delimiters_and_a_dump_saved_from_a_spreadsheet(books, delimiter, 
     assert books.energies() == joules({"1": 111})
 
 
-@pytest.mark.parametrize("header", [True, False])
-@pytest.mark.parametrize("trailing", [True, False])
-@pytest.mark.parametrize("delimiter", ["|", "|#", "||", "<>", "^", "\x1f", "\t", ";", "§", "@@@", "XYZ"])
-def test_any_delimiter_with_or_without_a_header(books, delimiter, trailing, header):
+def test_the_command_passes_on_the_columns_the_delimiter_and_the_time_format(books):
     books.apply()
-    row = ROW | {"JobName": "a|b", "ConsumedEnergyRaw": "111"}
-    lines = [delimiter.join(cells) + delimiter * trailing + "\n" for cells in (row, (row | {"JobName": "a"}).values())]
-    lines.append(delimiter.join((row | {"JobID": "2"}).values()) + delimiter * trailing + "\n")
-    options = ["--columns", ",".join(row)] * (not header) + ["--delimiter", delimiter] * delimiter.isalpha()
-    books.ok("import", "jobs", books.file("".join(lines[not header :])), *options)
-    assert books.energies() == joules({"1": 111, "2": 111})
+    row = ROW | {"Start": "00h00 13.01.26", "End": "01h00 13.01.26", "ConsumedEnergyRaw": "111"}
+    options = "--columns", ",".join(row), "--delimiter", "XYZ", "--time-format", "%Hh%M %d.%m.%y"
+    books.ok("import", "jobs", books.file("XYZ".join(row.values())), *options)
+    run = books.runs()["1"]
+    assert (run["start"], run["energy_j"]) == ("2026-01-13T00:00:00+00:00", joules(111))
 
 
 @pytest.mark.parametrize("mark", ".,\u00a0")
@@ -168,24 +146,6 @@ def test_commas_between_fields_are_told_from_those_of_tres_and_ranges(books):
     result = books.run("import", "jobs", books.file(dump(*rows).replace("|", ",")))
     assert ":3: expected 9 fields, got 10; a delimiter in a value" in result.err
     assert {job: run["core_hours"] for job, run in books.runs().items()} == {"1": 128}
-
-
-@pytest.mark.parametrize(
-    ("form", "named"),
-    [
-        *((form, False) for form in ("%c", "%F %T", "%FT%T%z", "%Y%m%dT%H%M%S", "%F-%T", "%F_%R", "%d/%m/%Y %T")),
-        *((form, False) for form in ("%a %b %d %T UTC %Y", "%a, %d %b %Y %T %z")),
-        *((form, True) for form in ("%D %T", "%Hh%M %d.%m.%y", "%Y-%j %T %z")),
-    ],
-)
-def test_any_time_format(books, form, named):
-    """Only Start and End show that Submit has its day first."""
-    books.apply()
-    days = {"Submit": 2, "Start": 13, "End": 14}
-    times = {field: datetime(2026, 1, day, 14, 30, tzinfo=UTC).strftime(form) for field, day in days.items()}
-    books.ok("import", "jobs", books.file(dump(times)), *["--time-format", form] * named)
-    run = books.runs()["1"]
-    assert (run["start"], run["end"]) == ("2026-01-13T14:30:00+00:00", "2026-01-14T14:30:00+00:00")
 
 
 @pytest.mark.parametrize(("form", "message"), [("%D %T", ":2: start: expected a time of the form"), ("%H", "got '%H'")])

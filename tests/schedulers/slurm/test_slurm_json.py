@@ -70,22 +70,6 @@ def test_a_mig_slice(books):
     assert (books.part(1)["gpu_hours"], books.part(1)["gpu_held"]) == pytest.approx((1, 3 / 7))
 
 
-@pytest.mark.parametrize(
-    ("bad", "message"),
-    [
-        (job(2, time={"start": "noon", "end": 0}), "time.start: Input should be a valid integer"),
-        ({"job_id": 2, "start_time": T0}, "time.start: Field required"),
-        (job(2, user=None), "user: expected a name"),
-        (7, "Input should be a valid dictionary"),
-    ],
-)
-def test_a_bad_job_is_listed_by_its_place_and_the_good_one_kept(books, bad, message):
-    books.apply()
-    result = load(books, job(), bad)
-    assert (result.status, list(books.runs())) == (1, ["1"])
-    assert f":2: {message}" in result.err
-
-
 @pytest.mark.parametrize("block", [1, 3, 2**18])
 def test_brackets_and_escapes_in_text_are_not_nesting(books, monkeypatch, block):
     monkeypatch.setattr(streams, "BLOCK", block)

@@ -7,10 +7,7 @@ import math
 import re
 
 # As Slurm prints one: [D-][HH:]MM:SS[.mmm]
-DURATION = (
-    r"^(?:(?P<days>[0-9]{1,15})-)?(?:(?P<hours>[0-9]{1,15}):)?"
-    r"(?P<minutes>[0-9]{1,15}):(?P<seconds>[0-9]{1,15}(?:\.[0-9]+)?)$"
-)
+DURATION = r"^(?:(?P<days>[0-9]+)-)?(?:(?P<hours>[0-9]+):)?(?P<minutes>[0-9]+):(?P<seconds>[0-9]+(?:\.[0-9]+)?)$"
 SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 # The power that each suffix stands for: of 1024 in sizes and counts, and of 1000 in joules.
 POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
-import polars as pl
 from sqlalchemy import Connection, exists, select
 
 from joulebook.books.facts.queues.hours import AT_ONCE, COMPLETE_AFTER
@@ -21,12 +20,27 @@ from joulebook.support import clock
 QUEUED_AT_ONCE = 5000
 
 _BLOCKS = batches.alias("blocks")
+_KEEP_SOONER = (
+    f"ON CONFLICT (cluster, node, hour) DO UPDATE SET due = excluded.due WHERE excluded.due < {stale_hours.c.due}"
+)
+_SET_LOOSE = f'ON CONFLICT (cluster, node, "end") DO UPDATE SET loose = TRUE WHERE NOT {periods.c.loose}'
+
+
+class _Fresh(NamedTuple):
+    """The columns that we read of a fresh batch. These are quicker to get by name than those of SQLAlchemy's rows."""
+
+    id: int
+    cluster: str
+    node: str
+    start: int
+    end: int
+    digest: int
 
 
 def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
     """Queue the hours of some new batches. Return whether there may be more."""
     b, p = batches.c, placements.c
-    rows = conn.execute(select(b.id, b.cluster, b.node, b.start, b.end, b.digest).where(FRESH).limit(most)).all()
+    rows = list(map(_Fresh._make, conn.execute(select(*b[_Fresh._fields]).where(FRESH).limit(most))))
     if not rows:
         return False
     if again := _compacted_already(conn, rows):
@@ -44,28 +58,25 @@ def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
     return len(rows) == most
 
 
-def _queue_hours(conn: Connection, new: Sequence[Any], awaited: set[int]) -> None:
+def _queue_hours(conn: Connection, new: Sequence[_Fresh], awaited: set[int]) -> None:
     """Queue each batch's hours. They are due at once if the batch is `awaited` by a run that has ended."""
     due: dict[tuple[str, str, int], int] = {}
     for batch in new:
-        cluster, node, start, end, urgent = batch.cluster, batch.node, batch.start, batch.end, batch.id in awaited
-        for hour in range((start - REACH) // HOUR * HOUR, end + REACH + 1, HOUR):
-            if urgent and start - HOOK_SLACK - HOUR < hour <= end + HOOK_SLACK:
-                due[cluster, node, hour] = AT_ONCE
+        for hour in range((batch.start - REACH) // HOUR * HOUR, batch.end + REACH + 1, HOUR):
+            if batch.id in awaited and batch.start - HOOK_SLACK - HOUR < hour <= batch.end + HOOK_SLACK:
+                due[batch.cluster, batch.node, hour] = AT_ONCE
             else:
-                due.setdefault((cluster, node, hour), hour + COMPLETE_AFTER)
+                due.setdefault((batch.cluster, batch.node, hour), hour + COMPLETE_AFTER)
     rows = [(*key, at) for key, at in sorted(due.items())]
-    stale = pl.DataFrame(rows, ["cluster", "node", "hour", "due"], orient="row")
-    bulk.upsert(conn, stale_hours, stale, "excluded.{0}", where=f"excluded.due < {stale_hours.c.due}")
+    bulk.insert_rows(conn, stale_hours, ["cluster", "node", "hour", "due"], rows, _KEEP_SOONER)
 
 
-def _mark_periods_loose(conn: Connection, new: Sequence[Any]) -> None:
+def _mark_periods_loose(conn: Connection, new: Sequence[_Fresh]) -> None:
     rows = sorted({(batch.cluster, batch.node, blocks.period_of(batch.end), True) for batch in new})
-    loose = pl.DataFrame(rows, ["cluster", "node", "end", "loose"], orient="row")
-    bulk.upsert(conn, periods, loose, "excluded.{0}", where=f"NOT {periods.c.loose}")
+    bulk.insert_rows(conn, periods, ["cluster", "node", "end", "loose"], rows, _SET_LOOSE)
 
 
-def _compacted_already(conn: Connection, rows: Sequence[Any]) -> set[int]:
+def _compacted_already(conn: Connection, rows: Sequence[_Fresh]) -> set[int]:
     """Find the batches that were sent again after their first copy went into a block.
 
     The table's unique index cannot catch those, but the block keeps their digests.

@@ -88,9 +88,10 @@ def _small_count(text: pl.Expr) -> pl.Expr:
 
 def _seconds(text: pl.Expr) -> pl.Expr:
     """Read a column of durations, as `notation.seconds` reads one."""
-    parts = text.str.extract_groups(DURATION).struct
-    total = pl.sum_horizontal(parts[unit].cast(pl.Float64) * seconds for unit, seconds in SECONDS_IN.items())
-    return pl.when(parts["seconds"].is_not_null()).then(total)
+    total = pl.sum_horizontal(pl.field(unit).cast(pl.Float64) * seconds for unit, seconds in SECONDS_IN.items())
+    matched = pl.field("seconds").is_not_null()
+    # Inside the struct, so that Polars runs the pattern once and not for every part.
+    return text.str.extract_groups(DURATION).struct.with_fields(total=pl.when(matched).then(total)).struct["total"]
 
 
 def _tres(name: str) -> pl.Expr:
