@@ -1,5 +1,6 @@
 """The real service, collector and command, over TLS."""
 
+import gc
 import os
 import socket
 import ssl
@@ -46,7 +47,9 @@ def test_only_those_who_trust_the_authority_talk_to_the_service(books, authority
         collector.stop()
         assert books.node()["meter_j"] == 700
 
-        reply = requests.get(f"{served.url}/metrics", verify=authority.file, timeout=10)
+        reply = requests.get(
+            f"{served.url}/metrics", headers={"Connection": "close"}, verify=authority.file, timeout=10
+        )
         assert "joulebook_certificate_expiry_timestamp_seconds 4.0709088e+09" in reply.text  # date -ud 2099-01-01 +%s
         assert "Strict-Transport-Security" in reply.headers
         with pytest.raises(requests.ConnectionError):
@@ -57,6 +60,7 @@ def test_only_those_who_trust_the_authority_talk_to_the_service(books, authority
         old.set_ciphers("DEFAULT:@SECLEVEL=0")
         with socket.create_connection(("127.0.0.1", served.url.rpartition(":")[2])) as plain, pytest.raises(OSError):  # noqa: PT011
             old.wrap_socket(plain, server_hostname="127.0.0.1")
+        gc.collect()  # closes the commands' idle connections, for which the service's shutdown would wait 10 s
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import copy
 import re
 import traceback
+from collections import Counter
 from contextlib import contextmanager
 
 from joulebook.support.errors import Conflict, Forbidden, Invalid, NotFound
@@ -75,13 +76,12 @@ class Crashes:
     """Gathers one input for each place that fails otherwise than by a refusal, so that a long run shows them all."""
 
     def __init__(self):
-        self.found, self.accepted = {}, 0
+        self.found, self._taken = {}, Counter()
 
     @contextmanager
     def of(self, given, refusals=(Invalid, Conflict, Forbidden, NotFound)):
         try:
             yield
-            self.accepted += 1
         except refusals:
             pass
         except BaseException as error:  # a panic in polars is no Exception
@@ -95,6 +95,11 @@ class Crashes:
         ours = [f"{frame.filename}:{frame.lineno}" for frame in frames if "/service/joulebook/" in frame.filename]
         self.found.setdefault((type(error), *ours[-2:]), f"{error!r:.400}\n  at {ours[-3:]}\n  of {given!r:.1500}")
 
+    def took(self, count=1, kind="input"):
+        """Count damaged input that was really taken in. A call can return and yet have refused every line."""
+        self._taken[kind] += count
+
     def check(self):
         assert not self.found, "\n".join(self.found.values())
-        assert self.accepted, "all was refused, so little was tried"
+        assert self._taken, "all was refused, so little was tried"
+        assert all(self._taken.values()), f"all of one kind was refused, so little was tried: {self._taken}"

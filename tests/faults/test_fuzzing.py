@@ -99,6 +99,10 @@ def crashes():
     return Crashes()
 
 
+def stored(outcome):
+    return outcome["stored"]
+
+
 def use(call, crashes, given):
     """What was taken in must not spoil the books, nor anything that reads them."""
     with crashes.of(given, refusals=()):
@@ -120,7 +124,7 @@ def test_files_of_lines(books, kind, random, crashes):
             text = damaged(head, random) if file == 3 else head
             text += "".join(damaged(lines(k)[:-1], random) + "\n" for k in range(first, first + 30))
             with crashes.of(text):
-                call(operation, BytesIO(encoded(text)), **fields)
+                crashes.took(stored(call(operation, BytesIO(encoded(text)), **fields)))
     use(call, crashes, kind)
     crashes.check()
 
@@ -137,7 +141,7 @@ def test_each_number_of_a_line_in_other_digits_with_a_sign_or_all_but_zero(books
         parts[2 * number + 1] = way(parts[2 * number + 1])
         head += "".join(parts)
     with crashes.of(head):
-        call(operation, BytesIO(encoded(head)), **({"zone": "FR"} if kind == "grid" else {}))
+        crashes.took(stored(call(operation, BytesIO(encoded(head)), **({"zone": "FR"} if kind == "grid" else {}))))
     use(call, crashes, kind)
     crashes.check()
 
@@ -151,7 +155,7 @@ def test_slurm_s_json(books, random, crashes):
         text = json.dumps({"meta": {}, "jobs": [damaged_document(job, random) for job in jobs]})
         text = text.replace("-Infinity", "-1e300").replace("Infinity", "1e300").replace("NaN", "null")
         with crashes.of(text := damaged(text, random) if file % 4 == 3 else text):
-            call("import_jobs", BytesIO(encoded(text)))
+            crashes.took(stored(call("import_jobs", BytesIO(encoded(text)))))
     use(call, crashes, "slurm-json")
     crashes.check()
 
@@ -172,6 +176,7 @@ def test_readings_and_records(books, random, crashes):
             with crashes.of(body):
                 reply = books.http("POST", path, data=encoded(body), headers={"Content-Type": "application/json"})
                 assert reply.status_code in (200, 204, 400, 422), (path, reply.text)
+                crashes.took(reply.ok and (path == "readings" or stored(reply.json())), path)
     use(books.call, crashes, "readings")
     crashes.check()
 
@@ -198,6 +203,7 @@ def test_site_files(new_books, random, crashes):
                 text = "".join(f"{key} = {as_toml(table)}\n" for key, table in document.items())
                 with crashes.of(text := text if k % 4 else damaged(text, random)):
                     call("apply", toml=text, since="2025-01-01")
+                    crashes.took()
                     use(call, crashes, text)
     crashes.check()
 
@@ -208,6 +214,7 @@ def test_hostlists(random, crashes):
             names = hostlists.expand(text)
             assert len(set(names)) == len(names) <= hostlists.MAX_NODES
             assert hostlists.expand(",".join(names)) == names
+            crashes.took()
     crashes.check()
 
 
@@ -215,6 +222,7 @@ def test_sbatch_scripts(random, crashes):
     for _ in range(2000 * ROUNDS):
         with crashes.of(text := damaged(SCRIPT, random)):
             json.dumps(sbatch.job(sbatch.merged(sbatch.directives(text.split("\n")), {}, [])), allow_nan=False)
+            crashes.took()
     crashes.check()
 
 
@@ -224,12 +232,13 @@ def test_squeue(random, crashes, monkeypatch):
         cells = [damaged(cell, random) if random.random() < 0.15 else cell for cell in QUEUED]
         monkeypatch.setattr(commands, "run", lambda *_, cells=cells: "@@".join(cells) + "@@\n")
         with crashes.of(cells, refusals=JoulebookError):
-            json.dumps(squeue.request(squeue.read()), allow_nan=False)
+            json.dumps(squeue.request(jobs := squeue.read()), allow_nan=False)
+            crashes.took(len(jobs) if cells != QUEUED else 0)
     crashes.check()
 
 
 def test_scontrol(random, crashes):
     for _ in range(1000 * ROUNDS):
         with crashes.of(text := damaged(NODE, random)):
-            slurm_nodes.parse(text)
+            crashes.took(len(slurm_nodes.parse(text)))
     crashes.check()

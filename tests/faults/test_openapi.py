@@ -30,17 +30,31 @@ KNOWN |= {"zone": "FR", "unit": "EBA-kWh", "month": "2026-01", "year": "2026"}
 class Api:
     def __init__(self, books):
         books.apply(machine=GPUS)
+        books.token("user", "spare")  # the first token is the one that a sound request revokes
         books.send(batch([0, H], meter("node", [0, 500 * H])))
         books.import_jobs(record(1, 0, H))
         books.ok("grant", "physics", 100, "EBA-kWh", "--from", "2026-01-01")
-        self._books, self._token, self._crashes, self._answered = books, books.token("admin"), Crashes(), {}
+        self._books, self._token, self._crashes = books, books.token("admin"), Crashes()
+        self.answered = {}  # by endpoint, whether any request that was made up has succeeded
         self.document = requests.get(f"{books.url}/openapi.json", timeout=60).json()
+
+    def try_sound_requests(self, area):
+        """Each of an area's endpoints must succeed, or its refusals prove nothing. Gives the names for its paths."""
+        names = area.prepare(self._books) if hasattr(area, "prepare") else {}
+        again = getattr(area, "again", lambda _: {})
+        names |= again(self._books)
+        for (method, name), (_, sound) in area.ROUTES.items():
+            if f"/v1/{name}" != LEFT_OUT:
+                reply = self._books.http(method, name.format(**names), self._token, **sound)
+                assert reply.ok, (method, name, reply.text)
+                self._crashes.took()
+        return names | again(self._books)
 
     def ask(self, endpoint, request):
         headers = {**request.get("headers", {}), "Authorization": f"Bearer {self._token}"}
         with self._crashes.of(request, refusals=(requests.exceptions.InvalidHeader, UnicodeError)):  # cannot be sent
             reply = requests.request(**request | {"headers": headers}, allow_redirects=False, timeout=180)
-            self._answered[endpoint] = reply.ok or self._answered.get(endpoint, False)
+            self.answered[endpoint] = reply.ok or self.answered.get(endpoint, False)
             if reply.status_code == 401:  # it has revoked its own
                 self._token = self._books.token("admin")
             if reply.status_code >= 500:
@@ -48,7 +62,6 @@ class Api:
 
     def check(self):
         self._crashes.check()
-        assert sum(self._answered.values()) > len(self._answered) / 5, "too few requests got past their checks"
         self._books.runs()
 
 
@@ -84,6 +97,8 @@ def with_known_names(fields, random):
 
 @briefly_on("sqlite")
 def test_schemathesis(api, books, random):
+    for area in AREAS:
+        api.try_sound_requests(area)
     operations = schemathesis.openapi.from_dict(api.document).exclude(path=LEFT_OUT).get_all_operations()
     cases = [case for operation in operations for mode in GenerationMode for case in cases_of(operation.ok(), mode)]
     for case in random.sample(cases, len(cases)):
@@ -91,6 +106,7 @@ def test_schemathesis(api, books, random):
         request |= {part: with_known_names(request.get(part), random) for part in ("params", "json")}
         api.ask(case.operation.label, request)
     api.check()
+    assert sum(api.answered.values()) > len(api.answered) / 5, "too few made-up requests got past their checks"
 
 
 def fields_of(document, method, path):
@@ -117,25 +133,24 @@ def edge_for(schema, random):
 
 
 @briefly_on("postgresql")
-def test_sound_requests_with_one_field_at_the_edge_of_what_computers_hold(api, books, random):
+@pytest.mark.parametrize("area", AREAS, ids=lambda area: area.__name__.rpartition(".")[2])
+def test_sound_requests_with_one_field_at_the_edge_of_what_computers_hold(api, books, area, random):
     """Requests that are made up whole seldom get far, as one wrong field is enough for a refusal."""
-    for area in AREAS:
-        names = area.prepare(books) if hasattr(area, "prepare") else {}
-        names |= area.again(books) if hasattr(area, "again") else {}
-        for (method, name), (_, sound) in area.ROUTES.items():
-            if (path := f"/v1/{name}") == LEFT_OUT:
-                continue
-            for place, field, schema in list(fields_of(api.document, method, path)) * ROUNDS:
-                value, request, in_path = edge_for(schema, random), dict(sound), dict(names)
-                if place == "path":
-                    in_path[field] = quote(encoded(str(value)), safe="")
-                elif place == "body":
-                    request["json"] = request.get("json", {}) | {field: value}
-                else:
-                    part = "params" if place == "query" else "headers"
-                    request[part] = request.get(part, {}) | {field: value if place == "query" else str(value)}
-                if "json" in request:  # as requests would not send NaN
-                    request["data"] = json.dumps(request.pop("json"))
-                    request["headers"] = request.get("headers", {}) | {"Content-Type": "application/json"}
-                api.ask((method, path), request | {"method": method, "url": books.url + path.format(**in_path)})
+    names = api.try_sound_requests(area)
+    for (method, name), (_, sound) in area.ROUTES.items():
+        if (path := f"/v1/{name}") == LEFT_OUT:
+            continue
+        for place, field, schema in list(fields_of(api.document, method, path)) * ROUNDS:
+            value, request, in_path = edge_for(schema, random), dict(sound), dict(names)
+            if place == "path":
+                in_path[field] = quote(encoded(str(value)), safe="")
+            elif place == "body":
+                request["json"] = request.get("json", {}) | {field: value}
+            else:
+                part = "params" if place == "query" else "headers"
+                request[part] = request.get(part, {}) | {field: value if place == "query" else str(value)}
+            if "json" in request:  # as requests would not send NaN
+                request["data"] = json.dumps(request.pop("json"))
+                request["headers"] = request.get("headers", {}) | {"Content-Type": "application/json"}
+            api.ask((method, path), request | {"method": method, "url": books.url + path.format(**in_path)})
     api.check()
