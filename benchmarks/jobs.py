@@ -176,7 +176,7 @@ def main(count: int = 1_000_000) -> None:
             ["report"],
             ["report", "--by=day"],
             ["jobs"],
-            ["jobs", "--user=u499"],
+            ["jobs", f"--user=u{max(job.user for job in jobs(count))}"],
             ["explain", 77],
             ["balance", "p1"],
         ]
