@@ -90,9 +90,11 @@ def books(new_books):
 
 
 @pytest.fixture
-def slurm():
+def slurm(monkeypatch):
     if not (directory := os.environ.get("JOULEBOOK_TEST_SLURM")):
         pytest.skip("needs Slurm: run tests/schedulers/slurm/live/start DIR, and set JOULEBOOK_TEST_SLURM=DIR")
+    monkeypatch.setenv("SLURM_CONF", f"{directory}/etc/slurm.conf")
+    monkeypatch.setenv("PATH", f"{directory}/bin", prepend=os.pathsep)  # if it is not the system's Slurm
     with open(f"{directory}/test.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # it has one node, and another run of the tests may be using it
         yield Path(directory)

@@ -13,7 +13,7 @@ from tests.collector.fake_node import FakeNode
 from tests.collector.harness import CollectorProcess, wait_for
 from tests.harness import T0, record
 from tests.processes import running
-from tests.schedulers.slurm.live.cluster import slurm_says
+from tests.schedulers.slurm.live.cluster import DETECTS_GPUS, slurm_says, wrong_cards
 
 # The scripted node idles at 16 W and its cards at 10 W; a busy core adds 25 W.
 NODE = {
@@ -53,10 +53,10 @@ def metering(books, *node):
 
 
 def scripted_node(directory):
-    """The node, and its CPU's counter."""
+    """The node, and its CPU's counter. Its cards are in the order in which Slurm numbers them."""
     node = FakeNode(directory / "root", cpus=8)
-    for _ in range(4):
-        node.add_gpu()
+    for minor in (2, 3, 0, 1) if DETECTS_GPUS else range(4):
+        node.add_gpu(minor=minor)
     return node, node.add_rapl("intel-rapl:0", "package-0", energy_uj=262_143_000_000)  # about to wrap
 
 
@@ -128,6 +128,7 @@ def run_hardware(node, package, jobs):
             job.finish_if_due()
 
 
+@wrong_cards
 def test_two_slurm_jobs_on_one_node_each_pay_for_what_they_drew(books, slurm, tmp_path):
     books.apply(machine=NODE, tariffs=[{"method": "energy"}])
     node, package = scripted_node(tmp_path)

@@ -14,9 +14,8 @@ def books(tmp_path):
 
 
 @pytest.fixture
-def cluster(slurm, monkeypatch):
+def cluster(slurm):
     cluster = Cluster(slurm)
-    monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
     try:
         yield cluster
     finally:
