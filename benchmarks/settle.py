@@ -24,8 +24,8 @@ from joulebook.books.facts.readings.tables import hours
 from joulebook.books.intake.jobs import store as runs
 from joulebook.books.intake.jobs.records import Records
 from joulebook.books.intake.readings import receive
-from joulebook.books.settlement.attribute import work_out
-from joulebook.books.settlement.hours import HOURS_AT_ONCE, on_runs
+from joulebook.books.settlement.attribute import HOURS_AT_ONCE, work_out
+from joulebook.books.settlement.hours import on_runs
 from joulebook.books.settlement.settle import settle, settle_now
 from joulebook.db.database import Database
 from joulebook.support import clock

@@ -186,7 +186,12 @@ def test_zero_or_empty_energy_is_not_measured(books):
 def test_a_node_wide_figure_counts_for_whole_nodes_and_caps_the_rest(books):
     books.apply()
     figures = {1: (64, 300), 2: (32, 300), 3: (16, 300), 4: (64, 1e9)}
-    books.record(*(record(id, 0, H, cores=cores, energy_j=w * H, node_wide=True) for id, (cores, w) in figures.items()))
+    books.record(
+        *(
+            record(id, 0, H, nodes=f"n{id}", cores=cores, energy_j=w * H, node_wide=True)
+            for id, (cores, w) in figures.items()
+        )
+    )
     assert books.energies() == joules({"1": 300 * H, "2": 300 * H, "3": 160 * H, "4": 640 * H})
     assert [run["quality"] for run in books.runs().values()] == ["reported", *["estimated"] * 3]
 

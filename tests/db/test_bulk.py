@@ -13,8 +13,9 @@ def test_columns_that_never_vary_are_stored_as_they_are(books, text):
         **{name: pl.lit(-(2**62), pl.Int64) for name in ("site_id", "machine_id", "fit_id", "tariffs_id", "tariff")},
         factor=0.1 + 0.2,
         sources=pl.lit(text),
+        edition=pl.lit(0, pl.Int64),
         price_sources=pl.lit("007"),
     )
     with books.db.write() as conn:
         bulk.insert(conn, terms, rows)
-        assert bulk.load(conn, terms.select().order_by(terms.c.id)).equals(rows)
+        assert bulk.load(conn, terms.select().order_by(terms.c.id)).select(rows.columns).equals(rows)

@@ -116,7 +116,7 @@ def test_json_and_text_of_one_log_are_the_same_runs_and_charge_once(new_books):
     results = []
     for names in (["sacct-P-D.txt"], ["sacct-D.json"], ["sacct-P-D.txt", "sacct.json"], ["sacct.json", "sacct-P.txt"]):
         with new_books() as books:
-            books.apply(machine={"cores": 8, "gpus": 4})
+            books.apply(machine={"cores": 8, "gpus": 4, "gpu_idle_w": 0})
             for name in names:
                 books.ok("import", "jobs", shared(f"jobs/sandbox-22.05/{name}"))
             assert books.runs()["24"]["energy_j"] == joules(5979)
@@ -195,7 +195,7 @@ def test_phillips_moved_to_2023_has_the_carbon_of_a_plain_calculation(books):
 )
 def test_a_real_slurms_log(books, name, timezone):
     """The printed total has 5 core-seconds of a resize twice, and a job that was still running."""
-    books.apply(site={"timezone": timezone}, machine={"cores": 8, "gpus": 4})
+    books.apply(site={"timezone": timezone}, machine={"cores": 8, "gpus": 4, "gpu_idle_w": 0})
     books.ok("import", "jobs", shared(f"jobs/sandbox-22.05/{name}.txt"), "--cluster", "vega")
     total = totals(books)
     assert (total["runs"], total["core_hours"] * 3600, total["gpu_hours"] * 3600) == pytest.approx((24, 596, 168))
@@ -209,7 +209,7 @@ def test_a_real_slurms_log(books, name, timezone):
 
 
 def test_dumps_of_one_log_in_other_shapes_charge_once(books):
-    books.apply(machine={"cores": 8, "gpus": 4})
+    books.apply(machine={"cores": 8, "gpus": 4, "gpu_idle_w": 0})
     for name in ("sacct-P-X", "sacct-P-D", "sacct-P-X-D-by-id", "sacct-P"):
         books.ok("import", "jobs", shared(f"jobs/sandbox-22.05/{name}.txt"))
     assert (totals(books)["runs"], totals(books)["core_hours"] * 3600) == pytest.approx((24, 596))

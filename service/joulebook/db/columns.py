@@ -25,6 +25,11 @@ def serial() -> Column[int]:
     return Column("id", ROW_ID, primary_key=True)
 
 
+def edition() -> Column[int]:
+    """Of the accounting rules by which a row was worked out."""
+    return Column("edition", BigInteger, nullable=False, server_default="1")
+
+
 def required(type_: type[TypeEngine[Any]], *names: str) -> list[Column[Any]]:
     return [Column(name, type_, nullable=False) for name in names]
 

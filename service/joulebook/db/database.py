@@ -176,4 +176,4 @@ def _tune_sqlite(connection: Any, _: Any) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-REVISION = "0009"
+REVISION = "0010"

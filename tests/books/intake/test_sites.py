@@ -160,7 +160,7 @@ def test_a_backdated_change_starts_at_each_sites_own_midnight(books):
 def test_requests_that_come_together_expand_a_large_machine_once(books, monkeypatch):
     books.apply(machine={"nodes": "together[1-20000]"})
     store._parse.cache_clear()
-    hostlists._of_machines.cache_clear()
+    hostlists._cached_large.cache_clear()
     monkeypatch.setattr(hostlists, "NodeSet", expanded := mock.Mock(wraps=hostlists.NodeSet))
 
     def machine(_):

@@ -6,6 +6,7 @@ import polars as pl
 
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger.entries import book
+from joulebook.core.accounting.ledger import EDITION
 from tests.harness import KWH, T0, record
 
 H, DAY = 3600, 86400
@@ -19,6 +20,7 @@ def charge_a_fee(books, kwh):
         entry |= {"began": (T0 + 9 * DAY) * 1000, "ended": (T0 + 11 * DAY) * 1000, "day": T0 // DAY + 11}
         entry |= {"person_id": 0, "unit": "kWh", "amount": kwh * 10**9, "adjusted": 0}
         terms = {"site_id": catalog.sites[0].id, "tariffs_id": catalog.tariffs[0].id, "tariff": 0, "factor": 1.0}
+        terms |= {"edition": EDITION}
         book(conn, pl.DataFrame([entry | terms | {"machine_id": 0, "fit_id": 0, "sources": "", "price_sources": ""}]))
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from joulebook.books.catalog.tables import definitions
 from joulebook.core.accounting.catalog import Catalog, Version
+from joulebook.core.accounting.floors import Floor
 from joulebook.core.accounting.model import Fit
 from joulebook.core.accounting.specs import Machine, Site, Tariff
 from joulebook.support.errors import Invalid
@@ -17,6 +18,7 @@ ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "site": TypeAdapter(Site),
     "machine": TypeAdapter(Machine),
     "fit": TypeAdapter(Fit),
+    "floor": TypeAdapter(Floor),
     "tariffs": TypeAdapter(tuple[Tariff, ...]),
 }
 
@@ -50,7 +52,7 @@ def _parse(rows: tuple[tuple[Any, ...], ...]) -> Catalog:
     for row in map(_Definition._make, rows):
         spec = ADAPTERS[row.kind].validate_json(row.spec)
         versions[row.kind].append(Version(row.id, row.name, row.since, spec, row.retired))
-    return Catalog(versions["site"], versions["machine"], versions["tariffs"], versions["fit"])
+    return Catalog(versions["site"], versions["machine"], versions["tariffs"], versions["fit"], versions["floor"])
 
 
 def add_definition(

@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Column, Double, Index, Table, Text
 
 from joulebook.core.accounting.ledger import MEASURES, TOTALS
-from joulebook.db.columns import ROW_ID, keyed, metadata, optional, refers, required, serial
+from joulebook.db.columns import ROW_ID, edition, keyed, metadata, optional, refers, required, serial
 
 # Triggers refuse to change or delete a row of `entries`, `terms` or `run_measures`.
 # An entry charges a project for its `source`, such as the "run" with that `source_id`, used from `began` to `ended`.
@@ -27,6 +27,7 @@ terms = Table(
     serial(),
     *required(BigInteger, "site_id", "machine_id", "fit_id", "tariffs_id", "tariff"),
     *required(Double, "factor"),
+    edition(),
     *required(Text, "sources", "price_sources"),
 )
 # The detail of an entry whose source is a run.

@@ -12,7 +12,8 @@ from joulebook.books.facts.grid.series import odd_edges
 from joulebook.books.facts.queues.tables import placements
 from joulebook.books.facts.readings import store
 from joulebook.books.facts.readings.blocks import Damaged
-from joulebook.books.facts.readings.profiles import Key
+from joulebook.books.facts.readings.profiles import Key, stored_profiles, unpack_profile
+from joulebook.books.facts.readings.tables import profiles
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.facts.runs.tables import runs
 from joulebook.core.accounting import attribution
@@ -20,8 +21,10 @@ from joulebook.core.accounting.allocation import allocate, machine_of
 from joulebook.core.accounting.attribution import SLOT, START, Attribution
 from joulebook.core.accounting.catalog import Catalog, Version
 from joulebook.core.accounting.chains import Chain
+from joulebook.core.accounting.floors import Floor, Loads, Meter
 from joulebook.core.accounting.holdings import REACH, Holder
 from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.pricing import Profile
 from joulebook.core.accounting.readings import Batch
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.states import State
@@ -30,6 +33,7 @@ from joulebook.core.accounting.units import FOREVER, HOUR, Ints
 from joulebook.db import bulk
 
 Placed = list[tuple[Holder, Version[Machine]]]
+HOURS_AT_ONCE = 240
 WINDOW = 24 * HOUR
 
 _ON_NODE = select(runs.c.id).where(
@@ -51,6 +55,7 @@ class Hour:
     profiles: dict[int, Ints] = field(default_factory=dict)
     awaited: set[str] = field(default_factory=set)
     set_aside: list[SetAside] = field(default_factory=list)
+    loads: dict[tuple[Version[Machine], Meter], Loads] = field(default_factory=dict)
     problem: str | None = None  # why all of its readings were set aside
     thinned: bool = False  # if so, its runs' parts can no longer be worked out to the last mJ
 
@@ -86,6 +91,27 @@ def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterato
                     yield (cluster, window.node, hour), books
 
 
+def attributed_again(
+    conn: Connection, catalog: Catalog, segments: Sequence[int], thinned: set[Key] | None = None
+) -> Iterator[Profile]:
+    """Yield the profiles that the readings give these segments under another catalog, or under today's rules.
+
+    An hour that has been thinned keeps its stored profiles, as its coarser readings would move the split by
+    themselves. It is added to `thinned`.
+    """
+    p, wanted = profiles.c, set(segments)
+    query = select(p.cluster, p.node, p.hour).where(bulk.among(conn, p.segment, segments)).distinct()
+    keys = sorted((row.cluster, row.node, row.hour) for row in conn.execute(query))
+    for start in range(0, len(keys), HOURS_AT_ONCE):
+        for key, hour in work_out(conn, catalog, keys[start : start + HOURS_AT_ONCE]):
+            (_, node, _), tables = key, hour.profiles
+            if hour.thinned:
+                tables = {id_: unpack_profile(data) for id_, data in stored_profiles(conn, key).items()}
+                if thinned is not None:
+                    thinned.add(key)
+            yield from (Profile(id_, node, table) for id_, table in tables.items() if id_ in wanted)
+
+
 def _load(conn: Connection, window: _Window) -> list[Chain] | None:
     try:
         return store.load(conn, window.cluster, window.node, window.start, window.end)
@@ -98,9 +124,12 @@ def _hours(
 ) -> dict[int, Hour]:
     hours = {hour: Hour() for hour in range(window.start, window.end, HOUR)}
     try:
-        for start, end, machine in _spans(window, placed, catalog):
+        for start, end, machine, floor in _spans(window, placed, catalog):
             cuts = distinct(np.concatenate([np.arange(window.start, window.end, SLOT), odd, [end]]).clip(start, end))
-            _enter(hours, cuts, attribution.attribute(batches, [h for h, _ in placed], last_end, machine.spec, cuts))
+            result = attribution.attribute(batches, [h for h, _ in placed], last_end, machine.spec, cuts, floor)
+            _enter(hours, cuts, result)
+            for (hour, meter), loads in result.loads.items():
+                hours[hour].loads[machine, meter] = loads
     except Exception as error:
         # One node's readings must never stop everyone's bills: the hour at fault is estimated instead.
         if len(hours) == 1:
@@ -147,6 +176,7 @@ def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict
             duty=min(row["elapsed"] / length, 1) if length and row["end"] < FOREVER else 1,
             alone=row["listed"] == 1 and single(row["nodes"]),
             exclusive=row["exclusive"],
+            has_gpu_parts=row["cards"] < row["gpus"] or bool(row["gpu_types"] and row["cards"] % 1),
             first=row["since"] == row["began"],
             last=row["state"] != State.RESIZED,
         )
@@ -165,8 +195,10 @@ def _last_ends(conn: Connection, cluster: str, batches: list[Batch]) -> dict[str
     return dict(conn.execute(ended.where(bulk.among(conn, runs.c.job, jobs)).group_by(runs.c.job)).all())
 
 
-def _spans(window: _Window, placed: Placed, catalog: Catalog) -> Iterator[tuple[int, int, Version[Machine]]]:
-    """Cut a window wherever the definition of its node's machine changes."""
+def _spans(
+    window: _Window, placed: Placed, catalog: Catalog
+) -> Iterator[tuple[int, int, Version[Machine], Floor | None]]:
+    """Cut a window wherever the definition of its node's machine, or that machine's floor, changes."""
 
     def machine(span: tuple[int, int]) -> Version[Machine]:
         setup = catalog.at(span[0])
@@ -177,13 +209,17 @@ def _spans(window: _Window, placed: Placed, catalog: Catalog) -> Iterator[tuple[
         first = next(v.name for v in catalog.machines if v.spec.cluster == window.cluster)
         return setup.machines[min(there)[1] if there else first]
 
+    def terms(span: tuple[int, int]) -> tuple[Version[Machine], Floor | None]:
+        version = machine(span)
+        return version, catalog.floor(version, span[0])
+
     edges = {
         *range(window.start, window.end + 1, HOUR),
         *(t for t in catalog.changes if window.start < t < window.end),
     }
-    for version, group in groupby(pairwise(sorted(edges)), machine):
+    for (version, floor), group in groupby(pairwise(sorted(edges)), terms):
         spans = list(group)
-        yield spans[0][0], spans[-1][1], version
+        yield spans[0][0], spans[-1][1], version, floor
 
 
 def _enter(hours: dict[int, Hour], cuts: Ints, result: Attribution) -> None:
@@ -199,8 +235,8 @@ def _enter(hours: dict[int, Hour], cuts: Ints, result: Attribution) -> None:
         bounds = [*table[START].searchsorted(starts).tolist(), table.shape[1]]
         for hour, (first, last) in zip(starts, pairwise(bounds), strict=True):
             if first < last:
-                profiles, part = hours[hour].profiles, table[:, first:last]
-                profiles[segment] = np.hstack([profiles[segment], part]) if segment in profiles else part
+                so_far, part = hours[hour].profiles, table[:, first:last]
+                so_far[segment] = np.hstack([so_far[segment], part]) if segment in so_far else part
     for stranger in result.awaited:
         for hour, books in hours.items():
             if stranger.start < hour + HOUR and stranger.end > hour:

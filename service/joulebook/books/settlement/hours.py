@@ -13,13 +13,14 @@ from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.profiles import KEY, Key, stored_profiles
 from joulebook.books.facts.readings.tables import ENERGIES, awaited, cluster_hours, hours, profiles
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.settlement.attribute import Hour, work_out
+from joulebook.books.settlement import floors
+from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
 from joulebook.core.accounting.attribution import METERED
+from joulebook.core.accounting.ledger import EDITION
 from joulebook.core.accounting.units import Ints
 from joulebook.db import bulk
 from joulebook.db.database import Change
 
-HOURS_AT_ONCE = 240
 _STORED = select(hours).where(*(hours.c[name] == bindparam(name) for name in KEY))
 
 
@@ -35,6 +36,7 @@ class HourRow(NamedTuple):
     site_mj: int
     set_aside: str | None
     problem: str | None
+    edition: int = EDITION
 
     @classmethod
     def of(cls, key: Key, hour: Hour) -> Self:
@@ -77,6 +79,7 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Change 
             bulk.delete_rows(conn, table, KEY, keys)
         bulk.delete_rows(conn, profiles, [*KEY, "segment"], [(*row.key, row.segment) for row in gone])
         bulk.insert_rows(conn, hours, HourRow._fields, rows)
+        floors.gather(conn, worked)
         bulk.add_to(conn, cluster_hours, differences)
         bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], [(*p.key, p.segment, p.data) for p in added])
         bulk.insert_rows(conn, awaited, [*KEY, "job"], unknown_jobs)

@@ -7,10 +7,12 @@ from sqlalchemy import Connection, select
 
 from joulebook.books.access.tables import projects
 from joulebook.books.facts.grid.series import supplies
+from joulebook.books.facts.runs.neighbours import with_own_figures
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.ledger import holds
 from joulebook.books.ledger.entries import RUN, book, entries_of_runs
 from joulebook.books.settlement.tables import adjustments
+from joulebook.core.accounting import shared_figures
 from joulebook.core.accounting.adjustments import adjusted, itemised
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import differences
@@ -62,14 +64,19 @@ def _book(conn: Connection, new: pl.DataFrame) -> None:
         book(conn, new.with_columns(source=pl.lit(RUN), source_id="run"))
 
 
-def owed(conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile]) -> pl.DataFrame:
+def owed(
+    conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], stays: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """What whole runs owe. Their neighbours are found in the stored `stays`, unless others are given."""
     # A resized run takes its project, user, QOS and end from its last segment.
     own = ["project_id", "person_id", "qos"]
     last = rows.filter(col("id") == col("run")).select("run", *own, ended="end")
     failed = rows.filter(col("id") == col("run"), col("state").is_in(REFUNDED))["run"]
     named = select(projects.c.id.label("project_id"), projects.c.name.label("project"))
     names = bulk.load(conn, named.where(bulk.among(conn, projects.c.id, last["project_id"].unique())))
-    rows = segments(rows).drop(own).join(last.join(names, on="project_id"), on="run", maintain_order="left")
+    rows = segments(rows)
+    rows = with_own_figures(conn, rows) if stays is None else shared_figures.divide(rows, stays)
+    rows = rows.drop(own).join(last.join(names, on="project_id"), on="run", maintain_order="left")
     supplied = supplies(conn, catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
     return adjusted(price(rows, profiles, catalog, supplied), decisions(conn, last["run"]), failed)
 

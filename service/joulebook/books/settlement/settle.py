@@ -15,7 +15,7 @@ from joulebook.books.facts.queues.tables import stuck_runs
 from joulebook.books.facts.readings.tables import FRESH, batches
 from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
-from joulebook.books.settlement import hours, retention
+from joulebook.books.settlement import floors, hours, retention
 from joulebook.books.settlement.charge import charge_stale_runs
 from joulebook.core.accounting.units import FOREVER, HOUR
 from joulebook.db.database import Change, Database, Plan, carry_out
@@ -57,6 +57,7 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
     pressing: list[Plan] = [
         partial(_queue_fresh, most=BATCHES),
         partial(hours.refresh, due_by=AT_ONCE, most=HOURS),
+        floors.learn,
         partial(charge_stale_runs, most=RUNS, patient=True),
     ]
     while sum(repeat(plan, TURN_S) for plan in pressing):
@@ -70,7 +71,9 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
 
 
 def _plans(due_by: int, strict: bool = False) -> list[Plan]:
-    return [_queue_fresh, partial(hours.refresh, due_by=due_by), partial(charge_stale_runs, strict=strict)]
+    attribute = partial(hours.refresh, due_by=due_by)
+    # Attribution finds what a floor is learned from, and a new floor has its hours attributed again.
+    return [_queue_fresh, attribute, floors.learn, attribute, partial(charge_stale_runs, strict=strict)]
 
 
 def _finish(db: Database, plans: list[Plan]) -> None:

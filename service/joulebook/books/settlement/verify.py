@@ -12,8 +12,7 @@ from typing_extensions import TypedDict
 from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_hours, stale_runs, stuck_runs
-from joulebook.books.facts.readings import codec
-from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_profiles
+from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_profiles, unpack_profile
 from joulebook.books.facts.readings.tables import ENERGIES, FRESH, batches, cluster_hours, hours
 from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.segments import whole_runs
@@ -21,23 +20,29 @@ from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import entries_of_runs, run_entries
 from joulebook.books.ledger.tables import entries
 from joulebook.books.ledger.verify import validate_balances, validate_reports
-from joulebook.books.settlement.attribute import Hour, work_out
+from joulebook.books.settlement import outdated
+from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
 from joulebook.books.settlement.charge import RUNS_AT_ONCE, in_portions
-from joulebook.books.settlement.hours import HOURS_AT_ONCE, HourRow, on_runs
+from joulebook.books.settlement.hours import HourRow, on_runs
 from joulebook.books.settlement.post import owed
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.ledger import differences, standing, unequal
+from joulebook.core.accounting.ledger import EDITION, differences, standing, unequal
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.support import clock
 
 MAX_PROBLEMS = 100
+ROUNDED_MJ = 100  # how differently two editions of the rules may round an hour's total
 col = pl.col
 
 
 class Verdict(TypedDict):
-    """`pending` counts the batches, hours and runs that wait for settlement and were passed over."""
+    """`pending` counts the batches, hours and runs that wait for settlement and were passed over.
+
+    `outdated` counts the runs that an earlier release charged, and that today's rules would charge otherwise. They are
+    no error. `outdated_runs` names the first hundred.
+    """
 
     ok: bool
     node_hours: int
@@ -45,6 +50,8 @@ class Verdict(TypedDict):
     entries: int
     pending: int
     problems: list[str]
+    outdated: int
+    outdated_runs: list[str]
 
 
 def verify(db: Database, caller: Caller) -> Verdict:
@@ -54,11 +61,11 @@ def verify(db: Database, caller: Caller) -> Verdict:
         def count(table: Table, *where: Any) -> int:
             return conn.scalar(select(func.count()).select_from(table).where(*where)) or 0
 
-        catalog = load_catalog(conn)
+        catalog, old_runs = load_catalog(conn), list[str]()
         checks = (
             validate_hours(conn, catalog),
             validate_all_priced(conn),
-            validate_charges(conn, catalog),
+            validate_charges(conn, catalog, old_runs),
             validate_charges_have_runs(conn),
             validate_cluster_totals(conn),
             validate_reports(conn),
@@ -72,6 +79,8 @@ def verify(db: Database, caller: Caller) -> Verdict:
             entries=count(entries),
             pending=count(batches, FRESH) + count(stale_hours) + count(stale_runs),
             problems=problems,
+            outdated=len(old_runs),
+            outdated_runs=old_runs[:MAX_PROBLEMS],
         )
 
 
@@ -92,10 +101,12 @@ def validate_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
 def _problem_of_hour(conn: Connection, key: Key, stored: HourRow, expected: Hour) -> str | None:
     if expected.problem:
         return f"its readings are set aside, and its runs estimated: {expected.problem}"
-    if stored.runs_mj + stored.unmatched_mj + stored.site_mj != expected.meter or stored.site_mj < 0:
+    earlier = stored.edition < EDITION
+    total = stored.runs_mj + stored.unmatched_mj + stored.site_mj
+    if total != stored.meter_mj or stored.site_mj < 0 or abs(total - expected.meter) > ROUNDED_MJ * earlier:
         return f"runs + site + unmatched is not the {expected.meter} mJ that the meters read"
-    parts = {segment: codec.unpack(data)[0] for segment, data in stored_profiles(conn, key).items()}
-    if expected.thinned:  # the readings that are left cannot give each run's part exactly
+    parts = {segment: unpack_profile(data) for segment, data in stored_profiles(conn, key).items()}
+    if expected.thinned or earlier:  # these readings, or these rules, cannot give each run's part exactly
         return None if stored.runs_mj == on_runs(parts) else "its runs' parts do not add up to what the books say"
     same_parts = parts.keys() == expected.profiles.keys() and all(
         np.array_equal(table, expected.profiles[segment]) for segment, table in parts.items()
@@ -113,13 +124,19 @@ def validate_all_priced(conn: Connection) -> Iterator[str]:
         yield f"run {name}: it cannot be priced, so its charge is missing or out of date: {problem}"
 
 
-def validate_charges(conn: Connection, catalog: Catalog) -> Iterator[str]:
-    """Price each settled run again, both from its facts and from the measures that its entries keep."""
+def validate_charges(conn: Connection, catalog: Catalog, old_runs: list[str]) -> Iterator[str]:
+    """Price each settled run again, both from its facts and from the measures that its entries keep.
+
+    A run that differs because an earlier edition of the rules charged it is added to `old_runs` instead.
+    """
     for rows in _settled_runs(conn):
         entered = entries_of_runs(conn, rows["run"])
         expected = owed(conn, catalog, rows, profiles_of(conn, rows["id"].to_list()))
         names = rows.filter(col("id") == col("run")).select("run", name=run_id())
-        for name in names.join(differences(expected, entered), on="run", how="semi")["name"]:
+        changed = outdated.would_change(conn, catalog, rows, entered)
+        old_runs.extend(names.filter(col("run").is_in(changed.implode()))["name"])
+        wrong = differences(expected, entered).filter(~col("run").is_in(outdated.charged_earlier(entered).implode()))
+        for name in names.join(wrong, on="run", how="semi")["name"]:
             yield f"run {name}: its entries do not add up to what its record, readings and intensities cost"
         for name in names.join(_miscalculated(standing(entered), catalog), on="run", how="semi")["name"]:
             yield f"run {name}: its charge does not follow from its entries' inputs"

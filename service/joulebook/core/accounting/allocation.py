@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from joulebook.core.accounting.catalog import Catalog, Setup, Version
+from joulebook.core.accounting.gpu_parts import in_cards
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.units import SECOND, Columns, Floats, ratio
@@ -64,6 +65,12 @@ def _machines(
     return [(machine_id, count, None) for machine_id, count in counts.most_common()]
 
 
+def by_node(runs: pl.DataFrame) -> pl.DataFrame:
+    """Repeat each row for every `node` of its hostlist."""
+    names = [(nodes, node) for nodes in runs["nodes"].unique() for node in expand(nodes)]
+    return runs.join(pl.DataFrame(names, {"nodes": pl.String, "node": pl.String}, orient="row"), on="nodes")
+
+
 def nodes_needed(asked: ArrayLike, per_node: ArrayLike) -> Floats:
     """The fewest nodes that hold a job. Each argument has a row for each resource, such as cores and GPUs.
 
@@ -85,7 +92,7 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
         },
         orient="row",
     )
-    rows = place(runs, catalog).join(sizes, on="machine_id", maintain_order="left")
+    rows = _with_cards(place(runs, catalog), catalog).join(sizes, on="machine_id", maintain_order="left")
     needed = pl.Series(nodes_needed([rows["cores"], rows["cards"]], [rows["has_cores"], rows["has_gpus"]]))
     rows = rows.with_columns(
         node_count=pl.when(col("listed") > 0).then("listed").otherwise(col("node_count").fill_null(pl.lit(needed)))
@@ -105,13 +112,35 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     return rows.with_columns(pl.Series(name, values, nan_to_null=True) for name, values in shares(given).items())
 
 
+def _with_cards(rows: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
+    """Count each run's GPUs again, by what its machine says of their types."""
+    col, key = pl.col, ["machine_id", "gpus", "gpu_types"]
+    # A record that gives no types may still say how many cards its GPUs were.
+    untyped = col("machine_id").is_in([v.id for v in catalog.machines if v.spec.gpu_shares]) & (
+        col("cards") == col("gpus")
+    )
+    asked = rows.filter(col("gpu_types").is_not_null() | untyped).select(key).drop_nulls("machine_id").unique()
+    if asked.is_empty():
+        return rows
+    counted = [in_cards(gpus, types or "", catalog.machine[id_].spec.gpu_shares) for id_, gpus, types in asked.rows()]
+    asked = asked.hstack(pl.DataFrame(counted, dict.fromkeys(["new_gpus", "new_cards"], pl.Float64), orient="row"))
+    rows = rows.join(asked, on=key, how="left", nulls_equal=True, maintain_order="left")
+    recounted = col("gpu_types").is_not_null() | untyped
+    return rows.with_columns(
+        pl.when(recounted).then(pl.coalesce(f"new_{name}", name)).otherwise(name).alias(name)
+        for name in ("gpus", "cards")
+    ).drop("new_gpus", "new_cards")
+
+
 def shares(run: Columns) -> Columns:
     """Work out what runs held from their `HELD_FROM` columns, in which NaN means "not known".
 
     `cpu` and `memory` are in nodes, `gpu` is in cards, and `busy_ms` is in node-ms or NaN.
     """
     nodes, cards, cpu = run["node_count"], run["cards"], run["cores"] / run["has_cores"]
-    all_cores, all_gpus = cpu >= nodes - 1e-9, cards >= nodes * run["has_gpus"] - 1e-9
+    all_cards = nodes * run["has_gpus"]
+    cards = np.where(all_cards > 0, np.minimum(cards, all_cards), cards)
+    all_cores, all_gpus = cpu >= nodes - 1e-9, cards >= all_cards - 1e-9
     # Where the log does not say whether a run was exclusive, holding all the cores and GPUs shows it.
     exclusive = np.where(np.isnan(run["exclusive"]), all_cores & all_gpus, run["exclusive"] > 0)
     memory = run["memory_gb"] / run["has_memory"]
@@ -123,6 +152,6 @@ def shares(run: Columns) -> Columns:
         "whole_nodes": exclusive | all_cores,
         "cpu": cpu,
         "memory": memory,
-        "gpu": np.where(exclusive, np.maximum(cards, nodes * run["has_gpus"]), cards),
+        "gpu": np.where(exclusive, np.maximum(cards, all_cards), cards),
         "busy_ms": (run["cpu_s"] * SECOND / run["has_cores"]).clip(0, most_busy),
     }

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from joulebook.core.accounting.believable import believable_components
+from joulebook.core.accounting.components import Components
+from joulebook.core.accounting.floors import Floor, Loads, Meter, loads_by_hour
 from joulebook.core.accounting.holdings import Holder, Holdings, hold, unrecorded
-from joulebook.core.accounting.rates import Rates, rates
+from joulebook.core.accounting.rates import Rates, rates, work_on
 from joulebook.core.accounting.readings import Batch
 from joulebook.core.accounting.specs import Machine
-from joulebook.core.accounting.timeline import SetAside, lay_out
-from joulebook.core.accounting.units import SECOND, Floats, Ints, sum_by, whole
+from joulebook.core.accounting.timeline import SetAside, Timeline, lay_out
+from joulebook.core.accounting.units import SECOND, Bools, Floats, Ints, sum_by, whole
 
 # No grid provider has finer steps, so a run can be priced again from its energy in each slot, without the readings.
 SLOT = 300 * SECOND
@@ -23,7 +25,8 @@ MODELLED = slice(4, 8)  # mJ that no meter saw, for each of the model's parts
 IDLE = 8  # mJ of idle power, metered or modelled
 COVERED = 9  # ms of the run's logged time that lie in the slot
 SLICED = 10  # card-ms that the log counts, but that a run with only MIG slices did not have
-PROFILE_ROWS = 11
+UNEVEN = slice(11, 15)  # what a run of several nodes had here beyond an even part: CPU, memory, GPU and CPU use, x ms
+PROFILE_ROWS = 15
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Attribution:
     profiles: dict[int, Ints]  # by run
     awaited: list[Holder]  # jobs with no record
     set_aside: list[SetAside]
+    loads: dict[tuple[int, Meter], Loads]  # by hour and by what read the host; the floor is learned from them
 
 
 def attribute(
@@ -44,14 +48,15 @@ def attribute(
     last_end: Mapping[str, int],
     machine: Machine,
     cuts: Ints,
+    floor: Floor | None = None,
 ) -> Attribution:
     """Attribute the slots between `cuts`. `last_end` is when each recorded job last ended, on any node."""
     line = lay_out(batches, cuts, machine.cores, machine.limit_w)
-    parts = believable_components(line, machine, cuts)
     strangers = unrecorded(line, holders, last_end)
     known = [(h, line.jobs.get(h.job, [])) for h in sorted(holders, key=lambda h: (h.start, h.job))]
     everyone = [h for h, _ in known + strangers]
     held = hold(line, known + strangers, machine)
+    parts = believable_components(line, machine, floor, work_on(line, held, everyone, machine), cuts)
     sums, holder, slot = _sum_by_slot(rates(line, parts, held, everyone, machine), held, cuts)
     table = whole(sums)
     table[START] = cuts[slot]
@@ -67,7 +72,19 @@ def attribute(
         if h.final and h.run is not None and bounds[k] < bounds[k + 1]
     }
     site = meter - charged - unmatched
-    return Attribution(meter, unmatched, site, profiles, [h for h, _ in strangers], line.set_aside)
+    awaited = [h for h, _ in strangers]
+    return Attribution(meter, unmatched, site, profiles, awaited, line.set_aside, _loads(line, parts, machine))
+
+
+def _loads(line: Timeline, parts: Components, machine: Machine) -> dict[tuple[int, Meter], Loads]:
+    """Only from the times when the host's power is known without a model."""
+    known = (parts.cpu.seen == 1) & (parts.unread_gpus.seen == 0)
+    read_by: dict[Meter, Bools] = {"node": known & (parts.rest_seen > 0), "cpu": known & (parts.rest_seen == 0)}
+    return {
+        (hour, meter): loads
+        for meter, usable in read_by.items()
+        for hour, loads in loads_by_hour(line.edges, parts.cpu.watts, line.cpu_use, usable, machine.cores).items()
+    }
 
 
 def _sum_by_slot(per_ms: Rates, held: Holdings, cuts: Ints) -> tuple[Floats, Ints, Ints]:
@@ -78,6 +95,7 @@ def _sum_by_slot(per_ms: Rates, held: Holdings, cuts: Ints) -> tuple[Floats, Int
     amounts[IDLE] = per_ms.idle_w
     amounts[COVERED] = held.logged
     amounts[SLICED] = per_ms.sliced
+    amounts[UNEVEN] = per_ms.uneven
     amounts *= np.diff(held.edges).astype(float)[held.interval]
 
     # Elements are in order of holder and then time, so those of one holder and slot are next to each other.

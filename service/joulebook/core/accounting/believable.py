@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from joulebook.core.accounting.components import Components, components
+from joulebook.core.accounting.components import Components, Work, components
+from joulebook.core.accounting.floors import Floor
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.timeline import SetAside, Timeline
 from joulebook.core.accounting.units import SECOND, Ints
@@ -10,13 +11,13 @@ from joulebook.core.accounting.units import SECOND, Ints
 TOGETHER = "all together"
 
 
-def believable_components(line: Timeline, machine: Machine, cuts: Ints) -> Components:
+def believable_components(line: Timeline, machine: Machine, floor: Floor | None, work: Work, cuts: Ints) -> Components:
     """Set aside in `line` the intervals in which the node would have passed its limit, and return its components.
 
     Any stretch of time may exceed the limit by one second's energy, as a single meter may. Each slot is judged alone,
     so the result does not depend on which slots are attributed together.
     """
-    parts = components(line, machine)
+    parts = components(line, machine, floor, work, cuts)
     watts, length = parts.watts, np.diff(line.edges)
     if not (over := watts > machine.limit_w).any():
         return parts
@@ -33,4 +34,4 @@ def believable_components(line: Timeline, machine: Machine, cuts: Ints) -> Compo
         for tracks in line.meters.values():
             for track in tracks.values():
                 track.watts[absurd] = np.nan
-    return components(line, machine)
+    return components(line, machine, floor, work, cuts)

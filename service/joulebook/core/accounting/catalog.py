@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from joulebook.core.accounting.floors import Floor
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.model import Fit, Model
 from joulebook.core.accounting.specs import Machine, Site, Tariff
@@ -97,6 +98,7 @@ class Catalog:
     machines: Sequence[Version[Machine]]
     tariffs: Sequence[Version[tuple[Tariff, ...]]]
     fits: Sequence[Version[Fit]]
+    floors: Sequence[Version[Floor]] = ()
     _setups: dict[int, Setup] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -118,7 +120,7 @@ class Catalog:
         def then(versions: Sequence[Version[S]]) -> list[Version[S]]:
             return [version for version in versions if version.id <= last_id]
 
-        return Catalog(then(self.sites), then(self.machines), then(self.tariffs), then(self.fits))
+        return Catalog(then(self.sites), then(self.machines), then(self.tariffs), then(self.fits), then(self.floors))
 
     @cached_property
     def site(self) -> dict[int, Version[Site]]:
@@ -146,6 +148,11 @@ class Catalog:
 
     def model(self, machine: Version[Machine], as_of: int) -> Model:
         return Model.of(machine.spec, self.fit(machine, as_of))
+
+    def floor(self, machine: Version[Machine], t: int) -> Floor | None:
+        """The learned floor that holds at an instant. A floor's `since` is always the start of an hour."""
+        theirs = (v.spec for v in reversed(self.floors) if v.name == machine.name and v.since <= t)
+        return next((floor for floor in theirs if floor.cores == machine.spec.cores), None)
 
     def sites_of(self, cluster: str) -> set[str]:
         return {version.spec.site for version in self.machines if version.spec.cluster == cluster}

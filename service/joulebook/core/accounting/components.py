@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from joulebook.core.accounting.floors import Floor, by_share_w, floor_w
 from joulebook.core.accounting.model import Parts
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.timeline import Timeline, Track
-from joulebook.core.accounting.units import Bools, Floats, ratio
+from joulebook.core.accounting.units import Bools, Floats, Ints, ratio, sum_by
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Component:
     """Each array has a value for each interval of a timeline."""
 
     watts: Floats  # what meters saw
-    idle_w: Floats
+    idle_w: Floats  # up to this, power is split by the share held; for the host it is the floor
     seen: Floats  # the fraction of the component that they cover
 
 
@@ -26,7 +27,7 @@ class Components:
     cpu: Component
     memory: Component
     gpus: dict[str, Component]
-    unread_gpus: Component  # what a node meter shows of the cards whose own meter failed; `seen` counts those cards
+    unread_gpus: Component  # what a node meter shows of the cards that no meter of their own read; `seen` counts them
     rest_seen: Floats  # 1 where a node meter covers fans, supplies and network
     gpus_seen: Floats  # 1 where a node meter covers the GPUs, whether or not they have meters of their own
 
@@ -42,6 +43,13 @@ class Components:
         return np.array(Parts(cpu=self.cpu.seen, memory=self.memory.seen, gpu=self.gpus_seen, rest=self.rest_seen))
 
 
+class Work(NamedTuple):
+    """What the node's jobs were doing in each interval of a timeline, measured or else assumed."""
+
+    cpu_use: Floats  # the fraction of the node's cores that was busy
+    cards: Floats  # how many were held
+
+
 class _Metered(NamedTuple):
     """The meters of one kind, together."""
 
@@ -49,7 +57,7 @@ class _Metered(NamedTuple):
     seen: Floats  # the fraction of them that was read
 
 
-def components(line: Timeline, machine: Machine) -> Components:
+def components(line: Timeline, machine: Machine, floor: Floor | None, work: Work, cuts: Ints) -> Components:
     size = len(line.edges) - 1
     cpu, memory, other = (_total(line.meters[kind].values(), size) for kind in ("cpu", "memory", "other"))
     gpus = {gpu: _total([track], size) for gpu, track in sorted(line.meters["gpu"].items())}
@@ -57,22 +65,25 @@ def components(line: Timeline, machine: Machine) -> Components:
     has_node_meter = ~np.isnan(node_w)
     covers_gpus = has_node_meter & (not machine.node_meter_excludes_gpus)
 
-    # The node meter is the total. Meters inside it are scaled down if they exceed it; else the host gets the remainder.
     inside_w = cpu.watts + memory.watts + other.watts + covers_gpus * sum(gpu.watts for gpu in gpus.values())
-    scale = np.where(has_node_meter & (inside_w > node_w), ratio(node_w, inside_w), 1)
-    remainder_w = np.where(has_node_meter, np.maximum(node_w - inside_w, 0), 0)
+    scale, remainder_w = _fit_inside(node_w, inside_w, line.edges, cuts)
     host_w, memory_w = (cpu.watts + other.watts) * scale + remainder_w, memory.watts * scale
 
-    # What lifts the host above idle may really be memory that has no meter, or a card whose meter failed.
+    # What lifts the host above idle may really be memory that has no meter, or cards that were not read.
     spare_w = np.minimum(remainder_w, host_w + memory_w * (not machine.memory_apart) - machine.idle_w).clip(0)
     unread_memory_w = np.minimum(spare_w, machine.memory_idle_w * (1 - memory.seen))
-    not_host_w = _not_the_hosts(line, machine, cpu.seen, remainder_w, spare_w)
-    unread_gpus = _unread_gpus(line, machine, covers_gpus, available_w=not_host_w - unread_memory_w)
+    busy_w = work.cpu_use * max(machine.cpu_tdp_w - machine.idle_w, 0)
+    # With all CPUs metered, the host still needs only its fans and supplies. Otherwise the CPUs' use is modelled.
+    host_needs_w = np.where(cpu.seen == 1, machine.rest_w, (machine.idle_w + busy_w - host_w + remainder_w).clip(0))
+    unread_gpus = _unread_gpus(line, machine, work, covers_gpus, remainder_w - unread_memory_w, host_needs_w)
     host_w, memory_w = host_w - unread_memory_w - unread_gpus.watts, memory_w + unread_memory_w
     if not machine.memory_apart:
         host_w, memory_w = host_w + memory_w, np.zeros(size)
 
-    host_idle_w = np.where(has_node_meter, machine.idle_w, (machine.idle_w - machine.rest_w) * cpu.seen)
+    host_idle_w = np.where(has_node_meter, floor_w(machine, floor, "node"), floor_w(machine, floor, "cpu") * cpu.seen)
+    if floor:
+        learned = np.where(has_node_meter, floor.node_w is not None, (floor.cpu_w is not None) & (cpu.seen == 1))
+        host_idle_w = np.where(learned, by_share_w(host_w, line.cpu_use, host_idle_w, machine), host_idle_w)
     memory_seen, gpu_scale = np.maximum(memory.seen, has_node_meter), np.where(covers_gpus, scale, 1)
     return Components(
         Component(host_w, host_idle_w, np.maximum(cpu.seen, has_node_meter)),
@@ -102,16 +113,40 @@ def _node_watts(line: Timeline, size: int) -> Floats:
     return watts
 
 
-def _not_the_hosts(line: Timeline, machine: Machine, cpu_seen: Floats, remainder_w: Floats, spare_w: Floats) -> Floats:
-    """The part of the remainder that the host does not explain.
+def _fit_inside(node_w: Floats, inside_w: Floats, edges: Ints, cuts: Ints) -> tuple[Floats, Floats]:
+    """Make the meters inside a node meter add up to it. Return the factor for them, and the power that they leave.
 
-    With all CPUs metered, the host still needs only its fans and supplies. Otherwise the CPUs' use is modelled.
+    A node meter may lag by some seconds. So in a slot where the others ever exceed it, the slot's totals are compared.
+    They are scaled down only if they exceed it even then.
     """
-    busy_w = np.nan_to_num(line.cpu_use) * max(machine.cpu_tdp_w - machine.idle_w, 0)
-    return np.where(cpu_seen == 1, remainder_w - machine.rest_w, spare_w - busy_w)
+    read = ~np.isnan(node_w)
+    scale, remainder_w = np.ones(len(node_w)), np.where(read, node_w - inside_w, 0)
+    if not (remainder_w < 0).any():
+        return scale, remainder_w
+    slot, ms = cuts.searchsorted(edges[:-1], "right") - 1, np.diff(edges) * read
+
+    def in_slot(values: Floats) -> Floats:
+        return sum_by(slot, values, len(cuts))[slot]
+
+    lags = read & (in_slot(remainder_w.clip(max=0)) < 0)
+    inside_mj, left_mj = in_slot(inside_w * ms), in_slot(remainder_w * ms)
+    scale = np.where(lags & (left_mj < 0), ratio(inside_mj + left_mj, inside_mj), 1)
+    return scale, np.where(lags, ratio(left_mj.clip(0), in_slot(ms * 1.0)), remainder_w)
 
 
-def _unread_gpus(line: Timeline, machine: Machine, covered: Bools, available_w: Floats) -> Component:
-    """Cards under a node meter whose own meter failed get the available power, up to their TDP."""
-    count = covered * sum(t.listed & np.isnan(t.watts) for t in line.meters["gpu"].values()) * 1.0
-    return Component(available_w.clip(0, count * machine.gpu_tdp_w), count * machine.gpu_idle_w, count)
+def _unread_gpus(
+    line: Timeline, machine: Machine, work: Work, covered: Bools, remainder_w: Floats, host_needs_w: Floats
+) -> Component:
+    """Give the cards under a node meter that were not read what the host does not need, within their own limits.
+
+    They are the cards whose meter failed, or all of the machine's if none has a meter.
+    """
+    tracks = line.meters["gpu"].values()
+    listed, failed = sum(t.listed for t in tracks), sum(t.listed & np.isnan(t.watts) for t in tracks)
+    count = np.where(covered, np.where(listed > 0, failed, machine.gpus), 0).astype(np.float64)
+    at_work = np.minimum(count, np.where(listed > 0, failed, work.cards))
+    idle_w = count * machine.gpu_idle_w
+    # If the node drew too little for both the host and the idle cards, both fall short by the same factor.
+    least_w = remainder_w * ratio(idle_w, idle_w + host_needs_w)
+    most_w = idle_w + at_work * (machine.gpu_tdp_w - machine.gpu_idle_w)
+    return Component(np.maximum(remainder_w - host_needs_w, least_w).clip(0, most_w), idle_w, count)

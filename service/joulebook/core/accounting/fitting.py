@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from joulebook.core.accounting.model import PARTS, Fit, Model, Parts, estimate
+from joulebook.core.accounting.model import PARTS, Fit, Model, Parts, estimate, host_share
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.units import MJ_PER_UWH, Bools, Floats, ratio
 
@@ -42,7 +42,7 @@ def fit(runs: pl.DataFrame, machine: Machine, before: Model, date: str) -> Fitte
     # One equation for each run; two where its cards had meters of their own.
     rated = Model.of(machine)
     apart = (on_gpus > 0) & (runs["reported_uwh"] == 0).to_numpy()
-    host = np.c_[cpu, np.where(timed, busy, cpu * use), gpu * ~apart]
+    host = np.c_[host_share(cpu, memory, rated.reserves_memory), np.where(timed, busy, cpu * use), gpu * ~apart]
     terms = np.r_[host, np.c_[np.zeros((len(gpu), 2)), gpu][apart]]
     targets = np.r_[energy - Parts(*predicted(rated)).memory - on_gpus * apart, on_gpus[apart]]
     idle_w, busy_w, gpu_w = _watts(

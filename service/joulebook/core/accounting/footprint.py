@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from joulebook.core.accounting.attribution import COVERED, IDLE, METERED, MODELLED, PROFILE_ROWS, SLICED, START
+from joulebook.core.accounting.attribution import COVERED, IDLE, METERED, MODELLED, PROFILE_ROWS, SLICED, START, UNEVEN
 from joulebook.core.accounting.embodied import YEAR, depreciation
-from joulebook.core.accounting.model import CPU, PARTS, REST, Model, Parts, estimate
+from joulebook.core.accounting.model import CPU, PARTS, REST, Model, Parts, estimate, host_share
 from joulebook.core.accounting.sourced import FALLBACK, Supply
 from joulebook.core.accounting.specs import Machine, Site
 from joulebook.core.accounting.steps import Steps
@@ -31,6 +31,7 @@ from joulebook.core.accounting.units import (
 # Meters and a scheduler's figure never quite agree, and their difference is put into the gaps in the readings.
 # A gap's energy may change by at most this factor, or a gap of one second could take the whole difference.
 GAP_FACTOR = 4
+LEAST_OF_IDLE = 2 / 3  # idle power is often a guess, but real hardware does not fall this far below it
 INPUTS = [
     *("since", "end", "elapsed", "node_count", "energy_j", "node_wide"),
     *("cpu", "memory", "gpu", "busy_ms", "whole_nodes"),
@@ -47,13 +48,14 @@ class Slots(NamedTuple):
     idle: Ints
     covered: Ints
     sliced: Ints
+    uneven: Ints
 
     @classmethod
     def of(cls, owners: Ints, profiles: list[Ints]) -> Self:
         """`owners` has one allocation for each profile."""
         table = np.concatenate([np.zeros((PROFILE_ROWS, 0), np.int64), *profiles], axis=1)
         owner = np.repeat(owners, [profile.shape[1] for profile in profiles])
-        return cls(owner, table[START], table[METERED], table[MODELLED], table[IDLE], table[COVERED], table[SLICED])
+        return cls(owner, *(table[row] for row in (START, METERED, MODELLED, IDLE, COVERED, SLICED, UNEVEN)))
 
     def total(self, values: Ints | Floats, size: int) -> Floats:
         """Add up the slots of each of `size` allocations."""
@@ -79,6 +81,7 @@ class _Reported(NamedTuple):
 
     mj: Floats  # NaN if there is none
     own: Bools  # there is a figure, and it includes no other job's energy
+    covers_gpus: Bools
 
 
 class _Energy(NamedTuple):
@@ -113,10 +116,9 @@ def footprint(given: Columns, slots: Slots, machine: Machine, power: Model, site
     start, end, size = given["since"], given["end"], len(given["since"])
     node_ms = (end - start) * given["node_count"].astype(float)
     held = _Held(*(given[name] * given["elapsed"] for name in _Held._fields))
-    reported = _reported(given, node_ms, machine)
-    energy = _energy(held, given["busy_ms"], node_ms, slots, power, reported)
+    reported = _above_idle(_reported(given, node_ms, machine), given["node_wide"], held, power, machine)
+    energy = _energy(held, given["busy_ms"], node_ms, slots, machine, power, reported)
     scale, is_reported = _reconcile(reported, energy, machine)
-
     idle_mj = slots.total(slots.idle, size) + (energy.idle_outside * scale).sum(axis=0)
     timing = _Timing(
         start,
@@ -141,14 +143,18 @@ def _reported(given: Columns, node_ms: Floats, machine: Machine) -> _Reported:
     # A node's counter runs on while the job is suspended, often for the job that took its place.
     running, lasted = given["elapsed"], given["end"] - given["since"]
     mj = np.where(node_wide & (running < lasted), mj * ratio(running * 1.0, lasted * 1.0), mj)
-    return _Reported(mj, own=~np.isnan(mj) & (~node_wide | given["whole_nodes"]))
+    return _Reported(mj, own=~np.isnan(mj) & (~node_wide | given["whole_nodes"]), covers_gpus=np.ones(len(mj), bool))
 
 
-def _energy(held: _Held, busy_ms: Floats, node_ms: Floats, slots: Slots, power: Model, reported: _Reported) -> _Energy:
+def _energy(
+    held: _Held, busy_ms: Floats, node_ms: Floats, slots: Slots, machine: Machine, power: Model, reported: _Reported
+) -> _Energy:
     """Add up the slots, and model the time on nodes that sent no readings. Attribution has modelled the other gaps."""
     size = len(node_ms)
     has_slots = np.bincount(slots.owner, minlength=size) > 0
     outside = np.where(has_slots, ratio(node_ms - slots.total(slots.covered, size), node_ms), 1)
+    if slots.uneven.any():
+        held, busy_ms = _on_silent_nodes(held, busy_ms, node_ms, outside, slots, machine)
     idle, above = estimate(power, *held, np.where(np.isnan(busy_ms), held.cpu * power.use, busy_ms))
     whole_model = (idle + above) * (outside > 0)
     modelled = slots.total_by_part(slots.modelled, size) + whole_model * outside
@@ -158,12 +164,43 @@ def _energy(held: _Held, busy_ms: Floats, node_ms: Floats, slots: Slots, power: 
     return _Energy(slots.total_by_part(slots.metered, size), modelled, idle * outside, whole_model)
 
 
+def _on_silent_nodes(
+    held: _Held, busy_ms: Floats, node_ms: Floats, outside: Floats, slots: Slots, machine: Machine
+) -> tuple[_Held, Floats]:
+    """Return what each allocation would hold and use if all of its nodes were like those that sent no readings.
+
+    Those have what the others leave of the run's total, which need not be an even part.
+    """
+    cpu, memory, gpu, busy = ratio(slots.total_by_part(slots.uneven, len(node_ms)), outside)
+    most_gpu = np.maximum(node_ms * machine.gpus, held.gpu)
+    left = _Held(
+        (held.cpu - cpu).clip(0, node_ms), (held.memory - memory).clip(0, node_ms), (held.gpu - gpu).clip(0, most_gpu)
+    )
+    return left, (busy_ms - busy).clip(0, left.cpu)
+
+
+def _above_idle(reported: _Reported, node_wide: Bools, held: _Held, power: Model, machine: Machine) -> _Reported:
+    """Mend a figure for the nodes that is less than a run with GPUs draws when it does nothing.
+
+    One that is far less comes from meters that cannot see the GPUs. One that is a little less is raised.
+    """
+    if not (machine.gpus and node_wide.any()):
+        return reported
+    idle, _ = estimate(power, *held, np.zeros(len(held.cpu)))
+    idle_mj = idle[[part not in machine.reported_excludes for part in PARTS]].sum(axis=0)
+    too_low = node_wide & (held.gpu > 0) & (reported.mj < idle_mj) & ("gpu" not in machine.reported_excludes)
+    far_too_low = too_low & (reported.mj < LEAST_OF_IDLE * idle_mj)
+    return _Reported(np.where(too_low & ~far_too_low, idle_mj, reported.mj), reported.own, covers_gpus=~far_too_low)
+
+
 def _reconcile(reported: _Reported, energy: _Energy, machine: Machine) -> tuple[Floats, Bools]:
     """Return, by part, the factor that fits the model to the reported figure, and whether that makes it reported.
 
     A run's own figure replaces the model. A figure that includes other jobs on the node only caps the model.
     """
-    included = np.array([part not in machine.reported_excludes for part in PARTS])[:, None]
+    included = np.array(
+        [(reported.covers_gpus | (part != "gpu")) & (part not in machine.reported_excludes) for part in PARTS]
+    )
     metered, gaps = (energy.metered * included[:REST]).sum(axis=0), (energy.modelled * included).sum(axis=0)
     overall = ratio(reported.mj, metered + gaps)
     least, most = np.minimum(overall, 1) / GAP_FACTOR, np.maximum(overall, 1) * GAP_FACTOR
@@ -214,10 +251,11 @@ def _electricity(energy: _Timing, site: Site, supply: Supply) -> Columns:
 def _hardware(held: _Held, m: Machine, written_off: Floats) -> Columns:
     """The measures that follow from the hardware held, whatever it drew."""
     cpu, memory, gpu = held
-    embodied_kg = cpu * m.embodied_kg + memory * m.memory_embodied_kg + gpu * m.gpu_embodied_kg
+    host = host_share(cpu, memory, bool(m.reserves_memory))
+    embodied_kg = host * m.embodied_kg + memory * m.memory_embodied_kg + gpu * m.gpu_embodied_kg
     return {
         "embodied_ug": whole(embodied_kg * written_off * (1000 * UG_PER_G / YEAR)),
-        "tdp_uwh": whole((cpu * m.cpu_tdp_w + memory * m.memory_tdp_w + gpu * m.gpu_tdp_w) / MJ_PER_UWH),
+        "tdp_uwh": whole((host * m.cpu_tdp_w + memory * m.memory_tdp_w + gpu * m.gpu_tdp_w) / MJ_PER_UWH),
         "peak": whole((cpu * (m.cpu_gflops or 0) + gpu * (m.gpu_gflops or 0)) * (PEAK_SCALE / HOUR)),
         "cpu_held": cpu,
         "memory_held": memory,

@@ -39,6 +39,7 @@ class Holder:
     duty: float = 1  # the part of its time in which it was not suspended
     alone: bool = True  # it has no other node, so its shares here are exact
     exclusive: bool = False
+    has_gpu_parts: bool = False  # its GPUs are slices, shards or dies
     first: bool = True  # it is its run's first segment; only that one has a prolog, and only the last an epilog
     last: bool = True
 
@@ -164,7 +165,9 @@ def _apply_sighting(held: Holdings, span: slice, holder: Holder, seen: Seen, mac
         return
     if not holder.alone:  # the log does not say how a job is spread over its nodes
         if seen.cpu_share:
-            held.cpu[span] = min(seen.cpu_share, 1)
+            held.cpu[span] = share = min(seen.cpu_share, 1)
+            if holder.cpu:  # its memory is taken to follow its cores
+                held.memory[span] = min(holder.memory * share / holder.cpu, 1)
         if job.memory_gb and machine.memory_gb:
             held.memory[span] = min(job.memory_gb / machine.memory_gb, 1)
     if holder.run is None and seen.cpu_use is not None and job.start is None:
@@ -172,7 +175,10 @@ def _apply_sighting(held: Holdings, span: slice, holder: Holder, seen: Seen, mac
     if job.gpus or (job.gpus is not None and not (holder.alone and holder.gpus)):
         held.located[span], cards = True, job.gpus
     else:  # no hook named its cards, but it must hold at least those on which it computed
-        cards = dict.fromkeys(seen.gpu_use if holder.gpus >= 1 else (), 1.0)
+        cards = dict.fromkeys(seen.gpu_use if holder.gpus >= 1 or holder.has_gpu_parts else (), 1.0)
+    if holder.has_gpu_parts and all(share == 1 for share in cards.values()):
+        # The collector knows the cards, but only the log knows how much of them the run held.
+        cards = {gpu: min(holder.gpus / len(cards), 1) for gpu in cards}
     for gpu, share in cards.items():
         if gpu not in held.gpus:
             held.gpus[gpu], held.gpu_use[gpu] = np.zeros(size), np.full(size, np.nan)

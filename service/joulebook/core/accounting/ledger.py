@@ -7,6 +7,10 @@ import polars as pl
 
 from joulebook.core.accounting.units import FOREVER
 
+# The edition of the accounting rules. Raise it when a mended rule gives stored facts another charge: `verify` then
+# lists what earlier editions charged apart from errors, and `apply --from` corrects it.
+EDITION = 2
+
 # Where an amount is booked. A correction that moves a run takes it off one place and puts it on another.
 ACCOUNT = ["run", "site", "machine", "project_id", "person_id", "unit", "began", "ended", "day"]
 # Whole numbers. Summed over a run's entries, they give its present footprint and charge.
@@ -18,7 +22,7 @@ MEASURES = [*TOTALS, "idle_uwh", "fallback_uwh", "flat_price_uwh", "tdp_uwh", "p
 MEASURES += ["adjusted"]  # how far an adjustment or a refund has moved the amount from the tariff's
 # The inputs as they stood when the entry was posted.
 TERMS = [
-    *("site_id", "machine_id", "fit_id", "tariffs_id", "tariff", "factor"),
+    *("site_id", "machine_id", "fit_id", "tariffs_id", "tariff", "factor", "edition"),
     *("cpu_share", "memory_share", "gpu_share", "intensity", "sources", "price", "price_sources"),
 ]
 

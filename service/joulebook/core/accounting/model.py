@@ -45,6 +45,7 @@ class Model(NamedTuple):
     memory_w: float | Floats
     gpu_idle_w: float | Floats
     gpu_w: float | Floats
+    reserves_memory: float | Floats = 0  # 1 if it does
 
     @classmethod
     def of(cls, m: Machine, fit: Fit | None = None) -> Self:
@@ -57,6 +58,7 @@ class Model(NamedTuple):
             m.assumed_use * max(m.memory_tdp_w - m.memory_idle_w, 0),
             m.gpu_idle_w,
             m.assumed_use * (m.gpu_tdp_w - m.gpu_idle_w),
+            bool(m.reserves_memory),
         )
         if fit is None:
             return rated
@@ -65,12 +67,18 @@ class Model(NamedTuple):
         return rated._replace(**host, gpu_idle_w=gpu_idle_w, gpu_w=fit.gpu_w - gpu_idle_w)
 
 
+def host_share(cpu: Floats, memory: Floats, reserves_memory: float | Floats) -> Floats:
+    """The part of the host that a run keeps from others. Where memory is reserved, that can be more than its cores'."""
+    return np.where(reserves_memory, np.maximum(cpu, memory), cpu)
+
+
 def estimate(m: Model, cpu: Floats, memory: Floats, gpu: Floats, busy: Floats) -> tuple[Floats, Floats]:
     """Return the idle draw and the draw above idle, each by part.
 
     Together they are share held x (idle + (full - idle) x use). `cpu`, `memory` and `busy` are in nodes, and `gpu` in
     cards. The result is in W, or in mJ if the shares have been multiplied by ms.
     """
-    idle = Parts(cpu * (m.idle_w - m.rest_w), memory * m.memory_idle_w, gpu * m.gpu_idle_w, rest=cpu * m.rest_w)
+    host = host_share(cpu, memory, m.reserves_memory)
+    idle = Parts(host * (m.idle_w - m.rest_w), memory * m.memory_idle_w, gpu * m.gpu_idle_w, rest=host * m.rest_w)
     above = Parts(busy * m.busy_w, memory * m.memory_w, gpu * m.gpu_w, rest=np.zeros_like(cpu))
     return np.array(idle), np.array(above)

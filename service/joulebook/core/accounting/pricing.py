@@ -9,7 +9,7 @@ from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.allocation import allocate, machine_of
 from joulebook.core.accounting.catalog import Catalog, Setup
 from joulebook.core.accounting.footprint import INPUTS, Slots, footprint
-from joulebook.core.accounting.ledger import ACCOUNT, MEASURES, TERMS
+from joulebook.core.accounting.ledger import ACCOUNT, EDITION, MEASURES, TERMS
 from joulebook.core.accounting.sourced import Sourced, Supply
 from joulebook.core.accounting.units import UG_PER_G, UWH_PER_KWH, Ints
 
@@ -50,6 +50,7 @@ def price(
             machine_id=pl.lit(machine.id, pl.Int64),
             tariffs_id=pl.lit(setup.tariffs[site.name].id, pl.Int64),
             fit_id=pl.lit(fit_id, pl.Int64),
+            edition=pl.lit(EDITION, pl.Int64),
             day=_day(col("ended"), site.spec.timezone),
             intensity=mean_intensity(site.spec.pue),
             sources=_sources("intensity", supply.intensity),

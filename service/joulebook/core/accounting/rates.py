@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from joulebook.core.accounting.components import Component, Components
+from joulebook.core.accounting.components import Component, Components, Work
 from joulebook.core.accounting.holdings import Holder, Holdings
-from joulebook.core.accounting.model import Model, estimate
+from joulebook.core.accounting.model import Model, estimate, host_share
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.split import Claims, split
 from joulebook.core.accounting.timeline import Timeline
@@ -23,6 +23,7 @@ class Rates:
     modelled_w: Floats  # what no meter saw, with a row for each of the model's parts
     idle_w: Floats  # how much of all that is idle power
     sliced: Floats  # cards that the log counts, but that a holder of MIG slices did not have
+    uneven: Floats  # how far the holder's part of this node is above an even part; rows: CPU, memory, GPU, CPU use
 
 
 class _Draw(NamedTuple):
@@ -41,9 +42,27 @@ class _Cards(NamedTuple):
     held: Floats  # the best figure from the two
 
 
+def work_on(line: Timeline, held: Holdings, holders: Sequence[Holder], machine: Machine) -> Work:
+    """What the holders together were doing in each interval of the timeline."""
+    weight = np.diff(held.edges)[held.interval] / np.diff(line.edges)[held.line_interval]
+
+    def on_node(values: Floats) -> Floats:
+        return sum_by(held.line_interval, values * weight, len(line.cpu_use))
+
+    cpu_use = line.cpu_use
+    if not machine.gpus and not line.meters["gpu"]:  # only the GPUs' part of a node meter depends on it
+        return Work(np.nan_to_num(cpu_use), np.zeros(len(cpu_use)))
+    if np.isnan(cpu_use).any():
+        assumed = _mean_use(held, holders, _models(held, holders, machine))
+        of_holders = on_node(np.where(np.isnan(held.cpu_use), assumed, held.cpu_use * (held.active > 0)))
+        cpu_use = np.where(np.isnan(cpu_use), np.minimum(of_holders, 1), cpu_use)
+    return Work(cpu_use, on_node(_count_cards(held, holders).held * held.active))
+
+
 def rates(line: Timeline, parts: Components, held: Holdings, holders: Sequence[Holder], machine: Machine) -> Rates:
     final = np.array([h.final for h in holders], bool)[held.holder]
-    cpu = _draw(parts.cpu, held, final, held.cpu, held.cpu_use, line.cpu_use)
+    host = host_share(held.cpu, held.memory, bool(machine.reserves_memory))
+    cpu = _draw(parts.cpu, held, final, held.cpu, held.cpu_use, line.cpu_use, idle_share=host)
     memory_w, idle_w = np.zeros(len(final)), cpu.idle_w
     if machine.memory_apart:
         memory = _draw(parts.memory, held, final, held.memory, held.memory_use, line.memory_use)
@@ -59,18 +78,30 @@ def rates(line: Timeline, parts: Components, held: Holdings, holders: Sequence[H
     idle, above = estimate(
         model, held.cpu * held.active, held.memory * held.active, unmetered_cards * held.active, busy
     )
+    sliced = _sliced(held, holders, cards)
     unseen = 1 - parts.seen_by_part.take(held.line_interval, axis=1)
     return Rates(
         metered_w=(cpu.watts, memory_w, gpu_w),
         modelled_w=(idle + above) * unseen,
         idle_w=idle_w + (idle * unseen).sum(axis=0),
-        sliced=_sliced(held, holders, cards),
+        sliced=sliced,
+        uneven=_uneven(held, holders, np.where(sliced > 0, cards.logged, cards.held), busy),
     )
 
 
-def _draw(part: Component, held: Holdings, final: Bools, share: Floats, use: Floats, node_use: Floats) -> _Draw:
-    """Idle power goes by the share held, and the power above idle by use."""
+def _draw(
+    part: Component,
+    held: Holdings,
+    final: Bools,
+    share: Floats,
+    use: Floats,
+    node_use: Floats,
+    idle_share: Floats | None = None,
+) -> _Draw:
+    """Idle power goes by the share held, or by `idle_share` if that differs. The power above idle goes by use."""
     of_idle, of_busy = split(Claims(held.interval, share * held.active, use, final), node_use[held.coarse])
+    if idle_share is not None and (idle_share != share).any():
+        of_idle, _ = split(Claims(held.interval, idle_share * held.active, use, final), node_use[held.coarse])
     node_idle_w = np.minimum(part.watts, part.idle_w)
     idle_w = of_idle * node_idle_w[held.line_interval]
     return _Draw(idle_w + of_busy * (part.watts - node_idle_w)[held.line_interval], idle_w, of_busy)
@@ -96,6 +127,8 @@ def _draw_gpus(
         unmetered -= share * seen
         unread += share * (line.meters["gpu"][gpu].listed[when] - seen)
     if parts.unread_gpus.watts.any():
+        has_meters = sum(track.listed for track in line.meters["gpu"].values()) + np.zeros(len(line.cpu_use)) > 0
+        unread = np.where(has_meters[when], unread, cards.held)
         share = ratio(unread, parts.unread_gpus.seen[when])
         others = _draw(parts.unread_gpus, held, final, share, no_use, no_node_use)
         watts, idle_w = watts + others.watts, idle_w + others.idle_w
@@ -130,6 +163,18 @@ def _sliced(held: Holdings, holders: Sequence[Holder], cards: _Cards) -> Floats:
     return sliced
 
 
+def _uneven(held: Holdings, holders: Sequence[Holder], cards: Floats, busy: Floats) -> Floats:
+    """What a run has here beyond an even part, it lacks on its other nodes. That matters if those sent no readings."""
+    if all(h.alone for h in holders):
+        return np.zeros((4, len(held.holder)))
+    each = np.array([(h.cpu, h.memory, h.gpus, h.cpu_use, h.duty, not h.alone) for h in holders], float)
+    cpu, memory, gpus, use, duty, spread = each.T[:, held.holder]
+    more_busy = np.nan_to_num(busy - cpu * use * duty) * (held.active > 0)  # 0 if the log has no CPU time
+    more = [(held.cpu - cpu) * duty, (held.memory - memory) * duty, (cards - gpus) * duty, more_busy]
+    uneven: Floats = np.array(more) * held.logged * spread
+    return uneven
+
+
 def _models(held: Holdings, holders: Sequence[Holder], machine: Machine) -> Model:
     """The holders' common model, or a model of arrays if they were charged under different fits."""
     rated = Model.of(machine)
@@ -142,9 +187,13 @@ def _cpu_use(line: Timeline, held: Holdings, holders: Sequence[Holder], model: M
 
     That is its own cgroup, else its part of the node's use, else the log's mean for the run, else the model's.
     """
-    logged = np.array([h.cpu_use for h in holders], float)[held.holder]
-    from_mean = held.cpu * held.active * np.where(np.isnan(logged), model.use, logged)
     node_use = line.cpu_use[held.line_interval]
-    inferred = np.where(np.isnan(node_use), from_mean, of_busy * node_use)
+    inferred = np.where(np.isnan(node_use), _mean_use(held, holders, model), of_busy * node_use)
     use: Floats = np.minimum(np.where(np.isnan(held.cpu_use), inferred, held.cpu_use), held.cpu) * (held.active > 0)
+    return use
+
+
+def _mean_use(held: Holdings, holders: Sequence[Holder], model: Model) -> Floats:
+    logged = np.array([h.cpu_use for h in holders], float)[held.holder]
+    use: Floats = held.cpu * held.active * np.where(np.isnan(logged), model.use, logged)
     return use

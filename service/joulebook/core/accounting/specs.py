@@ -40,6 +40,7 @@ def _as_typed(given: object) -> object:
 Name = Annotated[str, StringConstraints(pattern=NAME, max_length=128)]
 Zone = Annotated[str, StringConstraints(pattern=ZONE, max_length=40, to_upper=True)]
 Currency = Annotated[str, StringConstraints(pattern=CURRENCY, to_upper=True)]
+GpuType = Annotated[str, StringConstraints(pattern=PRINTABLE, max_length=128, to_lower=True)]
 Figure = Annotated[float, Field(ge=0, le=1e6)]
 Factor = Annotated[float, Field(ge=0, le=1000)]
 Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost"]
@@ -125,15 +126,18 @@ class Machine(Spec):
     cpu_tdp_w: float = Field(gt=0, le=1e6)
     idle_w: Figure = _part_of("cpu_tdp_w", 0.3)
     rest_w: Figure = _part_of("idle_w", 0.5)
+    floor_w: Figure | None = None  # until it has been learned; with None, it is the idle power
     embodied_kg: Figure = 1215
     cpu_gflops: float | None = Field(None, ge=0, le=1e8)
 
     memory_gb: float | None = Field(None, gt=0, le=1e6)
+    reserves_memory: bool | None = None  # None only in a definition from before this key; it counts as false
     memory_tdp_w: Figure = 0
     memory_idle_w: Figure = _part_of("memory_tdp_w", 0.3)
     memory_embodied_kg: Figure = 0
 
     gpus: int = Field(0, ge=0, le=256)
+    gpu_shares: dict[GpuType, Annotated[float, Field(gt=0, le=1)]] = {}  # the part of a card that one of a type is
     gpu_tdp_w: Figure = 300
     gpu_idle_w: Figure = _part_of("gpu_tdp_w", 0.15)
     gpu_embodied_kg: Figure = 319
@@ -157,6 +161,10 @@ class Machine(Spec):
         if (self.memory_tdp_w or self.memory_idle_w or self.memory_embodied_kg) and not self.memory_gb:
             raise ValueError("memory_gb is needed beside the other memory figures")
         return self
+
+    def __hash__(self) -> int:
+        """For caches. Pydantic's own would fail on `gpu_shares`."""
+        return hash((self.site, self.cluster, self.nodes, self.cores))
 
     @property
     def memory_apart(self) -> bool:

@@ -42,9 +42,25 @@ def _spare(held: Floats, used: Floats) -> Floats:
 def cost(
     part: Columns, runs: Columns, machine: Machine, model: Model, site: Site, supply: Supply, tariff: Tariff
 ) -> Floats:
-    """The charge for holding that part idle. Every tariff is a sum, so it is what the run would have saved."""
+    """What the runs would have saved without that idle part.
+
+    It is a difference of two charges, since spare cores cost nothing in a run whose memory holds more of the host.
+    """
     nodes = np.ceil(np.maximum(runs["cpu_share"], runs["memory_share"]))
-    plan = plans.Plans(runs["began"], runs["elapsed"], nodes, **{"cores": 0, "memory_gb": 0, "exclusive": 0} | part)
-    measures = plans.measure(plan, machine, model._replace(busy_w=0, memory_w=0, gpu_w=0), site, supply)
-    saved: Floats = np.minimum(plans.planned_charge(measures, tariff, site, runs["factor"]), runs["amount"]).clip(0)
-    return saved
+    idle = model._replace(busy_w=0, memory_w=0, gpu_w=0)
+
+    def charge(**held: Floats) -> Floats:
+        plan = plans.Plans(runs["began"], runs["elapsed"], nodes, exclusive=0, **held)
+        return plans.planned_charge(plans.measure(plan, machine, idle, site, supply), tariff, site, runs["factor"])
+
+    none = np.zeros(len(nodes))
+    if "gpus" in part:
+        saved = charge(cores=none, memory_gb=none, **part)
+    else:
+        held = {
+            "cores": runs["cpu_share"] * machine.cores,
+            "memory_gb": runs["memory_share"] * (machine.memory_gb or 0),
+        }
+        saved = charge(**held) - charge(**{name: amount - part.get(name, 0) for name, amount in held.items()})
+    capped: Floats = np.minimum(saved, runs["amount"]).clip(0)
+    return capped

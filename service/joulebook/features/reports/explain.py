@@ -1,6 +1,6 @@
 """A run's charge, factor by factor. All of it comes from the ledger, so it outlives the readings."""
 
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import polars as pl
 from sqlalchemy import Connection, select
@@ -19,7 +19,8 @@ from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.billed import billed
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.ledger import standing
+from joulebook.core.accounting.floors import Meter, floor_w
+from joulebook.core.accounting.ledger import EDITION, standing
 from joulebook.core.accounting.specs import Machine, Method, Site, Tariff
 from joulebook.core.accounting.units import FOREVER, SECOND
 from joulebook.db import bulk
@@ -34,6 +35,15 @@ col = pl.col
 class Amount(TypedDict):
     amount: float
     unit: str
+
+
+class FloorUsed(TypedDict):
+    """The host's floor in watts, under a node meter and under CPU meters alone. `learned` names those that were."""
+
+    node_w: float
+    cpu_w: float
+    learned: list[Meter]
+    learned_at: str | None
 
 
 class Part(Figures):
@@ -53,6 +63,9 @@ class Part(Figures):
     cpu_held: float
     memory_held: float
     gpu_held: float
+    host_held: float
+    host_held_by: Literal["cores", "memory"]
+    floor: FloorUsed | None
     tdp_j: float
     pue: float
     intensity_g_per_kwh: float
@@ -188,7 +201,11 @@ def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog) -> Part:
     at_close, project = as_closed(conn, catalog, entry["site"], clock.month_of(entry["day"]), entry["project_id"])
     on_bill, billed_site = billed(catalog, at_close, project, entry["began"], entry["unit"], site_id, *tariff_id)
     money = {"price": on_bill.price, "currency": on_bill.currency or billed_site.currency}
+    by_memory = bool(machine.reserves_memory) and entry["memory_share"] > entry["cpu_share"]
     part.update(
+        host_held=entry["memory_share" if by_memory else "cpu_share"],
+        host_held_by="memory" if by_memory else "cores",
+        floor=_floor(catalog, entry) if entry["metered_uwh"] else None,
         fit=fit and fit.model_dump(),
         pue=site.pue,
         method=tariff.method,
@@ -209,3 +226,14 @@ def _under(account: pl.DataFrame, tariff: Tariff, site: Site, machine: Machine) 
         return None
     unit = tariffs.unit_of(tariff, site)
     return Amount(amount=account.select(tariffs.charge(tariff, site)).item() / tariffs.scale_of(unit), unit=unit)
+
+
+def _floor(catalog: Catalog, entry: dict[str, Any]) -> FloorUsed:
+    machine = catalog.machine[entry["machine_id"]]
+    floor = catalog.floor(machine, entry["ended"] - 1) if entry["edition"] == EDITION else None
+    return FloorUsed(
+        node_w=floor_w(machine.spec, floor, "node"),
+        cpu_w=floor_w(machine.spec, floor, "cpu"),
+        learned=[meter for meter in get_args(Meter) if getattr(floor, f"{meter}_w", None) is not None],
+        learned_at=clock.iso(floor.learned_at) if floor else None,
+    )

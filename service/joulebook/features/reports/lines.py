@@ -31,6 +31,11 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
     held = number(part["cpu_held"] * machine["cores"])
     cores = f"held {held} core{'s' * (held != '1')}; a node has {machine['cores']}"
     yield "  CPU and host", energy(part["cpu_j"]), cores
+    if part["host_held_by"] == "memory":
+        held_gb = f"its {number(part['memory_held'] * machine['memory_gb'])} GB are more of a node than its cores are"
+        yield "  nodes held", number(part["host_held"]), f"by memory: {held_gb}"
+    if part["floor"]:
+        yield _floor(part["floor"])
     if part["memory_j"]:
         memory = f"held {number(part['memory_held'] * machine['memory_gb'])} GB; a node has {machine['memory_gb']:g}"
         yield "  memory", energy(part["memory_j"]), memory
@@ -47,6 +52,14 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
         fit = part["fit"]
         basis = f"fitted to {fit['runs']:,} measured runs on {fit['date'][:10]}" if fit else "the site file's ratings"
         yield "  estimated by", "the machine's model", basis
+
+
+def _floor(floor: Any) -> tuple[str, str, str]:
+    meters = floor["learned"] or ["node", "cpu"]
+    watts = [f"{number(floor[f'{meter}_w'])} W" for meter in meters]
+    where = " and ".join({"node": "at a node meter", "cpu": "at the CPUs' meters"}[meter] for meter in meters)
+    source = f"learned from the readings on {floor['learned_at'][:10]}" if floor["learned"] else "from the site file"
+    return "  floor", " / ".join(watts), f"an awake node's power {where}, split by the share held; {source}"
 
 
 def _at_fallback(share: float) -> str:

@@ -10,7 +10,7 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import supplies
-from joulebook.books.facts.readings import codec
+from joulebook.books.facts.readings.profiles import unpack_profile
 from joulebook.books.facts.readings.tables import profiles
 from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import whole_runs
@@ -77,7 +77,7 @@ def _slots(conn: Connection, segments: list[int]) -> tuple[Ints, int]:
     hours = dict(conn.execute(select(p.node, func.count()).where(theirs).group_by(p.node).order_by(p.node)).all())
     nodes = list(hours)[:: math.ceil(sum(hours.values()) / MAX_NODE_HOURS) or 1]
     stored = conn.scalars(select(p.data).where(theirs, bulk.among(conn, p.node, nodes)))
-    return np.hstack([np.zeros((PROFILE_ROWS, 0), np.int64), *(codec.unpack(data)[0] for data in stored)]), len(nodes)
+    return np.hstack([np.zeros((PROFILE_ROWS, 0), np.int64), *(unpack_profile(data) for data in stored)]), len(nodes)
 
 
 def _watts(table: Ints, edges: Ints, nodes: int, charged: Floats) -> Floats:

@@ -11,18 +11,17 @@ from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from joulebook.books.facts.grid.series import supplies
 from joulebook.books.facts.queues.tables import stale_runs
-from joulebook.books.facts.readings.codec import unpack
-from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_profiles
+from joulebook.books.facts.readings.profiles import Key, profiles_of
 from joulebook.books.facts.readings.tables import profiles
+from joulebook.books.facts.runs.neighbours import with_own_figures
 from joulebook.books.facts.runs.segments import segments, whole_runs
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import run_entries
-from joulebook.books.settlement.attribute import work_out
+from joulebook.books.settlement.attribute import attributed_again
 from joulebook.books.settlement.charge import in_portions
-from joulebook.books.settlement.hours import HOURS_AT_ONCE
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.pricing import Profile, price
+from joulebook.core.accounting.pricing import price
 from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 
@@ -36,7 +35,7 @@ KEY = [*NAMES, "project_id", "person_id", "epoch", "run"]
 FOR_TARIFFS = ["id", "site", "project_id", "person_id", "qos", "partition", "began", "state"]
 FOR_FOOTPRINTS = [
     *("cluster", "home", "nodes", "start", "since", "end", "elapsed", "fit_id", "node_count"),
-    *("cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j", "node_wide", "exclusive"),
+    *("cores", "gpus", "cards", "gpu_types", "memory_gb", "cpu_s", "energy_j", "node_wide", "exclusive"),
 ]
 
 
@@ -116,23 +115,17 @@ class PastRuns:
         """Read what is needed to measure the runs, and return a function that another thread can call to do it."""
         again, metered = rows["cluster"].is_in(scenario.attributed), self._metered(rows)
         kept, redone = (rows["id"].filter(which & metered).to_list() for which in (~again, again))
-        found = profiles_of(self.conn, kept) + list(self._attributed(scenario, redone))
+        found = profiles_of(self.conn, kept) + list(
+            attributed_again(self.conn, scenario.catalog, redone, scenario.thinned)
+        )
         supplied = supplies(self.conn, scenario.catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
         return partial(
-            price, segments(rows).with_columns(ended="end", project=pl.lit("")), found, scenario.catalog, supplied
+            price,
+            with_own_figures(self.conn, segments(rows)).with_columns(ended="end", project=pl.lit("")),
+            found,
+            scenario.catalog,
+            supplied,
         )
-
-    def _attributed(self, scenario: Scenario, ids: list[int]) -> Iterator[Profile]:
-        p, wanted = profiles.c, set(ids)
-        query = select(p.cluster, p.node, p.hour).where(bulk.among(self.conn, p.segment, ids)).distinct()
-        keys = sorted((cluster, node, hour) for cluster, node, hour in self.conn.execute(query))
-        for start in range(0, len(keys), HOURS_AT_ONCE):
-            for key, hour in work_out(self.conn, scenario.catalog, keys[start : start + HOURS_AT_ONCE]):
-                tables = hour.profiles
-                if hour.thinned:  # keep the stored split, which the coarser readings alone would change
-                    tables = {id_: unpack(data)[0] for id_, data in stored_profiles(self.conn, key).items()}
-                    scenario.thinned.add(key)
-                yield from (Profile(id_, key[1], table) for id_, table in tables.items() if id_ in wanted)
 
     def _add(self, sums: list[pl.DataFrame], terms: pl.DataFrame, work: list[Any]) -> list[pl.DataFrame]:
         """`work` has, for each scenario, the runs' measures or a function that gives them."""

@@ -85,7 +85,7 @@ def sides(stored: Catalog, proposal: Proposal, now: int) -> tuple[Side, Side]:
     proposed = _with_flags(proposed, proposal.flags)
     if proposal.against:
         today = _with_flags(today, {"method": proposal.against})
-    return _side(stored, today, now), _side(Catalog(sites, machines, [], stored.fits), proposed, now)
+    return _side(stored, today, now), _side(Catalog(sites, machines, [], stored.fits, stored.floors), proposed, now)
 
 
 def _in_force(site: Site, tariffs: tuple[Tariff, ...], t: int) -> dict[str | None, Tariff]:
@@ -138,7 +138,7 @@ def _side(catalog: Catalog, tariffs: Tariffs, now: int) -> Side:
 
     sites, machines = [*map(with_prices, catalog.sites)], [*map(with_peaks, catalog.machines)]
     undated = [Version(k, site, ALWAYS, tuple(theirs.values())) for k, (site, theirs) in enumerate(tariffs.items())]
-    return Side(Catalog(sites, machines, undated, catalog.fits), tariffs)
+    return Side(Catalog(sites, machines, undated, catalog.fits, catalog.floors), tariffs)
 
 
 def _copying(version: Version[Any], source: Spec, keys: Sequence[str]) -> Version[Any]:

@@ -156,7 +156,7 @@ def applied(result: Applied, backdated: bool) -> None:
                     for key, value in change["defaults"].items()
                 )
             )
-    if not result["changes"]:
+    if not result["changes"] and not result["corrections"]:
         typer.echo("Nothing has changed.")
     elif not backdated and any(change["since"] for change in result["changes"]):
         typer.echo("The past is left alone; apply --from DATE corrects it.")
@@ -192,5 +192,11 @@ def verdict(result: Verdict) -> None:
         typer.echo(problem)
     checked = f"{result['node_hours']:,} node-hours, {result['runs']:,} runs and {result['entries']:,} entries"
     typer.echo(f"Checked {checked}: {'all agree' if result['ok'] else 'the books are wrong'}.")
+    if result["outdated"]:
+        named = ", ".join(result["outdated_runs"][:10]) + (", ..." if result["outdated"] > 10 else "")
+        typer.echo(f"Runs that an earlier release charged, and that today's rules would charge otherwise: {named}")
+        typer.echo(
+            f"That is {result['outdated']:,} in all. To correct them, run: joulebook apply site.toml --from DATE"
+        )
     if result["pending"]:
         typer.echo(f"{result['pending']:,} items wait for settlement and were passed over; run: joulebook settle")

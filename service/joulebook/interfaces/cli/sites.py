@@ -57,7 +57,7 @@ def apply(
     with about(file):
         result = call(routes.apply, toml=toml, since=since, dry_run=dry_run or asks)
         answer(result, as_json, lambda result: show.applied(result, backdated=bool(since)))
-        if asks and result["changes"] and typer.confirm("Apply this?", abort=True):
+        if asks and (result["changes"] or result["corrections"]) and typer.confirm("Apply this?", abort=True):
             call(routes.apply, toml=toml, since=since)
     if dry_run:
         typer.echo("This was a dry run: nothing was stored.", err=True)

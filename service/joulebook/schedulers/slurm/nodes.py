@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from joulebook.books.catalog import ratings
-from joulebook.schedulers.slurm.mig import card_share
+from joulebook.core.accounting.gpu_parts import card_share
 from joulebook.support.errors import Invalid, JoulebookError
 
 

@@ -6,8 +6,8 @@ from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
 from joulebook.books.facts.queues.hours import queue_spans
 from joulebook.books.facts.queues.tables import metered_clusters, placements, stale_runs, stuck_runs
 from joulebook.books.facts.runs.tables import runs
+from joulebook.core.accounting.allocation import by_node
 from joulebook.core.accounting.holdings import REACH
-from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 
@@ -59,10 +59,4 @@ def move(conn: Connection, old: pl.DataFrame, new: pl.DataFrame) -> None:
 
 
 def _by_node(rows: pl.DataFrame) -> pl.DataFrame:
-    lists = rows["nodes"].unique()
-    names = pl.DataFrame(
-        [(nodes, node) for nodes in lists for node in expand(nodes)],
-        {"nodes": pl.String, "node": pl.String},
-        orient="row",
-    )
-    return rows.join(names, on="nodes").select("cluster", "node", "end", "since", segment="id")
+    return by_node(rows).select("cluster", "node", "end", "since", segment="id")

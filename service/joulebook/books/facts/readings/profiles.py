@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from sqlalchemy import Connection, bindparam, select
 
 from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.tables import profiles
+from joulebook.core.accounting.attribution import PROFILE_ROWS
 from joulebook.core.accounting.pricing import Profile
+from joulebook.core.accounting.units import Ints
 from joulebook.db import bulk
 
 Key = tuple[str, str, int]  # cluster, node, hour
@@ -22,4 +25,10 @@ def profiles_of(conn: Connection, segments: Sequence[int]) -> list[Profile]:
     p = profiles.c
     query = select(p.segment, p.node, p.data).where(bulk.among(conn, p.segment, segments))
     rows = conn.execute(query.order_by(p.segment, p.node, p.hour))
-    return [Profile(segment, node, codec.unpack(data)[0]) for segment, node, data in rows]
+    return [Profile(segment, node, unpack_profile(data)) for segment, node, data in rows]
+
+
+def unpack_profile(data: bytes) -> Ints:
+    """A profile from an earlier edition of the rules has fewer rows. The missing ones are 0."""
+    table, _ = codec.unpack(data)
+    return table if len(table) == PROFILE_ROWS else np.pad(table, [(0, PROFILE_ROWS - len(table)), (0, 0)])

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Index, LargeBinary, PrimaryKeyConstraint, Table, Text, column, text
 
-from joulebook.db.columns import keyed, metadata, optional, partial, required, serial
+from joulebook.db.columns import edition, keyed, metadata, optional, partial, required, serial
 
 # SQLite uses a partial index only for a query that spells its condition alike.
 FRESH = text("fresh")
@@ -41,6 +41,7 @@ hours = keyed(
     *required(Text, "cluster", "node"),
     *required(BigInteger, "hour", *ENERGIES),
     *optional(Text, "set_aside", "problem"),
+    edition(),
     partial("hours_set_aside", ["cluster", "hour"], SET_ASIDE),
 )
 

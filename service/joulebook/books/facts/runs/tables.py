@@ -18,7 +18,7 @@ runs = Table(
     metadata,
     serial(),
     *required(Text, "cluster", "job", "site", "home", "state", "partition", "qos", "nodes"),
-    *optional(Text, "label", "name"),
+    *optional(Text, "label", "name", "gpu_types"),
     *required(BigInteger, "run", "person_id", "project_id", "start", "end", "elapsed", "began", "since"),
     *required(BigInteger, "revised_at", "fit_id"),
     *optional(BigInteger, "submit", "node_count", "moved_from"),
@@ -55,4 +55,14 @@ former_runs = keyed(
     *required(Text, "cluster", "job"),
     *optional(Text, "label"),
     *required(BigInteger, "began"),
+)
+
+
+# The nodes of the runs that share a scheduler's figure with their neighbours: see core/accounting/shared_figures.py.
+stays = keyed(
+    "stays",
+    ["cluster", "node", "end", "segment"],
+    *required(Text, "cluster", "node"),
+    *required(BigInteger, "end", "segment", "since", "weight", "length"),
+    Index(None, "length"),
 )

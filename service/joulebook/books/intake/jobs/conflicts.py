@@ -20,6 +20,7 @@ DETAILS = {
     **{name: [name] for name in ("label", "state", "submit", "qos", "partition", "memory_gb", "cpu_s")},
     **{name: [name] for name in ("name", "time_limit_s")},
     "gpus": ["gpus", "cards"],
+    "gpu_types": ["gpu_types"],
     "nodes": ["nodes", "node_count", "home", "site"],
 }
 ENERGY = ["energy_j", "node_wide", "from_steps"]

@@ -17,6 +17,7 @@ col = pl.col
 
 SCHEMA = {
     **dict.fromkeys(["job_id", "raw_id", "user", "project", "partition", "qos", "state", "nodes", "name"], pl.String),
+    "gpu_types": pl.String,
     **dict.fromkeys(["submit", "start", "end", "revised_at"], pl.Int64),
     **dict.fromkeys(
         ["elapsed_s", "node_count", "cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j"], pl.Float64
@@ -24,6 +25,7 @@ SCHEMA = {
     "time_limit_s": pl.Float64,
     **dict.fromkeys(["node_wide", "from_steps", "exclusive"], pl.Boolean),
 }
+GPU_TYPES = r"^[A-Za-z0-9_.+-]+=[0-9]{1,6}(,[A-Za-z0-9_.+-]+=[0-9]{1,6})*$"
 LIMITS = {"node_count": 1e5, "cores": 1e8, "gpus": 1e6, "cards": 1e6, "memory_gb": 1e10, "cpu_s": 1e15}
 MAX_SECONDS = {"cores": 1e12, "gpus": 1e11, "cards": 1e11}  # these keep the ledger within 64 bits
 MAX_DAYS_AHEAD = 31
@@ -46,6 +48,9 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
     cores: float
     gpus: float | None = None
     cards: float | None = Field(None, description="The GPUs in whole cards, if they are MIG slices")
+    gpu_types: str | None = Field(
+        None, max_length=1000, pattern=GPU_TYPES, description="Counts by type: a100=2,shard=4"
+    )
     memory_gb: float | None = None
     exclusive: bool = False
     submit: AwareDatetime | None = None

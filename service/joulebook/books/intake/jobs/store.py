@@ -11,9 +11,10 @@ from joulebook.books.facts.queues import runs as queue
 from joulebook.books.facts.queues.batches import queue_fresh
 from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.readings.tables import awaited
+from joulebook.books.facts.runs import neighbours
 from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.intake.jobs import records
-from joulebook.books.intake.jobs.machines import on_machines
+from joulebook.books.intake.jobs.machines import check_sizes, on_machines
 from joulebook.books.intake.jobs.merge import merge
 from joulebook.books.ledger.entries import RUN
 from joulebook.books.ledger.tables import entries
@@ -56,6 +57,7 @@ def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
     with db.write() as conn:
         if (current := load_catalog(conn)) is not catalog:
             catalog, placed = current, on_machines(good, cluster, current, now)
+        check_sizes(placed, catalog, outcome)
         if len(new := outcome.keep(placed)):
             _merge_in(conn, catalog, cluster, new, now, outcome)
 
@@ -130,6 +132,7 @@ def _charge_or_queue(
     since = queue.metered_since(conn, cluster)
     metered = col("end") >= since
     gone = stored.filter(col("id").is_in(changed["id"].implode()) | ~col("id").is_in(merged["id"].implode()))
+    beside = neighbours.replace(conn, catalog, gone, changed)
     queue.move(conn, gone.filter(metered), changed.filter(metered))
     if conn.scalar(select(awaited.c.job).limit(1)):
         queue_hours(conn, (awaited.c.cluster == cluster) & bulk.among(conn, awaited.c.job, changed["job"]), of=awaited)
@@ -138,5 +141,5 @@ def _charge_or_queue(
     # saves a large import from reading back all that it wrote.
     due = merged.filter("final", col("run").is_in(changed["run"].implode()))
     waits = col("run").is_in(pl.concat([rows.filter(metered)["run"] for rows in (due, gone)]).implode())
-    queue.queue_runs(conn, bulk.among(conn, runs.c.id, due.filter(waits)["id"]))
+    queue.queue_runs(conn, bulk.among(conn, runs.c.id, pl.concat([due.filter(waits)["id"], beside])))
     post(conn, catalog, due.filter(~waits), [])

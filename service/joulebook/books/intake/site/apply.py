@@ -22,6 +22,7 @@ from joulebook.books.intake.site.edits import Edit, edits
 from joulebook.books.intake.site.file import SiteFile, parse
 from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
+from joulebook.books.settlement import outdated
 from joulebook.books.settlement.settle import settle_within
 from joulebook.core.accounting.allocation import place
 from joulebook.core.accounting.catalog import Catalog
@@ -75,7 +76,7 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
             add_definition(
                 conn, edit.kind, edit.name, edit.since, edit.spec, by=caller.name, at=now, retired=edit.retired
             )
-        if made:
+        if made or request.since:
             new = load_catalog(conn)
             checks.require_figures(new)
             checks.require_grants(conn, old, new, now)
@@ -84,6 +85,10 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
             for cluster in {version.spec.cluster for version in old.machines}:
                 for zone in new.zones_of(cluster) - old.zones_of(cluster):
                     queue_cut_hours(conn, {cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
+            if request.since:
+                for name, site in file.site.items():
+                    clusters = {machine.cluster for machine in file.machine.values() if machine.site == name}
+                    outdated.queue_since(conn, new, clusters, site.midnight(request.since))
             settle_within(conn)
         changes = [*map(_describe, made), *_set_feeds(conn, file, old, now)]
         applied = Applied(changes=changes, corrections=corrections_after(conn, before))
@@ -122,7 +127,9 @@ def _queue_claimed(conn: Connection, edit: Edit, catalog: Catalog) -> None:
     latest = select(*where, func.max(runs.c.began).label("began")).where(runs.c.cluster == cluster).group_by(*where)
     places = place(bulk.load(conn, latest), catalog)
     claimed = places.filter(machine_id=catalog.at(ALWAYS).machines[edit.name].id)["nodes"].unique()
-    revisit(conn, (runs.c.cluster == cluster) & bulk.among(conn, runs.c.nodes, claimed))
+    theirs = (runs.c.cluster == cluster) & bulk.among(conn, runs.c.nodes, claimed)
+    revisit(conn, theirs)
+    outdated.weigh_again(conn, catalog, theirs)
 
 
 def _describe(edit: Edit) -> DefinitionChange:

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 
 from joulebook.books.catalog.yearly import yearly_means
 from joulebook.books.intake.grid.feeds import Feed
+from joulebook.core.accounting.floors import USUAL_FLOOR
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.specs import Machine, Name, Period, Site, Spec, Tariff
 from joulebook.support.errors import Invalid
@@ -51,7 +52,9 @@ def check(document: dict[str, Any]) -> SiteFile:
     except ValidationError as error:
         errors = (e for e in error.errors() if e["type"] != "default_factory_not_called")
         raise Invalid("\n".join(map(_explain, islice(errors, MAX_PROBLEMS)))) from None
-    file = file.model_copy(update={"site": {name: _with_fallback(site) for name, site in file.site.items()}})
+    sites = {name: _with_fallback(site) for name, site in file.site.items()}
+    machines = {name: _with_defaults(machine) for name, machine in file.machine.items()}
+    file = file.model_copy(update={"site": sites, "machine": machines})
     if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(file), *_feed_problems(file)]:
         raise Invalid("\n".join(problems))
     return file
@@ -72,6 +75,14 @@ def _with_fallback(site: Site) -> Site:
     if site.intensity_g_per_kwh is not None or site.yearly_g_per_kwh:
         return site
     return site.model_copy(update={"yearly_g_per_kwh": yearly_means(site.zone)})
+
+
+def _with_defaults(machine: Machine) -> Machine:
+    """These defaults are for a site file only. A stored definition that lacks the keys keeps its old meaning."""
+    defaults: dict[str, object] = {"reserves_memory": True}
+    if "idle_w" not in machine.model_fields_set:
+        defaults["floor_w"] = USUAL_FLOOR * machine.cpu_tdp_w
+    return machine.model_copy(update={key: value for key, value in defaults.items() if getattr(machine, key) is None})
 
 
 def _site_problems(file: SiteFile) -> Iterator[str]:

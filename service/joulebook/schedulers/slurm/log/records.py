@@ -10,9 +10,9 @@ import polars as pl
 from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.books.intake.jobs.log import Log
 from joulebook.books.intake.jobs.records import LIMITS
+from joulebook.core.accounting.gpu_parts import in_cards
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells
-from joulebook.schedulers.slurm.mig import card_share
 from joulebook.schedulers.slurm.notation import DURATION, POWERS, SECONDS_IN
 
 col = pl.col
@@ -144,18 +144,20 @@ def _holdings(cells: Cells) -> None:
     cells.set(alloctres=col("alloctres").str.replace(r"(?:^|,)energy=[^,]*", ""))
     typed = col("alloctres").str.extract_all(r"gres/gpu:[^,=]+=\d+")
     count = _small_count(pl.element().str.extract(r"=(\d+)$"))
-    kind = pl.element().str.extract(r":([^=]+)=")
-    kinds = cells.frame.select(col("alloctres").unique()).select(typed.list.eval(kind).explode().unique().drop_nulls())
-    shares = {name: card_share(name) for name in kinds.to_series()}
-    share = kind.replace_strict(shares, default=1.0, return_dtype=pl.Float64)
+    by_type = col("alloctres").str.extract_all(r"gres/(?:gpu:[^,=]{1,128}|shard|mps)=[0-9]{1,6}\b")
+    gpu_types = by_type.list.eval(pl.element().str.replace(r"^gres/(?:gpu:)?", "")).list.sort().list.join(",")
     gpus = pl.coalesce(_small_count(_tres("gres/gpu")), typed.list.eval(count).list.sum())
     held = cells.frame.select(col("alloctres").unique()).with_columns(
         tres_cores=_scaled(_tres("cpu"), 1024),
         tres_nodes=_small_count(_tres("node")),
         memory_gb=_scaled(_tres("mem"), 1024, "M") / 2**30,
         gpus=gpus,
-        cards=gpus - typed.list.eval(count * (1 - share)).list.sum(),
+        gpu_types=gpu_types.replace("", None),
     )
+    # By the types' names alone. The machine's `gpu_shares` may know better when the run is priced.
+    typed_jobs = held.select("gpus", "gpu_types").iter_rows()
+    cards = [in_cards(gpus or 0, types)[1] if types else gpus for gpus, types in typed_jobs]
+    held = held.with_columns(cards=pl.Series(cards, dtype=pl.Float64))
     cells.frame = cells.frame.join(held, on="alloctres", how="left", maintain_order="left")
     text = cells.text
     cells.set(

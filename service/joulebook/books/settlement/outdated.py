@@ -1,0 +1,77 @@
+"""Runs that an earlier edition of the rules charged. An upgrade leaves them alone until an admin asks."""
+
+from dataclasses import replace
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, exists, select, tuple_
+
+from joulebook.books.facts.queues.hours import queue_hours
+from joulebook.books.facts.queues.runs import queue_runs
+from joulebook.books.facts.readings.tables import hours, profiles
+from joulebook.books.facts.runs import neighbours
+from joulebook.books.facts.runs.segments import segments
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.entries import run_entries
+from joulebook.books.settlement.attribute import attributed_again
+from joulebook.books.settlement.charge import RUNS_AT_ONCE
+from joulebook.books.settlement.post import owed
+from joulebook.core.accounting import shared_figures
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.ledger import EDITION, TOTALS
+from joulebook.core.accounting.units import HOUR
+from joulebook.db import bulk
+
+col = pl.col
+ROUNDING = 10  # in the ledger's smallest steps
+
+
+def charged_earlier(entered: pl.DataFrame) -> pl.Series:
+    """The runs among these entries whose latest entry is from an earlier edition."""
+    return entered.unique("run", keep="last").filter(col("edition") < EDITION)["run"]
+
+
+def would_change(conn: Connection, catalog: Catalog, rows: pl.DataFrame, entered: pl.DataFrame) -> pl.Series:
+    """The runs among `rows` that an earlier edition charged or attributed, and that today's would charge otherwise."""
+    p = profiles.c
+    in_old_hour = exists().where(
+        tuple_(*hours.primary_key) == tuple_(p.cluster, p.node, p.hour), hours.c.edition < EDITION
+    )
+    attributed = conn.scalars(select(p.segment).where(bulk.among(conn, p.segment, rows["id"]), in_old_hour)).all()
+    old = col("run").is_in(charged_earlier(entered).implode()) | col("id").is_in(attributed).any().over("run")
+    if (rows := rows.filter(old)).is_empty():
+        return rows["run"]
+    today = _with_todays_defaults(catalog)
+    found = list(attributed_again(conn, today, rows["id"].to_list()))
+    # These runs have no stored stays, so their neighbours are looked for among themselves.
+    expected = owed(conn, today, rows, found, stays=shared_figures.stays(segments(rows), today))
+    charged = entered.filter(col("run").is_in(rows["run"].implode())).select("run", -col(TOTALS))
+    gaps = pl.concat([expected.select("run", *TOTALS), charged]).group_by("run").sum()
+    return gaps.filter(pl.any_horizontal(col(TOTALS).abs() > ROUNDING))["run"]
+
+
+def _with_todays_defaults(catalog: Catalog) -> Catalog:
+    """As applying the same site file again would leave it."""
+    machines = [
+        replace(v, spec=v.spec.model_copy(update={"reserves_memory": True})) if v.spec.reserves_memory is None else v
+        for v in catalog.machines
+    ]
+    return Catalog(catalog.sites, machines, catalog.tariffs, catalog.fits, catalog.floors)
+
+
+def queue_since(conn: Connection, catalog: Catalog, clusters: set[str], since: int) -> None:
+    """Queue whatever an earlier edition worked out for these clusters from an instant on."""
+    h = hours.c
+    queue_hours(conn, h.cluster.in_(clusters) & (h.hour > since - HOUR) & (h.edition < EDITION))
+    theirs = runs.c.cluster.in_(clusters) & (runs.c.end >= since)
+    queue_runs(conn, theirs & exists().where(run_entries.c.run == runs.c.run, run_entries.c.edition < EDITION))
+    weigh_again(conn, catalog, theirs)
+
+
+def weigh_again(conn: Connection, catalog: Catalog, where: ColumnElement[bool]) -> None:
+    """Store the stays of runs that share a figure afresh, and queue the runs that this may reprice."""
+    sharing = select(runs).where(where, runs.c.final, runs.c.node_wide, runs.c.energy_j.is_not(None))
+    page, last = sharing.order_by(runs.c.id).limit(RUNS_AT_ONCE), 0
+    while len(rows := bulk.load(conn, page.where(runs.c.id > last))):
+        beside = neighbours.replace(conn, catalog, rows, rows)
+        queue_runs(conn, bulk.among(conn, runs.c.id, pl.concat([rows["id"], beside])))
+        last = rows["id"][-1]
