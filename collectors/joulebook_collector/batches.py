@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from .reading import Job, Meter, Reading
@@ -129,8 +130,9 @@ def _batch(node: str, part: list[Reading], restarted: set[Hashable]) -> dict[str
     batch["memory_used_gb"] = _unless_all_none([host.memory_used_gb if host else None for host in hosts])
     for job_id, states in jobs.items():
         busy = [job.gpu_s or {} if job else {} for job in states]
-        cards = dict.fromkeys(card for by_card in busy for card in by_card)
         entry = _job_facts(next(job for job in reversed(states) if job))
+        # Earlier readings may have taken the job's GPU numbers for other cards.
+        cards = [card for card in dict.fromkeys(chain(*busy)) if entry["gpus"] is None or card in entry["gpus"]]
         entry["cpu_s"] = _unless_all_none(counter(("cpu_s", job_id), [job.cpu_s if job else None for job in states]))
         entry["memory_used_gb"] = _unless_all_none([job.memory_used_gb if job else None for job in states])
         entry["gpu_s"] = {card: counter(("gpu_s", job_id, card), [b.get(card) for b in busy]) for card in cards} or None

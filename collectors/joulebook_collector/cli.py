@@ -75,8 +75,8 @@ def _add_meter_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("meters").add_argument
     add(
         "--gpu-order",
-        choices=("minor", "nvml"),
-        help="whether Slurm numbers GPUs by their device files, or by the bus as nvidia-smi does (%(default)s)",
+        choices=("auto", "minor", "nvml"),
+        help="how Slurm numbers GPUs: auto finds out, minor is by device file, nvml is by PCI bus (%(default)s)",
     )
     add("--cray-accels", type=_numbers, metavar="N,N", help="Cray's accelN counter for each of Slurm's GPUs")
     add(

@@ -68,7 +68,7 @@ class Collector:
         self._timeline = self._resume(_boot_id(settings.root))
         self._sender = Sender(client, self._spool, self._compare_clocks, lambda: self._timeline.needs_check)
         self._sampler = Sampler(all_sensors(settings))
-        self._jobs = Jobs(settings.root)
+        self._jobs = Jobs(settings.root, settings.gpu_order)
         self._jobs_file = settings.run_dir / "jobs.json"
         self._listed: set[str] = set()
         self._problems: set[Problem] = set()

@@ -16,6 +16,7 @@ import requests
 
 from .client import Client, describe, http_date, json_object
 from .clock import uptime
+from .gpu_numbers import BY_FILE, GpuNumbers
 from .hooks import check_run_dir
 from .sampler import Sampler
 from .sensors import all_sensors
@@ -90,16 +91,7 @@ def _coverage(settings: Settings, sample: Sample) -> Iterator[Finding]:
         yield Finding("note", "no node meter; the service estimates fans, supplies and network", remedy)
     if "gpu" not in kinds:
         yield Finding("note", "no GPU meter")
-    for number, slot in enumerate(sample.slots):
-        part = "" if slot.share == 1 else f"{slot.share:.0%} of "
-        yield Finding("ok", f"Slurm's GPU {number} is {part}{slot.card}")
-    cards = list(dict.fromkeys(slot.card for slot in sample.slots))
-    if any(meter.kind == "gpu" and meter.source == "cray" for meter in sample.meters):
-        remedy = "load one GPU and see which counter moves; give another order with --cray-accels"
-        yield Finding("note", "no driver confirms which card each of Cray's counters is", remedy)
-    elif settings.gpu_order == "minor" and cards != [meter.id for meter in sample.meters if meter.id in cards]:
-        remedy = "compare the list above with `slurmd -G`; with AutoDetect=nvml, use --gpu-order nvml"
-        yield Finding("note", "the device files and the bus number the cards differently", remedy)
+    yield from _gpu_numbers(settings, sample)
     for job_id, usage in (sample.usage or {}).items():
         if usage.cpu_s is None:
             remedy = "set JobAcctGatherType=jobacct_gather/cgroup in slurm.conf, or enable cpuacct in PBS's hook"
@@ -109,6 +101,26 @@ def _coverage(settings: Settings, sample: Sample) -> Iterator[Finding]:
     if not sample.usage:
         remedy = "if jobs are running here, set ProctrackType=proctrack/cgroup in slurm.conf, or enable pbs_cgroups"
         yield Finding("note", "no job cgroups", remedy)
+
+
+def _gpu_numbers(settings: Settings, sample: Sample) -> Iterator[Finding]:
+    numbers = GpuNumbers(settings.gpu_order)
+    numbers.update(sample)
+    if numbers.order:
+        yield Finding("ok", f"Slurm's GPU numbers follow {numbers.basis}")
+    for number, slot in enumerate(numbers.order):
+        if slot:
+            part = "" if slot.share == 1 else f"{slot.share:.0%} of "
+            yield Finding("ok", f"Slurm's GPU {number} is {part}{slot.card}")
+        else:
+            yield Finding("note", f"Slurm's GPU {number} is in gres.conf, but no driver sees it")
+    if any(meter.kind == "gpu" and meter.source == "cray" for meter in sample.meters):
+        remedy = "load one GPU and see which counter moves; give another order with --cray-accels"
+        yield Finding("note", "no driver confirms which card each of Cray's counters is", remedy)
+    elif numbers.basis == BY_FILE and numbers.order != sample.slots:
+        what = "the device files and the bus number the cards differently, and no gres.conf says which Slurm follows"
+        remedy = "the collector will learn it from the first jobs; or give --gpu-order nvml or minor"
+        yield Finding("note", what, remedy)
 
 
 def _writable(path: Path) -> bool:

@@ -1,7 +1,8 @@
 """The run directory, where the scheduler's prolog and epilog announce jobs.
 
-A hook leaves a file `start.JOB.PID` or `end.JOB.PID` that holds "ATTEMPT GPUS", writes to the pipe
-`wake`, and waits for its file to go. If it gives up, it adds `.late` to the name.
+A hook leaves a file `start.JOB.PID` or `end.JOB.PID`, writes to the pipe `wake`, and waits for its file to go.
+If it gives up, it adds `.late` to the name. The file's first line is "ATTEMPT GPUS". For a job with GPUs, lines of
+NAME=VALUE follow, and the hook also describes the node's Slurm in the file `slurm`.
 """
 
 from __future__ import annotations
@@ -28,6 +29,9 @@ class Event(NamedTuple):
     attempt: int | None = None
     gpus: list[str] | None = None  # the scheduler's numbers or UUIDs
     on_time: bool = True  # the hook is still waiting, so a reading now is at the job's start or end
+    uuids: list[str] | None = None  # one for each of `gpus`; the number again where there is no UUID
+    mps_percent: int | None = None
+    shards: int | None = None
 
 
 def _trusted(status: os.stat_result) -> bool:
@@ -37,6 +41,44 @@ def _trusted(status: os.stat_result) -> bool:
 def check_run_dir(run_dir: Path) -> None:
     if not _trusted(run_dir.stat()):
         raise SetupError(f"other users could announce jobs in {run_dir}: chown it to this user, chmod 700")
+
+
+def _read_trusted(path: Path) -> str:
+    status = path.lstat()
+    if not (stat.S_ISREG(status.st_mode) and _trusted(status)):
+        raise ValueError("it is not a plain file that only root or this user can write")
+    return path.read_text()
+
+
+def _values(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+)=(.*)$", text, re.MULTILINE))
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None
+
+
+def _parse(name: re.Match[str], text: str) -> Event:
+    first_line, _, rest = text.partition("\n")
+    attempt, _, listed = first_line.strip().partition(" ")
+    values = _values(rest)
+    gpus = None if listed == "?" else [gpu for gpu in listed.split(",") if gpu]
+    visible = [gpu for gpu in values.get("visible", "").split(",") if gpu]
+    uuids = None
+    if any(gpu.startswith(("GPU-", "MIG-")) for gpu in visible):
+        uuids = visible
+        if len(gpus or ()) != len(uuids):
+            gpus = uuids
+    mps_percent, shards = _number(values.get("mps", "")), _number(values.get("shards", ""))
+    return Event(name[1], name[2], _number(attempt), gpus, not name[3], uuids, mps_percent, shards)
+
+
+def slurm_facts(run_dir: Path) -> dict[str, str]:
+    """What the latest hook said of Slurm: its `conf` file, its name for this `node`, and its `release`."""
+    try:
+        return _values(_read_trusted(run_dir / "slurm"))
+    except (OSError, ValueError):
+        return {}
 
 
 class Inbox:
@@ -63,9 +105,10 @@ class Inbox:
         events = []
         for name in os.listdir(self._dir):
             if match := _NAME.fullmatch(name):
-                self._taken.append(self._dir / name)
+                path = self._dir / name
+                self._taken.append(path)
                 try:
-                    events.append(self._parse(self._dir / name, match))
+                    events.append((path.lstat().st_mtime_ns, _parse(match, _read_trusted(path))))
                 except FileNotFoundError:
                     pass  # the hook has just given up; its new name comes next time
                 except (OSError, ValueError) as error:
@@ -81,12 +124,3 @@ class Inbox:
     def close(self) -> None:
         os.close(self._wake)
         os.close(self._lock)
-
-    def _parse(self, path: Path, name: re.Match[str]) -> tuple[int, Event]:
-        status = path.lstat()
-        if not (stat.S_ISREG(status.st_mode) and _trusted(status)):
-            raise ValueError("it is not a plain file that only root or this user can write")
-        attempt, _, gpus = path.read_text().strip().partition(" ")
-        held = None if gpus == "?" else [gpu for gpu in gpus.split(",") if gpu]
-        number = int(attempt) if attempt.isdecimal() else None
-        return status.st_mtime_ns, Event(name[1], name[2], number, held, on_time=not name[3])

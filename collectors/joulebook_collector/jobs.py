@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import files
+from .gpu_numbers import GpuNumbers
 from .hooks import Event
 from .processes import Processes
 from .reading import Job
-from .sensors.base import Problem, Sample, Slot, Usage
+from .sensors.base import Problem, Sample, Usage
 
 log = logging.getLogger(__name__)
 
@@ -33,19 +34,9 @@ class _Live:
     gpu_s: dict[str, float] = field(default_factory=dict)
 
 
-def _shares(wanted: list[str], slots: list[Slot]) -> dict[str, float] | None:
-    """The share of each card behind the scheduler's GPU ids, or None if one of them is unknown."""
-    known = {key: slot for number, slot in enumerate(slots) for key in (str(number), slot.uuid)}
-    if not all(gpu in known for gpu in wanted):
-        return None
-    shares: dict[str, float] = {}
-    for slot in dict.fromkeys(known[gpu] for gpu in wanted):
-        shares[slot.card] = shares.get(slot.card, 0) + slot.share
-    return {card: min(1, round(share, 12)) for card, share in shares.items()}
-
-
 class Jobs:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, gpu_order: str = "auto") -> None:
+        self._numbers = GpuNumbers(gpu_order)
         self._processes = Processes(root)
         self._live: dict[str, _Live] = {}
         self._ended: set[str] = set()  # jobs whose epilog has run, but whose cgroup is still there
@@ -54,13 +45,15 @@ class Jobs:
         """The jobs to list at instant `t`. Adds to the sample's problems."""
         ending = self._announce(t, events)
         self._discover(t, sample.usage)
-        for live in self._live.values():
-            if live.gpus is None and live.announced and live.announced.gpus is not None:
-                live.gpus = _shares(live.announced.gpus, sample.slots)
         if sample.usage == {} and any(self._lacks_cgroup(live, t) for live in self._live.values()):
             remedy = "unless the layout is unknown, set ProctrackType=proctrack/cgroup in slurm.conf"
             sample.problems.append(Problem("jobs are running, but no cgroup of theirs was found", remedy))
-        measured = self._count_gpu_time(sample)
+        measured, busy = self._count_gpu_time(sample)
+        self._assign_gpus(sample)
+        for job_id, card in busy:
+            if (held := self._live[job_id].gpus) is not None and card not in held:
+                remedy = "set ConstrainDevices=yes in cgroup.conf, and check the GPU numbers that doctor lists"
+                sample.problems.append(Problem(f"job {job_id} uses {card} without holding it", remedy))
         usage = sample.usage or {}
         jobs = [self._describe(job_id, t, usage.get(job_id), measured, job_id in ending) for job_id in self._live]
         for job_id in ending:
@@ -128,8 +121,12 @@ class Jobs:
     def _lacks_cgroup(self, live: _Live, t: float) -> bool:
         return live.last_usage is None and live.start is not None and t - live.start > CGROUP_DUE_S
 
-    def _count_gpu_time(self, sample: Sample) -> set[str]:
-        """Add each process's GPU time to its job; return the cards whose processes could all be identified."""
+    def _count_gpu_time(self, sample: Sample) -> tuple[set[str], list[tuple[str, str]]]:
+        """Add each process's GPU time to its job.
+
+        Return the cards whose processes could all be identified, and each pair of a job and a card that it used.
+        """
+        used = []
         cgroups = {live.last_usage.cgroup: job_id for job_id, live in self._live.items() if live.last_usage}
         owners = self._processes.owners({pid for busy in sample.gpu_busy_s.values() for pid in busy}, cgroups)
         for card, busy in sample.gpu_busy_s.items():
@@ -137,10 +134,21 @@ class Jobs:
                 if (job_id := owners.get(pid)) and busy_s:
                     live = self._live[job_id]
                     live.gpu_s[card] = live.gpu_s.get(card, 0) + busy_s
-                    if live.gpus is not None and card not in live.gpus:
-                        remedy = "check --gpu-order against gres.conf, and ConstrainDevices in cgroup.conf"
-                        sample.problems.append(Problem(f"job {job_id} uses {card} without holding it", remedy))
-        return {card for card, busy in sample.gpu_busy_s.items() if busy.keys() <= owners.keys()}
+                    used.append((job_id, card))
+        return {card for card, busy in sample.gpu_busy_s.items() if busy.keys() <= owners.keys()}, used
+
+    def _assign_gpus(self, sample: Sample) -> None:
+        """A job keeps its cards, unless Slurm's numbers turn out to follow another order."""
+        announced = [(live, live.announced) for live in self._live.values() if live.announced]
+        basis = self._numbers.basis
+        self._numbers.update(sample)
+        for live, event in announced:
+            self._numbers.observe(event, live.gpu_s)
+        reordered = basis and basis != self._numbers.basis
+        for live, event in announced:
+            if live.gpus is None or reordered or event.uuids:
+                shares = self._numbers.shares(event)
+                live.gpus = live.gpus if shares is None else shares
 
     def _describe(self, job_id: str, t: float, now: Usage | None, measured: set[str], ends: bool) -> Job:
         live = self._live[job_id]

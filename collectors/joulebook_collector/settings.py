@@ -44,7 +44,7 @@ class Settings:
     interval: float = 10
     push_interval: float = 300
     flush: float | None = None
-    gpu_order: str = "minor"
+    gpu_order: str = "auto"
     cray_accels: Sequence[int] = ()
     node_meters: Sequence[str] = NODE_METERS
     file_meters: Sequence[FileMeter] = field(default_factory=list)

@@ -19,9 +19,18 @@ set -C
 mkdir -p -m 700 "$dir" && cd "$dir" || exit
 
 # "?" is a job that was given a GPU in some way that does not name it.
-visible=$CUDA_VISIBLE_DEVICES$ROCR_VISIBLE_DEVICES
-echo "${SLURM_JOB_RESTART_COUNT:-0} ${SLURM_JOB_GPUS:-${visible:+?}}" >".$event" &&
-    mv -T ".$event" "$event" || exit
+visible=${CUDA_VISIBLE_DEVICES:-$ROCR_VISIBLE_DEVICES}
+gpus=${SLURM_JOB_GPUS:-${visible:+?}}
+echo "${SLURM_JOB_RESTART_COUNT:-0} $gpus" >".$event" || exit
+if [ "$gpus" ]; then
+    printf '%s\n' "visible=$visible" "mps=$CUDA_MPS_ACTIVE_THREAD_PERCENTAGE" "shards=$SLURM_SHARDS_ON_NODE" >>".$event"
+    # The GPUs' numbers depend on Slurm's configuration and release. SLURM_JOB_START_TIME is new in 23.02.
+    [ "$SLURM_JOB_START_TIME" ] && release=since-23.02 || release=before-23.02
+    [ $edge = start ] &&
+        printf '%s\n' "conf=$SLURM_CONF" "node=$SLURMD_NODENAME" "release=$release" >".slurm.$$" &&
+        mv -T ".slurm.$$" slurm
+fi
+mv -T ".$event" "$event" || exit
 
 # The write fails at once if no collector is running. A running collector removes the file after its reading.
 echo | dd of=wake oflag=nonblock,nofollow conv=nocreat,notrunc &&

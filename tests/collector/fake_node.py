@@ -69,7 +69,9 @@ class FakeGpu:
     def __init__(self, path: Path, **state: object) -> None:
         self._path, self._state = path, {}
         self.uuid = state["uuid"]
-        self.update(energy_mj=5_000_000, rate_w=0, since=0, power_w=0, processes=[], errors={}, hang=False, **state)
+        self.update(
+            energy_mj=5_000_000, rate_w=0, since=0, lag_mj=0, power_w=0, processes=[], errors={}, hang=False, **state
+        )
 
     @property
     def energy_j(self) -> float:
@@ -82,11 +84,14 @@ class FakeGpu:
 
     def draw(self, watts: float) -> None:
         """From now on the counter runs by itself, in real time."""
-        self.update(energy_mj=self.energy_j * 1000, rate_w=watts, since=time.monotonic(), power_w=watts)
+        now, shown_mj = time.monotonic(), fake_nvml.energy_mj(self._state)
+        drawn_mj = fake_nvml.true_energy_mj(self._state, now)
+        self.update(energy_mj=drawn_mj, lag_mj=drawn_mj - shown_mj, rate_w=watts, since=now, power_w=watts)
 
     def update(self, **state: object) -> None:
         """Set `energy_mj`, `power_w` (which leaves the counter alone), `processes` as (pid, percent)
-        pairs, `errors` as an NVML code by C function name or for "*", or `hang`."""
+        or (pid, percent, timestamp in us), `mig_pending`,
+        `errors` as an NVML code by C function name or for "*", or `hang`."""
         self._state.update(state)
         write(self._path, json.dumps(self._state))
 
@@ -190,8 +195,12 @@ class FakeNode:
         counter: bool = True,
         mig: list[int] | None = None,
         slices: int = 7,
+        name: str = "NVIDIA A100-SXM4-40GB",
     ) -> FakeGpu:
-        """The next card in NVML's order. `mig` gives the size of each instance, out of `slices`."""
+        """The next card in NVML's order. `mig` gives the size of each instance, out of `slices`.
+
+        A size of 0 is an instance that was destroyed. Without `mig`, MIG is off; without `slices`, the card lacks it.
+        """
         index = len(self.gpus)
         uuid = uuid or f"GPU-{index:08x}-0000-4000-8000-000000000000"
         gpu = FakeGpu(
@@ -200,8 +209,10 @@ class FakeNode:
             uuid=uuid,
             minor=index if minor is None else minor,
             counter=counter,
-            mig=mig and [{"uuid": f"MIG-{index}-{n}", "size": size} for n, size in enumerate(mig)],
+            mig=mig
+            and [{"uuid": f"MIG-{index}-{n}", "size": size, "gpu_instance": n + 1} for n, size in enumerate(mig)],
             slices=slices,
+            name=name,
         )
         self.gpus.append(gpu)
         return gpu

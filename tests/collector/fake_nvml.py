@@ -15,11 +15,18 @@ from functools import lru_cache
 import pynvml
 
 MIG_STRIDE = 16  # a handle is 16 x (card + 1), plus slice + 1 for a MIG device
+STEP_S = 0.1  # the energy counter moves this often
 _parse = lru_cache(maxsize=64)(json.loads)
 
 
+def true_energy_mj(card: dict, at: float) -> float:
+    return card["energy_mj"] + card["rate_w"] * 1000 * (at - card["since"])
+
+
 def energy_mj(card: dict) -> int:
-    return round(card["energy_mj"] + card["rate_w"] * 1000 * (time.monotonic() - card["since"]))
+    """What the counter shows. It moves in steps, so it lags the energy drawn."""
+    last_step = time.monotonic() // STEP_S * STEP_S
+    return round(true_energy_mj(card, last_step) if last_step >= card["since"] else card["energy_mj"] - card["lag_mj"])
 
 
 def _device_call(method):
@@ -79,12 +86,28 @@ class Library:
     def nvmlDeviceGetHandleByIndex_v2(self, index, handle):
         if not os.path.exists(f"{self.directory}/{index.value}.json"):
             return pynvml.NVML_ERROR_INVALID_ARGUMENT
+        if not self.opened:
+            return pynvml.NVML_ERROR_UNINITIALIZED
+        while self.card(index.value)["hang"]:
+            time.sleep(0.02)
         _point(handle._obj, (index.value + 1) * MIG_STRIDE)
         return self.card(index.value)["errors"].get("*", 0)
 
     @_device_call
     def nvmlDeviceGetUUID(self, device, buffer, size):
         buffer.value = device["uuid"].encode()
+
+    @_device_call
+    def nvmlDeviceGetName(self, card, buffer, size):
+        buffer.value = card["name"].encode()
+
+    @_device_call
+    def nvmlDeviceGetGpuInstanceId(self, device, number):
+        number.value = device["gpu_instance"]
+
+    @_device_call
+    def nvmlDeviceGetComputeInstanceId(self, device, number):
+        number.value = 0
 
     @_device_call
     def nvmlDeviceGetMinorNumber(self, card, minor):
@@ -104,28 +127,33 @@ class Library:
     def nvmlDeviceGetProcessUtilization(self, card, samples, count, last_seen):
         if card["mig"] is not None:
             return pynvml.NVML_ERROR_NOT_SUPPORTED
-        if not card["processes"]:
+        # A running process has a new sample each time. One with a timestamp of its own has ended, and stays buffered.
+        now_us = time.time_ns() // 1000
+        stamped = [(*process, now_us)[:3] for process in card["processes"]]
+        newer = [(pid, percent, stamp_us) for pid, percent, stamp_us in stamped if stamp_us > last_seen.value]
+        if not newer:
             return pynvml.NVML_ERROR_NOT_FOUND
-        if samples is None or count.value < len(card["processes"]):
+        if samples is None or count.value < len(newer):
             count.value = 100  # the driver asks for room for its whole buffer
             return pynvml.NVML_ERROR_INSUFFICIENT_SIZE
-        count.value = len(card["processes"])
-        for sample, (pid, percent) in zip(samples, card["processes"]):
-            sample.pid, sample.smUtil, sample.timeStamp = pid, percent, time.time_ns() // 1000
+        count.value = len(newer)
+        for sample, values in zip(samples, newer):
+            sample.pid, sample.smUtil, sample.timeStamp = values
 
     @_device_call
     def nvmlDeviceGetMigMode(self, card, current, pending):
-        if card["mig"] is None:
+        if not card["slices"]:
             return pynvml.NVML_ERROR_NOT_SUPPORTED
-        current.value = pending.value = pynvml.NVML_DEVICE_MIG_ENABLE
+        current.value = card["mig"] is not None
+        pending.value = card.get("mig_pending", current.value)
 
     @_device_call
     def nvmlDeviceGetMaxMigDeviceCount(self, card, count):
-        count.value = 0 if card["mig"] is None else card["slices"]
+        count.value = card["slices"]
 
     @_device_call
     def nvmlDeviceGetMigDeviceHandleByIndex(self, card, index, handle):
-        if index.value >= len(card["mig"] or ()):
+        if index.value >= len(card["mig"] or ()) or not card["mig"][index.value]["size"]:
             return pynvml.NVML_ERROR_NOT_FOUND
         _point(handle, (card["index"] + 1) * MIG_STRIDE + index.value + 1)
 

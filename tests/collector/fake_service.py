@@ -15,6 +15,9 @@ JOB_KEYS |= {"cpu_s", "memory_used_gb", "gpu_s"}
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # keeps the connection open, as the service does
+    disable_nagle_algorithm = True
+
     def do_GET(self):
         self._reply(lambda: (200, self.server.identity, {}) if self.path == "/v1/whoami" else (404, {}, {}))
 

@@ -15,16 +15,25 @@ from .fake_service import check, metered_j
 T0 = 1_767_225_600
 
 
+def read_all(sensors, second: float) -> Sample:
+    """Read sensors and their parts on this thread, so that nothing is polled in real time."""
+    sample = Sample()
+    for sensor in sensors:
+        own = sensor.read(second)
+        sample.add(read_all(own.parts, second))
+        sample.add(own)
+    return sample
+
+
 class Rig:
     def __init__(self, node, **options) -> None:
-        self.sensors = all_sensors(Settings(root=node.root, **options))
-        self.jobs = Jobs(node.root)
+        settings = Settings(**{"root": node.root, "run_dir": node.root / "run/joulebook", "node": "n1", **options})
+        self.sensors = all_sensors(settings)
+        self.jobs = Jobs(node.root, settings.gpu_order)
         self.readings: list[Reading] = []
 
     def read(self, second: float, *events) -> Sample:
-        sample = Sample()
-        for sensor in self.sensors:
-            sample.add(sensor.read(second))
+        sample = read_all(self.sensors, second)
         drop_overlaps(sample)
         t = T0 + second
         jobs = self.jobs.update(t, list(events), sample)

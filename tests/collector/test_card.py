@@ -13,8 +13,10 @@ from joulebook_collector.sensors.nvml import Nvml
 from joulebook_collector.settings import Settings
 
 from . import real_gpu
+from .fake_nvml import STEP_S
 from .fake_service import listings, metered_j
-from .harness import CollectorProcess
+from .harness import CollectorProcess, wait_for
+from .rig import read_all
 
 
 class StandIn:
@@ -72,6 +74,7 @@ def test_a_loaded_card_s_job_gets_what_its_own_counter_shows(card, service, tmp_
         before_j = real_gpu.energy_j(card.uuid)
         with card.loaded():
             time.sleep(card.seconds)
+        time.sleep(2 * STEP_S)  # for the counter's last step under load
         after_j = real_gpu.energy_j(card.uuid)
         collector.epilog(7, "0")
         collector.stop()
@@ -92,22 +95,28 @@ def test_integrated_power_agrees_with_the_counter(card, monkeypatch):
     def energy_j():
         with monkeypatch.context() as patch:
             patch.setattr(pynvml, "nvmlDeviceGetTotalEnergyConsumption", unsupported)
-            return next(meter.energy_j for meter in sensor.read(uptime()).meters if meter.id == card.uuid)
+            return next(meter.energy_j for meter in read_all([sensor], uptime()).meters if meter.id == card.uuid)
+
+    def counter_at_its_next_step():
+        shown_j = real_gpu.energy_j(card.uuid)
+        wait_for(lambda: real_gpu.energy_j(card.uuid) != shown_j)
+        return real_gpu.energy_j(card.uuid)
 
     sensor = Nvml(Settings(root=card.root))
     with card.loaded():
         energy_j()
-        first_j, before_j = energy_j(), real_gpu.energy_j(card.uuid)
+        before_j, first_j = counter_at_its_next_step(), energy_j()
         for _ in range(10):
             time.sleep(card.seconds / 10)
-            last_j = energy_j()
-        assert last_j - first_j == pytest.approx(real_gpu.energy_j(card.uuid) - before_j, rel=0.1)
+            energy_j()
+        after_j, last_j = counter_at_its_next_step(), energy_j()
+        assert last_j - first_j == pytest.approx(after_j - before_j, rel=0.1)
 
 
 def test_a_loaded_card_shows_its_process_busy(card):
     sensor = Nvml(Settings(root=card.root))
     with card.loaded():
-        sensor.read(0)
+        read_all([sensor], 0)
         time.sleep(card.seconds / 10)
-        busy_s = sensor.read(10).gpu_busy_s[card.uuid]
+        busy_s = read_all([sensor], 10).gpu_busy_s[card.uuid]
     assert 7 <= max(busy_s.values()) <= 10

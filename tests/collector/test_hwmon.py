@@ -1,12 +1,18 @@
+import errno
+import os
 import shutil
 
 import pytest
 
+from joulebook_collector import files
+from joulebook_collector.clock import uptime
 from joulebook_collector.hooks import Event
+from joulebook_collector.sampler import Sampler
 from joulebook_collector.sensors.acpi import Acpi
+from joulebook_collector.sensors.amdgpu import AmdGpu
 
 from .fake_node import write
-from .harness import ask
+from .harness import ask, wait_for
 from .rig import Rig
 
 MI250, MI300A = "0x740c", "0x74a0"
@@ -105,8 +111,52 @@ def test_a_partitioned_card_is_metered_but_not_numbered(node):
     assert (rig.gains, "gpus" in rig.job("7")) == ({C1: ("gpu", 1000)}, False)
 
 
-@pytest.mark.parametrize(("model", "kept"), [(MI300A, C1), ("0x164e", "intel-rapl:0/package-0")])
-def test_an_apu_and_its_package_are_not_both_counted(node, model, kept):
+def test_graphics_inside_a_processor_are_left_to_its_package(node):
     node.add_rapl("intel-rapl:0", "package-0")
-    write(node.add_amd_die("c1", 128, 100, model).path.with_name("in1_label"), "vddnb")
-    assert list(ten_seconds(node).gains) == [kept]
+    write(node.add_amd_die("c1", 128, 100, "0x164e").path.with_name("in1_label"), "vddnb")
+    assert list(ten_seconds(node).gains) == ["intel-rapl:0/package-0"]
+
+
+def test_an_mi300a_s_cpu_and_memory_are_neither_metered_again_nor_left_to_be_estimated(node):
+    node.add_rapl("intel-rapl:0", "package-0"), node.set_cray(cpu_energy=5, memory_energy=5)
+    write(node.add_amd_die("c1", 128, 100, MI300A).path.with_name("in1_label"), "vddnb")
+    inside = {"CPU inside MI300A": ("cpu", 0), "memory inside MI300A": ("memory", 0)}
+    assert ten_seconds(node).gains == {C1: ("gpu", 1000), **inside}
+
+
+@pytest.mark.parametrize(("name", "rails"), [("NVIDIA GH200 480GB", {}), ("Unknown", {"Module": 500, "Grace": 200})])
+def test_a_superchip_s_gpu_is_metered_without_its_cpu(node, name, rails):
+    for rail, watts in rails.items():
+        node.add_power_meter(f"{rail} Power Socket 0", watts)
+    gpu = node.add_gpu(name=name)
+    gpu.update(power_w=300)
+    rig = Rig(node)
+    rig.read(0)
+    gpu.add(5000)  # the whole module
+    rig.read(10)
+    assert rig.gains[gpu.uuid] == ("gpu", 3000)
+    assert sum(joules for _, joules in rig.gains.values()) == (5000 if rails else 3000)
+
+
+def test_an_amd_card_that_hangs_spares_the_others(node, settings):
+    stuck, _ = node.add_amd_die("c1", 128, 100), node.add_amd_die("d1", 129, 200)
+    stuck.path.unlink()
+    os.mkfifo(stuck.path)
+    sampler = Sampler([AmdGpu(settings)], deadline_s=0.5)
+    try:
+        assert wait_for(lambda: [m.id for m in sampler.sample(uptime()).meters if m.energy_j is not None]) == [D1]
+    finally:
+        sampler.close()
+        os.close(os.open(stuck.path, os.O_RDWR))
+
+
+def test_a_suspended_amd_card_is_not_taken_for_a_lack_of_permission(node, monkeypatch):
+    def read(path, real=files.read):
+        if path.endswith("power1_average"):
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        return real(path)
+
+    node.add_amd_die("c1", 128, 100)
+    monkeypatch.setattr(files, "read", read)
+    (problem,) = Rig(node).read(0).problems
+    assert problem.remedy.startswith("check its driver")

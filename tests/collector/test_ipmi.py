@@ -133,3 +133,11 @@ def test_a_short_job_gets_its_own_power_from_the_bmc(install, collector, node, s
     job = listings(service.batches, "1")[-1]
     mean_w = metered_j(service.batches, "node", job["start"], job["end"]) / (job["end"] - job["start"])
     assert 350 < mean_w <= 505  # room for a loaded machine; without the hook's hurry it is 100
+
+
+@pytest.mark.parametrize("device", ["dev/ipmi/0", "dev/ipmidev/0"])
+def test_the_bmc_is_found_under_the_other_names_that_the_tools_try(install, node, settings, device):
+    (node.root / "dev/ipmi0").unlink()
+    write(node.root / device, "")
+    install("ipmitool", saying(300))
+    assert ask(Ipmi(settings)) == (300, [])

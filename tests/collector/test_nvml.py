@@ -1,14 +1,18 @@
 """NVML's faults, which only the stand-in can act out. `test_card.py` also runs on a real card."""
 
 import shutil
+import time
 
 import pynvml
 import pytest
 
 from joulebook_collector.hooks import Event
+from joulebook_collector.sampler import Sampler
+from joulebook_collector.sensors.nvml import Nvml
 
 from .fake_node import write
 from .fake_service import metered_j
+from .harness import wait_for
 from .rig import Rig
 
 LOST = {"*": pynvml.NVML_ERROR_GPU_IS_LOST}
@@ -112,6 +116,18 @@ def test_nvml_is_opened_again_after_the_driver_went_away(node):
     assert rig.energy() == [[0, 100, None], [None, 0, 100]]
 
 
+def test_a_card_that_is_gone_after_a_reload_does_not_pass_its_number_on(node):
+    first, second = node.add_gpu(), node.add_gpu()
+    rig = Rig(node)
+    rig.read(0)
+    first.update(errors=LOST), second.update(errors=LOST)
+    rig.read(60)
+    first.update(errors={}, uuid=second.uuid)
+    (node.root / "nvml/1.json").unlink()
+    (problem,) = rig.read(120, start("7", "0")).problems
+    assert (problem.what.startswith("a card has gone"), "gpus" in rig.job("7")) == (True, False)
+
+
 def test_a_driver_that_does_not_start_is_reported_and_tried_again(node):
     gpu = node.add_gpu()
     write(node.root / "nvml/init_error", pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
@@ -210,3 +226,45 @@ def test_a_job_on_a_card_that_it_does_not_hold_is_reported(node):
     (problem,) = rig.read(10).problems
     assert problem.what == f"job 1 uses {other.uuid} without holding it"
     assert rig.job("1")["gpus"] == [held.uuid]
+
+
+def test_a_sample_that_stays_in_the_driver_s_buffer_counts_once(node):
+    gpu, job = node.add_gpu(), node.add_job(1)
+    rig = Rig(node)
+    rig.read(0, start("1", "0"))
+    gpu.update(processes=[(job.add_process(), 50, time.time_ns() // 1000)])
+    rig.read(10), rig.read(20)
+    assert rig.job("1")["gpu_s"] == {gpu.uuid: [0, 5, 5]}
+
+
+def test_busy_time_goes_on_after_the_clock_steps_back(node):
+    gpu, pid = node.add_gpu(), node.add_job(1).add_process()
+    gpu.update(processes=[(pid, 50, time.time_ns() // 1000 + 3600 * 10**6)])
+    rig = Rig(node)
+    rig.read(0, start("1", "0"))
+    gpu.update(processes=[(pid, 50)])
+    rig.read(10)
+    assert rig.job("1")["gpu_s"] == {gpu.uuid: [0, 5]}
+
+
+def test_cards_in_every_state_of_mig_are_numbered(node):
+    lacks_it, off, pending = node.add_gpu(slices=0), node.add_gpu(), node.add_gpu()
+    pending.update(mig_pending=1)
+    node.add_gpu(mig=[])
+    with_a_hole = node.add_gpu(mig=[0, 3])
+    rig = Rig(node)
+    rig.read(0, start("1", *"0123")), rig.read(10)
+    assert rig.job("1")["gpus"] == [lacks_it.uuid, off.uuid, pending.uuid, with_a_hole.uuid]
+    assert rig.job("1")["gpu_shares"] == {with_a_hole.uuid: pytest.approx(3 / 7)}
+
+
+def test_a_card_that_hangs_from_the_start_spares_the_others(node, settings):
+    stuck, good = node.add_gpu(), node.add_gpu()
+    stuck.update(hang=True)
+    sampler = Sampler([Nvml(settings)], deadline_s=0.5)
+    try:
+        assert wait_for(lambda: [meter.id for meter in sampler.sample(0).meters]) == [good.uuid]
+        stuck.update(hang=False)
+        assert wait_for(lambda: len(sampler.sample(0).meters) == 2)
+    finally:
+        sampler.close()

@@ -4,6 +4,7 @@ import pytest
 
 from joulebook_collector import files
 
+from .fake_node import write
 from .fake_service import gain
 from .rig import Rig
 
@@ -116,3 +117,25 @@ def test_a_leap_forward_is_passed_on_for_the_service_to_set_aside(node):
     package.add(200_000)
     rig.read(1)
     assert rig.energy() == [[0, 200_000]]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "second_die_uj", "expected_j"),
+    [("AuthenticAMD", 0, 2 * 680), ("AuthenticAMD", 777, 4 * 680), ("GenuineIntel", 0, 4 * 680)],
+    ids=["mirrored", "distinct", "Intel's happen to be equal"],
+)
+def test_dies_that_show_one_counter_count_once_for_each_socket(node, vendor, second_die_uj, expected_j):
+    write(node.root / "proc/cpuinfo", f"processor\t: 0\nvendor_id\t: {vendor}")
+    zones = [
+        node.add_rapl(
+            f"intel-rapl:{2 * socket + die}", f"package-{socket}-die-{die}", energy_uj=5 + die * second_die_uj
+        )
+        for socket in range(2)
+        for die in range(2)
+    ]
+    rig = Rig(node)
+    rig.read(0)
+    for zone in zones:
+        zone.add(680)
+    rig.read(10)
+    assert sum(joules for _, joules in rig.gains.values()) == expected_j

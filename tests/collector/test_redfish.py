@@ -123,6 +123,19 @@ def test_energy_alone_serves_while_it_moves_often_enough(sensor, bmc, monkeypatc
     assert found == [None, 360, 360, 720, None, None, 360]
 
 
+@pytest.mark.parametrize(("unit", "watts"), [("EnergyJoules", 0.2), ("EnergyWh", 720), ("EnergykWh", 720_000)])
+def test_each_of_the_schema_s_energy_units_is_read(sensor, bmc, monkeypatch, unit, watts):
+    meter, counter = sensor("/Sensors/TotalEnergy"), bmc.resources[f"{CHASSIS}/Sensors/TotalEnergy"]
+    counter.update(ReadingType=unit, Reading=5)
+    monkeypatch.setattr(redfish, "FIRST_STEP_S", 0)
+    monkeypatch.setattr(redfish, "uptime", lambda: 0)
+    with pytest.raises(Fault, match="has not moved"):
+        meter._ask_w()
+    counter["Reading"] = 7
+    monkeypatch.setattr(redfish, "uptime", lambda: 10)
+    assert meter._ask_w() == pytest.approx(watts)
+
+
 def test_it_does_nothing_unless_configured(settings):
     assert Redfish(settings).read(0) == Sample()
 

@@ -141,19 +141,19 @@ def test_an_outage_is_made_good(collector, service, package):
     assert wait_for(lambda: metered_j(list(service.batches), PACKAGE) == 300)
 
 
-def test_a_hanging_gpu_stops_neither_the_cpu_nor_the_hooks_nor_the_exit(collector, node, service, package):
-    gpu = node.add_gpu()
+def test_a_hanging_gpu_stops_neither_the_other_meters_nor_the_hooks_nor_the_exit(collector, node, service, package):
+    gpu, neighbour = node.add_gpu(), node.add_gpu()
     collector.start()
     gpu.update(hang=True)
-    collector.prolog(1, "0")
-    package.add(100)
-    collector.epilog(1, "0")
+    collector.prolog(1, "0,1")
+    package.add(100), neighbour.add(70)
+    collector.epilog(1, "0,1")
     collector.stop()
     (job,) = listings(service.batches, "1")
     assert metered_j(service.batches, PACKAGE, job["start"], job["end"]) == 100
-    assert service.batches[0]["meters"][1]["energy_j"] == [0, None, None]
-    assert job["gpus"] == [gpu.uuid]
-    assert collector.log_file.read_text().count("the nvml sensor does not answer") == 1
+    assert [meter["energy_j"] for meter in service.batches[0]["meters"][1:]] == [[0, None, None], [0, 0, 70]]
+    assert job["gpus"] == [gpu.uuid, neighbour.uuid]
+    assert collector.log_file.read_text().count("sensor does not answer") == 1
 
 
 def work(collector, package, job_id, joules):

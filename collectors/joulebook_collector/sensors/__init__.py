@@ -17,6 +17,7 @@ from .proc import Proc
 from .rapl import Rapl
 from .redfish import Redfish
 from .slurm_cgroups import SlurmCgroups
+from .slurm_gres import SlurmGres
 
 
 def all_sensors(settings: Settings) -> list[Sensor]:
@@ -31,5 +32,6 @@ def all_sensors(settings: Settings) -> list[Sensor]:
         NodeMeter([total for name in settings.node_meters for total in totals if total.name == name]),
         *map(file_meter, settings.file_meters),
         SlurmCgroups(settings),
+        SlurmGres(settings),
         PbsCgroups(settings),
     ]

@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import files
+from ..reading import Meter
 from ..settings import Settings
 from . import hwmon
 from .base import Problem, Rescan, Sample, Slot
 
 MI250 = ("0x7408", "0x740c")  # PCI device ids
 MI300A = "0x74a0"
-APU_SOURCE = "amdgpu-apu"  # its power includes the CPU's
+APU_SOURCE = "amdgpu-apu"  # its power includes the CPU's and the memory's
 
 
 class Die(NamedTuple):
     """What the driver and the scheduler call one GPU."""
 
     address: str
+    uuid: str  # as ROCR_VISIBLE_DEVICES spells it
     model: str
     minor: int  # of /dev/dri/renderD*
     partitioned: bool
@@ -33,7 +35,15 @@ def _die(monitor: Path) -> Die | None:
         return None
     minor = min((int(node.name.removeprefix("renderD")) for node in device.glob("drm/renderD*")), default=0)
     partitioned = files.text_or_empty(device / "current_compute_partition") in ("DPX", "TPX", "QPX", "CPX")
-    return Die(device.name, model, minor, partitioned, hwmon.power_files(monitor))
+    unique_id = files.text_or_empty(device / "unique_id")
+    return Die(
+        device.name,
+        f"GPU-{unique_id}" if unique_id else device.name,
+        model,
+        minor,
+        partitioned,
+        hwmon.power_files(monitor),
+    )
 
 
 def _cards(dies: list[Die]) -> list[list[Die]]:
@@ -51,7 +61,7 @@ class AmdGpu:
     name = "amdgpu"
 
     def __init__(self, settings: Settings) -> None:
-        self._root, self._by_minor = settings.root, settings.gpu_order == "minor"
+        self._root = settings.root
         self._meters: dict[str, hwmon.Polled] = {}
         self._dies: dict[str, Die] = {}
         self._slots: list[Slot] = []
@@ -61,9 +71,11 @@ class AmdGpu:
     def read(self, now: float) -> Sample:
         if self._rescan.due(now):
             self._scan()
-        sample = Sample(slots=self._slots, problems=list(self._problems))
-        for meter in self._meters.values():
-            meter.read(now, sample)
+        sample = Sample(slots=self._slots, problems=list(self._problems), parts=list(self._meters.values()))
+        if any(die.model == MI300A for die in self._dies.values()):
+            # These say that the cards' power has that energy already, so the service must not estimate it as well.
+            sample.meters.append(Meter("CPU inside MI300A", "cpu", APU_SOURCE, 0))
+            sample.meters.append(Meter("memory inside MI300A", "memory", APU_SOURCE, 0))
         return sample
 
     def _scan(self) -> None:
@@ -81,8 +93,8 @@ class AmdGpu:
             source = APU_SOURCE if dies[0].model == MI300A else self.name
             meters[card] = self._meters.get(card) or hwmon.Polled(card, "gpu", source)
             meters[card].paths = [path for die in dies for path in die.paths]
-            slots += [(die.minor * self._by_minor, Slot(die.address, card, 1 / len(dies))) for die in dies]
-        self._meters, self._slots = meters, [slot for _, slot in sorted(slots)]
+            slots += [Slot(die.uuid, card, 1 / len(dies), (f"renderD{die.minor}",)) for die in dies]
+        self._meters, self._slots = meters, slots
         if any(die.partitioned for die in self._dies.values()):
             remedy = "use SPX mode; until then a job holds an even part of each card"
             self._problems.append(Problem("AMD cards are partitioned, so their GPU numbers are unknown", remedy))

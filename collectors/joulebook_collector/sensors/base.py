@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -42,7 +43,8 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, meter: str, error: Exception, remedy: str) -> Problem:
-        if isinstance(error, PermissionError):
+        # Not EPERM, which amdgpu gives even to root while a card is suspended or being reset.
+        if isinstance(error, OSError) and error.errno == errno.EACCES:
             return cls(f"may not read {meter}: {error}", "run as root or with CAP_DAC_READ_SEARCH")
         return cls(f"cannot read {meter}: {error}", (isinstance(error, Fault) and error.remedy) or remedy)
 
@@ -73,6 +75,20 @@ class Slot(NamedTuple):
     uuid: str
     card: str
     share: float
+    files: tuple[str, ...] = ()  # the names of its device files, such as nvidia0
+    model: str = ""  # as AutoDetect spells it
+    instance: int | None = None  # a MIG slice's index within its card
+
+
+class Gres(NamedTuple):
+    """Slurm's configuration of this node's GPUs. A device is the set of its files' names."""
+
+    autodetect: str = "off"
+    devices: Sequence[frozenset[str]] = ()  # those that gres.conf lists, in Slurm's order
+    counts: Sequence[tuple[str, int]] = ()  # the types and counts in slurm.conf
+    shards: Mapping[frozenset[str], float] = {}  # for the devices that have a count of their own
+    node_shards: int = 0
+    before_23_02: bool = False
 
 
 @dataclass
@@ -82,10 +98,13 @@ class Sample:
     meters: list[Meter] = field(default_factory=list)
     host: Host | None = None
     usage: dict[str, Usage] | None = None  # by job id
-    slots: list[Slot] = field(default_factory=list)  # in the scheduler's order
+    slots: list[Slot] = field(default_factory=list)  # in the order of the PCI bus
+    gpu_count: int = 0  # the cards that the drivers list, including any that cannot be opened
+    gres: Gres | None = None
     gpu_busy_s: dict[str, dict[int, float]] = field(default_factory=dict)  # since last read, by card and pid
     problems: list[Problem] = field(default_factory=list)
     polls: list[Callable[[float], None]] = field(default_factory=list)  # to call with uptime until the next read
+    parts: list[Sensor] = field(default_factory=list)  # to read next, so that one can hang and the others go on
     askers: list[Asker] = field(default_factory=list)
     notes: list[Problem] = field(default_factory=list)  # for `doctor`: meters left out on purpose
     pending: bool = False  # a sensor has yet to give its first answer
@@ -96,6 +115,8 @@ class Sample:
         if other.usage is not None:
             self.usage = {**(self.usage or {}), **other.usage}
         self.slots += other.slots
+        self.gpu_count += other.gpu_count
+        self.gres = other.gres or self.gres
         self.gpu_busy_s.update(other.gpu_busy_s)
         self.problems += other.problems
         self.polls += other.polls

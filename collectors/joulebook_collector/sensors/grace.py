@@ -26,7 +26,7 @@ class Grace:
             self._scan()
         sample = Sample(notes=list(self._notes))
         for meter in self._meters.values():
-            meter.read(now, sample)
+            sample.add(meter.read(now))
         if any(label.startswith("Grace") for label in self._meters):
             # That rail has the memory's energy already, so the service must not estimate it as well.
             sample.meters.append(Meter("memory inside Grace", "memory", self.name, 0))
@@ -37,7 +37,7 @@ class Grace:
         self._notes = []
         for (rail, socket), paths in sorted(rails.items()):
             label = f"{rail} Power Socket {socket}"
-            # CPU and SysIO lie inside Grace. Module contains Grace and the GPU, which NVML meters.
+            # CPU and SysIO lie inside Grace. Module contains Grace and the GPU, whose power NVML gives.
             if rail == "Grace" or (rail in ("CPU", "SysIO") and ("Grace", socket) not in rails):
                 self._meters[label] = hwmon.Polled(label, "cpu", self.name)
                 self._meters[label].paths = paths

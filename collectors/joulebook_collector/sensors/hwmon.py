@@ -49,12 +49,13 @@ class Polled:
     """A component whose power is quick to read, and so is integrated between the readings too."""
 
     def __init__(self, meter_id: str, kind: Kind, source: str) -> None:
+        self.name = meter_id
         self._meter = Meter(meter_id, kind, source, None)
         self._energy = Energy()
         self.paths: list[str] = []
 
-    def read(self, now: float, sample: Sample) -> None:
-        energy_j = None
+    def read(self, now: float) -> Sample:
+        sample, energy_j = Sample(), None
         try:
             energy_j = self._energy.update(now, None, power_w(self.paths))
             sample.polls.append(self._poll)
@@ -63,6 +64,7 @@ class Polled:
             remedy = "check its driver (dmesg); until then its energy is estimated"
             sample.problems.append(Problem.of(self._meter.id, error, remedy))
         sample.meters.append(self._meter._replace(energy_j=energy_j, epoch=self._energy.epoch))
+        return sample
 
     def _poll(self, now: float) -> None:
         self._energy.update(now, None, power_w(self.paths))

@@ -6,11 +6,13 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 from ..settings import Settings
 from .background import TIMEOUT_S, Background, Source
 from .base import Fault, Problem, Rescan, Sample
 
+DEVICES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")  # the tools try all three
 COMMANDS = (
     ("ipmitool", "dcmi", "power", "reading"),
     ("ipmi-dcmi", "--get-system-power-statistics"),
@@ -35,24 +37,24 @@ class Ipmi:
     name = "ipmi"
 
     def __init__(self, settings: Settings) -> None:
-        self._device = settings.root / "dev/ipmi0"
+        self._places = [settings.root / place for place in DEVICES]
+        self._device: Path | None = None
         self._meter = Background(Source(self.name, "node", self.name, _REMEDY), self._ask_w)
         self._commands: list[tuple[str, ...]] = []
-        self._has_bmc = False
         self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
         if not self._commands and self._rescan.due(now):
-            self._has_bmc = self._device.exists()
-            self._commands = [command for command in COMMANDS if self._has_bmc and shutil.which(command[0])]
+            self._device = next((place for place in self._places if place.exists()), None)
+            self._commands = [command for command in COMMANDS if self._device and shutil.which(command[0])]
         if self._commands:
             return self._meter.read(now)
-        if self._has_bmc:
+        if self._device:
             return Sample(notes=[Problem("a BMC, but no tool to ask it", "install ipmitool, FreeIPMI or ipmiutil")])
         return Sample()
 
     def _ask_w(self) -> float:
-        if not os.access(self._device, os.R_OK | os.W_OK):
+        if self._device and not os.access(self._device, os.R_OK | os.W_OK):
             raise Fault(f"may not open {self._device}", "run as root, or give this user the device by a udev rule")
         try:
             return parse_w(self._run(self._commands[0]))

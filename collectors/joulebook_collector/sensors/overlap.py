@@ -14,7 +14,9 @@ from .base import Problem, Sample
 def _rival(meter: Meter, present: set[tuple[str, str]]) -> str | None:
     """The source that is preferred for this meter's energy, if there is one."""
     better: list[tuple[str, str]] = []
-    if meter.kind == "cpu":
+    if meter.source == APU_SOURCE:
+        return None
+    if meter.kind in ("cpu", "memory"):
         better.append(("gpu", APU_SOURCE))
     if meter.kind in ("cpu", "memory") and meter.source != "cray":
         better.append((meter.kind, "cray"))

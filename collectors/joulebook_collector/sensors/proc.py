@@ -8,7 +8,7 @@ import re
 from .. import files
 from ..reading import Host
 from ..settings import Settings
-from .base import GIB, Sample
+from .base import GIB, Problem, Sample
 
 _MEMORY = re.compile(rb"MemTotal: +(\d+) kB.*?MemAvailable: +(\d+) kB", re.DOTALL)
 
@@ -25,7 +25,16 @@ class Proc:
         # Idle, iowait and steal are not work, and guest time is already inside user time.
         user, nice, system, _idle, _iowait, irq, softirq = map(int, stat.split(maxsplit=8)[1:8])
         cpu_s = (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
-        return Sample(host=Host(stat.count(b"\ncpu"), cpu_s, self._memory_used_gb()))
+        return Sample(host=Host(stat.count(b"\ncpu"), cpu_s, self._memory_used_gb()), problems=self._hidden())
+
+    def _hidden(self) -> list[Problem]:
+        """Process 1 always exists, so it shows whether other users' processes can be seen."""
+        if files.text_or_empty(f"{self._proc}/1/cgroup"):
+            return []
+        if "hidepid=" not in files.text_or_empty(f"{self._proc}/mounts"):
+            return []
+        remedy = "give the collector CAP_SYS_PTRACE, as its systemd unit does, or the group in /proc's gid= option"
+        return [Problem("hidepid hides the jobs' processes, so their GPU time and SLUID cgroups are not read", remedy)]
 
     def _memory_used_gb(self) -> float | None:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -55,18 +56,29 @@ class Zone:
         return wrapped_uj if 0 <= wrapped_uj <= most_uj else None  # too far for a wrap, so it was reset
 
 
+def _mirrors(zone: Zone, first: Zone) -> bool:
+    """Whether two dies of a socket show one counter: then this one lies between two reads of the first."""
+    try:
+        before, value, after = (int(files.read(each.file)) for each in (first, zone, first))
+    except (OSError, ValueError):
+        return True  # as AMD's dies usually do
+    return before <= value <= after or after < before  # after a wrap there is no telling
+
+
 class Rapl:
     name = "rapl"
 
     def __init__(self, settings: Settings) -> None:
+        self._cpuinfo = settings.root / "proc/cpuinfo"
+        self._notes: list[Problem] = []
         self._powercap = settings.root / "sys/class/powercap"
         self._zones: list[Zone] = []
         self._rescan = Rescan()
 
     def read(self, now: float) -> Sample:
         if not self._zones and self._rescan.due(now):
-            self._zones = self._scan()
-        sample = Sample()
+            self._scan()
+        sample = Sample(notes=self._notes)
         for zone in self._zones:
             energy_j = None
             try:
@@ -81,9 +93,21 @@ class Rapl:
             sample.meters.append(Meter(zone.id, zone.kind, self.name, energy_j, zone.epoch))
         return sample
 
-    def _scan(self) -> list[Zone]:
+    def _scan(self) -> None:
         # The MMIO zones show the same packages a second time.
         paths = sorted(self._powercap.glob("intel-rapl:*")) or sorted(self._powercap.glob("intel-rapl-mmio:*"))
         names = {path: files.read_text(path / "name") for path in paths}
-        # Core and uncore lie inside a package, and psys contains the packages. DRAM lies outside.
-        return [Zone(path, name) for path, name in names.items() if name.startswith(("package-", "dram"))]
+        # Intel's dies have a counter each. AMD has one for the socket, which some kernels show under every die.
+        may_mirror = "GenuineIntel" not in files.text_or_empty(self._cpuinfo)
+        first_dies: dict[str, Zone] = {}
+        for path, name in names.items():
+            # Core and uncore lie inside a package, and psys contains the packages. DRAM lies outside.
+            if not name.startswith(("package-", "dram")):
+                continue
+            zone = Zone(path, name)
+            die = re.fullmatch(r"package-(\d+)-die-\d+", name)
+            first = first_dies.setdefault(die[1], zone) if die else zone
+            if may_mirror and first is not zone and _mirrors(zone, first):
+                self._notes.append(Problem(f"{zone.id} is left out, since it repeats {first.id}", ""))
+            else:
+                self._zones.append(zone)

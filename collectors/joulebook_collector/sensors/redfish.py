@@ -15,7 +15,7 @@ from ..settings import Settings
 from .background import TIMEOUT_S, Background, Source
 from .base import Fault, Sample
 
-KWH_J = 3.6e6
+_ENERGY_UNITS = {"EnergyJoules": 1, "EnergyWh": 3600, "EnergykWh": 3.6e6}  # in joules, the finest first
 MAX_STEP_S = 30  # a counter that moves more rarely would put one job's energy into the next
 FIRST_STEP_S = 1
 LOGIN_WAIT_S = 300  # BMCs lock an account after a few wrong passwords
@@ -49,11 +49,10 @@ def _power_w(resource: Any) -> float | None:
 
 
 def _energy_j(resource: Any) -> float | None:
-    joules, kwh = (
-        _first_positive(_at(resource, unit, "Reading"), _sensor(resource, unit))
-        for unit in ("EnergyJoules", "EnergykWh")
-    )
-    return joules or (kwh and kwh * KWH_J)
+    for unit, joules in _ENERGY_UNITS.items():
+        if reading := _first_positive(_at(resource, unit, "Reading"), _sensor(resource, unit)):
+            return reading * joules
+    return None
 
 
 class Redfish:
