@@ -6,8 +6,9 @@ BIN := .venv/bin
 run: .venv/installed
 	@$(BIN)/joulebook demo
 
+# Many tests wait for other processes, so there are more workers than cores, and libraries' threads would only spin.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=3 --dist=loadgroup $(ARGS)
+	POLARS_MAX_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=loadgroup $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -15,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Beside the peers, which are fetched into .peers if they are not there. It takes about half an hour.
+# Compares with Prometheus and VictoriaMetrics, which are fetched into .peers. It takes about half an hour.
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/ingest.py --victoria-metrics
 	$(BIN)/python benchmarks/settle.py

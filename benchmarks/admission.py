@@ -22,7 +22,7 @@ ADMISSIONS, QUEUED = 3000, 20_000
 
 
 def requests(count: int, seed: int) -> list[dict[str, object]]:
-    """Users as unevenly busy as in the log, with shapes and limits that seldom repeat."""
+    """Make up a job. Users are as unevenly busy as in the log, and sizes and limits seldom repeat."""
     rng, made = random.Random(seed), []
     for _ in range(count):
         user, cores = int(rng.paretovariate(0.7)) % 500, rng.choice([1, 4, 16, 128, 256, 1024])
@@ -45,7 +45,7 @@ def main(count: int) -> None:
         with serving() as (_, port):
 
             def timed(method: str, path: str, body: object) -> float:
-                """On a new connection, as the hook makes it."""
+                """Ask on a new connection, as Slurm's plugin does."""
                 text, began = json.dumps(body), time.perf_counter()
                 connection = http.client.HTTPConnection("127.0.0.1", port)
                 connection.request(method, f"/v1/{path}", text, headers)

@@ -39,7 +39,7 @@ def build(root: Path, counters: bool, amd: bool) -> FakeNode:
 
 
 def cpu_s(pid: int) -> float:
-    """Of all threads, to the nanosecond."""
+    """Add up the CPU time of all the process's threads, to the nanosecond."""
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 

@@ -43,7 +43,7 @@ gpus = 4
 
 @contextmanager
 def new_site(toml: str = SITE) -> Iterator[tuple[Database, Path]]:
-    """On SQLite, or in a new database on the PostgreSQL server that BENCH_DB names. Commands meanwhile act on it."""
+    """Set up a site for commands to act on: in SQLite, or on the PostgreSQL server that BENCH_DB names."""
     with tempfile.TemporaryDirectory() as directory, ExitStack() as stack:
         server = os.environ.get("BENCH_DB")
         url = stack.enter_context(_postgres(server)) if server else f"sqlite:///{directory}/books.db"
@@ -118,12 +118,12 @@ def _ready(port: int) -> bool:
 
 
 def cpu_seconds(pid: int) -> float:
-    """With the children that have ended."""
+    """The CPU time of a process and of its children that have ended."""
     return sum(map(int, _status(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def database_cpu_seconds(db: Database) -> float:
-    """Of all of a PostgreSQL server's processes, which must be on this machine; SQLite has none."""
+    """The CPU time of all the PostgreSQL server's processes, which must be on this machine. It is 0 for SQLite."""
     if db.sqlite:
         return 0
     with db.read() as conn:

@@ -30,7 +30,7 @@ Batch = tuple[str, list[int], list[list[float]]]
 
 
 def workload(size: int, rounds: int, nodes: int, end: int = 0, digits: int = 3) -> Iterator[Batch]:
-    """Until `end`, or now. The counters have so many `digits` of a joule."""
+    """Make readings that last until `end`, or until now. The counters are rounded to `digits` decimals of a joule."""
     rng = np.random.default_rng(1)
     t = (end or int(time.time())) - 10 * np.arange(size * rounds, -1, -1)
     energy = (2000 * rng.normal(1, 0.05, (nodes, len(KINDS), len(t)))).cumsum(axis=2).round(digits)

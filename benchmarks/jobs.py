@@ -139,7 +139,7 @@ def timed(*args: object, label: str = "") -> float:
     seconds = time.perf_counter() - began
     if status:
         raise SystemExit(f"{args} failed")
-    # A child starts with its parent's peak, so a smaller one cannot be told.
+    # A child inherits its parent's peak memory, so a peak below ours cannot be measured.
     own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     memory = f"{usage.ru_maxrss / 1024:6.0f} MB" if own else ""
     print(f"{label or ' '.join(map(str, args)):<44}{seconds:8.2f} s {memory}", flush=True)

@@ -30,7 +30,7 @@ RATIOS_EVERY = 50  # jobs
 
 @dataclass(frozen=True)
 class Log:
-    """A job is in sight of those whose `asked` is above its `known`; the higher `known`, the newer."""
+    """A prediction may use the jobs whose `known` is below its own `asked`. A higher `known` is a newer job."""
 
     runs: History
     asked: np.ndarray

@@ -43,7 +43,7 @@ def cpu_of(db: Database, work: Callable[[], object]) -> float:
 
 
 def our_bytes(db: Database) -> int:
-    """Whole pages of the readings' table and its indexes."""
+    """The disk space of the readings' table and its indexes, in whole pages."""
     with db.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
         if db.sqlite:
             return conn.exec_driver_sql("SELECT SUM(pgsize) FROM dbstat WHERE name LIKE 'batches%'").scalar_one()

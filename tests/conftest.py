@@ -100,12 +100,19 @@ def slurm(monkeypatch):
         yield Path(directory)
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+@pytest.hookimpl(tryfirst=True)  # before -m and xdist read the marks
 def pytest_collection_modifyitems(config, items):
     _leave_out_repeated_cases(config, items)
     for item in items:
+        if "slurm" in item.fixturenames and _is_live(item):
+            item.add_marker("slurm")
         if group := _group(item):
             item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _is_live(item):
+    """Some modules have a scripted `slurm` fixture of their own."""
+    return len(item._fixtureinfo.name2fixturedefs["slurm"]) == 1
 
 
 def _group(item):
@@ -113,7 +120,7 @@ def _group(item):
 
     Slurm's tests must take turns, and a module's fixture should be made only once.
     """
-    if "slurm" in item.fixturenames:
+    if item.get_closest_marker("slurm"):
         return "slurm"
     if any(found[-1].scope == "module" for found in item._fixtureinfo.name2fixturedefs.values()):
         return item.path.stem
@@ -133,6 +140,7 @@ def _leave_out_repeated_cases(config, items):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slurm: needs the live Slurm; given to each test that uses its fixture")
     config.option.reportchars = config.option.reportchars.replace("a", "fExX")  # skips are counted by reason below
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-# Faults and fuzzing go on for so many rounds.
+# How many rounds the tests of faults and the fuzzers run for.
 ROUNDS = int(os.environ.get("JOULEBOOK_TEST_ROUNDS", "1"))
 
 
@@ -13,5 +13,5 @@ def only_on(*databases):
 
 
 def briefly_on(database):
-    """For what the database should make no difference to. A longer run takes both."""
+    """Run a test that should not depend on the database on this one alone. A longer run takes both."""
     return only_on(database) if ROUNDS == 1 else only_on("sqlite", "postgresql")

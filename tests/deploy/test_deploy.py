@@ -19,7 +19,7 @@ UNITS = sorted(path for path in (DEPLOY / "systemd").iterdir() if path.suffix in
 
 
 def unit(name, var="/var"):
-    """With its programs where this test has them."""
+    """Point the paths of its programs to where they are in this test."""
     text = (DEPLOY / "systemd" / name).read_text().replace("/var/", f"{var}/")
     return re.sub(r"/opt/joulebook(-collector)?/bin", str(BIN), text)
 
@@ -33,7 +33,7 @@ def test_systemd_finds_no_fault_in_any_unit(tmp_path):
 
 @pytest.mark.parametrize(("name", "most"), [("joulebook", 20), ("joulebook-backup", 20), ("joulebook-collector", 55)])
 def test_the_units_are_hardened(name, most):
-    """Out of 100; a unit with no hardening has 96."""
+    """systemd scores a unit's exposure out of 100. A unit with no hardening gets 96."""
     path = DEPLOY / f"systemd/{name}.service"
     succeeds(tool("systemd-analyze"), "security", "--offline=true", f"--threshold={most}", path)
 

@@ -73,7 +73,7 @@ def encoded(text):
 
 
 class Crashes:
-    """Gathers one input for each place that fails otherwise than by a refusal, so that a long run shows them all."""
+    """Keeps one input for each place that crashes instead of refusing, so that a long run shows them all."""
 
     def __init__(self):
         self.found, self._taken = {}, Counter()

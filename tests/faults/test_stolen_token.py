@@ -68,7 +68,7 @@ def test_meters_that_pass_the_limit_only_together_are_set_aside_and_listed(books
 
 
 def test_a_flood_of_meters_costs_only_its_node_s_hour(books):
-    """Laid out, 2,000 meters at 100,000 instants would take 1.8 GB."""
+    """A table of 2,000 meters by 100,000 instants would take 1.8 GB."""
     books.apply()
     books.record(record(1, 0, H, cores=64), record(2, 0, H, nodes="n2", cores=64))
     books.send(batch([0, H], meter("node", [0, 500 * H]), node="n2"), batch([k / 100 for k in range(100_000)]))
