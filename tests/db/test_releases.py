@@ -8,7 +8,7 @@ import pytest
 from alembic import command, config
 from sqlalchemy import MetaData, create_engine
 
-from tests.harness import record
+from tests.harness import GPUS, record
 
 RELEASES = Path(__file__).with_name("releases")
 
@@ -89,3 +89,29 @@ def test_disputed_records_stored_replies_and_a_late_resize_outlive_the_upgrade(b
         left = [conn.exec_driver_sql(f"SELECT * FROM {table}").all() for table in ("replies", "disputes")]
     assert "zoe" not in str(left)
     assert "first-name" not in str(left)
+
+
+def test_mended_rules_change_no_stored_charge_until_an_admin_asks(books):
+    """Release 0007 charged these runs of an hour, in kWh, on nodes of 160 W idle and 7.5 W for each busy core.
+
+    Jobs 1 and 2 had 32 and 4 busy cores under a node meter, and job 2 also had two cards of 400 W. Job 3 had one core
+    and all of a node's memory. Jobs 4 and 5 shared a node that drew 0.3 kWh. Job 6 had a whole node.
+    """
+
+    def charges():
+        return [run["charge"] for _, run in sorted(books.runs().items())]  # and they verify
+
+    upgrade(books, "0007-rules")
+    then = [0.08 + 1.07 * 32 / 36, 0.01 + 1.07 * 4 / 36, 0.01, 0.3, 0.3, 0.64]
+    assert charges() == pytest.approx(then)
+    verdict = books.json("verify")
+    assert (verdict["outdated"], sorted(run.split(":")[1] for run in verdict["outdated_runs"])) == (5, list("12345"))
+    assert "apply site.toml --from" in books.ok("verify")
+
+    site = {"machine": GPUS | {"memory_gb": 256}, "tariffs": [{"method": "energy"}]}
+    books.apply(**site)
+    books.import_grid((0, 3600, 40))
+    assert charges() == pytest.approx(then)
+    books.apply("--from", "2026-01-01", **site)
+    assert charges() == pytest.approx([0.32, 0.84, 0.1675, 0.15, 0.15, 0.64])
+    assert books.json("verify")["outdated"] == 0

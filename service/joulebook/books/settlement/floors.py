@@ -38,10 +38,8 @@ LEARNED = "(learned)"  # as a definition's author
 
 _ROW = hourly_loads.primary_key.columns.keys()
 _ALL = select(hourly_loads).order_by(hourly_loads.c.hour, hourly_loads.c.node)
-# A row's place among those like it, counted from the first and from the latest.
+
 _ALIKE = ["machine", "cores", "meter", "light"]
-_IS_FIRST = pl.int_range(pl.len()).over(_ALIKE) < FIRST_HOURS
-_IS_LATEST = pl.int_range(pl.len(), 0, -1).over(_ALIKE) <= LATEST_HOURS
 
 
 class _NewFloor(NamedTuple):
@@ -69,7 +67,8 @@ def learn(conn: Connection) -> Change | None:
     shapes = [(v.id, v.name, v.spec.cores) for v in catalog.machines]
     machines = pl.DataFrame(shapes, ["machine_id", "machine", "cores"], orient="row")
     rows = bulk.load(conn, _ALL).join(machines, on="machine_id", maintain_order="left")
-    rows = rows.with_columns(first=_IS_FIRST, latest=_IS_LATEST)
+    place, alike = pl.int_range(pl.len()).over(_ALIKE), pl.len().over(_ALIKE)
+    rows = rows.with_columns(first=place < FIRST_HOURS, latest=alike - place <= LATEST_HOURS)
     touched = rows.filter(col("fresh").any().over("machine", "cores")).partition_by("machine", "cores")
     found = [new for theirs in touched if (new := _new_floor(catalog, theirs, now))]
 
