@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError
 
+from joulebook.db import tuning
 from joulebook.db.memo import Memo
 from joulebook.db.tables import generation
 from joulebook.support.errors import Invalid, Unavailable
@@ -32,10 +32,6 @@ class Change(NamedTuple):
 Plan = Callable[[Connection], Change | None]
 
 
-def configured_url() -> str:
-    return os.environ.get("JOULEBOOK_DB") or str(user_data_path("joulebook") / "joulebook.db")
-
-
 class Database:
     def __init__(self, url: str) -> None:
         """`url` may also be the path of a SQLite file."""
@@ -50,46 +46,47 @@ class Database:
         elif self.url.get_backend_name() not in ("postgresql", "postgres"):
             raise wrong
         self.memo = Memo()
-        # Threads queue here: on SQLite its own wait polls and would starve one, and on PostgreSQL each
-        # that waited for the lock would keep a connection from the readers.
+        # Writers queue here. SQLite's own wait polls, so a thread could starve; on PostgreSQL, each thread that waited
+        # for the lock would keep a connection from the readers.
         self._turn = threading.Lock()
-        self._revising = threading.Lock()  # two at once would only spoil each other's work
+        self._revising = threading.Lock()  # two at once would each make the other's snapshot out of date
         if self.sqlite:
-            # The connection that was used last is the one whose cache of pages is still good.
-            waiting = {"timeout": LOCK_WAIT_S}
+            # Reuse the latest connection first, because its cache of pages is still valid.
+            waiting, path = {"timeout": LOCK_WAIT_S}, str(self.url.database)
             self.engine = create_engine(self.url, connect_args=waiting, max_overflow=-1, pool_use_lifo=True)
-            event.listen(self.engine, "connect", _tune_sqlite)
+            event.listen(self.engine, "connect", lambda connection, _: tuning.tune_sqlite(connection, path))
             return
         try:
             self.engine = create_engine(self.url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
         except ImportError:
             raise Invalid("PostgreSQL needs its driver: install Joulebook with the [postgres] extra") from None
+        event.listen(self.engine, "connect", lambda connection, _: tuning.tune_postgres(connection))
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """One consistent snapshot."""
+        """Read one consistent snapshot."""
         with self.engine.connect() as conn:
             conn.exec_driver_sql("BEGIN" if self.sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield conn
 
     @contextmanager
     def append(self) -> Iterator[Connection]:
-        """For rows that depend on no others. They are on disk when the block ends."""
+        """Write rows that depend on no others. They are on disk when the block ends."""
         with self._locked() if self.sqlite else self.engine.begin() as conn:
             yield conn
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """For changing the books: one at a time, across all processes."""
+        """Change the books. Only one such transaction runs at a time, across all processes."""
         with self._locked() as conn:
             yield conn
             if conn.in_transaction():  # a dry run has rolled it back
                 _count_change(conn)
 
     def revise(self, plan: Plan) -> bool:
-        """Work a change out on a snapshot, and take the lock only to write it; true if there may be more.
+        """Plan a change on a snapshot, and take the lock only to write it. Return whether more may be waiting.
 
-        If the books changed meanwhile it is worked out again, and in the end under the lock.
+        If the books changed meanwhile, the change is planned again. The last try holds the lock throughout.
         """
         with self._revising:
             for _ in range(TRIES_WITHOUT_LOCK):
@@ -106,7 +103,7 @@ class Database:
                 return carry_out(conn, plan)
 
     def checkpoint(self) -> None:
-        """Fold SQLite's log into its file, which else falls to some commit that others are waiting for."""
+        """Copy SQLite's log into its main file. Otherwise some commit would do that while other writers wait."""
         if self.sqlite:
             with self.engine.connect() as conn:
                 conn.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
@@ -145,7 +142,7 @@ class Database:
         if self.sqlite:
             path = Path(self.url.database or "")
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(mode=0o600)  # it will hold who ran what
+            path.touch(mode=0o600)  # private, because it will record who ran what
         settings = config.Config()
         settings.set_main_option("script_location", "joulebook:migrations")
         with self._locked() as conn:
@@ -157,7 +154,7 @@ class Database:
 
 
 def carry_out(conn: Connection, plan: Plan) -> bool:
-    """`Database.revise`, for one who holds the lock."""
+    """Like `Database.revise`, for a caller that already holds the lock."""
     if (change := plan(conn)) is None:
         return False
     change.write(conn)
@@ -167,13 +164,6 @@ def carry_out(conn: Connection, plan: Plan) -> bool:
 def _count_change(conn: Connection) -> None:
     if not conn.execute(_NEXT_GENERATION).rowcount:
         conn.execute(generation.insert().values(id=1, number=1))
-
-
-def _tune_sqlite(connection: Any, _: Any) -> None:
-    connection.isolation_level = None  # we say BEGIN ourselves
-    log = "journal_mode=WAL", "synchronous=FULL", "wal_autocheckpoint=10000"
-    for pragma in (*log, "foreign_keys=ON", "cache_size=-65536"):
-        connection.execute(f"PRAGMA {pragma}")
 
 
 REVISION = "0010"
