@@ -13,7 +13,7 @@ from tests.collector.fake_node import FakeNode
 from tests.collector.harness import CollectorProcess, wait_for
 from tests.harness import T0, record
 from tests.processes import running
-from tests.schedulers.slurm.live.cluster import DETECTS_GPUS, slurm_says, wrong_cards
+from tests.schedulers.slurm.live.cluster import DETECTS_GPUS, slurm_says
 
 # The scripted node idles at 16 W and its cards at 10 W; a busy core adds 25 W.
 NODE = {
@@ -128,7 +128,6 @@ def run_hardware(node, package, jobs):
             job.finish_if_due()
 
 
-@wrong_cards
 def test_two_slurm_jobs_on_one_node_each_pay_for_what_they_drew(books, slurm, tmp_path):
     books.apply(machine=NODE, tariffs=[{"method": "energy"}])
     node, package = scripted_node(tmp_path)

@@ -210,3 +210,43 @@ def test_an_arrays_tasks_are_counted(spans):
         f"{r.start}-{r.stop - 1}:{r.step}".removesuffix(":1") if len(r) > 1 else str(r.start) for r in ranges
     )
     assert squeue.count_tasks(text) == squeue.count_tasks(f"{text}%4") == sum(map(len, ranges))
+
+
+def described(slurm, fields):
+    slurm.enqueue(1, **fields)
+    (group,) = squeue.request(squeue.read())["groups"]
+    return group
+
+
+@pytest.mark.parametrize(
+    ("sharing", "exclusive", "whole_nodes"),
+    [
+        ("OK", "", False),  # before 26.05
+        ("NO", "", True),
+        ("USER", "", False),
+        ("NO", "NO", False),  # from 26.05
+        ("NO", "USER", False),
+        ("NO", "NODE", True),
+        ("NO", "TOPO", True),
+    ],
+)
+def test_only_an_exclusive_job_is_held_as_whole_nodes(slurm, sharing, exclusive, whole_nodes):
+    assert described(slurm, {"OverSubscribe": sharing, "Exclusive": exclusive})["exclusive"] is whole_nodes
+
+
+@pytest.mark.parametrize(
+    ("fields", "gpus"),
+    [
+        ({"tres-per-node": "N/A"}, 0),
+        ({"tres-per-node": "gres:gpu"}, 3),
+        ({"tres-per-node": "gres/gpu:3090:2,gres/gpu:a100,gres/tmp:9,gres/gpumem:9"}, 9),
+        ({"tres-per-job": "gres/gpu:a100:5"}, 5),
+        ({"tres-per-job": "gres/gpu:8", "tres-per-node": "gres/gpu:2"}, 8),
+        ({"tres-per-socket": "gres/gpu:2", "Sockets": "2"}, 12),
+        ({"tres-per-socket": "gres/gpu:2", "Sockets": "*"}, 6),
+        ({"tres-per-task": "cpu=2,gres/gpu:a100=2", "NumTasks": "7"}, 14),
+        ({"tres-per-node": "gres/gpu:1", "tres-alloc": "cpu=24,node=3,gres/gpu=12"}, 12),  # given all the nodes' cards
+    ],
+)
+def test_gpus_are_counted_from_the_request_where_slurm_does_not_account_for_them(slurm, fields, gpus):
+    assert described(slurm, {"tres-alloc": "cpu=24,node=3"} | fields)["gpus"] == gpus

@@ -9,9 +9,14 @@ from joulebook.books.intake.jobs.limits import MAX_DAYS, NO_PROJECT
 from joulebook.schedulers.slurm import commands, notation
 from joulebook.support.errors import JoulebookError
 
-SHAPE = ["UserName", "Account", "Partition", "QOS", "TimeLimit", "OverSubscribe", "tres-alloc", "cpus-per-tres"]
+SHAPE = ["UserName", "Account", "Partition", "QOS", "TimeLimit", "tres-alloc", "cpus-per-tres"]
+# Before 26.05 squeue does not know Exclusive. It then complains on standard error, and leaves the field empty.
+SHAPE += ["OverSubscribe", "Exclusive"]
+SHAPE += ["tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "Sockets", "NumTasks"]
 FIELDS = ["JobID", "SubmitTime", "ArrayTaskID", "admin_comment", *SHAPE]
 HOLD = re.compile(r"joulebook:([0-9a-f]{1,64})\b")
+# Such as gres:gpu, gres/gpu:2 or gres/gpu:a100=2. The separators differ between releases.
+GPU_ITEM = re.compile(r"(?:gres[:/])?gpu(?::[^:=]+)??(?:[:=](\d{1,9}))?")
 
 
 class Job(NamedTuple):
@@ -51,29 +56,49 @@ def request(jobs: Mapping[str, Job]) -> dict[str, Any]:
         alike.setdefault(job.shape, {})[raw_id] = job.tasks
     return {
         "holds": sorted({hold for job in jobs.values() for hold in job.holds}),
-        "groups": [_described(*shape) | {"jobs": tasks} for shape, tasks in alike.items()],
+        "groups": [
+            _described(dict(zip(SHAPE, shape, strict=True))) | {"jobs": tasks} for shape, tasks in alike.items()
+        ],
     }
 
 
-def _described(
-    user: str, account: str, partition: str, qos: str, limit: str, sharing: str, tres: str, cores_per_gpu: str
-) -> dict[str, Any]:
+def _described(job: Mapping[str, str]) -> dict[str, Any]:
     """An amount that cannot be read counts as not given, so that one odd job does not stop the sync."""
-    held = dict(re.findall(r"([^,=]+)=(\d{1,12})(?=,|$)", tres))
-    typed = sum(int(count) for kind, count in held.items() if kind.startswith("gres/gpu:"))
-    gpus = int(held.get("gres/gpu", typed))
-    each = re.search(r"gpu\b[^,]*[:=](\d{1,9})", cores_per_gpu)  # a pending job's CPUs leave out --cpus-per-gpu
-    memory = re.search(r"(?:^|,)mem=(\d{1,15}(?:\.\d+)?)([KMGTP]?)(?=,|$)", tres)
+    held = {kind: int(count) for kind, count in re.findall(r"([^,=]+)=(\d{1,12})(?=,|$)", job["tres-alloc"])}
+    nodes = max(held.get("node", 1), 1)
+    typed = sum(count for kind, count in held.items() if kind.startswith("gres/gpu:"))
+    # The job's TRES lists GPUs only if AccountingStorageTRES does, which is not Slurm's default.
+    gpus = held.get("gres/gpu") or max(typed, _gpus_asked_for(job, nodes))
+    cores_for_gpus = gpus * _gpu_count(job["cpus-per-tres"])  # 22.05 leaves these out of a pending job's CPUs
+    memory = re.search(r"(?:^|,)mem=(\d{1,15}(?:\.\d+)?)([KMGTP]?)(?=,|$)", job["tres-alloc"])
     fields = {
-        "user": commands.name(user),
-        "project": commands.name(account) or NO_PROJECT,
-        "partition": ",".join(dict.fromkeys(partition.split(","))),
-        "qos": commands.name(qos),
-        "nodes": max(int(held.get("node", 1)), 1),
-        "cores": max(int(held.get("cpu", 1)), gpus * int(each[1]) if each else 1, 1),
+        "user": commands.name(job["UserName"]),
+        "project": commands.name(job["Account"]) or NO_PROJECT,
+        "partition": ",".join(dict.fromkeys(job["Partition"].split(","))),
+        "qos": commands.name(job["QOS"]),
+        "nodes": nodes,
+        "cores": max(held.get("cpu", 1), cores_for_gpus, 1),
         "gpus": gpus,
         "memory_gb": (memory and notation.gigabytes(float(memory[1]), memory[2])) or None,
-        "time_limit_s": int(min(notation.seconds(limit) or 0, MAX_DAYS * 86_400)) or None,
-        "exclusive": sharing == "NO",
+        "time_limit_s": int(min(notation.seconds(job["TimeLimit"]) or 0, MAX_DAYS * 86_400)) or None,
+        "exclusive": _takes_whole_nodes(job),
     }
     return {field: value for field, value in fields.items() if value is not None}
+
+
+def _gpus_asked_for(job: Mapping[str, str], nodes: int) -> int:
+    """The largest total that any of the job's options for GPUs comes to."""
+    sockets, tasks = (int(text) if re.fullmatch(r"\d{1,9}", text) else 1 for text in (job["Sockets"], job["NumTasks"]))
+    times = {"tres-per-job": 1, "tres-per-node": nodes, "tres-per-socket": nodes * sockets, "tres-per-task": tasks}
+    return max(_gpu_count(job[field]) * count for field, count in times.items())
+
+
+def _gpu_count(resources: str) -> int:
+    """Add up the counts of the GPUs in a list such as `cpu=2,gres/gpu:a100=2`."""
+    return sum(int(found[1] or 1) for item in resources.split(",") if (found := GPU_ITEM.fullmatch(item)))
+
+
+def _takes_whole_nodes(job: Mapping[str, str]) -> bool:
+    if job["Exclusive"]:  # from 26.05, OverSubscribe is NO for ordinary jobs too
+        return job["Exclusive"] in ("NODE", "TOPO")
+    return job["OverSubscribe"] == "NO"

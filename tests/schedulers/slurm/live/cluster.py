@@ -6,21 +6,11 @@ import subprocess
 import time
 from pathlib import Path
 
-import pytest
-
 from tests.harness import BIN, ROOT
 
 _ETC = Path(os.environ.get("JOULEBOOK_TEST_SLURM", "/nonexistent"), "etc")
 DETECTS_GPUS = (_ETC / "fake_gpus.conf").exists()
 DEFAULT_TRES = _ETC.exists() and "AccountingStorageTRES" not in (_ETC / "slurm.conf").read_text()
-
-
-def known_fault(where, reason):
-    """The test must fail on such a Slurm, so that whoever mends the fault is told to remove the mark."""
-    return pytest.mark.xfail(where, reason=reason, raises=AssertionError, strict=True)
-
-
-wrong_cards = known_fault(DETECTS_GPUS, "the collector takes Slurm's GPU N for /dev/nvidiaN")
 
 
 def _run(slurm, command, env=None):

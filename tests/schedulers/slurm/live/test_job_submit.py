@@ -8,7 +8,7 @@ from werkzeug import Response
 
 from joulebook.schedulers.slurm import squeue
 from tests.collector.harness import wait_for
-from tests.schedulers.slurm.live.cluster import DEFAULT_TRES, known_fault
+from tests.schedulers.slurm.live.cluster import DEFAULT_TRES
 
 TOKEN = "jb_not_for_the_process_list"
 WEEK_S = 7 * 86400
@@ -103,7 +103,7 @@ def test_the_user_reads_the_price_or_the_refusal(cluster, service):
     assert cluster.show(cluster.sbatch("sbx1", "--hold"), "admin_comment") == "(null)"
 
 
-@known_fault(DEFAULT_TRES, "the plugin counts one task's GPUs when a job with --gpus-per-task is updated")
+@pytest.mark.xfail(DEFAULT_TRES, strict=True, reason="an update counts only one task's GPUs of --gpus-per-task")
 def test_an_update_is_asked_for_as_the_job_would_be(cluster, service):
     job = cluster.sbatch("sbx2", "--hold", "-n2", "--gpus-per-task=1", "-t5", "--mem=1G", "--exclusive", "-a", "1-4")
     would_be = PLAIN | {

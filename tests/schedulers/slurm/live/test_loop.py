@@ -6,7 +6,6 @@ import time
 import pytest
 
 from tests.processes import running
-from tests.schedulers.slurm.live.cluster import wrong_cards
 from tests.test_end_to_end import NODE, Job, collecting, run_hardware, scripted_node, serving
 
 SIZE = ["--time=2", "--cpus-per-task=4", "--gres=gpu:2"]
@@ -118,7 +117,6 @@ def nobody_sees_anothers_runs(cluster, of_sbx1):
     assert "there is no" in cluster.joulebook("sbx2", "explain", of_sbx1).stderr  # though in the same project
 
 
-@wrong_cards
 def test_the_loop_is_closed(books, cluster, tmp_path):
     books.apply(machine=NODE | {"gpu_tdp_w": 400}, tariffs=[{"method": "energy"}])
     site, (node, package) = Site(books, cluster, tmp_path), scripted_node(tmp_path)
