@@ -72,9 +72,8 @@ def main() -> None:
 
         def offered(name: str) -> None:
             with db.read() as conn:
-                offers(
-                    conn, load_catalog(conn), "lyra", 1, 1, Job(cores=8, time_limit_s=21_600, name=name), clock.now()
-                )
+                job = Job(cores=8, time_limit_s=21_600, name=name)
+                offers(conn, load_catalog(conn), "lyra", 1, 1, job, clock.now(), db.memo)
 
         request = QuoteRequest(user="u0", cores=8, time_limit_s=21_600, by=clock.moment(clock.now() + 48 * 3_600_000))
         timed("Ratios between machines, hourly", lambda: prepare(db), 1)

@@ -22,14 +22,14 @@ _GENERATION = select(generation.c.number)
 _NEXT_GENERATION = generation.update().values(number=generation.c.number + 1)
 
 
-class Change(NamedTuple):
+class PlannedWrite(NamedTuple):
     """A change to the books that has been worked out, and whether more of its kind may be waiting."""
 
     write: Callable[[Connection], object]
     more: bool = False
 
 
-Plan = Callable[[Connection], Change | None]
+Plan = Callable[[Connection], PlannedWrite | None]
 
 
 class Database:

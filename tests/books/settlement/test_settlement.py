@@ -99,7 +99,7 @@ def test_a_change_is_made_in_the_end_however_busy_the_books(books):
             with books.db.write():
                 pass
         tries.append("planned")
-        return database.Change(lambda conn: tries.append("written"))
+        return database.PlannedWrite(lambda conn: tries.append("written"))
 
     books.db.revise(plan)
     assert tries == ["planned"] * (database.TRIES_WITHOUT_LOCK + 1) + ["written"]

@@ -16,7 +16,7 @@ from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.settlement.post import Posting
 from joulebook.core.accounting.units import SECOND
 from joulebook.db import bulk
-from joulebook.db.database import Change
+from joulebook.db.database import PlannedWrite
 from joulebook.support import clock
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ RETRY_AFTER = 600 * SECOND
 
 def charge_stale_runs(
     conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, strict: bool = False
-) -> Change | None:
+) -> PlannedWrite | None:
     """Price some stale runs.
 
     If `patient`, take only those whose hours are ready. If `strict`, raise when a run fails that had not failed before.
@@ -53,7 +53,7 @@ def charge_stale_runs(
         bulk.insert_rows(conn, stuck_runs, stuck_runs.columns.keys(), problems)
         bulk.insert_rows(conn, stale_runs, ["segment"], [(id_,) for id_ in failed], bulk.IGNORE)
 
-    return Change(write, more=len(ids) == most)
+    return PlannedWrite(write, more=len(ids) == most)
 
 
 def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str], strict: bool) -> Iterator[Posting]:

@@ -25,7 +25,7 @@ from joulebook.core.accounting.ledger import EDITION
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.units import DAY, HOUR, whole
 from joulebook.db import bulk
-from joulebook.db.database import Change
+from joulebook.db.database import PlannedWrite
 from joulebook.support import clock
 
 col = pl.col
@@ -59,7 +59,7 @@ def gather(conn: Connection, worked: Mapping[Key, Hour]) -> None:
     bulk.insert_rows(conn, hourly_loads, [*_ROW, "light", "fresh", "data"], rows)
 
 
-def learn(conn: Connection) -> Change | None:
+def learn(conn: Connection) -> PlannedWrite | None:
     """Look at the machines that have fresh loads. If a floor changes, the hours that it holds for are queued."""
     if conn.scalar(select(hourly_loads.c.hour).where(hourly_loads.c.fresh).limit(1)) is None:
         return None
@@ -81,7 +81,7 @@ def learn(conn: Connection) -> Change | None:
             h = hours.c
             queue_hours(conn, (h.cluster == machine.spec.cluster) & (h.hour >= since) & (h.edition == EDITION))
 
-    return Change(write, more=bool(found))
+    return PlannedWrite(write, more=bool(found))
 
 
 def _new_floor(catalog: Catalog, rows: pl.DataFrame, now: int) -> _NewFloor | None:

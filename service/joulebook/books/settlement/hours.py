@@ -19,7 +19,7 @@ from joulebook.core.accounting.attribution import METERED
 from joulebook.core.accounting.ledger import EDITION
 from joulebook.core.accounting.units import Ints
 from joulebook.db import bulk
-from joulebook.db.database import Change
+from joulebook.db.database import PlannedWrite
 
 _STORED = select(hours).where(*(hours.c[name] == bindparam(name) for name in KEY))
 
@@ -57,7 +57,7 @@ class _ProfileRow(NamedTuple):
     data: bytes
 
 
-def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Change | None:
+def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> PlannedWrite | None:
     """Attribute some stale hours, and queue the runs whose part changed."""
     h = stale_hours.c
     first = select(h.cluster, h.node, h.hour).where(h.due <= due_by).order_by(h.due, *stale_hours.primary_key)
@@ -86,7 +86,7 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Change 
         if gone or added:
             queue_runs(conn, bulk.among(conn, runs.c.id, {row.segment for row in (*gone, *added)}))
 
-    return Change(write, more=len(keys) == most)
+    return PlannedWrite(write, more=len(keys) == most)
 
 
 def _cluster_differences(conn: Connection, new: list[HourRow]) -> pl.DataFrame:

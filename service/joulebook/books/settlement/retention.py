@@ -17,7 +17,7 @@ from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.chains import Chain, link, thin, turning_points
 from joulebook.core.accounting.units import DAY, HOUR
 from joulebook.db import bulk
-from joulebook.db.database import Change
+from joulebook.db.database import PlannedWrite
 from joulebook.support import clock
 
 log = logging.getLogger(__name__)
@@ -35,14 +35,14 @@ class Period(NamedTuple):
     end: int
 
 
-def compact(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
+def compact(conn: Connection, most: int = PERIODS_AT_ONCE) -> PlannedWrite | None:
     """Put the loose batches of some past periods into their blocks."""
     p, clusters = periods.c, _clusters(load_catalog(conn, allow_empty=True))
     past = select(p.cluster, p.node, p.end).where(p.cluster.in_(clusters), p.end < clock.now() - COMPACT_AFTER)
     return _rewrite(conn, past.where(p.loose == True), most, lambda _, chains: chains, done=False)  # noqa: E712
 
 
-def thin_out(conn: Connection, most: int = PERIODS_AT_ONCE) -> Change | None:
+def thin_out(conn: Connection, most: int = PERIODS_AT_ONCE) -> PlannedWrite | None:
     """Thin some blocks that are older than their retention period, once their hours have been attributed."""
     p, catalog, now = periods.c, load_catalog(conn, allow_empty=True), clock.now()
     unsettled = exists().where(*_on_node(stale_hours, p.cluster, p.node), stale_hours.c.hour < p.end)
@@ -70,7 +70,7 @@ def _rewrite(
     most: int,
     alter: Callable[[Period, list[Chain]], list[Chain]],
     done: bool,
-) -> Change | None:
+) -> PlannedWrite | None:
     """Replace the rows of each period with one block.
 
     If `done`, also drop the period from those that await more work.
@@ -100,7 +100,7 @@ def _rewrite(
         if not done:
             bulk.insert_rows(conn, periods, [*Period._fields, "loose"], [(*key, False) for key in keys])
 
-    return Change(write, more=len(keys) == most)
+    return PlannedWrite(write, more=len(keys) == most)
 
 
 def _read(rows: Any) -> list[Chain]:

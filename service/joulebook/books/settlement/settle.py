@@ -18,7 +18,7 @@ from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement import floors, hours, retention
 from joulebook.books.settlement.charge import charge_stale_runs
 from joulebook.core.accounting.units import FOREVER, HOUR
-from joulebook.db.database import Change, Database, Plan, carry_out
+from joulebook.db.database import Database, Plan, PlannedWrite, carry_out
 from joulebook.support import clock
 
 # The worker's portions are small enough that each is written within milliseconds.
@@ -82,10 +82,10 @@ def _finish(db: Database, plans: list[Plan]) -> None:
             pass
 
 
-def _queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> Change | None:
+def _queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> PlannedWrite | None:
     if not (count := len(conn.execute(select(batches.c.id).where(FRESH).limit(most)).all())):
         return None
-    return Change(partial(queue_fresh, most=most), more=count == most)
+    return PlannedWrite(partial(queue_fresh, most=most), more=count == most)
 
 
 @operation()

@@ -64,10 +64,6 @@ def scope(conn: Connection, caller: Caller, project: str | None) -> list[ColumnE
     return [here, runs.c.project_id == project_id, *([] if manages else [own])]
 
 
-def ended_in(conn: Connection, period: Period) -> ColumnElement[bool]:
-    return period.covers(load_catalog(conn, allow_empty=True))
-
-
 @operation("user")
 def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
     """Find runs, newest first. A page may be short or empty, and still have a `next` that searches older runs."""
@@ -75,7 +71,7 @@ def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
     with db.read() as conn:
         where = scope(conn, caller, request.project)
         if request.model_fields_set & {"first", "last"}:
-            where.append(ended_in(conn, request))
+            where.append(request.covers(load_catalog(conn, allow_empty=True)))
         words, older = request.q.split(), None
         by_id = named(request.q.strip())
         if words and (ids := conn.scalars(select(runs.c.id).where(by_id)).all()):
@@ -111,7 +107,7 @@ def _has(word: str) -> ColumnElement[bool]:
 def top(db: Database, caller: Caller, request: TopRequest) -> Top:
     """A project's runs with the largest charges. A member who does not manage it gets their own."""
     with db.read() as conn:
-        where = *scope(conn, caller, request.project), ended_in(conn, request)
+        where = *scope(conn, caller, request.project), request.covers(load_catalog(conn, allow_empty=True))
         latest = conn.scalars(select(runs.c.id).where(*where).order_by(*NEWEST_FIRST).limit(RANKED + 1)).all()
         e = entries.c
         charged = select(e.source_id).where(e.source == RUN, bulk.among(conn, e.source_id, latest[:RANKED]))

@@ -17,7 +17,6 @@ from joulebook.core.accounting.adjustments import adjusted
 from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.features.reports.search import ended_in
 from joulebook.features.whatif import outcome
 from joulebook.features.whatif.allocations import converted
 from joulebook.features.whatif.answer import Comparison
@@ -45,7 +44,7 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
     with db.read() as conn:
         now, stored = clock.now(), load_catalog(conn)
         today, proposed = sides(stored, request, now)
-        where = [ended_in(conn, request), caller.at_site(runs)]
+        where = [request.covers(stored), caller.at_site(runs)]
         history = PastRuns(conn, stored, where, sorted({"runs", *_measures(today), *_measures(proposed)}))
         names = dict(conn.execute(select(projects.c.id, projects.c.name).where(caller.at_site(projects))).all())
         notes = list(left_alone(today, proposed, set(names.values()), caller.site))

@@ -52,6 +52,6 @@ def vitals(conn: Connection) -> Iterator[GaugeMetricFamily]:
 
 def _nodes(conn: Connection, now: int) -> Iterator[tuple[str, str, int]]:
     for cluster in sorted({version.spec.cluster for version in load_catalog(conn, allow_empty=True).machines}):
-        ages = [now - last for _, _, last, _ in health.heard_from(conn, cluster, now)]
+        ages = [now - heard.last_reading for heard in health.heard_from(conn, cluster, now)]
         yield cluster, "reporting", sum(age <= health.SILENT_AFTER for age in ages)
         yield cluster, "silent", sum(health.SILENT_AFTER < age <= DAY for age in ages)

@@ -6,8 +6,8 @@ from sqlalchemy import Connection, func, select
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.facts.runs.tables import stays
 from joulebook.core.accounting import shared_figures
-from joulebook.core.accounting.allocation import by_node
 from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.shared_figures import HAS_NODE_FIGURE, STAY
 from joulebook.db import bulk
 
@@ -37,7 +37,7 @@ def _around(conn: Connection, rows: pl.DataFrame) -> pl.DataFrame:
     if len(rows) and (longest := conn.scalar(select(func.max(s.length)))) is not None:
         for (cluster,), theirs in rows.partition_by("cluster", as_dict=True).items():
             first, last = theirs.select(pl.min("since"), pl.max("end")).row(0)
-            on_nodes = bulk.among(conn, s.node, by_node(theirs.select(col("nodes").unique()))["node"].unique())
+            on_nodes = bulk.among(conn, s.node, {node for nodes in theirs["nodes"].unique() for node in expand(nodes)})
             during = s.end.between(first, last + longest) & (s.since <= last)
             found.append(bulk.load(conn, select(*s[tuple(STAY)]).where(s.cluster == cluster, on_nodes, during)))
     return pl.concat(found)
