@@ -128,8 +128,9 @@ def test_a_long_metered_period_keeps_its_attribution_and_says_so(books):
     with mock.patch.object(compare, "MAX_NODE_HOURS", 1):
         result = proposing(books, site_file(machine={"idle_w": 20}), "--method=energy")
     assert "keep their parts of the readings" in result["notes"][0]
-    # An eighth of 160 W for 2 h, then 8/10 of 140 W and 1/25 of 260 W for an hour each.
-    assert figures(result["users"], "proposed")["ada"] == (pytest.approx(0.1624 + 3 * 0.64),)
+    # 300 W with 10 cores busy and 420 W with 25 give a floor of 220 W. She pays an eighth of that for 2 h,
+    # and then 8/10 of 80 W and 1/25 of 200 W for an hour each.
+    assert figures(result["users"], "proposed")["ada"] == (pytest.approx(0.127 + 3 * 0.64),)
 
 
 def test_todays_own_file_changes_nothing_after_a_history_of_changes(books):
@@ -149,7 +150,7 @@ def test_todays_own_file_changes_nothing_after_a_history_of_changes(books):
     assert {(row["unit"], row["rate"]) for row in result["exchanges"]} == {("kWh", 1), ("gCO2e", 1)}
     assert {row["change"] for noun in ("projects", "users", "machines") for row in result[noun]} == {0}
     # Each run keeps the PUE of its time, whatever unit it was billed in.
-    assert figures(result["projects"])["physics"][0] == pytest.approx(0.1624 + 2 * 3 * 0.64)
+    assert figures(result["projects"])["physics"][0] == pytest.approx(0.127 + 2 * 3 * 0.64)
 
 
 def test_a_tariff_that_starts_later_is_tried_as_if_it_had_begun(two_runs):
