@@ -71,6 +71,17 @@ def test_a_part_of_a_gpu_is_the_same_fraction_estimated_and_metered(books, tres,
         assert (part["gpu_j"], part["tdp_j"]) == joules((cards * watts * H, (10 + cards * 400) * H))
 
 
+def test_a_cpu_job_on_an_apu_pays_for_its_cores_and_its_neighbour_does_not(books):
+    books.apply(machine=GPUS)
+    # The CPUs draw 80 W idle and 240 W for the 32 busy cores, half of that on each chip. GPU A draws 400 W, and B 50 W.
+    chips = [meter("gpu", [0, 560 * H], "A"), meter("gpu", [0, 210 * H], "B"), meter("cpu", [0, 0])]
+    jobs = [busy(1, 32, gpus=[]), busy(2, 32, gpus=["A"]) | {"cpu_s": [0, 0]}]
+    send(books, *(chip | {"source": "amdgpu-apu"} for chip in chips), jobs=jobs)
+    books.import_jobs(record(1, 0, H, cores=32), record(2, 0, H, cores=32, gpus=1))
+    # Each also pays half of the 80 W that fans and supplies are estimated to draw.
+    assert books.energies() == joules({"1": (40 + 240 + 40) * H, "2": (40 + 400 + 40) * H})
+
+
 def test_shards_of_an_unknown_size_are_refused(books):
     books.apply(machine=GPUS)
     result = sacct(books, (1, "cpu=1,gres/shard=2", ""))

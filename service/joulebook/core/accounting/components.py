@@ -12,6 +12,8 @@ from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.timeline import Timeline, Track
 from joulebook.core.accounting.units import Bools, Floats, Ints, ratio, sum_by
 
+APU_SOURCE = "amdgpu-apu"  # the source of a GPU meter that also contains a CPU, as an MI300A's does
+
 
 @dataclass(frozen=True)
 class Component:
@@ -61,6 +63,8 @@ def components(line: Timeline, machine: Machine, floor: Floor | None, work: Work
     size = len(line.edges) - 1
     cpu, memory, other = (_total(line.meters[kind].values(), size) for kind in ("cpu", "memory", "other"))
     gpus = {gpu: _total([track], size) for gpu, track in sorted(line.meters["gpu"].items())}
+    busy_w = work.cpu_use * max(machine.cpu_tdp_w - machine.idle_w, 0)
+    cpu, gpus = _cpu_out_of_apus(line, machine, cpu, gpus, machine.idle_w - machine.rest_w + busy_w)
     node_w = _node_watts(line, size)
     has_node_meter = ~np.isnan(node_w)
     covers_gpus = has_node_meter & (not machine.node_meter_excludes_gpus)
@@ -72,7 +76,6 @@ def components(line: Timeline, machine: Machine, floor: Floor | None, work: Work
     # What lifts the host above idle may really be memory that has no meter, or cards that were not read.
     spare_w = np.minimum(remainder_w, host_w + memory_w * (not machine.memory_apart) - machine.idle_w).clip(0)
     unread_memory_w = np.minimum(spare_w, machine.memory_idle_w * (1 - memory.seen))
-    busy_w = work.cpu_use * max(machine.cpu_tdp_w - machine.idle_w, 0)
     # With all CPUs metered, the host still needs only its fans and supplies. Otherwise the CPUs' use is modelled.
     host_needs_w = np.where(cpu.seen == 1, machine.rest_w, (machine.idle_w + busy_w - host_w + remainder_w).clip(0))
     unread_gpus = _unread_gpus(line, machine, work, covers_gpus, remainder_w - unread_memory_w, host_needs_w)
@@ -103,6 +106,22 @@ def _total(tracks: Collection[Track], size: int) -> _Metered:
         read += known
         listed += track.listed
     return _Metered(watts, ratio(read, listed))
+
+
+def _cpu_out_of_apus(
+    line: Timeline, machine: Machine, cpu: _Metered, gpus: dict[str, _Metered], modelled_w: Floats
+) -> tuple[_Metered, dict[str, _Metered]]:
+    """Move the CPUs' modelled power from the meters of chips that hold both a CPU and a GPU, evenly from each.
+
+    If a chip drew too little for both its CPU and its idle GPU, both fall short by the same factor.
+    """
+    apus = [name for name, track in sorted(line.meters["gpu"].items()) if track.source == APU_SOURCE]
+    cpu_w, gpus = cpu.watts, dict(gpus)
+    for name in apus:
+        wanted_w = modelled_w / len(apus)
+        moved_w = np.minimum(wanted_w, gpus[name].watts * ratio(wanted_w, wanted_w + machine.gpu_idle_w))
+        cpu_w, gpus[name] = cpu_w + moved_w, gpus[name]._replace(watts=gpus[name].watts - moved_w)
+    return cpu._replace(watts=cpu_w), gpus
 
 
 def _node_watts(line: Timeline, size: int) -> Floats:

@@ -30,6 +30,7 @@ class Track:
 
     watts: Floats  # NaN where it was not read
     listed: Bools  # the collector knew of the meter, even if it could not read it
+    source: str | None
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
         for meter in layout.meters:
             tracks = line.meters[meter.kind]
             if meter.id not in tracks:
-                tracks[meter.id] = Track(np.full(size, np.nan), np.zeros(size, bool))
+                tracks[meter.id] = Track(np.full(size, np.nan), np.zeros(size, bool), meter.source)
             overlay(tracks[meter.id].watts[span], rates[meter.row])
             tracks[meter.id].listed[span] = True
         cpus = layout.cpus or cores
