@@ -70,8 +70,9 @@ def test_unused_memory_is_known_from_readings_alone(books):
         record(3, 0, H, memory_gb=256, name="c", nodes="n2"),
     )
     # 16 GB fit in 20. The other 128 are half of the memory: 16 W idle, 32 W rated.
+    # The run would also hold 8/64 of the host, by its cores, and not 148/256: 160 W idle, 640 W rated.
     assert {kind: (c["runs"], c["saved"]) for kind, c in changes(books).items()} == {
-        "unused_memory": (1, pytest.approx((16 + 32) / 2 / 1000))
+        "unused_memory": (1, pytest.approx((16 + 32 + (148 / 256 - 8 / 64) * (160 + 640)) / 2 / 1000))
     }
     assert "Ask for less memory" in shown(books, "/", "ada")
 
