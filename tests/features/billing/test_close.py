@@ -250,3 +250,45 @@ def test_statements_cannot_be_changed_and_verify_finds_those_that_were(books):
         "statement north-000002: its totals are not the ledger's",
         "2026-01 at north: biology has charges and no statement",
     ]
+
+
+def test_a_withdrawn_close_leaves_void_statements_and_the_month_is_billed_afresh(books):
+    books.apply(tariffs=[PRICED])
+    books.import_jobs(used(1, 4), used(2, 2, FEB))
+    books.ok("cost-centre", "physics", "science")
+    assert close(books, "2026-02") == {"physics": eur("0.50"), "science": eur("0.50")}
+    assert close(books, "2026-01")["physics"] == eur("1.00")
+    withdraw = "close", "--withdraw", "--reason", "the wrong price"
+    assert "that is of 2026-01" in books.run(*withdraw, "2026-02").err
+    assert "--withdraw and --reason together" in books.run("close", "--withdraw").err
+    assert "that of 2026-01" in books.ok(*withdraw, "--dry-run")
+    assert "Opened 2026-01 at north again, and made north-000003 to north-000004 void" in books.ok(*withdraw)
+    assert pick(rows(books, "2026-01"), "statement", "provisional") == [("", "true")]
+    assert wrong(books) == []
+
+    books.ok("cost-centre", "physics", "--clear")
+    books.apply("--from", "2026-01-01", tariffs=[PRICED | {"price": 2}])
+    books.import_jobs(used(1, 5))
+    assert close(books, "2026-01") == {"physics": eur("10.00")}
+    assert close(books, "2026-03") == {}
+    assert [s["void"] for s in books.json("statements")] == [False, False, True, True, False]
+    assert pick(rows(books, "2026-01", "csv", "--by", "project"), "statement", "cost") == [("north-000005", "10.0")]
+    void = books.json("statements", "north-000004")
+    assert (pick(void["lines"], "charge", "cost"), void["withdrawn"]["reason"]) == ([(4, "1")], "the wrong price")
+    assert "It is void" in books.ok("statements", "north-000003")
+
+    assert [books.json(*withdraw)["month"] for _ in range(3)] == ["2026-03", "2026-01", "2026-02"]
+    assert "no month is closed" in books.run(*withdraw).err
+    assert pick(books.http("GET", "audit").json()["items"], "action", "reason").count(("withdraw", withdraw[-1])) == 4
+
+
+def test_a_month_with_no_runs_or_no_price_warns_and_a_mistyped_year_can_be_taken_back(books):
+    books.apply(tariffs=[{"method": "energy"}])
+    books.import_jobs(used(1, 4))
+    assert "Warning: no runs ended in 2016-01" in books.ok("close", "2016-01", "--yes")
+    books.ok("close", "--withdraw", "--reason", "the wrong year")
+    assert "no price" in books.http("GET", "closings/preview?month=2026-01").json()["warnings"][0]
+    assert "Warning: charges in kWh cost no money" in books.ok("close", "2026-01", "--dry-run")
+    books.apply("--from", "2026-01-01", tariffs=[PRICED])
+    assert books.http("GET", "closings/preview?month=2026-01").json()["warnings"] == []
+    assert books.json("close", "2026-01")["warnings"] == []

@@ -41,11 +41,15 @@ def record(
     project_id: int | None = None,
     person_id: int | None = None,
     site: str | None = None,
-) -> None:
-    """Add a record to the audit trail. Name a person only by `person_id`, so that they can be forgotten."""
+) -> int:
+    """Add a record to the audit trail, and return its id.
+
+    Name a person only by `person_id`, so that they can be forgotten.
+    """
     where = site or caller.site or select(projects.c.site).where(projects.c.id == project_id).scalar_subquery()
     row = {"at": clock.now(), "by": caller.name, "action": action, "what": what, "reason": reason, "site": where}
-    conn.execute(audit.insert().values(**row, project_id=project_id, person_id=person_id))
+    added = audit.insert().values(**row, project_id=project_id, person_id=person_id).returning(audit.c.id)
+    return int(conn.execute(added).scalar_one())
 
 
 @operation()

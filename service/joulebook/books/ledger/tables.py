@@ -106,12 +106,27 @@ SUMS = [*TOTALS, "adjusted"]
 # `month` is the one billed, and `used` the one in which the runs ended. With no price, it and its currency are empty.
 LINE = ["site", "month", "project_id", "used", "machine", "unit", "price", "currency"]
 
+
+def _attempt() -> Column[int]:
+    """Which close of its month a row belongs to. It is 1 unless an earlier close of that month was withdrawn."""
+    return Column("attempt", BigInteger, nullable=False, server_default="1")
+
+
 # Entries and definitions are only ever added, so the last id of each is all that a closing needs to freeze them.
 closings = keyed(
     "closings",
-    ["site", "month"],
+    ["site", "month", "attempt"],
     *required(Text, "site", "month"),
     *required(BigInteger, "last_entry", "last_definition", "closed_at"),
+    _attempt(),
+)
+
+# Closes that were taken back, which makes their statements void. The audit trail says by whom, when and why.
+withdrawals = keyed(
+    "withdrawals",
+    ["site", "month", "attempt"],
+    *required(Text, "site", "month"),
+    *required(BigInteger, "attempt", "audit_id"),
 )
 
 # A statement with no project is a cost centre's. `charges` and `due` are JSON, by unit and by currency.
@@ -122,6 +137,7 @@ statements = Table(
     *required(Text, "number", "site", "month", "charges", "due"),
     *optional(BigInteger, "project_id"),
     *optional(Text, "project", "cost_centre"),
+    _attempt(),
     Index(None, "number", unique=True),
     Index(None, "month", "site"),
     Index(None, "project_id"),
@@ -129,7 +145,8 @@ statements = Table(
 
 statement_lines = keyed(
     "statement_lines",
-    LINE,
+    ["site", "month", "attempt", *LINE[2:]],
     *required(Text, "site", "month", "used", "machine", "unit", "price", "currency"),
     *required(BigInteger, "project_id", *SUMS),
+    _attempt(),
 )

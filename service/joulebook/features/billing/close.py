@@ -1,12 +1,14 @@
-"""Closing a site's month into numbered statements."""
+"""Closing a site's month into numbered statements, and withdrawing the latest close."""
 
 from pydantic import BaseModel
+from sqlalchemy import Connection
+from typing_extensions import TypedDict
 
 from joulebook.books.access import audit
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import operation
+from joulebook.books.access.operation import operation, write_once
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.ledger.closings import closed_months, issue
+from joulebook.books.ledger.closings import closed_months, issue, last_closed, withdraw
 from joulebook.books.settlement.settle import settle
 from joulebook.db.database import Database
 from joulebook.features.billing.months import Month
@@ -16,7 +18,7 @@ from joulebook.features.billing.preview import Preview, look_over, one_site, ref
 from joulebook.features.billing.statements import Summary, draw_up, issued, payers
 from joulebook.support import clock
 from joulebook.support.errors import Conflict
-from joulebook.support.fields import Text
+from joulebook.support.fields import NeededReason, Text
 
 
 class CloseRequest(BaseModel, extra="forbid"):
@@ -29,9 +31,24 @@ class Closed(Preview):
     statements: list[Summary]
 
 
+class WithdrawRequest(BaseModel, extra="forbid"):
+    """`month` is a safeguard: if it is given, it must be the month that was closed last."""
+
+    reason: NeededReason
+    month: Month | None = None
+    site: Text | None = None
+    dry_run: bool = False
+
+
+class Withdrawn(TypedDict):
+    site: str
+    month: str
+    statements: list[Summary]
+
+
 @operation()
 def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
-    """Settle what is due, and freeze the month. It cannot be undone; asking again gives the same statements."""
+    """Settle what is due, and freeze the month. Asking again gives the same statements."""
     settle(db)
     # A large month takes seconds to add up, so that is done on a snapshot, while others go on posting.
     with db.read() as conn:
@@ -41,12 +58,9 @@ def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
             return Closed(**look_over(conn, period), statements=issued(conn, period.site, period.month))
         if (reason := refusal(period)) and not request.dry_run:
             raise Conflict(reason)
-        found, lines = look_over(conn, period), lines_from_ledger(conn, period)
+        lines = lines_from_ledger(conn, period)
+        found = look_over(conn, period, lines)
         drafts = draw_up(period, lines, payers(conn, period))
-    if units := lines.filter(price="")["unit"].unique().sort().to_list():
-        found["notes"].append(
-            f"charges in {', '.join(units)} cost no money where their tariff has no price and currency"
-        )
     if request.dry_run:
         return Closed(**found, statements=drafts)
     with db.write() as conn:
@@ -56,5 +70,25 @@ def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
                 raise Conflict(f"another month was closed at {period.site} meanwhile; nothing was changed")
             issue(conn, period.site, period.month, period.closing, lines, drafts)
             audit.record(conn, caller, "close", f"{period.month}, with {len(drafts)} statements", site=period.site)
+        found["can_withdraw"] = True
         found["closed_at"] = clock.iso(closed_months(conn, period.site)[period.month].closed_at or 0)
         return Closed(**found, statements=issued(conn, period.site, period.month))
+
+
+@write_once()
+def withdraw_close(conn: Connection, caller: Caller, request: WithdrawRequest) -> Withdrawn:
+    """Open the month that was closed last. Its statements stay on record as void, and keep their numbers."""
+    site = one_site(caller, request.site, load_catalog(conn))
+    if not (closed := closed_months(conn, site)):
+        raise Conflict(f"no month is closed at {site}")
+    month = last_closed(closed)
+    if request.month not in (None, month):
+        raise Conflict(f"only the latest close can be withdrawn, and at {site} that is of {month}")
+    voided = issued(conn, site, month)
+    if not request.dry_run:
+        what = f"the close of {month}, with {len(voided)} statements"
+        audit_id = audit.record(conn, caller, "withdraw", what, request.reason, site=site)
+        withdraw(conn, site, month, closed[month], audit_id)
+        for summary in voided:
+            summary["void"] = True
+    return Withdrawn(site=site, month=month, statements=voided)

@@ -8,6 +8,7 @@ import polars as pl
 from sqlalchemy import ColumnElement, Connection, Select, select
 
 from joulebook.books.access.tables import projects
+from joulebook.books.ledger.closings import is_void
 from joulebook.books.ledger.entries import detailed
 from joulebook.books.ledger.tables import LINE, SUMS, statement_lines, statements
 from joulebook.db import bulk
@@ -16,7 +17,7 @@ from joulebook.features.billing.periods import Period
 col = pl.col
 BATCH = 20_000
 TERMS = ["used", "since", "project_id", "unit", "site_id", "tariffs_id", "tariff"]
-NO_LINES = pl.DataFrame(schema={c.name: bulk.DTYPES[c.type.python_type] for c in statement_lines.c})
+NO_LINES = pl.DataFrame(schema={c.name: bulk.DTYPES[c.type.python_type] for c in statement_lines.c}).drop("attempt")
 
 _KEPT = ["day", "project_id", "machine", "unit", "site_id", "tariffs_id", "tariff", *SUMS]
 POSTED = select(*(detailed.c[name] for name in _KEPT), detailed.c.began.label("since"))
@@ -32,7 +33,9 @@ def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -
     def names(month: str) -> dict[int, str]:
         """Return the projects' names as they were in a month, since that month's tariffs refer to those."""
         then = select(statements.c.project_id, statements.c.project).filter_by(site=period.site, month=month)
-        return (today if month == period.month else names(period.month)) | dict(conn.execute(then).all())
+        return (today if month == period.month else names(period.month)) | dict(
+            conn.execute(then.where(~is_void(statements))).all()
+        )
 
     @cache
     def price(used: str, since: int, project_id: int, unit: str, *terms: int) -> tuple[str, str]:

@@ -10,14 +10,16 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_runs
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger import rollups
-from joulebook.books.ledger.closings import closed_months
+from joulebook.books.ledger.closings import closed_months, last_closed
 from joulebook.books.ledger.entries import detailed
 from joulebook.books.ledger.tables import daily
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import TOTALS
+from joulebook.core.accounting.tariffs import unit_of
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
+from joulebook.features.billing.money import price_of
 from joulebook.features.billing.months import Month, after, first_day, sites_for
 from joulebook.features.billing.periods import Period
 from joulebook.features.reports.figures import CHARGE, ESTIMATED, FIGURES, Figures, joules
@@ -40,12 +42,14 @@ class Preview(Figures):
 
     `running` counts runs that started by the month's end and have no final record, and `unsettled` those that ended
     in it and wait to be priced. `refusal` says why the month cannot be closed, if it cannot.
+    `warnings` are those of the `notes` that suggest a mistake.
     The month's own figures are today's, also after it has closed.
     """
 
     site: str
     month: str
     closed_at: str | None
+    can_withdraw: bool
     refusal: str | None
     runs: int
     charges: dict[str, float]
@@ -54,6 +58,7 @@ class Preview(Figures):
     running: int
     unsettled: int
     notes: list[str]
+    warnings: list[str]
 
 
 @operation("billing")
@@ -94,7 +99,8 @@ def refusal(period: Period) -> str | None:
     return None
 
 
-def look_over(conn: Connection, period: Period) -> Preview:
+def look_over(conn: Connection, period: Period, lines: pl.DataFrame | None = None) -> Preview:
+    """Without the statements' `lines`, a missing price is noticed only if no tariff in that unit has one."""
     start, end = period.span(period.month)
     d = rollups.between("machine", first_day(period.month), first_day(after(period.month)) - 1).c
     query = select(d.unit, *(bulk.total(d[name]) for name in TOTALS)).group_by(d.unit)
@@ -105,18 +111,41 @@ def look_over(conn: Connection, period: Period) -> Preview:
     counted = select(func.count()).select_from(runs).where(runs.c.site == period.site, runs.c.id == runs.c.run)
     ended = (runs.c.end + 0).between(start, end - 1)  # + 0 keeps the database from using the index on `end`
     figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
+    unpriced = set(_by_unit(own)) - _priced_units(period) if lines is None else set(lines.filter(price="")["unit"])
+    warnings = _warnings(period, figures["runs"].item(), unpriced) if period.provisional else []
     return Preview(  # type: ignore[no-any-return]
         site=period.site,
         month=period.month,
         closed_at=clock.iso(closed_at) if (closed_at := period.closing.closed_at) else None,
+        can_withdraw=not period.provisional and period.month == last_closed(period.closed),
         refusal=refusal(period),
         charges=_by_unit(own),
         corrections=_by_unit(pl.concat(late).group_by("unit").sum()) if late else {},
         running=conn.scalar(counted.where(runs.c.end == FOREVER, runs.c.began < end)) or 0,
         unsettled=conn.scalar(counted.where(runs.c.id.in_(select(stale_runs.c.segment)), ended)) or 0,
-        notes=_history(conn, period),
+        notes=_history(conn, period) + warnings,
+        warnings=warnings,
         **figures.row(0, named=True),  # type: ignore[typeddict-item]
     )
+
+
+def _priced_units(period: Period) -> set[str]:
+    setups = (period.catalog.at(instant) for instant in period.span(period.month))
+    tariffs = (
+        tariff for setup in setups if period.site in setup.sites for _, _, tariff in setup.tariffs_at(period.site)
+    )
+    return {unit_of(tariff, period.spec) for tariff in tariffs if price_of(tariff, period.spec) != ("", "")}
+
+
+def _warnings(period: Period, runs: int, unpriced_units: set[str]) -> list[str]:
+    warnings = []
+    if not runs:
+        warnings.append(
+            f"no runs ended in {period.month} at {period.site}; check the month, and that its jobs are imported"
+        )
+    if units := ", ".join(sorted(unpriced_units)):
+        warnings.append(f"charges in {units} cost no money where their tariff has no price and currency")
+    return warnings
 
 
 def _by_unit(sums: pl.DataFrame) -> dict[str, float]:

@@ -8,14 +8,15 @@ from typing import Any
 
 import polars as pl
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Connection, FromClause, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
-from joulebook.books.access.tables import projects
-from joulebook.books.ledger.tables import SUMS, closings, statement_lines, statements
+from joulebook.books.access.tables import audit, projects
+from joulebook.books.ledger.closings import is_void
+from joulebook.books.ledger.tables import SUMS, closings, statement_lines, statements, withdrawals
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -31,6 +32,7 @@ from joulebook.support.fields import Text
 from joulebook.support.paging import Limit, Page, paged
 
 col = pl.col
+STATEMENTS = select(statements, is_void(statements).label("void"))
 
 
 class StatementsRequest(BaseModel, extra="forbid"):
@@ -46,6 +48,7 @@ class Summary(TypedDict):
     """A project's statement, or with no `project` a cost centre's. It has no `number` while its month is open.
 
     `charges` is by unit. `due` is by currency, as exact decimals, and empty if no tariff has a price.
+    A statement is `void`, and is not owed, if its close was withdrawn.
     """
 
     number: str | None
@@ -56,6 +59,7 @@ class Summary(TypedDict):
     cost_centre: str | None
     charges: dict[str, float]
     due: dict[str, str]
+    void: bool
 
 
 class Line(Figures):
@@ -77,10 +81,16 @@ class Line(Figures):
     currency: str | None
 
 
+class Withdrawal(TypedDict):
+    at: str
+    reason: str
+
+
 class Statement(Summary, Figures):
     """A statement in full. A cost centre's has the lines of its `projects`, and owes the sum of what they owe."""
 
     closed_at: str | None
+    withdrawn: Withdrawal | None
     runs: int
     lines: list[Line]
     projects: list[Summary]
@@ -96,7 +106,7 @@ def visible(caller: Caller, table: FromClause) -> ColumnElement[bool]:
 def page(db: Database, caller: Caller, request: StatementsRequest) -> Page[Summary]:
     """Statements of closed months, newest first."""
     s = statements.c
-    query = select(statements).where(visible(caller, statements), s.id < request.cursor).order_by(s.id.desc())
+    query = STATEMENTS.where(visible(caller, statements), s.id < request.cursor).order_by(s.id.desc())
     query = query.filter_by(**request.model_dump(include={"month", "site", "cost_centre"}, exclude_none=True))
     with db.read() as conn:
         if request.project:
@@ -108,27 +118,37 @@ def page(db: Database, caller: Caller, request: StatementsRequest) -> Page[Summa
 @operation("user", "billing")
 def one(db: Database, caller: Caller, number: Text) -> Statement:
     """A statement, line by line."""
-    query = select(statements).where(visible(caller, statements), statements.c.number == number)
+    query = STATEMENTS.where(visible(caller, statements), statements.c.number == number)
     with db.read() as conn:
         if not (row := conn.execute(query).first()):
             raise NotFound(f"there is no statement {number!r}")
         summary = _summary(row)
+        close = {"site": row.site, "month": row.month, "attempt": row.attempt}
         parts = (
-            [summary] if row.project else issued(conn, row.site, row.month, statements.c.cost_centre == row.cost_centre)
+            [summary] if row.project else _summaries(conn, STATEMENTS.filter_by(**close, cost_centre=row.cost_centre))
         )
         ids = [part["project_id"] for part in parts if part["project"]]
-        lines = issued_lines(conn, row.site, row.month, bulk.among(conn, statement_lines.c.project_id, ids))
-        closed_at = conn.scalar(select(closings.c.closed_at).filter_by(site=row.site, month=row.month))
-    return in_full([summary], parts, lines, closed_at)[0]
+        theirs = select(statement_lines).filter_by(**close).where(bulk.among(conn, statement_lines.c.project_id, ids))
+        closed_at = conn.scalar(select(closings.c.closed_at).filter_by(**close))
+        found = in_full([summary], parts, add_up(bulk.load(conn, theirs)), closed_at)[0]
+        audit_id = select(withdrawals.c.audit_id).filter_by(**close).scalar_subquery()
+        if withdrawal := conn.execute(select(audit).where(audit.c.id == audit_id)).first():
+            found["withdrawn"] = Withdrawal(at=clock.iso(withdrawal.at), reason=withdrawal.reason)
+    return found
 
 
 def issued(conn: Connection, site: str, month: str, *where: ColumnElement[bool]) -> list[Summary]:
-    query = select(statements).filter_by(site=site, month=month).where(*where).order_by(statements.c.id)
-    return list(map(_summary, conn.execute(query)))
+    """Return a month's statements, except void ones."""
+    return _summaries(conn, STATEMENTS.filter_by(site=site, month=month).where(~is_void(statements), *where))
 
 
 def issued_lines(conn: Connection, site: str, month: str, *where: ColumnElement[bool]) -> pl.DataFrame:
-    return add_up(bulk.load(conn, select(statement_lines).filter_by(site=site, month=month).where(*where)))
+    query = select(statement_lines).filter_by(site=site, month=month).where(~is_void(statement_lines), *where)
+    return add_up(bulk.load(conn, query))
+
+
+def _summaries(conn: Connection, query: Select[*tuple[Any, ...]]) -> list[Summary]:
+    return list(map(_summary, conn.execute(query.order_by(statements.c.id))))
 
 
 def _summary(row: Any) -> Summary:
@@ -142,7 +162,7 @@ def payers(conn: Connection, period: Period) -> pl.DataFrame:
     now = named.add_columns(cost_centres.c.name.label("cost_centre")).outerjoin(cost_centres)
     s = statements.c
     then = select(s.project_id, s.project, s.cost_centre, s.number).filter_by(site=period.site, month=period.month)
-    both = [bulk.load(conn, then.where(s.project_id.is_not(None))), bulk.load(conn, now)]
+    both = [bulk.load(conn, then.where(s.project_id.is_not(None), ~is_void(statements))), bulk.load(conn, now)]
     return pl.concat(both, how="diagonal").unique("project_id", keep="first")
 
 
@@ -169,6 +189,7 @@ def draw_up(period: Period, lines: pl.DataFrame, payers: pl.DataFrame) -> list[S
             cost_centre=centre,
             charges={unit: int(amount) / scale_of(unit) for unit, amount in amounts.items()},
             due={currency: f"{amount:f}" for currency, amount in due.items()},
+            void=False,
         )
 
     found, by_centre = [], defaultdict(list)
@@ -229,6 +250,6 @@ def in_full(
             if summary["project"]
             else [p for p in parts if p["project"] and p["cost_centre"] == summary["cost_centre"]]
         )
-        more = {"lines": [shown[k] for k in total["lines"]], "projects": members}
+        more = {"lines": [shown[k] for k in total["lines"]], "projects": members, "withdrawn": None}
         found.append({**summary, **total, **more, "closed_at": closed_at and clock.iso(closed_at)})
     return list(found)

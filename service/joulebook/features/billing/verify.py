@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.ledger.closings import statement_number
+from joulebook.books.ledger.closings import is_void, statement_number
 from joulebook.books.ledger.tables import SUMS, closings, statements
 from joulebook.books.settlement.verify import MAX_PROBLEMS, Verdict
 from joulebook.books.settlement.verify import verify as verify_ledger
@@ -35,7 +35,8 @@ def validate_statements(conn: Connection) -> Iterator[str]:
     place = func.row_number().over(partition_by=s.site, order_by=s.id)  # as issued, which may not be by month
     numbered = conn.execute(select(s.number, s.site, place.label("place")))
     expected = {row.number: statement_number(row.site, row.place) for row in numbered}
-    for site, month in conn.execute(select(closings.c.site, closings.c.month).order_by(*closings.primary_key)).all():
+    closed = select(closings.c.site, closings.c.month).where(~is_void(closings))
+    for site, month in conn.execute(closed.order_by(*closings.primary_key)).all():
         period = Period.load(conn, catalog, site, month)
         lines, stored, names = lines_from_ledger(conn, period), issued(conn, site, month), payers(conn, period)
         unequal = add_up(lines, issued_lines(conn, site, month).with_columns(-pl.col(SUMS)))

@@ -25,23 +25,45 @@ Year = Annotated[str, typer.Argument(help="2026, or 2026-04 for the twelve month
 
 @app.command()
 def close(
-    month: Annotated[str, typer.Argument(metavar="YYYY-MM")],
+    month: Annotated[str | None, typer.Argument(metavar="YYYY-MM")] = None,
     site: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the statements, and issue none.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Close without asking.")] = False,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take back the latest close.")] = False,
+    reason: Annotated[str | None, typer.Option(help="Why the close is withdrawn.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the statements, and change nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Go on without asking.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Close a site's month and issue its statements. It cannot be undone."""
+    """Close a site's month and issue its statements, or withdraw the latest close."""
     asks = not (yes or dry_run or as_json) and sys.stdin.isatty()
+    if withdraw != (reason is not None):
+        raise typer.BadParameter("give --withdraw and --reason together")
+    if reason is not None:
+        return _withdraw(month, site, reason, dry_run, asks, as_json)
+    if month is None:
+        raise typer.BadParameter("name the month to close, such as 2026-03")
     with progress(month):
         result = call(routes.close, month=month, site=site, dry_run=dry_run or asks)
+    if as_json:
+        for warning in result["warnings"]:
+            typer.echo(f"Warning: {warning}.", err=True)
     answer(result, as_json, show.closing)
     if asks and not result["closed_at"]:
         if not result["refusal"]:
-            typer.confirm(f"Close {month} for good?", abort=True)
+            typer.confirm(f"Close {month} anyway?" if result["warnings"] else f"Close {month}?", abort=True)
         show.issued(call(routes.close, month=month, site=site))
     elif dry_run:
         typer.echo("This was a dry run: nothing was closed.", err=True)
+
+
+def _withdraw(month: str | None, site: str | None, reason: str, dry_run: bool, asks: bool, as_json: bool) -> None:
+    if asks or dry_run:
+        latest = call(routes.withdraw_close, month=month, site=site, reason=reason, dry_run=True)
+        answer(latest, as_json, show.latest_close)
+        if dry_run:
+            return typer.echo("This was a dry run: nothing was withdrawn.", err=True)
+        month = latest["month"]
+        typer.confirm(f"Open {month} again, and make its statements void?", abort=True)
+    answer(call(routes.withdraw_close, month=month, site=site, reason=reason), as_json, show.withdrawn)
 
 
 @app.command()

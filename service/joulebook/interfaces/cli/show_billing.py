@@ -13,7 +13,7 @@ from joulebook.support.quantities import amount, carbon, energy, number, percent
 
 if TYPE_CHECKING:
     from joulebook.features.billing.centres import Assignment
-    from joulebook.features.billing.close import Closed
+    from joulebook.features.billing.close import Closed, Withdrawn
     from joulebook.features.billing.fiscal import FiscalYear
     from joulebook.features.billing.statements import Statement, Summary
     from joulebook.features.billing.sustainability import Footprint, Sustainability
@@ -41,16 +41,30 @@ def closing(result: Closed) -> None:
     if result["unsettled"]:
         typer.echo(f"Not yet priced: {result['unsettled']:,}. They will be corrections in the next open month.")
     for note in filter(None, [*result["notes"], result["refusal"]]):
-        typer.echo(f"Note: {note}.")
+        typer.echo(f"{'Warning' if note in result['warnings'] else 'Note'}: {note}.")
     statements(result["statements"])
     if result["closed_at"]:
         issued(result)
 
 
+def _numbers(found: list[Summary]) -> str:
+    numbers = [summary["number"] or "" for summary in found]
+    return " to ".join(dict.fromkeys(numbers[:1] + numbers[-1:])) or "no statements"
+
+
 def issued(result: Closed) -> None:
-    numbers = [summary["number"] or "" for summary in result["statements"]]
-    which = " to ".join(dict.fromkeys(numbers[:1] + numbers[-1:])) or "no statements"
-    typer.echo(f"Closed {result['month']} at {result['site']}, and issued {which}.")
+    typer.echo(f"Closed {result['month']} at {result['site']}, and issued {_numbers(result['statements'])}.")
+    if result["warnings"]:
+        typer.echo("If that was a mistake: joulebook close --withdraw --reason TEXT")
+
+
+def latest_close(result: Withdrawn) -> None:
+    typer.echo(f"The latest close at {result['site']} is that of {result['month']}.")
+    statements(result["statements"])
+
+
+def withdrawn(result: Withdrawn) -> None:
+    typer.echo(f"Opened {result['month']} at {result['site']} again, and made {_numbers(result['statements'])} void.")
 
 
 def statements(found: list[Summary]) -> None:
@@ -60,7 +74,7 @@ def statements(found: list[Summary]) -> None:
         ["Number", "Month", "Project", "Cost centre", ">Charge", ">Due"],
         (
             [
-                s["number"] or "",
+                (s["number"] or "") + " (void)" * s["void"],
                 s["month"],
                 s["project"] or "(all)",
                 s["cost_centre"] or "",
@@ -75,6 +89,10 @@ def statements(found: list[Summary]) -> None:
 def statement(s: Statement) -> None:
     payer = ", ".join(f"{name.replace('_', ' ')} {s[name]}" for name in ("project", "cost_centre") if s[name])
     typer.echo(f"Statement {s['number']}: {payer}; {s['month']} at {s['site']}, closed {time(s['closed_at'])}.")
+    if withdrawal := s["withdrawn"]:
+        typer.echo(
+            f"It is void, and is not owed. The close was withdrawn {time(withdrawal['at'])}: {withdrawal['reason']}"
+        )
     table(
         ["Project", "Used in", "Machine", ">Runs", ">Energy", ">Carbon", ">Charge", ">Adjusted by", ">Price", ">Cost"],
         (

@@ -102,6 +102,9 @@ close_preview = Route("GET", "closings/preview").with_request(
     features.billing.preview.preview, features.billing.preview.PreviewRequest
 )
 close = Route("POST", "closings").with_request(features.billing.close.close, features.billing.close.CloseRequest)
+withdraw_close = Route("POST", "closings/withdraw").with_request(
+    features.billing.close.withdraw_close, features.billing.close.WithdrawRequest
+)
 statements = Route("GET", "statements").with_request(
     features.billing.statements.page, features.billing.statements.StatementsRequest
 )

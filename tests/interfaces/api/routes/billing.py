@@ -1,6 +1,7 @@
 ROUTES = {
     ("GET", "closings/preview"): ("billing", {}),
     ("POST", "closings"): ("", {"json": {"month": "2026-01"}}),
+    ("POST", "closings/withdraw"): ("", {"json": {"reason": "a test", "dry_run": True}}),
     ("GET", "statements"): ("user billing", {}),
     ("GET", "statements/{number}"): ("user billing", {}),
     ("GET", "cost-centres"): ("user billing", {}),

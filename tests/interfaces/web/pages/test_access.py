@@ -38,6 +38,7 @@ FORMS = {
     "/site/tokens": {"name": "me", "role": "admin"},
     "/site/tokens/revoke": {"id": "1"},
     "/billing": {"month": "2026-02", "site": "north", "sure": "on"},
+    "/billing/withdraw": {"site": "north", "reason": "too early"},
 }
 # A role, name and site: whose runs they see, and which projects' totals.
 SEES = {

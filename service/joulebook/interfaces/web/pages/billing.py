@@ -5,7 +5,7 @@ from datetime import date
 from fastapi import APIRouter, Request, Response
 
 from joulebook.features.billing import statements
-from joulebook.features.billing.close import CloseRequest, close
+from joulebook.features.billing.close import CloseRequest, WithdrawRequest, close, withdraw_close
 from joulebook.features.billing.export import ExportRequest, export
 from joulebook.features.billing.fiscal import YearRequest, fiscal_year
 from joulebook.features.billing.preview import PreviewRequest, preview
@@ -32,6 +32,7 @@ def month(request: Request, db: Db, caller: Billing, asked: Asked) -> Response:
     wanted = parse(statements.StatementsRequest, asked, site=found["site"], month=found["month"], limit=200)
     issued = statements.page(db, caller, wanted)
     latest = statements.page(db, caller, statements.StatementsRequest(site=found["site"], limit=1))["items"]
+    latest = [statement for statement in latest if not statement["void"]]
     return render(request, "billing.html", caller, site=site, month=found, statements=issued, latest=latest)
 
 
@@ -39,12 +40,23 @@ def month(request: Request, db: Db, caller: Billing, asked: Asked) -> Response:
 def close_month(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
     def change() -> str:
         if "sure" not in sent:
-            raise Invalid("tick the box to close the month: it cannot be opened again")
+            raise Invalid("tick the box to close the month")
         closed = close(db, caller, parse(CloseRequest, sent, dry_run=False))
         issued = filters.count(len(closed["statements"]), "statement")
         return " ".join(
             [f"{filters.month(closed['month'])} is closed, with {issued}.", *map(filters.sentence, closed["notes"])]
         )
+
+    then = filters.link("/billing", site=sent.get("site"), month=sent.get("month"))
+    return submit(request, change, then, lambda: month(request, db, caller, sent))
+
+
+@router.post("/withdraw")
+def withdraw(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
+    def change() -> str:
+        opened = withdraw_close(db, caller, parse(WithdrawRequest, sent, dry_run=False))
+        voided = filters.count(len(opened["statements"]), "statement")
+        return f"{filters.month(opened['month'])} is open again, with {voided} made void."
 
     then = filters.link("/billing", site=sent.get("site"), month=sent.get("month"))
     return submit(request, change, then, lambda: month(request, db, caller, sent))
