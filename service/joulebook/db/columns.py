@@ -26,7 +26,7 @@ def serial() -> Column[int]:
 
 
 def edition() -> Column[int]:
-    """Of the accounting rules by which a row was worked out."""
+    """A column that says which edition of the accounting rules the row was computed with."""
     return Column("edition", BigInteger, nullable=False, server_default="1")
 
 

@@ -76,12 +76,11 @@ def _by_machine(
     profiles: list[Profile], allocations: pl.DataFrame, catalog: Catalog
 ) -> dict[tuple[int, int, int], list[Profile]]:
     metered = allocations.filter(col("id").is_in(pl.Series([p.segment for p in profiles], dtype=pl.Int64).implode()))
-    places = {
-        row[0]: row[1:] for row in metered.select("id", "epoch", "cluster", "partition", "home", "fit_id").iter_rows()
-    }
+    places = metered.select("id", "epoch", "cluster", "partition", "home", "fit_id").iter_rows()
+    place_of = {segment: place for segment, *place in places}
     grouped: dict[tuple[int, int, int], list[Profile]] = {}
     for profile in profiles:
-        epoch, cluster, partition, home, fit_id = places[profile.segment]
+        epoch, cluster, partition, home, fit_id = place_of[profile.segment]
         if machine := machine_of(catalog.at(epoch), cluster, profile.node, partition, home):
             grouped.setdefault((epoch, machine.id, fit_id), []).append(profile)
     return grouped

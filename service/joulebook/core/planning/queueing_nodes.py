@@ -134,5 +134,5 @@ class Nodes:
 
 
 def _enough(times: Ints, need: Need) -> int:
-    """When as many nodes as the job needs have reached their time."""
+    """Each node is ready at its time in `times`. Return when enough of them are ready for the job."""
     return int(times.min() if need.nodes == 1 else np.partition(times, need.nodes - 1)[need.nodes - 1])

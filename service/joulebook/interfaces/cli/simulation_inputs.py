@@ -68,10 +68,10 @@ def simulate(files: Files, settings: Settings, realistic: bool) -> study.Study:
 
 def _days(files: Files) -> tuple[int, int]:
     """From the first day to the end of the last, in UTC."""
-    first, last = map(clock.day_number, (files.first or date(1970, 1, 1), files.last or date.max))
+    first, last = files.first or date(1970, 1, 1), files.last or date.max
     if last < first:
         raise Invalid("to: expected a day that is not before from")
-    return first * DAY, (last + 1) * DAY
+    return clock.midnight(first), clock.midnight(last) + DAY
 
 
 def _ended_in(runs: pl.DataFrame, first: int, end: int) -> pl.DataFrame:
