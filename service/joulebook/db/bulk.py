@@ -15,9 +15,11 @@ from sqlalchemy import (
     Select,
     Table,
     any_,
+    case,
     cast,
     func,
     literal,
+    or_,
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
@@ -134,19 +136,24 @@ def insert_new(conn: Connection, table: Table, columns: Sequence[str], rows: Seq
         cursor.execute(statement, [list(column) for column in zip(*rows, strict=True)])
 
 
-def insert_missing(conn: Connection, table: Table, found: Select[*tuple[Any, ...]], least: str = "") -> Insert:
+def insert_missing(
+    conn: Connection, table: Table, found: Select[*tuple[Any, ...]], least: str = "", latest: str = ""
+) -> Insert:
     """Build a statement that inserts a query's rows.
 
-    If the table already has a row's key, that row stays, but its column `least` takes the smaller of the two values.
+    If the table already has a row's key, that row stays, but its column `least` takes the smaller of the two values,
+    and its column `latest` takes the new one.
     """
     dialect = sqlite if conn.dialect.name == "sqlite" else postgresql
     adding = dialect.insert(table).from_select(table.columns.keys(), found)
-    statement: Insert = adding.on_conflict_do_nothing()
+    new, old = adding.excluded, table.c
+    changes = {latest: new[latest]} if latest else {}
     if least:
-        new = adding.excluded[least]
-        statement = adding.on_conflict_do_update(
-            index_elements=table.primary_key, set_={least: new}, where=new < table.c[least]
-        )
+        changes[least] = case((new[least] < old[least], new[least]), else_=old[least])
+    statement: Insert = adding.on_conflict_do_nothing()
+    if changes:
+        differs = or_(*(old[name].is_distinct_from(value) for name, value in changes.items()))
+        statement = adding.on_conflict_do_update(index_elements=table.primary_key, set_=changes, where=differs)
     return statement
 
 

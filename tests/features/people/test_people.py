@@ -277,7 +277,7 @@ def test_members_and_tokens_are_in_the_audit_trail(books):
     for _ in range(2):
         books.ok("token", "revoke", 1)
     trail = [(c["action"], c["what"], c["user"]) for c in books.http("GET", "audit").json()["items"]]
-    assert trail[:0:-1] == [
+    assert [change for change in trail[:0:-1] if change[0] != "apply"] == [
         ("member", "role manager", "ada"),
         ("token create", "token 1, role user", "ada"),
         ("token revoke", "token 1, role user", "ada"),

@@ -10,7 +10,7 @@ from typing import Concatenate, Generic, ParamSpec, TypeVar
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from joulebook.books.access import idempotency
+from joulebook.books.access import causes, idempotency
 from joulebook.books.access.caller import Caller, Role
 from joulebook.db.database import Database
 
@@ -28,7 +28,8 @@ class Operation(Generic[P, R]):
 
     def __call__(self, db: Database, caller: Caller, /, *args: P.args, **fields: P.kwargs) -> R:
         caller.require_role(*self.roles)
-        return self._use_case(db, caller, *args, **fields)
+        with causes.authored_by(caller.name):
+            return self._use_case(db, caller, *args, **fields)
 
 
 def operation(

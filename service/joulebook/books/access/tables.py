@@ -94,6 +94,9 @@ audit = Table(
     *optional(BigInteger, "project_id", "person_id"),
 )
 
+# Why charges were corrected, and who brought that about: see causes.py.
+causes = Table("causes", metadata, serial(), *required(Text, "what", "by"), Index(None, "what"))
+
 # What was answered to each write that carried an Idempotency-Key. `digest` is the request's, and the reply
 # may name the person with `person_id`.
 replies = keyed(

@@ -15,6 +15,7 @@ entries = Table(
     *required(Text, "source", "kind", "site", "machine", "unit"),
     *required(BigInteger, "source_id", "project_id", "person_id", "began", "ended", "day"),
     *required(BigInteger, "amount", "adjusted", "terms_id", "posted_at"),
+    *optional(BigInteger, "cause_id"),  # of a correction
     Index(None, "source_id"),
     Index(None, "day", "id"),
     Index(None, "project_id", "ended"),

@@ -19,7 +19,7 @@ from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.ledger.amounts import in_words, to_steps
 from joulebook.books.ledger.entries import entries_of_runs
-from joulebook.books.settlement.post import post
+from joulebook.books.settlement.post import Posting, post
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.ledger import standing
 from joulebook.core.accounting.tariffs import scale_of
@@ -73,7 +73,8 @@ def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted
     if (rows := whole_runs(conn, [run])).is_empty():
         raise Conflict(f"run {run_id} has not ended, so it has no charge yet")
     catalog, profiles = load_catalog(conn), profiles_of(conn, rows["id"].to_list())
-    post(conn, catalog, rows, profiles)  # first, so that pending corrections do not count as the adjustment
+    # Pending corrections come first, so that they do not count as the adjustment.
+    Posting.of(conn, catalog, rows, profiles).as_queued(conn, rows).write(conn)
     before = entries_of_runs(conn, rows["run"])
 
     if request.project:

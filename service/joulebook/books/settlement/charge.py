@@ -65,7 +65,7 @@ def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str]
     except (Exception, pl.exceptions.PanicException) as error:
         problem = error
     else:
-        yield posting
+        yield posting.as_queued(conn, rows)
         return
     if len(ids := rows["run"].unique().sort()) > 1:
         lower = col("run") < ids[len(ids) // 2]

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from sqlalchemy import Connection, select
 
+from joulebook.books.access.causes import SERVICE, Cause
 from joulebook.books.catalog.store import add_definition, load_catalog
 from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.readings import codec
@@ -79,7 +80,8 @@ def learn(conn: Connection) -> PlannedWrite | None:
             add_definition(conn, "floor", machine.name, since, floor, by=LEARNED, at=now)
             # Hours from an earlier edition of the rules change only with `apply --from`.
             h = hours.c
-            queue_hours(conn, (h.cluster == machine.spec.cluster) & (h.hour >= since) & (h.edition == EDITION))
+            theirs = (h.cluster == machine.spec.cluster) & (h.hour >= since) & (h.edition == EDITION)
+            queue_hours(conn, theirs, cause=Cause("a floor that was learned from new readings", SERVICE))
 
     return PlannedWrite(write, more=bool(found))
 

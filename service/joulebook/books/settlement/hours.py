@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import polars as pl
 from sqlalchemy import Connection, bindparam, select
 
+from joulebook.books.access import causes
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.queues.tables import stale_hours
@@ -60,8 +61,9 @@ class _ProfileRow(NamedTuple):
 def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> PlannedWrite | None:
     """Attribute some stale hours, and queue the runs whose part changed."""
     h = stale_hours.c
-    first = select(h.cluster, h.node, h.hour).where(h.due <= due_by).order_by(h.due, *stale_hours.primary_key)
-    if not (keys := sorted((row.cluster, row.node, row.hour) for row in conn.execute(first.limit(most)))):
+    first = select(stale_hours).where(h.due <= due_by).order_by(h.due, *stale_hours.primary_key)
+    cause_of = {(row.cluster, row.node, row.hour): row.cause_id for row in conn.execute(first.limit(most))}
+    if not (keys := sorted(cause_of)):
         return None
     worked = dict(work_out(conn, load_catalog(conn), keys))
     rows = [HourRow.of(key, hour) for key, hour in worked.items()]
@@ -72,6 +74,9 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Planned
     }
     # This compares packed bytes. If equal figures were packed differently, their runs are priced again, harmlessly.
     gone, added = old - new, sorted(new - old)
+    changed: dict[int | None, set[int]] = {}  # segments, by the id of the cause
+    for profile in (*gone, *added):
+        changed.setdefault(cause_of[profile.key], set()).add(profile.segment)
     differences = _cluster_differences(conn, rows)
 
     def write(conn: Connection) -> None:
@@ -83,8 +88,10 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Planned
         bulk.add_to(conn, cluster_hours, differences)
         bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], [(*p.key, p.segment, p.data) for p in added])
         bulk.insert_rows(conn, awaited, [*KEY, "job"], unknown_jobs)
-        if gone or added:
-            queue_runs(conn, bulk.among(conn, runs.c.id, {row.segment for row in (*gone, *added)}))
+        for cause_id, segments in changed.items():
+            queue_runs(
+                conn, bulk.among(conn, runs.c.id, segments), cause_id or causes.id_of(conn, causes.LATE_READINGS)
+            )
 
     return PlannedWrite(write, more=len(keys) == most)
 

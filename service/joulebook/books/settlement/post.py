@@ -5,8 +5,10 @@ from typing import NamedTuple, Self
 import polars as pl
 from sqlalchemy import Connection, select
 
+from joulebook.books.access import causes
 from joulebook.books.access.tables import projects
 from joulebook.books.facts.grid.series import supplies
+from joulebook.books.facts.queues.runs import queued_causes
 from joulebook.books.facts.runs.neighbours import with_own_figures
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.ledger import holds
@@ -21,6 +23,7 @@ from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 
 col = pl.col
+IS_CORRECTION = col("kind") == "correction"
 
 
 class Posting(NamedTuple):
@@ -39,6 +42,13 @@ class Posting(NamedTuple):
         books = entries_of_runs(conn, rows["run"])
         new = itemised(differences(owed(conn, catalog, rows, profiles), books, kind))
         return cls(new, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
+
+    def as_queued(self, conn: Connection, rows: pl.DataFrame) -> Self:
+        """Give each run's corrections the cause for which it was queued, and not that of whoever settles it."""
+        if not self.new.select(IS_CORRECTION.any()).item():
+            return self
+        cause_id = col("run").replace_strict(queued_causes(conn, rows), default=None, return_dtype=pl.Int64)
+        return self._replace(new=self.new.with_columns(cause_id=pl.when(IS_CORRECTION).then(cause_id)))
 
     def write(self, conn: Connection) -> None:
         _book(conn, self.new)
@@ -60,6 +70,8 @@ def reverse(conn: Connection, runs: pl.Series) -> None:
 
 
 def _book(conn: Connection, new: pl.DataFrame) -> None:
+    if "cause_id" not in new and new.select(IS_CORRECTION.any()).item():
+        new = new.with_columns(cause_id=pl.when(IS_CORRECTION).then(causes.id_of(conn)))
     if len(new):
         book(conn, new.with_columns(source=pl.lit(RUN), source_id="run"))
 

@@ -2,6 +2,7 @@
 
 from sqlalchemy import ColumnElement, Connection, Table, func
 
+from joulebook.books.access.causes import because
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.runs.tables import disputes, runs
 
@@ -18,6 +19,7 @@ def move_runs(conn: Connection, old: int, new: int, site: str | None = None, sin
         theirs = table.c.person_id == old
         return theirs & (table.c.site == site) & (submitted(table) >= since) if site else theirs
 
-    queue_runs(conn, moved(runs))
+    with because("a change of the run's user"):
+        queue_runs(conn, moved(runs))
     for table in (runs, disputes):
         conn.execute(table.update().where(moved(table)).values(person_id=new))

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import Column, ColumnElement, Connection, Table, exists, func, or_, select, true
 
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.tables import audit, departures, members, replies, sessions, tokens
+from joulebook.books.access.tables import audit, causes, departures, members, replies, sessions, tokens
 from joulebook.books.catalog.tables import definitions
 from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.ledger.tables import caps, daily, entries, grants, holds, rollups, spending
@@ -25,6 +25,7 @@ ERASED = [members, caps, sessions, replies, recipients, ended_jobs, outbox]
 SIGNATURES: list[tuple[Column[str], ColumnElement[bool]]] = [
     (audit.c.by, true()),
     (adjustments.c.by, true()),
+    (causes.c.by, true()),
     (definitions.c.applied_by, true()),
     (grants.c.granted_by, true()),
     (tokens.c.created_by, true()),

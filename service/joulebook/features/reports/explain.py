@@ -6,7 +6,7 @@ import polars as pl
 from sqlalchemy import Connection, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import parties
+from joulebook.books.access import causes, parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
@@ -88,11 +88,16 @@ class Part(Figures):
 
 
 class Entry(TypedDict):
-    """Each figure is the difference from the entries before."""
+    """Each figure is the difference from the entries before.
+
+    A correction has a `cause`, and is `by` whoever brought that about. Those of earlier releases have neither.
+    """
 
     id: int
     kind: str
     posted: str
+    cause: str | None
+    by: str | None
     machine: str
     amount: float
     unit: str
@@ -134,6 +139,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         record = segments(whole_runs(conn, rows["id"]))
         began, end = rows.select("began", "end").row(0)
         parts = [_part(conn, account, catalog) for account in standing(entries).iter_slices(1)]
+        known = causes.by_id(conn, entries["cause_id"].drop_nulls())
     history: Any = entries.select(
         "id",
         "kind",
@@ -144,6 +150,8 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         metered_j=joules(col("metered_uwh")),
         **{name: FIGURES[name] for name in ("energy_j", "operational_g", "embodied_g")},
     ).to_dicts()
+    for entry, cause in zip(history, map(known.get, entries["cause_id"]), strict=True):
+        entry["cause"], entry["by"] = cause or (None, None)
     return Explanation(
         **found,
         elapsed_s=float(clock.now() - began if end == FOREVER else record["elapsed"].sum()) / SECOND,

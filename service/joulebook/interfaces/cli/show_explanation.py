@@ -39,5 +39,8 @@ def explanation(run: Explanation) -> None:
             for e in run["entries"]
         ),
     )
+    for e in run["entries"]:
+        if e["cause"]:
+            typer.echo(f"Entry {e['id']} is due to {e['cause']}, by {e['by']}.")
     for adjustment in run["adjustments"]:
         typer.echo(f"{time(adjustment['at'])}: {decision(adjustment)}")

@@ -21,7 +21,9 @@ QUEUED_AT_ONCE = 5000
 
 _BLOCKS = batches.alias("blocks")
 _KEEP_SOONER = (
-    f"ON CONFLICT (cluster, node, hour) DO UPDATE SET due = excluded.due WHERE excluded.due < {stale_hours.c.due}"
+    "ON CONFLICT (cluster, node, hour) DO UPDATE SET cause_id = NULL, "
+    f"due = CASE WHEN excluded.due < {stale_hours.c.due} THEN excluded.due ELSE {stale_hours.c.due} END "
+    f"WHERE excluded.due < {stale_hours.c.due} OR {stale_hours.c.cause_id} IS NOT NULL"
 )
 _SET_LOOSE = f'ON CONFLICT (cluster, node, "end") DO UPDATE SET loose = TRUE WHERE NOT {periods.c.loose}'
 

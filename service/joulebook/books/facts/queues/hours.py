@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, Table, bindparam, literal, select
 
+from joulebook.books.access import causes
 from joulebook.books.facts.queues.tables import placements, stale_hours
 from joulebook.books.facts.readings.tables import hours
 from joulebook.core.accounting.holdings import HOOK_SLACK, REACH
@@ -27,12 +28,14 @@ def queue_hours(
     values: Sequence[dict[str, Any]] | None = None,
     of: Table = hours,
     at_once: bool = True,
+    cause: causes.Cause | None = None,
 ) -> None:
     """Queue the hours that match `where`. With `values`, do so for each set of the condition's parameters."""
     due = literal(AT_ONCE, BigInteger) if at_once else of.c.hour + COMPLETE_AFTER
-    found = select(of.c.cluster, of.c.node, of.c.hour, due).where(where).distinct()
     if values is None or values:
-        conn.execute(bulk.insert_missing(conn, stale_hours, found, least="due"), values)
+        cause_id = literal(causes.id_of(conn, cause), BigInteger)
+        found = select(of.c.cluster, of.c.node, of.c.hour, due, cause_id).where(where).distinct()
+        conn.execute(bulk.insert_missing(conn, stale_hours, found, least="due", latest="cause_id"), values)
 
 
 def queue_spans(conn: Connection, placed: pl.DataFrame) -> None:

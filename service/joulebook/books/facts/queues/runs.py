@@ -1,8 +1,9 @@
 """Which runs were on which node, and the runs whose charge is out of date."""
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, bindparam, exists, literal, select
 
+from joulebook.books.access import causes
 from joulebook.books.facts.queues.hours import queue_spans
 from joulebook.books.facts.queues.tables import metered_clusters, placements, stale_runs, stuck_runs
 from joulebook.books.facts.runs.tables import runs
@@ -15,10 +16,18 @@ WHEREABOUTS = select(runs.c.id, runs.c.cluster, runs.c.nodes, runs.c.since, runs
 PROGRESS = {"elapsed", "cpu_s", "energy_j", "revised_at"}
 
 
-def queue_runs(conn: Connection, where: ColumnElement[bool]) -> None:
-    conn.execute(bulk.insert_missing(conn, stale_runs, select(runs.c.id).where(where, runs.c.final)))
+def queue_runs(conn: Connection, where: ColumnElement[bool], cause_id: int | None = None) -> None:
+    found = select(runs.c.id, literal(cause_id or causes.id_of(conn), BigInteger)).where(where, runs.c.final)
+    conn.execute(bulk.insert_missing(conn, stale_runs, found, latest="cause_id"))
     concerned = exists().where(runs.c.id == stuck_runs.c.segment, where)
     conn.execute(stuck_runs.update().where(concerned).values(retry_at=0))
+
+
+def queued_causes(conn: Connection, rows: pl.DataFrame) -> dict[int, int]:
+    """Return the id of the cause for which each run was queued. `rows` are the runs' segments."""
+    query = select(stale_runs.c.segment.label("id"), stale_runs.c.cause_id).where(stale_runs.c.cause_id.is_not(None))
+    queued = bulk.load(conn, query.where(bulk.among(conn, stale_runs.c.segment, rows["id"])))
+    return dict(rows.join(queued, on="id", maintain_order="left").select("run", "cause_id").iter_rows())
 
 
 def revisit(conn: Connection, where: ColumnElement[bool]) -> None:

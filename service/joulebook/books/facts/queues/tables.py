@@ -2,18 +2,22 @@
 
 from sqlalchemy import BigInteger, Column, Index, Text
 
-from joulebook.db.columns import keyed, required
+from joulebook.db.columns import keyed, optional, required
 
+# The `cause_id` is that of the latest change to queue the hour or the run. An hour has none if that was new readings.
 stale_hours = keyed(
     "stale_hours",
     ["cluster", "node", "hour"],
     *required(Text, "cluster", "node"),
     *required(BigInteger, "hour"),
     Column("due", BigInteger, nullable=False, server_default="0"),
+    *optional(BigInteger, "cause_id"),
     Index(None, "due", "cluster", "node", "hour"),
 )
 
-stale_runs = keyed("stale_runs", ["segment"], Column("segment", BigInteger, autoincrement=False))
+stale_runs = keyed(
+    "stale_runs", ["segment"], Column("segment", BigInteger, autoincrement=False), *optional(BigInteger, "cause_id")
+)
 
 # The stale runs that could not be priced. They are passed over until `retry_at`.
 stuck_runs = keyed(

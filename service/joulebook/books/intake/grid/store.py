@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, Field, SkipValidation
 from sqlalchemy import Connection
 
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.causes import because
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import BILLED, SCHEMA, Signal, load, off_slot
@@ -77,7 +78,7 @@ def receive(db: Database, caller: Caller, request: Values) -> Imported:
 def store(db: Database, caller: Caller, zone: str, signal: Signal, rows: Rows, outcome: Outcome) -> None:
     check(rows, signal)
     values = outcome.keep(rows).select(*SCHEMA).with_columns(pl.col("revised_at").fill_null(clock.now()))
-    with db.write() as conn:
+    with db.write() as conn, because("new grid data"):
         catalog = load_catalog(conn)
         if not sites_in(catalog, caller, zone):
             outcome.note(f"no site is in zone {zone}, so these values price nothing yet")

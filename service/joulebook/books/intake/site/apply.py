@@ -1,13 +1,15 @@
 """Applying a site file: storing what changed, and correcting the charges that it affects."""
 
+from datetime import date
 from typing import Literal
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import parties
+from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.causes import because
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import add_definition, load_catalog
 from joulebook.books.facts.grid import series
@@ -33,6 +35,8 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.fields import Day
+
+AUDITED_CORRECTIONS = 5
 
 
 class ApplyRequest(BaseModel, extra="forbid"):
@@ -68,7 +72,8 @@ class Applied(TypedDict):
 def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
     caller.require_sites(None)
     file = parse(request.toml)
-    with db.write() as conn:
+    backdated = f" --from {request.since}" if request.since else ""
+    with db.write() as conn, because(f"apply{backdated}"):
         now, old = clock.now(), load_catalog(conn, allow_empty=True)
         made = list(edits(file, old, request.since, now))
         before = last_entry(conn)
@@ -92,6 +97,9 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
             settle_within(conn)
         changes = [*map(_describe, made), *_set_feeds(conn, file, old, now)]
         applied = Applied(changes=changes, corrections=corrections_after(conn, before))
+        if changes or applied["corrections"]:
+            said = [f"{change['change']} {change['kind']} {change['name']}" for change in changes]
+            audit.record(conn, caller, "apply", for_audit(said, request.since, applied["corrections"]))
         if request.dry_run:
             conn.rollback()
     return applied
@@ -149,6 +157,14 @@ def _describe(edit: Edit) -> DefinitionChange:
         keys=keys,
         defaults=defaults,
     )
+
+
+def for_audit(changes: list[str], since: date | None, corrections: list[Correction]) -> str:
+    parts = [", ".join(changes), f"from {since}" if since else ""]
+    parts += [f"corrected {c['project']} by {c['amount']:+g} {c['unit']}" for c in corrections[:AUDITED_CORRECTIONS]]
+    if len(corrections) > AUDITED_CORRECTIONS:
+        parts.append(f"and {len(corrections) - AUDITED_CORRECTIONS} more")
+    return "; ".join(filter(None, parts))
 
 
 def corrections_after(conn: Connection, after: int) -> list[Correction]:

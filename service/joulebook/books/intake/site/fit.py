@@ -7,14 +7,16 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
+from joulebook.books.access import audit
 from joulebook.books.access.caller import Caller
+from joulebook.books.access.causes import because
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import add_definition, load_catalog
 from joulebook.books.facts.queues.runs import revisit
 from joulebook.books.facts.runs.edits import use_fit
 from joulebook.books.facts.runs.segments import segments, whole_runs
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.intake.site.apply import Correction, corrections_after
+from joulebook.books.intake.site.apply import Correction, corrections_after, for_audit
 from joulebook.books.ledger.entries import last_entry, run_entries
 from joulebook.books.settlement.settle import settle, settle_within
 from joulebook.core.accounting import fitting
@@ -66,7 +68,7 @@ def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
         catalog = load_catalog(conn)
         found = dict(_fit_each(conn, catalog, caller, now))
     fitted = {machine: result for machine, result in found.items() if result}
-    with db.write() as conn:
+    with db.write() as conn, because(f"fit --from {request.since}"):
         before = last_entry(conn)
         for machine, result in fitted.items():
             add_definition(conn, "fit", machine.name, ALWAYS, result.fit, by=caller.name, at=now)
@@ -79,6 +81,9 @@ def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
                 revisit(conn, theirs)
             settle_within(conn)
         corrections = corrections_after(conn, before)
+        if fitted:
+            said = [f"machine {machine.name}" for machine in fitted]
+            audit.record(conn, caller, "fit", for_audit(said, request.since, corrections))
         if request.dry_run:
             conn.rollback()
     return Fits(
