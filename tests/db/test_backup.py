@@ -2,10 +2,17 @@
 
 import gzip
 import json
+import os
+import signal
+import subprocess
+import sys
 
 import pytest
+from sqlalchemy import select
 
 import joulebook.db.backup  # noqa: F401 - now, before the harness stands in for Database
+from joulebook.books.access.tables import sessions
+from joulebook.db import scratch
 from tests.db.releases.write import VIEWS, H, fill
 from tests.db.test_releases import RELEASES, within
 from tests.harness import KWH, Books, batch, meter, record
@@ -58,3 +65,51 @@ def test_nothing_is_overwritten_and_no_damaged_file_is_loaded(books, on_sqlite, 
         assert "or damaged" in on_sqlite.run("restore", books.file(content)).err
     assert "has not been set up" in on_sqlite.run("backup", tmp_path / "empty.bak").err
     assert sorted(p.name for p in tmp_path.iterdir() if "bak" in p.name or p.name[0] == ".") == ["books.bak"]
+
+
+def killed_at(function, books, temporary, *args):
+    """Run the command in a process that is killed when it first calls a function."""
+    script = (
+        "import os, joulebook.db.backup as backup; from joulebook.interfaces.cli.main import main; "
+        f"{function} = lambda *_: os.kill(os.getpid(), 9); main()"
+    )
+    env = os.environ | books.env | {"TMPDIR": str(temporary)}
+    assert subprocess.run([sys.executable, "-c", script, *args], env=env).returncode == -signal.SIGKILL
+
+
+def test_a_killed_restore_leaves_no_copy(books, tmp_path):
+    path = books.file(gzip.decompress((RELEASES / "0007.db.gz").read_bytes()))
+    (temporary := tmp_path / "temporary").mkdir()
+    room = os.path.dirname(books.db.url.database) if books.db.sqlite else temporary
+    killed_at("backup._insert", books, temporary, "restore", path)
+    assert [file.stat().st_size for file in (tmp_path / room).glob("*/*")] == [0]
+    books.ok("restore", path)
+    assert len(books.runs()) == 4
+
+
+def test_the_next_backup_deletes_what_a_killed_one_left_and_nothing_else(books, tmp_path):
+    books.apply()
+    room = tmp_path / "backups"
+    killed_at("os.replace", books, tmp_path, "backup", room / "monday.db")
+    assert [path.name[:21] for path in room.iterdir()] == ["joulebook-unfinished-"]
+    for name in (".joulebook-k3x9_a0z/books.db", ".joulebook-settings/site.toml"):
+        (room / name).parent.mkdir()
+        (room / name).write_text("data")
+    with scratch.new_database(room) as in_use:
+        books.ok("backup", room / "tuesday.db")
+        assert os.path.exists(in_use.url.database)
+    assert sorted(path.name for path in room.iterdir()) == [".joulebook-settings", "tuesday.db"]
+
+
+@pytest.mark.parametrize("revoke", [True, False])
+def test_a_restore_ends_sessions_and_says_what_became_of_tokens(books, on_sqlite, tmp_path, revoke):
+    on_sqlite.apply()
+    token = on_sqlite.token("user", "ada")
+    on_sqlite.ok("login", "ada")
+    on_sqlite.ok("backup", tmp_path / "books.bak")
+    result = books.run("restore", tmp_path / "books.bak", *["--revoke-tokens"] * revoke)
+    said = "every token was revoked (1 user)" if revoke else "work again (1 user), even any that were revoked"
+    assert said in result.out + result.err
+    assert books.http("GET", "runs", token).status_code == (401 if revoke else 200)
+    with books.db.read() as conn:
+        assert conn.execute(select(sessions)).all() == []

@@ -1,37 +1,56 @@
 """`joulebook backup` and `restore`, which act on JOULEBOOK_DB alone."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from joulebook.interfaces.cli import environment
 from joulebook.interfaces.cli.files import progress
+from joulebook.interfaces.cli.options import announce
 from joulebook.support.errors import Invalid
+
+if TYPE_CHECKING:
+    from joulebook.db.database import Database
 
 app = typer.Typer()
 
 
-def _run(action: str, file: Path) -> None:
+@contextmanager
+def _opened(action: str, file: Path) -> "Iterator[Database]":
     if environment.service_url():
         raise Invalid(f"{action} needs the database itself: run it where JOULEBOOK_DB is set, without JOULEBOOK_URL")
-    from joulebook.db import backup, database
+    from joulebook.db import database
     from joulebook.interfaces.cli.local import explained
 
     db = database.Database(environment.database_url())
     with explained(db), progress(file.name):
-        getattr(backup, action)(db, file)
+        yield db
 
 
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
     """Write the whole database to a new file. The service can keep running."""
-    _run("backup", file)
+    with _opened("backup", file) as db:
+        from joulebook.db.backup import backup
+
+        backup(db, file)
     typer.echo(f"Wrote {file}, {file.stat().st_size / 1e6:,.1f} MB.")
 
 
 @app.command()
-def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]) -> None:
+def restore(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    revoke_tokens: Annotated[
+        bool, typer.Option("--revoke-tokens", help="Revoke every token, if you cannot tell which were revoked since.")
+    ] = False,
+) -> None:
     """Load a backup into an empty database, SQLite or PostgreSQL."""
-    _run("restore", file)
-    typer.echo("Restored. To check the books, run: joulebook verify")
+    with _opened("restore", file) as db:
+        from joulebook.books.access.restored import review_access
+        from joulebook.db.backup import restore
+
+        notes = restore(db, file, lambda conn: review_access(conn, revoke_tokens))
+    announce({"notes": notes}, False, "Restored. To check the books, run: joulebook verify")
