@@ -49,6 +49,31 @@ def test_a_transfer_takes_what_expires_soonest_and_keeps_its_end(books):
     assert (change["what"], change["reason"]) == ("26 kWh to biology", "lent for the summer")
 
 
+def test_a_run_that_outlasts_the_last_grant_draws_on_the_one_under_which_it_started(books):
+    def spent():
+        books.runs()
+        return [grant["spent"] for grant in reversed(books.json("grants", "physics"))]
+
+    day = 24 * H
+    fund(books, "physics", 100, "--until", "2026-01-10")
+    books.import_jobs(
+        record(1, 0, H, energy_j=1 * KWH),
+        record(2, 9 * day, 11 * day, energy_j=2 * KWH),
+        record(3, 10 * day, 11 * day, nodes="n2", energy_j=4 * KWH),  # it starts as the grant expires
+        record(4, -day, 11 * day, nodes="n3", energy_j=8 * KWH),
+    )
+    assert spent() == [3]
+    later = books.json("grant", "physics", 50, "kWh", "--from", "2026-02-01")["id"]
+    assert (spent(), left(books)) == ([3, 0], 50)
+    books.ok("amend", later, "--from", "2026-01-11", "--reason", "no gap")
+    assert spent() == [1, 14]
+    books.ok("amend", later, "--amount", 0, "--reason", "withdrawn")
+    books.ok("adjust", 2, "--waive", "--reason", "a bad node")
+    assert spent() == [1]
+    books.import_jobs(record(5, 9 * day, 40 * day, nodes="n4", energy_j=16 * KWH))
+    assert spent() == [17]
+
+
 def test_a_grant_can_be_amended_and_withdrawn(books):
     books.import_jobs(record(1, 0, H, energy_j=4 * KWH))
     grant = books.json("grant", "physics", 1000, "kWh")["id"]

@@ -1,7 +1,7 @@
 """What is left of a project's grants. The page, the command and admission all read it here."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,11 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.ledger import holds, spent
+from joulebook.books.ledger.spent import Overrun
 from joulebook.books.ledger.tables import grants
-from joulebook.core.accounting.ledger import Grant, draw
+from joulebook.core.accounting.ledger import Grant, draw, gaps
 from joulebook.core.accounting.tariffs import scale_of
+from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.support import clock
@@ -88,6 +90,7 @@ class Account:
     grant_rows: list[Any] = field(default_factory=list)  # of `grants`, soonest-expiring first
     spent: dict[int, int] = field(default_factory=dict)  # in each period, by its start
     held: int = 0
+    overruns: list[Overrun] = field(default_factory=list)  # only `load_with_overruns` reads them
 
     def standing_grants(self, as_of: int) -> list[Grant]:
         """Return the grants, less what had been transferred out of them by `as_of`."""
@@ -101,11 +104,19 @@ class Account:
     def drawn(self, now: int) -> dict[Grant, int]:
         """Return how much has been drawn from each grant, valid or not."""
         given = self.standing_grants(now)
-        drawn = draw(given, self.spent)
+        drawn = draw(given, with_overruns(self.spent, self.overruns))
         return {grant: drawn[grant.id] for grant in given}
 
     def funds(self, now: int) -> Funds:
         return Funds({grant: amount for grant, amount in self.drawn(now).items() if grant.valid_at(now)}, self.held)
+
+
+def with_overruns(by_period: Mapping[int, int], overruns: Iterable[Overrun]) -> Mapping[int, int]:
+    """Add the overruns to what was spent, each at its start, so that it draws on the grants that were valid then."""
+    spending = Counter(by_period)
+    for overrun in overruns:
+        spending[overrun.began] += overrun.amount
+    return spending
 
 
 def load_accounts(conn: Connection, project_ids: Sequence[int], now: int) -> defaultdict[tuple[int, str], Account]:
@@ -121,13 +132,25 @@ def load_accounts(conn: Connection, project_ids: Sequence[int], now: int) -> def
     return found
 
 
+def load_with_overruns(conn: Connection, project_ids: Sequence[int], now: int) -> defaultdict[tuple[int, str], Account]:
+    """Like `load_accounts`, but also right for grants that have expired. No other grant can have paid an overrun."""
+    found = load_accounts(conn, project_ids, now)
+    for (project_id, unit), account in found.items():
+        given = account.standing_grants(FOREVER)
+        for since, until in gaps(given):
+            if any(since <= period < until for period in account.spent):
+                late = spent.ending_in_gap(conn, project_id, unit, since, until)
+                account.overruns += (charge for charge in late if any(g.valid_at(charge.began) for g in given))
+    return found
+
+
 def standing_grants(conn: Connection, project_id: int, unit: str, as_of: int) -> list[Grant]:
     """Return a project's grants in a unit, soonest-expiring first, without reading its holds and charges."""
     return Account([row for row in _GRANTS.rows(conn, [project_id]) if row.unit == unit]).standing_grants(as_of)
 
 
 def drawn_grants(conn: Connection, project_id: int, unit: str, now: int) -> dict[Grant, int]:
-    return load_accounts(conn, [project_id], now)[project_id, unit].drawn(now)
+    return load_with_overruns(conn, [project_id], now)[project_id, unit].drawn(now)
 
 
 def funds(conn: Connection, project_id: int, unit: str, now: int) -> Funds:

@@ -15,7 +15,7 @@ from joulebook.books.access.tables import aliases, projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import spent
 from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
-from joulebook.books.ledger.balances import funds, load_accounts, lock
+from joulebook.books.ledger.balances import funds, load_with_overruns, lock
 from joulebook.books.ledger.tables import grants
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.specs import Site
@@ -211,7 +211,7 @@ def page(db: Database, caller: Caller, request: GrantsRequest) -> Page[Listed]:
             query = query.where(g.project_id == parties.find(conn, "project", request.project, caller.knows(projects)))
         rows = conn.execute(query.where(g.id < request.cursor).order_by(g.id.desc()).limit(request.limit + 1)).all()
         names = parties.names(conn, "project", {row.project_id for row in rows})
-        accounts = load_accounts(conn, list({row.project_id for row in rows}), now := clock.now())
+        accounts = load_with_overruns(conn, list({row.project_id for row in rows}), now := clock.now())
     drawn = {grant: amount for account in accounts.values() for grant, amount in account.drawn(now).items()}
     by_id = {grant.id: grant for grant in drawn}
     found = [

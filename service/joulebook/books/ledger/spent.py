@@ -4,6 +4,8 @@ The starts and ends of a project's grants cut time into periods. The table `spen
 each period, and a charge falls in the period in which its use ended.
 """
 
+from typing import NamedTuple
+
 import polars as pl
 from sqlalchemy import Connection, bindparam, func, select
 
@@ -15,6 +17,22 @@ _KEY = spending.c["project_id", "unit", "since"]
 PERIODS = select(*_KEY, bulk.total(spending.c.amount)).group_by(*_KEY)
 # Built once, as an admission may need it, and building a query takes longer than running it.
 _OF_PERSON = PERIODS.where(*(spending.c[name] == bindparam(name) for name in ("project_id", "unit", "person_id")))
+
+
+class Overrun(NamedTuple):
+    """A charge for use that began under a grant, and ended when none was valid."""
+
+    began: int
+    ended: int
+    amount: int
+
+
+def ending_in_gap(conn: Connection, project_id: int, unit: str, since: int, until: int) -> list[Overrun]:
+    """Return the charges for use that began before a gap between grants, and ended in it."""
+    e = entries.c
+    query = select(e.began, e.ended, bulk.total(e.amount)).filter_by(project_id=project_id, unit=unit)
+    rows = conn.execute(query.where(e.began < since, e.ended >= since, e.ended < until).group_by(e.began, e.ended))
+    return [Overrun(**row._asdict()) for row in rows]
 
 
 def by_member(conn: Connection, project_id: int, unit: str, person_id: int) -> dict[int, int]:

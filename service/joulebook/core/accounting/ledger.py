@@ -64,11 +64,17 @@ class Grant:
         return self.since <= t < self.until
 
 
+def gaps(grants: Sequence[Grant]) -> list[tuple[int, int]]:
+    """The spans of time that follow a grant's expiry, and in which no grant is valid."""
+    starts = {g.until for g in grants if g.until < FOREVER and not any(other.valid_at(g.until) for other in grants)}
+    return [(start, min((g.since for g in grants if g.since > start), default=FOREVER)) for start in sorted(starts)]
+
+
 def draw(grants: Sequence[Grant], spending: Mapping[int, int]) -> dict[int, int]:
     """How much of each grant is spent.
 
-    `spending` maps the start of each period to the charges for runs that ended in it. No grant starts or
-    ends within a period. The grant that expires soonest is spent first, and the last one takes any overdraft.
+    `spending` maps an instant to the charges that draw on the grants that are valid then. The grant that expires
+    soonest is spent first, and the last one takes any overdraft.
     Nothing depends on when a charge was posted, so a refund goes back to the grant that paid.
     """
     drawn = dict.fromkeys((grant.id for grant in grants), 0)
