@@ -6,12 +6,12 @@ from typing import Self
 
 from pydantic import model_validator
 
-from joulebook.books.access import parties
+from joulebook.books.access import parties, uids
 from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
 from joulebook.db.database import Database
 from joulebook.support import munge
-from joulebook.support.errors import NotFound, Unauthenticated, Unavailable
+from joulebook.support.errors import Forbidden, NotFound, Unauthenticated, Unavailable
 from joulebook.support.settings import PublicSettings
 
 
@@ -38,14 +38,24 @@ def authenticate(db: Database, settings: MungeSettings, credential: str) -> Call
         login = pwd.getpwuid(uid).pw_name
     except KeyError:
         raise Unauthenticated(f"the service's host knows no user with the uid {uid}") from None
-    return Caller(login, "user", site=settings.munge_site, person_id=_person(db, settings.munge_site, login))
+    return Caller(login, "user", site=settings.munge_site, person_id=_person(db, settings.munge_site, login, uid))
 
 
-def _person(db: Database, site: str, login: str) -> int:
+def _person(db: Database, site: str, login: str, uid: int) -> int:
     with db.read() as conn:
         if site not in {version.name for version in load_catalog(conn).sites}:
             raise Unavailable(f"JOULEBOOK_MUNGE_SITE: the site file has no site {site!r}")
         with suppress(NotFound):
-            return parties.find(conn, "user", f"{site}/{login}")
+            person_id = parties.find(conn, "user", f"{site}/{login}")
+            if uid in (theirs := uids.known(conn, person_id, site, login)):
+                return person_id
+            if theirs:
+                raise Forbidden(
+                    f"the login {login} had another UID, so its runs may be someone else's; you can sign in once "
+                    f"your first job is recorded. If only your UID changed, ask an admin for: "
+                    f"joulebook person unbind {login}"
+                )
     with db.write() as conn:  # a newcomer may ask for a quote before their first job
-        return parties.find_or_add(conn, Caller(login, "admin"), "user", f"{site}/{login}")[0]
+        person_id, _ = parties.find_or_add(conn, Caller(login, "admin"), "user", f"{site}/{login}")
+        uids.note_credential(conn, person_id, site, login, uid)
+    return person_id

@@ -44,6 +44,14 @@ former_aliases = keyed(
 # One random value, so that those digests match no other database's.
 alias_salt = keyed("alias_salt", ["salt"], *required(Text, "salt"))
 
+# The UIDs with which a person's login came from a cluster, and when the `first` and `last` such jobs were submitted.
+uids = keyed(
+    "uids",
+    ["login", "site", "cluster", "person_id", "uid"],
+    *required(Text, "login", "site", "cluster"),
+    *required(BigInteger, "person_id", "uid", "first", "last"),
+)
+
 people = Table("people", metadata, serial(), *required(Text, "site", "name"))
 
 projects = Table(

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, or_, select
 
-from joulebook.books.access import audit, parties
+from joulebook.books.access import audit, former, parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, former_aliases, people, replies, sessions, tokens
@@ -63,7 +63,7 @@ def _runs(db: Database, caller: Caller, user: str) -> Iterator[list[runs.Run]]:
 
 def _rows_about(conn: Connection, caller: Caller, who: person.Details) -> dict[str, Select[*tuple[Any, ...]]]:
     """Return a query for the person's rows in each table, by the table's name."""
-    ids = person.all_ids(conn, who["id"])
+    ids = former.all_ids(conn, who["id"])
     found: dict[Table, list[ColumnElement[bool]]] = {people: [people.c.id.in_(ids)]}
     found |= {table: [table.c.person_id.in_(ids)] for table in traces.BOOKS + traces.KEPT + traces.ERASED}
     found |= {table: [table.c.party_id.in_(ids) & (table.c.kind != "project")] for table in (aliases, former_aliases)}

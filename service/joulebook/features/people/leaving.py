@@ -13,12 +13,12 @@ from joulebook.books.access.tables import (
     aliases,
     departures,
     former_aliases,
-    members,
     people,
     projects,
     replies,
     sessions,
     tokens,
+    uids,
 )
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.edits import erase_job_names
@@ -28,12 +28,11 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.people import traces
 from joulebook.features.people.moves import move_runs, submitted
-from joulebook.features.people.person import Changed, PersonRequest, all_ids
+from joulebook.features.people.person import Changed, PersonRequest
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, Invalid
 from joulebook.support.fields import Day
 
-KINDS = ["user", identities.KIND]
 f = former_aliases.c
 
 
@@ -62,8 +61,8 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
         person_id, notes = find_whole(conn, caller, request.user), []
         if not conn.scalar(select(departures.c.how).filter_by(person_id=person_id)):
             notes = _retire(conn, caller, person_id, None)["notes"]
-        ids, called = all_ids(conn, person_id), former.handle("forgotten", person_id)
-        had = f.kind.in_(KINDS), f.party_id == person_id
+        ids, called = former.all_ids(conn, person_id), former.handle("forgotten", person_id)
+        had = f.kind.in_(former.PERSONAL), f.party_id == person_id
         bare = set(conn.scalars(select(f.name).where(*had, f.kind == "user", f.name.is_not(None))))
         handles = set(conn.scalars(select(people.c.name).where(people.c.id.in_(ids)))) - {called}
         handles |= {former.handle(name, id_) for name in bare for id_ in ids}
@@ -76,7 +75,7 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
         erase_job_names(conn, person_id)
         conn.execute(former_aliases.update().where(*had).values(name=None))
         conn.execute(aliases.update().filter_by(kind="user", party_id=person_id).values(name=called))
-        _rename(conn, ids, called)
+        former.rename(conn, ids, called)
         conn.execute(departures.update().filter_by(person_id=person_id).values(how="forgotten"))
         for where, count in traces.mentions(conn, caller, bare).items():
             notes.append(f"what admins typed is left as it is, and {count:,} of {where} contain their login")
@@ -88,12 +87,13 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
 
 @operation()
 def unbind(db: Database, caller: Caller, request: PersonRequest) -> None:
-    """Drop their OIDC identities and end their sessions. The next sign-in is matched by its login again."""
+    """Drop their OIDC identities and UIDs, and end their sessions. The next of each is matched by its login again."""
     with db.write() as conn:
         person_id = find_whole(conn, caller, request.user)
         for table in (aliases, former_aliases):
             conn.execute(table.delete().filter_by(kind=identities.KIND, party_id=person_id))
-        conn.execute(sessions.delete().filter_by(person_id=person_id))
+        for table in (sessions, uids):
+            conn.execute(table.delete().filter_by(person_id=person_id))
         audit.record(conn, caller, "person unbind", f"person {person_id}", person_id=person_id)
 
 
@@ -103,15 +103,10 @@ def _retire(conn: Connection, caller: Caller, person_id: int, last_day: date | N
     logins = dict[str, list[str]]()
     for site, name in conn.execute(select(aliases.c.site, aliases.c.name).filter_by(kind="user", party_id=person_id)):
         logins.setdefault(site, []).append(name)
-    until, called = _leaving_time(conn, row.site, last_day, logins), former.handle(row.name, person_id)
+    until = _leaving_time(conn, row.site, last_day, logins)
 
     audit.record(conn, caller, "person retire", f"person {person_id}, at {clock.iso(until)}", person_id=person_id)
-    former.give_up(conn, KINDS, person_id, until, called)
-    conn.execute(departures.insert().values(person_id=person_id, how="retired", at=until))
-    _rename(conn, all_ids(conn, person_id), called)
-    conn.execute(tokens.update().filter_by(person_id=person_id, revoked_at=None).values(revoked_at=clock.now()))
-    for table in (sessions, members):
-        conn.execute(table.delete().filter_by(person_id=person_id))
+    called = former.retire(conn, person_id, until)
     notes = _pass_on_later_runs(conn, person_id, logins, until)
     return Changed(name=called, notes=notes + _sign_with_handle(conn, caller, logins, called))
 
@@ -130,11 +125,6 @@ def _leaving_time(conn: Connection, site: str, last_day: date | None, logins: di
     return until
 
 
-def _rename(conn: Connection, ids: list[int], called: str) -> None:
-    conn.execute(people.update().where(people.c.id.in_(ids)).values(name=called))
-    conn.execute(tokens.update().where(tokens.c.person_id.in_(ids)).values(name=called))
-
-
 def _pass_on_later_runs(conn: Connection, person_id: int, logins: dict[str, list[str]], until: int) -> list[str]:
     """Give the runs submitted after they left to the login's next holder, as a new import would."""
     later, notes = (runs.c.person_id == person_id, submitted(runs) >= until), []
@@ -143,6 +133,7 @@ def _pass_on_later_runs(conn: Connection, person_id: int, logins: dict[str, list
             raise Conflict(f"on: they have later runs at {site}, and no one login there to pass them on with")
         successor = parties.holder_now(conn, "user", site, logins[site][0])
         move_runs(conn, person_id, successor, site, until)
+        conn.execute(uids.delete().filter_by(person_id=person_id, site=site).where(uids.c.first >= until))
         pairs = select(runs.c.person_id, runs.c.project_id).filter_by(person_id=successor).distinct()
         parties.enrol(conn, bulk.load(conn, pairs))
         notes.append(f"{count:,} later runs passed to a new person, {site}/{logins[site][0]}")

@@ -55,11 +55,6 @@ class Changed(TypedDict):
     notes: list[str]
 
 
-def all_ids(conn: Connection, person_id: int) -> list[int]:
-    """Return a person's id, and the ids of the people who were joined into them."""
-    return [person_id, *conn.scalars(select(departures.c.person_id).filter_by(into=person_id))]
-
-
 @operation()
 def page(db: Database, caller: Caller, request: PeopleRequest) -> Page[Person]:
     """Everyone, leavers too, in the order in which they became known."""

@@ -3,6 +3,7 @@
 import pytest
 import requests
 
+from joulebook.books.access.tables import uids
 from joulebook.support import munge
 from tests.harness import record
 
@@ -38,6 +39,19 @@ def test_a_forgotten_person_does_not_come_back_by_asking(books, cluster, realm):
     books.ok("person", "forget", "root", "--yes")
     assert "was a leaver's" in get(books, "runs", munge.encode(ADDRESS, cluster.socket)).text
     assert "root" not in books.ok("person", "list")
+
+
+def test_a_login_with_another_uid_is_not_shown_the_earlier_holders_runs(books, cluster, realm):
+    def runs():
+        return get(books, "runs", munge.encode(ADDRESS, cluster.socket))
+
+    books.import_jobs(record(1, 0, H, user="root"))
+    assert len(runs().json()["items"]) == 1
+    with books.db.write() as conn:  # as if that had been someone else
+        assert conn.execute(uids.update().filter_by(login="root", uid=0).values(uid=1001)).rowcount == 1
+    assert (runs().status_code, "had another UID" in runs().text) == (403, True)
+    books.ok("person", "unbind", "root")
+    assert len(runs().json()["items"]) == 1
 
 
 def test_a_credential_works_once_and_only_for_this_service(books, cluster, realm):
