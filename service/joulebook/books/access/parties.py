@@ -8,7 +8,7 @@ from unicodedata import normalize
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 
-from joulebook.books.access import former
+from joulebook.books.access import former, spellings
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import aliases, departures, former_aliases, members, people, projects
 from joulebook.books.catalog.store import load_catalog
@@ -27,6 +27,7 @@ def identify(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
     If a name has changed hands, the row goes to whoever had it at the row's `submit`, or else its `start`. Rows with no
     times, such as a scheduler's list of users, are left out if their login is a leaver's that nobody has taken since.
     """
+    rows = spellings.respelt(conn, rows) if kind == "project" else rows
     past = former.holders(conn, kind, rows[kind])
     if past is None:
         return _by_present_name(conn, kind, rows)
@@ -73,7 +74,9 @@ def _known(conn: Connection, kind: Kind, names: pl.Series) -> pl.DataFrame:
 
 def holder_now(conn: Connection, kind: Kind, site: str, name: str) -> int:
     """The id of whoever has the name now. If nobody does, as with a leaver's login, a new party is made."""
-    return int(_by_present_name(conn, kind, pl.DataFrame({"site": [site], kind: [name]}))[ID[kind]].item())
+    row = pl.DataFrame({"site": [site], kind: [name]})
+    row = spellings.respelt(conn, row) if kind == "project" else row
+    return int(_by_present_name(conn, kind, row)[ID[kind]].item())
 
 
 def require_present(conn: Connection, person_id: int) -> None:
@@ -97,12 +100,20 @@ def _called(kind: Kind) -> Select[int, str, str]:
 
 
 def find(conn: Connection, kind: Kind, name: str, visible: ColumnElement[bool] | None = None) -> int:
-    """The id for `NAME` or `SITE/NAME`, among the rows of its table that are `visible`."""
+    """The id for `NAME` or `SITE/NAME`, among the rows of its table that are `visible`.
+
+    A project's name may be in any letter case, but the exact spelling comes first.
+    """
     site, _, bare = (name := normalize("NFC", name)).partition("/")
     query = _called(kind) if visible is None else _called(kind).where(visible)
     rows = conn.execute(query, {"whole": name, "at": site, "bare": bare}).all()
     # A logged name may itself contain a slash. Reading it as SITE/NAME comes first, or both would be ambiguous.
-    found = {row.id: row.site for row in [row for row in rows if row.name == bare] or rows}
+    rows = [row for row in rows if row.name == bare] or rows
+    if not rows and kind == "project":
+        spelt = spellings.stored_as(conn, bare).get(site) if bare else None
+        for at, stored in ({site: spelt} if spelt else spellings.stored_as(conn, name)).items():
+            rows = [*rows, *conn.execute(query, {"whole": None, "at": at, "bare": stored})]
+    found = {row.id: row.site for row in rows}
     if len(found) > 1:
         raise Invalid(f"{kind} {name!r} is ambiguous; say {' or '.join(f'{s}/{name}' for s in found.values())}")
     if not found:
@@ -155,6 +166,21 @@ def names(conn: Connection, kind: Kind, ids: Iterable[int]) -> dict[int, str]:
         gone = conn.execute(joined.where(former_aliases.c.kind == kind))
         shown |= {row.party_id: former.handle(row.name, row.party_id) for row in gone if row.party_id in shown}
     return shown
+
+
+def twin_notes(conn: Connection, project_ids: Iterable[int]) -> dict[int, str]:
+    """Tell an admin which of these projects an earlier release stored twice, in different letter case."""
+    twins = spellings.twins(conn)
+    called = names(conn, "project", twins)
+    notes = {}
+    for project_id in twins.keys() & set(project_ids):
+        # Slurm logs lower case, so that one is likely to have the runs.
+        other, keep = sorted(called[id_] for id_ in (project_id, twins[project_id][0]))
+        notes[project_id] = (
+            f"{keep} and {other} are stored as two projects, so one's jobs do not draw on the other's grants; "
+            f"to make them one, run: joulebook project join {keep} {other}"
+        )
+    return notes
 
 
 def find_whole(conn: Connection, caller: Caller, user: str, kind: Kind = "user") -> int:

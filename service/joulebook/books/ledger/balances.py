@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NotRequired
 
 from sqlalchemy import Connection, Select, bindparam, select
 from typing_extensions import TypedDict
@@ -81,6 +81,7 @@ class ProjectBalance(TypedDict):
     project: str
     enforced: bool
     units: dict[str, Balance]
+    note: NotRequired[str]
 
 
 @dataclass
@@ -192,5 +193,8 @@ def balances(db: Database, caller: Caller) -> list[ProjectBalance]:
     with db.read() as conn:
         enforced = dict(conn.execute(select(projects.c.id, projects.c.enforced).where(caller.knows(projects))).all())
         names, funded = parties.names(conn, "project", enforced), accounts(conn, list(enforced), clock.now())
-    found = [ProjectBalance(project=names[k], enforced=on, units=_by_unit(funded[k])) for k, on in enforced.items()]
-    return sorted(found, key=lambda row: row["project"])
+        notes = parties.twin_notes(conn, enforced) if caller.is_admin else {}
+    found = {k: ProjectBalance(project=names[k], enforced=on, units=_by_unit(funded[k])) for k, on in enforced.items()}
+    for project_id, note in notes.items():
+        found[project_id]["note"] = note
+    return sorted(found.values(), key=lambda row: row["project"])

@@ -141,11 +141,12 @@ def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bo
 
 
 def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
-    """Return a warning for each unit in which an enforced project has nothing left."""
+    """Return a warning for each unit in which an enforced project has nothing left, and one if it has a twin."""
     now, project = clock.now(), conn.execute(select(projects).filter_by(id=project_id)).one()
     due = units_charged(conn, catalog, project) if project.enforced else set()
     empty = [unit for unit in sorted(due) if funds(conn, project_id, unit, now).available <= 0]
-    return [f"{project.name} has no {unit} available now, so its jobs will be refused" for unit in empty]
+    notes = [f"{project.name} has no {unit} available now, so its jobs will be refused" for unit in empty]
+    return [*notes, *parties.twin_notes(conn, [project_id]).values()]
 
 
 @operation()

@@ -7,11 +7,13 @@ from joulebook.books.access import audit, former, identities, parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, departures, former_aliases, members, projects
+from joulebook.books.ledger.grants import set_enforced
 from joulebook.books.ledger.tables import grants
 from joulebook.books.settlement.settle import settle
+from joulebook.core.accounting.units import ALWAYS
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.features.people import person, traces
+from joulebook.features.people import person, traces, twins
 from joulebook.features.people.moves import move_runs
 from joulebook.support import clock
 from joulebook.support.errors import Conflict
@@ -62,24 +64,38 @@ def join_people(db: Database, caller: Caller, request: JoinRequest) -> person.Ch
 
 @operation()
 def join_projects(db: Database, caller: Caller, request: JoinRequest) -> person.Changed:
-    """Jobs submitted under `other` from now on are charged to `keep`. Earlier runs and grants stay where they are."""
+    """Jobs submitted under `other` from now on are charged to `keep`. Earlier runs and grants stay where they are.
+
+    If the names differ only in letter case, the projects become one, with all their runs and grants.
+    """
     with db.write() as conn:
         keep, other = _both(conn, caller, "project", request)
+        keep, other = (whole := twins.plan(conn, keep, other)) or (keep, other)
         now, names = clock.now(), parties.names(conn, "project", [keep, other])
         for gone in conn.scalars(select(former_aliases.c.party_id).filter_by(kind="project")):
             if gone in names:
                 raise Conflict(f"{names[gone]} has been joined to another project")
         kept, old = (conn.execute(select(projects).filter_by(id=id_)).one() for id_ in (keep, other))
-        if old.enforced and not kept.enforced:
+        if old.enforced and not kept.enforced and not whole:
             raise Conflict(f"{request.other} is enforced and {request.keep} is not; make them alike first")
 
         taken = bulk.load(conn, select(aliases).filter_by(kind="project", party_id=other))
-        former.give_up(conn, ["project"], other, now, called := former.handle(old.name, other))
+        former.give_up(conn, ["project"], other, ALWAYS if whole else now, called := former.handle(old.name, other))
         bulk.insert(conn, aliases, taken.with_columns(party_id=keep))
         theirs = bulk.load(conn, select(members).filter_by(project_id=other)).with_columns(project_id=keep)
         bulk.insert_rows(conn, members, theirs.columns, theirs.rows(), bulk.IGNORE)
         audit.record(conn, caller, "project join", f"the names of {called}", project_id=keep)
         notes = [f"the earlier runs and statements of {request.other} are under {called}"]
-        if conn.scalar(select(grants.c.id).filter_by(project_id=other).where(grants.c.until > now).limit(1)):
+        if whole:
+            twins.merge(conn, keep, other)
+            set_enforced(conn, caller, keep, kept.enforced or old.enforced, f"as {called} was")
+            set_enforced(conn, caller, other, False, "joined")
+            notes = [f"it also has the runs, grants and caps of {old.name}, whose statements are under {called}"]
+            if twins.with_own_tariff(conn, [other]):
+                notes.append(f"a tariff names {old.name}; to use it for new jobs, apply the site file again")
+        elif conn.scalar(select(grants.c.id).filter_by(project_id=other).where(grants.c.until > now).limit(1)):
             notes.append(f"{called} keeps its grants and caps; `joulebook transfer` moves what is left")
-        return person.Changed(name=parties.names(conn, "project", [keep])[keep], notes=notes)
+        name = parties.names(conn, "project", [keep])[keep]
+    if whole:
+        settle(db)
+    return person.Changed(name=name, notes=notes)

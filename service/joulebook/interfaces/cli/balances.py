@@ -41,6 +41,8 @@ def balance(project: Project = None, as_json: Json = False) -> None:
             for row in _rows(p["units"]) or [["no grant"]]
         )
         table(["Project", "Mode", *HEADINGS], rows) if projects else typer.echo("No projects.")
+        for note in dict.fromkeys(p["note"] for p in projects if "note" in p):
+            typer.echo(f"Note: {note}.")
 
     if project:
         answer(call(routes.balance, project=project), as_json, one)

@@ -90,13 +90,16 @@ def forget(user: Who, yes: Yes = False, as_json: Json = False) -> None:
 
 @person.command()
 def unbind(user: Who) -> None:
-    """Drop a person's OIDC identities, so that the next sign-in is matched by its login again."""
+    """Drop a person's OIDC identities and UIDs, so that the next ones are matched by their login again."""
     call(routes.unbind_person, user=user)
 
 
 @project.command("join")
 def join_projects(keep: str, other: str, yes: Yes = False, as_json: Json = False) -> None:
-    """Charge KEEP for the jobs submitted under OTHER from now on. Write each as SITE/NAME if they share a name."""
+    """Charge KEEP for the jobs submitted under OTHER from now on. Write each as SITE/NAME if they share a name.
+
+    If the names differ only in letter case, the two become one, with all their runs and grants.
+    """
     _confirm(yes, lambda: f"Charge {keep} for the new jobs of {other}?")
     _report(call(routes.join_projects, keep=keep, other=other), as_json, "New jobs of both are charged to {}.")
 
