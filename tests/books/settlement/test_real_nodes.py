@@ -57,6 +57,7 @@ def test_a_memory_hog_and_its_neighbour_pay_the_floor_only_once(books):
         ("gres/shard=1", {"shard": 0.25}, 0.25, 0.25),
         ("gres/mps=30", {}, 0.3, 0.3),
         ("gres/gpu=1,gres/gpu:Small=1", {"small": 0.125}, 0.125, 1),
+        ("gres/gpu=1,gres/gpu:a30-2g_12gb=1", {}, 0.5, 1),
         ("gres/gpu=1,gres/gpu:mi250x=1", {}, 0.5, 1),
         ("gres/gpu=1", {"gpu": 0.5}, 0.5, 1),
     ],
@@ -69,6 +70,12 @@ def test_a_part_of_a_gpu_is_the_same_fraction_estimated_and_metered(books, tres,
         part = books.part(job)
         assert (part["gpu_held"], part["gpu_hours"]) == pytest.approx((cards, gpu_hours))
         assert (part["gpu_j"], part["tdp_j"]) == joules((cards * watts * H, (10 + cards * 400) * H))
+
+
+def test_a_site_file_that_describes_an_mi250_by_its_dies_is_not_halved(books):
+    books.apply(machine=GPUS | {"gpus": 8, "gpu_tdp_w": 280})
+    sacct(books, (1, "cpu=64,gres/gpu=8,gres/gpu:mi250x=8", ""))
+    assert books.energies() == joules({"1": (640 + 8 * 280) * H})
 
 
 def test_a_cpu_job_on_an_apu_pays_for_its_cores_and_its_neighbour_does_not(books):

@@ -17,14 +17,14 @@ from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.profiles import KEY, Key
 from joulebook.books.facts.readings.tables import hours
-from joulebook.books.settlement.attribute import Hour
+from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
 from joulebook.books.settlement.tables import hourly_loads
 from joulebook.core.accounting import floors
 from joulebook.core.accounting.catalog import Catalog, Version
 from joulebook.core.accounting.floors import Floor, Loads, Meter
 from joulebook.core.accounting.ledger import EDITION
 from joulebook.core.accounting.specs import Machine
-from joulebook.core.accounting.units import DAY, HOUR, whole
+from joulebook.core.accounting.units import DAY, FOREVER, HOUR, whole
 from joulebook.db import bulk
 from joulebook.db.database import PlannedWrite
 from joulebook.support import clock
@@ -33,13 +33,12 @@ col = pl.col
 # So many node-hours with a light load are kept from each end of a machine's history, and so many without one.
 FIRST_HOURS, LATEST_HOURS = 48, 200
 REACHES_BACK = 7 * DAY  # a first floor also holds for so long before the first hour with a light load
-STANDS_FOR = 30 * DAY  # a first floor is revised for so long, and any floor then stands for at least so long
+STANDS_FOR = 30 * DAY  # for so long a first floor follows every late reading, and no later floor replaces it
 WORTH_A_CHANGE = 0.1
 LEARNED = "(learned)"  # as a definition's author
 
 _ROW = hourly_loads.primary_key.columns.keys()
-_ALL = select(hourly_loads).order_by(hourly_loads.c.hour, hourly_loads.c.node)
-
+_COLUMNS = [*_ROW, "light", "fresh", "data"]
 _ALIKE = ["machine", "cores", "meter", "light"]
 
 
@@ -51,13 +50,8 @@ class _NewFloor(NamedTuple):
 
 def gather(conn: Connection, worked: Mapping[Key, Hour]) -> None:
     """Store the loads of node-hours that have just been attributed."""
-    rows = [
-        (*key, machine.id, meter, loads.is_light(), True, codec.pack(whole(np.array(loads))))
-        for key, hour in worked.items()
-        for (machine, meter), loads in hour.loads.items()
-    ]
     bulk.delete_rows(conn, hourly_loads, KEY, worked)
-    bulk.insert_rows(conn, hourly_loads, [*_ROW, "light", "fresh", "data"], rows)
+    bulk.insert_rows(conn, hourly_loads, _COLUMNS, _rows_of(worked))
 
 
 def learn(conn: Connection) -> PlannedWrite | None:
@@ -65,13 +59,8 @@ def learn(conn: Connection) -> PlannedWrite | None:
     if conn.scalar(select(hourly_loads.c.hour).where(hourly_loads.c.fresh).limit(1)) is None:
         return None
     catalog, now = load_catalog(conn), clock.now()
-    shapes = [(v.id, v.name, v.spec.cores) for v in catalog.machines]
-    machines = pl.DataFrame(shapes, ["machine_id", "machine", "cores"], orient="row")
-    rows = bulk.load(conn, _ALL).join(machines, on="machine_id", maintain_order="left")
-    place, alike = pl.int_range(pl.len()).over(_ALIKE), pl.len().over(_ALIKE)
-    rows = rows.with_columns(first=place < FIRST_HOURS, latest=alike - place <= LATEST_HOURS)
-    touched = rows.filter(col("fresh").any().over("machine", "cores")).partition_by("machine", "cores")
-    found = [new for theirs in touched if (new := _new_floor(catalog, theirs, now))]
+    rows = _marked(catalog, bulk.load(conn, select(hourly_loads)))
+    found = _new_floors(catalog, rows, now)
 
     def write(conn: Connection) -> None:
         bulk.delete_rows(conn, hourly_loads, _ROW, rows.filter(~col("first"), ~col("latest")).select(_ROW).rows())
@@ -86,24 +75,88 @@ def learn(conn: Connection) -> PlannedWrite | None:
     return PlannedWrite(write, more=bool(found))
 
 
-def _new_floor(catalog: Catalog, rows: pl.DataFrame, now: int) -> _NewFloor | None:
-    """Return the floor to store for the machine of these rows, unless its present one should stand."""
-    machine = catalog.machine[int(rows["machine_id"][-1])]
-    known = [v.spec for v in catalog.floors if (v.name, v.spec.cores) == (machine.name, machine.spec.cores)]
-    present = known[-1] if known else Floor(learned_at=now, cores=machine.spec.cores)
-    if not known or now - known[0].learned_at < STANDS_FOR:
-        if not (used := rows.filter("first"))["fresh"].any():
-            return None
-        first_light_hour = used["hour"][used["light"].arg_max() or 0]
-        since, least_change = first_light_hour - REACHES_BACK, 0.0
-    elif now - present.learned_at >= STANDS_FOR:
-        used, since, least_change = rows.filter("latest"), (now // HOUR + 1) * HOUR, WORTH_A_CHANGE
-    else:
+def foreseen(conn: Connection, catalog: Catalog) -> Catalog:
+    """Add the first floors that the earliest hours of an earlier edition would teach, if they were attributed again."""
+    h, found = hours.c, []
+    for cluster in {version.spec.cluster for version in catalog.machines}:
+        old = select(h.node, h.hour).where(h.cluster == cluster, h.edition < EDITION)
+        earliest = conn.execute(old.order_by(h.hour, h.node).limit(HOURS_AT_ONCE))
+        worked = dict(work_out(conn, catalog, sorted((cluster, row.node, row.hour) for row in earliest)))
+        rows = pl.DataFrame(_rows_of(worked), _COLUMNS, orient="row")
+        found += _new_floors(catalog, _marked(catalog, rows), clock.now()) if len(rows) else []
+    added = [Version(0, machine.name, since, floor) for machine, since, floor in found]
+    return Catalog(catalog.sites, catalog.machines, catalog.tariffs, catalog.fits, [*catalog.floors, *added])
+
+
+def _rows_of(worked: Mapping[Key, Hour]) -> list[tuple[object, ...]]:
+    return [
+        (*key, machine.id, meter, loads.is_light(), True, codec.pack(whole(np.array(loads))))
+        for key, hour in worked.items()
+        for (machine, meter), loads in hour.loads.items()
+    ]
+
+
+def _marked(catalog: Catalog, rows: pl.DataFrame) -> pl.DataFrame:
+    """Mark the rows that are among their machine's `first` hours, and among its `latest`."""
+    shapes = [(v.id, v.name, v.spec.cores) for v in catalog.machines]
+    machines = pl.DataFrame(shapes, ["machine_id", "machine", "cores"], orient="row")
+    rows = rows.join(machines, on="machine_id").sort("hour", "node")
+    place, alike = pl.int_range(pl.len()).over(_ALIKE), pl.len().over(_ALIKE)
+    return rows.with_columns(first=place < FIRST_HOURS, latest=alike - place <= LATEST_HOURS)
+
+
+def _new_floors(catalog: Catalog, rows: pl.DataFrame, now: int) -> list[_NewFloor]:
+    found = []
+    for theirs in rows.filter(col("fresh").any().over("machine", "cores")).partition_by("machine", "cores"):
+        machine = catalog.machine[int(theirs["machine_id"][-1])]
+        known = [v.spec for v in catalog.floors if (v.name, v.spec.cores) == (machine.name, machine.spec.cores)]
+        if new := _first_floor(catalog, machine, known, theirs, now) or _later_floor(machine, known, theirs, now):
+            found.append(new)
+    return found
+
+
+def _first_floor(
+    catalog: Catalog, machine: Version[Machine], known: list[Floor], rows: pl.DataFrame, now: int
+) -> _NewFloor | None:
+    """Learn from the machine's first hours, if they have just been attributed. `known` are its floors so far."""
+    unknown = Floor(learned_at=now, cores=machine.spec.cores)
+    young_until = known[0].learned_at + STANDS_FOR if known else FOREVER
+    changes, began = {}, FOREVER
+    for (meter,), theirs in rows.partition_by("meter", as_dict=True).items():
+        first, key = theirs.filter("first"), f"{meter}_w"
+        hour = first["hour"][first["light"].arg_max() or 0]
+        in_force = getattr(catalog.floor(machine, hour) or unknown, key)
+        if in_force is not None:
+            first = first.filter(col("hour") < young_until)
+        watts = _taught(first)
+        if watts is None and in_force is None:  # the first hours were all alike
+            watts = _taught(theirs)
+        elif not first["fresh"].any():
+            continue
+        usual = in_force or getattr(known[-1] if known else unknown, key)
+        if now >= young_until and not _differs(watts, usual):
+            watts = usual
+        if watts not in (None, in_force):
+            changes[key], began = watts, min(began, hour)
+    if not changes:
         return None
-    changes: dict[str, float] = {}
-    for meter in get_args(Meter):
-        watts = floors.learn([Loads(*codec.unpack(data)[0] * 1.0) for data in used.filter(meter=meter)["data"]])
-        before = getattr(present, f"{meter}_w")
-        if watts is not None and (before is None or abs(watts - before) > least_change * before):
-            changes[f"{meter}_w"] = watts
-    return _NewFloor(machine, since, present.model_copy(update={**changes, "learned_at": now})) if changes else None
+    floor = (catalog.floor(machine, began) or unknown).model_copy(update={**changes, "learned_at": now})
+    return _NewFloor(machine, began - REACHES_BACK, floor)
+
+
+def _later_floor(machine: Version[Machine], known: list[Floor], rows: pl.DataFrame, now: int) -> _NewFloor | None:
+    """Learn from the latest hours, once the present floor has stood for long enough."""
+    if not known or now - known[-1].learned_at < STANDS_FOR:
+        return None
+    taught = {f"{meter}_w": _taught(rows.filter("latest", meter=meter)) for meter in get_args(Meter)}
+    changes = {key: watts for key, watts in taught.items() if _differs(watts, getattr(known[-1], key))}
+    floor = known[-1].model_copy(update={**changes, "learned_at": now})
+    return _NewFloor(machine, (now // HOUR + 1) * HOUR, floor) if changes else None
+
+
+def _taught(rows: pl.DataFrame) -> float | None:
+    return floors.learn([Loads(*codec.unpack(data)[0] * 1.0) for data in rows["data"]])
+
+
+def _differs(watts: float | None, before: float | None) -> bool:
+    return watts is not None and (before is None or abs(watts - before) > WORTH_A_CHANGE * before)

@@ -1,10 +1,10 @@
 """Bringing the stored attribution of node-hours up to date."""
 
 import json
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import polars as pl
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
 from joulebook.books.access import causes
 from joulebook.books.catalog.store import load_catalog
@@ -14,6 +14,7 @@ from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.profiles import KEY, Key, stored_profiles
 from joulebook.books.facts.readings.tables import ENERGIES, awaited, cluster_hours, hours, profiles
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.entries import run_entries
 from joulebook.books.settlement import floors
 from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
 from joulebook.core.accounting.attribution import METERED
@@ -23,6 +24,8 @@ from joulebook.db import bulk
 from joulebook.db.database import PlannedWrite
 
 _STORED = select(hours).where(*(hours.c[name] == bindparam(name) for name in KEY))
+_LAST_EDITION = select(func.max(run_entries.c.edition)).where(run_entries.c.run == runs.c.run).scalar_subquery()
+_OF_THIS_EDITION = func.coalesce(_LAST_EDITION, EDITION) == EDITION
 
 
 class HourRow(NamedTuple):
@@ -77,7 +80,11 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Planned
     changed: dict[int | None, set[int]] = {}  # segments, by the id of the cause
     for profile in (*gone, *added):
         changed.setdefault(cause_of[profile.key], set()).add(profile.segment)
-    differences = _cluster_differences(conn, rows)
+    stored = {key: row for key in keys for row in conn.execute(_STORED, dict(zip(KEY, key, strict=True)))}
+    differences = _cluster_differences(list(stored.values()), rows)
+    # A run from an earlier edition keeps its charge unless it has new readings. `verify` lists it instead.
+    same = {key for key, row in stored.items() if row.meter_mj == worked[key].meter}
+    read_anew = {profile.segment for profile in (*gone, *added) if profile.key not in same}
 
     def write(conn: Connection) -> None:
         for table in (stale_hours, hours, awaited):
@@ -89,17 +96,14 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Planned
         bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], [(*p.key, p.segment, p.data) for p in added])
         bulk.insert_rows(conn, awaited, [*KEY, "job"], unknown_jobs)
         for cause_id, segments in changed.items():
-            queue_runs(
-                conn, bulk.among(conn, runs.c.id, segments), cause_id or causes.id_of(conn, causes.LATE_READINGS)
-            )
+            theirs = bulk.among(conn, runs.c.id, segments) & (bulk.among(conn, runs.c.id, read_anew) | _OF_THIS_EDITION)
+            queue_runs(conn, theirs, cause_id or causes.id_of(conn, causes.LATE_READINGS))
 
     return PlannedWrite(write, more=len(keys) == most)
 
 
-def _cluster_differences(conn: Connection, new: list[HourRow]) -> pl.DataFrame:
+def _cluster_differences(old: list[Row[Any]], new: list[HourRow]) -> pl.DataFrame:
     """Work out how each cluster's sums change when these rows replace the stored ones."""
-    keys = ({name: getattr(row, name) for name in KEY} for row in new)
-    old = [row for key in keys for row in conn.execute(_STORED, key)]
     changes = [
         (row.cluster, row.hour, *(sign * getattr(row, name) for name in ENERGIES))
         for sign, rows in ((1, new), (-1, old))

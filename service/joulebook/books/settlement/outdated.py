@@ -12,6 +12,7 @@ from joulebook.books.facts.runs import neighbours
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import run_entries
+from joulebook.books.settlement import floors
 from joulebook.books.settlement.attribute import attributed_again
 from joulebook.books.settlement.charge import RUNS_AT_ONCE
 from joulebook.books.settlement.post import owed
@@ -37,10 +38,13 @@ def would_change(conn: Connection, catalog: Catalog, rows: pl.DataFrame, entered
         tuple_(*hours.primary_key) == tuple_(p.cluster, p.node, p.hour), hours.c.edition < EDITION
     )
     attributed = conn.scalars(select(p.segment).where(bulk.among(conn, p.segment, rows["id"]), in_old_hour)).all()
-    old = col("run").is_in(charged_earlier(entered).implode()) | col("id").is_in(attributed).any().over("run")
+    unweighed = neighbours.without_stays(conn, catalog, rows)
+    old = col("id").is_in([*attributed, *unweighed]).any().over("run")
+    old |= col("run").is_in(charged_earlier(entered).implode())
     if (rows := rows.filter(old)).is_empty():
         return rows["run"]
     today = _with_todays_defaults(catalog)
+    today = floors.foreseen(conn, today) if attributed else today
     found = list(attributed_again(conn, today, rows["id"].to_list()))
     # These runs have no stored stays, so their neighbours are looked for among themselves.
     expected = owed(conn, today, rows, found, stays=shared_figures.stays(segments(rows), today))
@@ -50,7 +54,7 @@ def would_change(conn: Connection, catalog: Catalog, rows: pl.DataFrame, entered
 
 
 def _with_todays_defaults(catalog: Catalog) -> Catalog:
-    """As applying the same site file again would leave it."""
+    """Return the catalog as it would be if the same site file were applied again today."""
     machines = [
         replace(v, spec=v.spec.model_copy(update={"reserves_memory": True})) if v.spec.reserves_memory is None else v
         for v in catalog.machines

@@ -122,7 +122,7 @@ def _with_cards(rows: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
     asked = rows.filter(col("gpu_types").is_not_null() | untyped).select(key).drop_nulls("machine_id").unique()
     if asked.is_empty():
         return rows
-    counted = [in_cards(gpus, types or "", catalog.machine[id_].spec.gpu_shares) for id_, gpus, types in asked.rows()]
+    counted = [in_cards(gpus, types or "", catalog.machine[id_].spec.card_shares) for id_, gpus, types in asked.rows()]
     asked = asked.hstack(pl.DataFrame(counted, dict.fromkeys(["new_gpus", "new_cards"], pl.Float64), orient="row"))
     rows = rows.join(asked, on=key, how="left", nulls_equal=True, maintain_order="left")
     recounted = col("gpu_types").is_not_null() | untyped

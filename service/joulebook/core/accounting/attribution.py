@@ -77,13 +77,12 @@ def attribute(
 
 
 def _loads(line: Timeline, parts: Components, machine: Machine) -> dict[tuple[int, Meter], Loads]:
-    """Only from the times when the host's power is known without a model."""
-    known = (parts.cpu.seen == 1) & (parts.unread_gpus.seen == 0)
+    known = ~np.isnan(parts.known_host_w)
     read_by: dict[Meter, Bools] = {"node": known & (parts.rest_seen > 0), "cpu": known & (parts.rest_seen == 0)}
     return {
         (hour, meter): loads
         for meter, usable in read_by.items()
-        for hour, loads in loads_by_hour(line.edges, parts.cpu.watts, line.cpu_use, usable, machine.cores).items()
+        for hour, loads in loads_by_hour(line.edges, parts.known_host_w, line.cpu_use, usable, machine.cores).items()
     }
 
 

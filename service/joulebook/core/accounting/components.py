@@ -1,7 +1,7 @@
 """Divides what a node's meters saw between its components: the host (CPUs and the rest), memory and each GPU."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from joulebook.core.accounting.timeline import Timeline, Track
 from joulebook.core.accounting.units import Bools, Floats, Ints, ratio, sum_by
 
 APU_SOURCE = "amdgpu-apu"  # the source of a GPU meter that also contains a CPU, as an MI300A's does
+MOST_GPU_OVERHEAD = 0.15  # what supplies and fans may add to the power that cards draw above idle
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Components:
     unread_gpus: Component  # what a node meter shows of the cards that no meter of their own read; `seen` counts them
     rest_seen: Floats  # 1 where a node meter covers fans, supplies and network
     gpus_seen: Floats  # 1 where a node meter covers the GPUs, whether or not they have meters of their own
+    known_host_w: Floats  # the host's power where it is known without a model, and NaN elsewhere
 
     @property
     def watts(self) -> Floats:
@@ -59,6 +61,13 @@ class _Metered(NamedTuple):
     seen: Floats  # the fraction of them that was read
 
 
+class _Needs(NamedTuple):
+    """What the host needs of a node meter's power, beyond what its own meters saw."""
+
+    idle_w: Floats
+    in_use_w: Floats
+
+
 def components(line: Timeline, machine: Machine, floor: Floor | None, work: Work, cuts: Ints) -> Components:
     size = len(line.edges) - 1
     cpu, memory, other = (_total(line.meters[kind].values(), size) for kind in ("cpu", "memory", "other"))
@@ -76,26 +85,55 @@ def components(line: Timeline, machine: Machine, floor: Floor | None, work: Work
     # What lifts the host above idle may really be memory that has no meter, or cards that were not read.
     spare_w = np.minimum(remainder_w, host_w + memory_w * (not machine.memory_apart) - machine.idle_w).clip(0)
     unread_memory_w = np.minimum(spare_w, machine.memory_idle_w * (1 - memory.seen))
+    modelled_w = floor_w(machine, floor, "node") + busy_w
     # With all CPUs metered, the host still needs only its fans and supplies. Otherwise the CPUs' use is modelled.
-    host_needs_w = np.where(cpu.seen == 1, machine.rest_w, (machine.idle_w + busy_w - host_w + remainder_w).clip(0))
-    unread_gpus = _unread_gpus(line, machine, work, covers_gpus, remainder_w - unread_memory_w, host_needs_w)
+    host_needs_w = np.where(cpu.seen == 1, machine.rest_w, (modelled_w - host_w + remainder_w).clip(0))
+    host_needs = _Needs(np.where(cpu.seen == 1, host_needs_w, (host_needs_w - busy_w).clip(0)), host_needs_w)
+    unread_gpus = _unread_gpus(line, machine, work, covers_gpus, remainder_w - unread_memory_w, host_needs)
     host_w, memory_w = host_w - unread_memory_w - unread_gpus.watts, memory_w + unread_memory_w
     if not machine.memory_apart:
         host_w, memory_w = host_w + memory_w, np.zeros(size)
+    host_seen, memory_seen = (np.maximum(part.seen, has_node_meter) for part in (cpu, memory))
+    known = (host_seen == 1) & ((unread_gpus.seen == 0) | (work.cards == 0))  # cards that nobody holds are idle
+    known_host_w = np.where(known, (host_w + unread_gpus.watts - unread_gpus.idle_w).clip(0), np.nan)
 
-    host_idle_w = np.where(has_node_meter, floor_w(machine, floor, "node"), floor_w(machine, floor, "cpu") * cpu.seen)
-    if floor:
-        learned = np.where(has_node_meter, floor.node_w is not None, (floor.cpu_w is not None) & (cpu.seen == 1))
-        host_idle_w = np.where(learned, by_share_w(host_w, line.cpu_use, host_idle_w, machine), host_idle_w)
-    memory_seen, gpu_scale = np.maximum(memory.seen, has_node_meter), np.where(covers_gpus, scale, 1)
+    gpu_scale = np.where(covers_gpus, scale, 1)
+    cards = {name: Component(w * gpu_scale, machine.gpu_idle_w * seen, seen) for name, (w, seen) in gpus.items()}
+    if floor and floor.node_w is not None:
+        unexplained_w = np.minimum(host_w - modelled_w, remainder_w - machine.rest_w) * covers_gpus
+        cards, overhead_w = _with_overhead(cards, unexplained_w.clip(0))
+        host_w = host_w - overhead_w
     return Components(
-        Component(host_w, host_idle_w, np.maximum(cpu.seen, has_node_meter)),
+        Component(host_w, _host_floor_w(line, machine, floor, host_w, has_node_meter, cpu.seen), host_seen),
         Component(memory_w, machine.memory_idle_w * memory_seen, memory_seen),
-        {name: Component(gpu.watts * gpu_scale, machine.gpu_idle_w * gpu.seen, gpu.seen) for name, gpu in gpus.items()},
+        cards,
         unread_gpus,
         rest_seen=has_node_meter * 1.0,
         gpus_seen=covers_gpus.astype(float),
+        known_host_w=known_host_w,
     )
+
+
+def _host_floor_w(
+    line: Timeline, machine: Machine, floor: Floor | None, host_w: Floats, has_node_meter: Bools, cpu_seen: Floats
+) -> Floats:
+    watts = np.where(has_node_meter, floor_w(machine, floor, "node"), floor_w(machine, floor, "cpu") * cpu_seen)
+    if floor is None:
+        return watts
+    learned = np.where(has_node_meter, floor.node_w is not None, (floor.cpu_w is not None) & (cpu_seen == 1))
+    return np.where(learned, by_share_w(host_w, line.cpu_use, watts, machine), watts)
+
+
+def _with_overhead(cards: dict[str, Component], unexplained_w: Floats) -> tuple[dict[str, Component], Floats]:
+    """Busy cards make supplies and fans draw more. Add to them what the host's model leaves unexplained, up to a limit.
+
+    Return the cards, and the power that they were given.
+    """
+    above_w = {name: (card.watts - card.idle_w).clip(0) for name, card in cards.items()}
+    together_w = sum(above_w.values(), np.zeros(len(unexplained_w)))
+    added = ratio(unexplained_w, together_w).clip(max=MOST_GPU_OVERHEAD)
+    raised = {name: replace(card, watts=card.watts + added * above_w[name]) for name, card in cards.items()}
+    return raised, added * together_w
 
 
 def _total(tracks: Collection[Track], size: int) -> _Metered:
@@ -154,7 +192,7 @@ def _fit_inside(node_w: Floats, inside_w: Floats, edges: Ints, cuts: Ints) -> tu
 
 
 def _unread_gpus(
-    line: Timeline, machine: Machine, work: Work, covered: Bools, remainder_w: Floats, host_needs_w: Floats
+    line: Timeline, machine: Machine, work: Work, covered: Bools, remainder_w: Floats, host_needs: _Needs
 ) -> Component:
     """Give the cards under a node meter that were not read what the host does not need, within their own limits.
 
@@ -165,7 +203,7 @@ def _unread_gpus(
     count = np.where(covered, np.where(listed > 0, failed, machine.gpus), 0).astype(np.float64)
     at_work = np.minimum(count, np.where(listed > 0, failed, work.cards))
     idle_w = count * machine.gpu_idle_w
-    # If the node drew too little for both the host and the idle cards, both fall short by the same factor.
-    least_w = remainder_w * ratio(idle_w, idle_w + host_needs_w)
+    # If the node drew too little for both the idle host and the idle cards, both fall short by the same factor.
+    least_w = np.minimum(idle_w, remainder_w * ratio(idle_w, idle_w + host_needs.idle_w))
     most_w = idle_w + at_work * (machine.gpu_tdp_w - machine.gpu_idle_w)
-    return Component(np.maximum(remainder_w - host_needs_w, least_w).clip(0, most_w), idle_w, count)
+    return Component(np.maximum(remainder_w - host_needs.in_use_w, least_w).clip(0, most_w), idle_w, count)

@@ -15,8 +15,9 @@ from joulebook.core.accounting.units import HOUR, SECOND, Bools, Floats, Ints, s
 # As a part of the CPUs' TDP: the median of 177 servers' SPECpower results, at a tenth of their load.
 USUAL_FLOOR = 0.35
 AWAKE_CORES = 0.9  # with fewer busy, the node sleeps for some of the time
-LIGHT_LOAD = 0.25  # power flattens at heavier loads, so they say little about the floor
+LIGHT_LOAD = 0.25  # power flattens at heavier loads, so they count only where there are no light ones
 LEAST_TIME = 120 * SECOND  # at a level of load, for its mean power to count
+LEAST_SPREAD = 2  # a line through loads that differ by less than this factor would follow their noise
 LEVELS = 18  # the number of busy cores doubles from each level to the next
 # A busy core adds between these parts of its TDP. What is beyond that is the floor's own noise, not the core's doing.
 LEAST_ADDED, MOST_ADDED = 0.25, 1.5
@@ -59,18 +60,19 @@ def loads_by_hour(edges: Ints, watts: Floats, use: Floats, usable: Bools, cores:
 
 
 def learn(hours: Sequence[Loads]) -> float | None:
-    """Draw a line through the mean power at each light load, and return where it meets no load at all.
+    """Draw a line through the mean power at the lightest loads, and return where it meets no load at all.
 
     The result has two significant figures, so that a few more readings seldom change it, and the charges with it.
-    It is None unless there are two levels, one of them light.
+    It is None unless there are two levels far enough apart, or three if none is light.
     """
     ms, busy_ms, mj = np.sum(hours, axis=0) if hours else np.zeros((3, LEVELS))
     seen = ms >= LEAST_TIME
     load, watts = busy_ms[seen] / ms[seen], mj[seen] / ms[seen]
     light = int((load <= LIGHT_LOAD).sum())
-    if not light or len(load) < 2:
+    far_enough = int(load.searchsorted(LEAST_SPREAD * load[0])) + 1 if len(load) else 2
+    if (needed := max(light or 3, far_enough)) > len(load):
         return None
-    _, at_no_load = np.polyfit(load[: max(light, 2)], watts[: max(light, 2)], 1)
+    _, at_no_load = np.polyfit(load[:needed], watts[:needed], 1)
     return float(f"{np.clip(at_no_load, 0, watts[0]):.2g}")
 
 

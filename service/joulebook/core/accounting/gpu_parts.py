@@ -5,12 +5,13 @@ from collections.abc import Mapping
 
 ANY_GPU = "gpu"  # the type of a GPU that has none
 SHARD, MPS = "shard", "mps"
-_MIG_PROFILE = re.compile(r"(?<![^_])(\d)g\.(\d{1,4})gb")
+MI250_DIE = "mi250"
+_MIG_PROFILE = re.compile(r"(?<![a-z\d])(\d)g[._-](\d{1,4})gb")
 _TWO_DIES = re.compile(r"mi_?250")
 
 
 def card_share(gpu_type: str, known: Mapping[str, float] | None = None) -> float:
-    """The part of a card that one GPU of a type is. `known` is the machine's `gpu_shares`.
+    """The part of a card that one GPU of a type is. `known` is the machine's `card_shares`.
 
     Otherwise the name may tell: `a100_2g.10gb` is 2/7, `mi250x` a half, and `mps` counts hundredths.
     """
@@ -22,7 +23,7 @@ def card_share(gpu_type: str, known: Mapping[str, float] | None = None) -> float
         return slices / (4 if "a30" in name or gb == 6 * slices else 7)  # an A30 has four slices
     if name == MPS:
         return 0.01
-    return 0.5 if _TWO_DIES.search(name) else known.get(ANY_GPU, 1.0)
+    return known.get(MI250_DIE, 0.5) if _TWO_DIES.search(name) else known.get(ANY_GPU, 1.0)
 
 
 def in_cards(gpus: float, gpu_types: str, known: Mapping[str, float] | None = None) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
+from joulebook.core.accounting.gpu_parts import MI250_DIE
 from joulebook.core.accounting.hostlists import expand
 from joulebook.support import clock
 from joulebook.support.fields import CURRENCY, NAME, PRINTABLE, ZONE, Day
@@ -165,6 +166,11 @@ class Machine(Spec):
     def __hash__(self) -> int:
         """For caches. Pydantic's own would fail on `gpu_shares`."""
         return hash((self.site, self.cluster, self.nodes, self.cores))
+
+    @property
+    def card_shares(self) -> dict[str, float]:
+        """`gpu_shares` with its default. An MI250 is rated 500 W or more, so lower figures must be those of a die."""
+        return {MI250_DIE: 1.0, **self.gpu_shares} if self.gpu_tdp_w < 400 else self.gpu_shares
 
     @property
     def memory_apart(self) -> bool:

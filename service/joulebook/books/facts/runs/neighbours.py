@@ -31,6 +31,12 @@ def replace(conn: Connection, catalog: Catalog, old: pl.DataFrame, new: pl.DataF
     return others["segment"].filter(shared_figures.weight_beside(others, moved) > 0)
 
 
+def without_stays(conn: Connection, catalog: Catalog, rows: pl.DataFrame) -> set[int]:
+    """Return the ids of the rows that share a figure, but were stored before stays were."""
+    wanted = shared_figures.stays(segments(rows.filter("final", HAS_NODE_FIGURE)), catalog)
+    return set(wanted["segment"]) - set(_around(conn, wanted.with_columns(nodes="node"))["segment"])
+
+
 def _around(conn: Connection, rows: pl.DataFrame) -> pl.DataFrame:
     """The stored stays on these rows' nodes, from the first row's start to the last one's end."""
     found, s = [pl.DataFrame(schema=STAY)], stays.c
