@@ -35,6 +35,12 @@ VARIANTS = {
     "site's time": spelled("2026-01-13 15:00", "2026/01/13 16:30:00", "2026-02-03T10:05:00", "2026-02-03 11:05"),
     "offsets": spelled("2026-01-13T09:00-05:00", "2026-01-13 21:00:00+0530", "2026-02-03 09:05 UTC", "1770113100"),
     "day first": spelled("13/01/2026 15:00", "13.01.2026 16:30", "03/02/2026 10:05", "3 Feb 2026 11:05"),
+    "serial dates": spelled("46035.625", "46035.6875", "46056.42014", "46056.46181"),
+    "named zones": spelled("2026-01-13 15:00 CET", "2026-01-13 17:30 (EET)", "2026-02-03 11:05 CEST", "1770113100"),
+    **{
+        f"{word} for nothing": CLEAN.replace(",,", f",{word},").replace(",\n", f",{word}\n")
+        for word in ("NA", "NaN", "#N/A")
+    },
     "month first": spelled("1/13/2026 3:00 PM", "1/13/2026 4:30 pm", "2/3/2026 10:05 AM", '"February 3, 2026 11:05"'),
 }
 
@@ -54,8 +60,10 @@ def test_the_same_result_as_a_clean_file(books, variant):
     [
         (",8,0,", ",eight,0,", "cores: expected a number, got 'eight'"),
         (",8,0,", ",,0,", "cores: expected a number above 0, got nothing"),
+        (",8,0,", ",NA,0,", "cores: expected a number above 0, got nothing"),
+        ("\n1,", "\n1.23457E+11,", "a spreadsheet has rounded it"),
         (",8,0,", ",8,-1,", "gpus: expected 0 to"),
-        ("1234567.5", "nan", "energy_j: expected a number"),
+        ("1234567.5", "inf", "energy_j: expected a number"),
         ("1234567.5", "-5", "energy_j: expected joules"),
         ("1234567.5", '"1,234"', "thousands separator"),
         ("zoë", "", "user: expected a name"),
@@ -156,3 +164,83 @@ def test_dotted_dates_put_the_month_first_where_the_file_shows_it(books):
         )
     )
     assert [run["core_hours"] for run in books.runs().values()] == [16, 16]
+
+
+def test_a_file_that_r_saved(books):
+    books.apply()
+    text = """"","job_id","user","project","nodes","cores","start","end","state","qos","exclusive"
+"1",1e+05,"nan","physics",NA,8,2026-01-13 14:00:00,2026-01-13 15:00:00,NA,NA,NA
+"2",100001,"ada","physics","n1",8,2026-01-13 14:00:00,NA,"RUNNING",NA,FALSE
+"""
+    books.ok("import", "jobs", books.file(text))
+    runs = {job: (run["user"], run["end"]) for job, run in books.runs().items()}
+    assert runs == {"100000": ("nan", "2026-01-13T15:00:00+00:00"), "100001": ("ada", None)}
+
+
+def test_seconds_from_the_start_of_a_trace_are_not_serial_dates(books):
+    books.apply()
+    text = "job_id,user,project,cores,start,end\n1,ada,p,8,600,900\n2,ada,p,8,45000,45060\n"
+    assert (books.run("import", "jobs", books.file(text)).status, books.runs()) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("order", "starts"), [((0, 1, 2, 3), ["23:10", "00:40", "01:10", "02:10"]), ((3, 0, 1, 2), None)]
+)
+def test_jobs_in_order_of_start_across_the_autumn_change(books, order, starts):
+    books.apply(site={"timezone": "Europe/Paris"})
+    times = ["01:10", "02:40", "02:10", "03:10"]
+    rows = "".join(f"{k},ada,p,8,2025-10-26 {times[k]},2025-10-26 05:00\n" for k in order)
+    result = books.run("import", "jobs", books.file("job_id,user,project,cores,start,end\n" + rows))
+    found = [run["start"][11:16] for _, run in sorted(books.runs().items())]
+    assert (found, result.err.count("came twice")) == ((starts, 0) if starts else (["23:10", "02:10"], 2))
+
+
+def test_a_job_that_is_over_but_has_no_end_lasts_its_elapsed_time_until_its_end_is_known(books):
+    books.apply()
+    text = "job_id,user,project,cores,state,start,end,elapsed_s\n1,ada,p,8,cancelled,2026-01-13 14:00,{},{}\n"
+    assert (
+        "expected a time for a job that is CANCELLED"
+        in books.run("import", "jobs", books.file(text.format("", ""))).err
+    )
+    for end, elapsed, core_hours in ("", 1800, 4), ("2026-01-13 14:15", 900, 2), ("", 1800, 2):
+        books.ok("import", "jobs", books.file(text.format(end, elapsed)))
+        assert books.runs()["1"]["core_hours"] == core_hours
+
+
+def test_a_last_line_that_may_be_cut_short_overrules_nothing(books):
+    books.apply()
+    whole = CLEAN.partition("\n2,")[0] + "\n"
+    for text, energy_j in (whole[:-5], 12345), (whole, 1234567.5), (whole[:-6], 1234567.5):
+        result = books.run("import", "jobs", books.file(text))
+        assert (books.energies()["1"], "may be cut short" in result.err) == (joules(energy_j), text != whole)
+
+
+OWN = 'Id,Login,Account,project,"CPUs, total",Began,Seconds\n7,ada,physics,x,8,2026-01-13 14:00,1800\n'
+MAPPED = "job_id=Id,user=login,project=Account,cores=CPUs, total,Began=start,elapsed_s=Seconds"
+
+
+def test_columns_maps_a_sites_own_headings(books):
+    books.apply()
+    result = books.run("import", "jobs", books.file(OWN), "--format", "csv", "--columns", MAPPED)
+    run = books.runs()["7"]
+    assert (run["user"], run["project"], run["core_hours"], run["end"][11:16]) == ("ada", "physics", 4, "14:30")
+    assert "left out: 'project'" in result.err
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ("", "It has 'Id', 'Login', 'Account', 'project', 'CPUs, total', 'Began', 'Seconds'"),
+        ("job_id=Id,user=Login", "add to --columns: cores=HEADING,start=HEADING,end=HEADING"),
+        (MAPPED.replace("login", "name"), "the file has no column 'name'"),
+        (MAPPED + ",gpus=Cards", "the file has no column 'Cards'"),
+        (MAPPED + ",watts=W", "got 'watts=W'. Our columns are job_id, "),
+        (MAPPED + ",user=Id", "an earlier pair names too"),
+        ("job_id,user", "expected pairs such as project=Account"),
+    ],
+)
+def test_columns_that_do_not_fit(books, columns, message):
+    books.apply()
+    result = books.run("import", "jobs", books.file(OWN), "--format", "csv", "--columns", columns)
+    assert (result.status, books.runs()) == (1, {})
+    assert message in result.err

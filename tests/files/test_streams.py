@@ -46,6 +46,14 @@ def test_a_compression_bomb_is_refused(books, monkeypatch, remote):
     assert "may unpack to at most 250 times its size" in result.err
 
 
+@pytest.mark.parametrize("line", [b"\n", b"\r", b"x\n"])
+def test_a_bomb_of_short_lines_is_refused(books, monkeypatch, line):
+    monkeypatch.setattr(streams, "ANY_LINES_UP_TO", 1000)
+    books.apply()
+    result = books.run("import", "jobs", books.file(gzip.compress(JOBS + line * 100_000)))
+    assert (result.status, "at most one line for each byte" in result.err) == (1, True)
+
+
 def test_a_file_that_was_cut_short_says_what_was_stored(books, monkeypatch):
     monkeypatch.setattr(table, "CHUNK_ROWS", 1)
     monkeypatch.setattr(streams, "BLOCK", 256)

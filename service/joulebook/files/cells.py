@@ -6,20 +6,25 @@ from itertools import product
 import polars as pl
 
 from joulebook.core.accounting.units import SECOND
-from joulebook.files import numbers, times
+from joulebook.files import numbers, repeated_hour, times
+from joulebook.files.outcome import Outcome
 from joulebook.files.rows import Rows
 from joulebook.support.fields import MAX_NAME, PRINTABLE
 
 col = pl.col
 FLAGS = dict.fromkeys(["true", "yes", "1"], True) | dict.fromkeys(["false", "no", "0"], False)
+# How R, pandas, databases, spreadsheets and people write that a value is missing.
+MISSING = r"(?i)^(?:na|nan|nat|n/a|n\.a\.|<na>|null|none|\\N|#n/a|#nv|-)$"
+_CAME_TWICE = "start, end: clocks in {} went back, so this hour came twice; give times with a UTC offset"
 
 
 class Cells(Rows):
     """An empty cell is null, and so is every cell of a column that the file lacks."""
 
-    def __init__(self, frame: pl.DataFrame, usual_mark: str = ".") -> None:
+    def __init__(self, frame: pl.DataFrame, usual_mark: str = ".", unended_line: int | None = None) -> None:
         super().__init__(frame)
         self._usual_mark = usual_mark
+        self.unended_line = unended_line  # the file's last, if it stops in a value with no line break after it
 
     def text(self, field: str) -> pl.Expr:
         return col(field) if field in self.frame else pl.lit(None, pl.String).alias(field)
@@ -27,12 +32,26 @@ class Cells(Rows):
     def _column(self, field: str) -> pl.Series:
         return self.frame.with_columns(self.text(field))[field]
 
+    def empty_missing(self, *fields: str) -> None:
+        """Empty the cells that say `NA` or the like. Numbers, times and flags are always read so, but names are not."""
+        self.set(**{field: pl.when(~self.text(field).str.contains(MISSING)).then(self.text(field)) for field in fields})
+
+    def distrust_unended_line(self, outcome: Outcome) -> None:
+        """Set `revised_at` so that a last line which may be cut short loses to any other record of the same fact."""
+        if self.unended_line:
+            outcome.note(
+                f"line {self.unended_line} has no line break after it, so it may be cut short, and overrules nothing "
+                "that a whole line gave. If it is whole, add a line break"
+            )
+        self.set(revised_at=pl.when(col("line") == (self.unended_line or 0)).then(pl.lit(0, pl.Int64)))
+
     def name(self, field: str, default: str | None = None) -> None:
         self.set(**{field: self.text(field).fill_null(pl.lit(default, pl.String))})
         fits = col(field).str.contains(PRINTABLE) & (col(field).str.len_chars() <= MAX_NAME)
         self.expect(field, fits, f"a name of at most {MAX_NAME} printable characters, in UTF-8")
 
     def flag(self, field: str) -> None:
+        self.empty_missing(field)
         value = self.text(field).str.to_lowercase().fill_null("false").replace_strict(FLAGS, default=None)
         self.expect(field, value.is_not_null(), "true or false")
         self.set(**{field: value})
@@ -42,6 +61,7 @@ class Cells(Rows):
 
         The `counts` are seldom fractions, so 1.024 in one of them is refused unless the file shows its decimal mark.
         """
+        self.empty_missing(*fields)
         columns = [self._column(field) for field in fields]
         mark = numbers.decimal_mark(pl.concat(columns))
         for field, text in zip(fields, columns, strict=True):
@@ -57,20 +77,27 @@ class Cells(Rows):
     def respell(self, fields: Sequence[str], form: str | None) -> None:
         """Turn times in a strftime `form`, if the user gave one, into ISO 8601."""
         for field in fields if form else ():
+            self.empty_missing(field)
             text = self._column(field)
             spelt = times.respelled(text, str(form))
             self.expect(field, text.is_null() | spelt.is_not_null(), f"a time of the form {form}")
             self.set(**{field: spelt})
 
-    def _times(self, fields: list[str], timezone: str | None) -> list[pl.DataFrame]:
+    def _parse_times(self, fields: list[str], timezone: str | None) -> list[pl.DataFrame]:
+        self.empty_missing(*fields)
         size = len(self.frame)
-        columns = [self._column(field) for field in fields]
-        parsed = times.parse(pl.concat(columns), timezone)
-        found = [parsed.slice(k * size, size) for k in range(len(fields))]
-        for field, text, part in zip(fields, columns, found, strict=True):
-            unread = text.is_not_null() & part["early"].is_null()
-            for why in part["why"].filter(unread).unique():
-                self.expect(field, ~(unread & (part["why"] == why)), why)
+        parsed = times.parse(pl.concat([self.frame[field] for field in fields]), timezone)
+        return [parsed.slice(k * size, size) for k in range(len(fields))]
+
+    def _refuse_unread(self, field: str, parsed: pl.DataFrame) -> None:
+        unread = self.frame[field].is_not_null() & parsed["early"].is_null()
+        for why in parsed["why"].filter(unread).unique():
+            self.expect(field, ~(unread & (parsed["why"] == why)), why)
+
+    def _times(self, fields: list[str], timezone: str | None) -> list[pl.DataFrame]:
+        found = self._parse_times(fields, timezone)
+        for field, parsed in zip(fields, found, strict=True):
+            self._refuse_unread(field, parsed)
         return found
 
     def time(self, field: str, timezone: str | None) -> None:
@@ -84,14 +111,33 @@ class Cells(Rows):
         for field, parsed in zip(fields, self._times(list(fields), "UTC"), strict=True):
             self.set(**{field: parsed["early"].cast(pl.Datetime("ms")).dt.date()})
 
-    def span(self, timezone: str | None, length: pl.Expr | None = None, others: Sequence[str] = ()) -> None:
+    def periods(self, timezone: str | None, series: Sequence[str] = ()) -> None:
+        """Read the `start` and `end` of periods that follow one another, whose order settles a change of clocks.
+
+        If the file has several series of periods, the columns in `series` tell them apart.
+        """
+        which = self.frame.select(pl.struct(col("line") * 0, *map(self.text, series)).hash()).to_series()
+        start, end = self._parse_times(["start", "end"], timezone)
+        start, end = repeated_hour.settle_periods(start, end, which, timezone)
+        self._refuse_unread("start", start)
+        self._refuse_unread("end", end)
+        self._choose_span(start, end, None, f"{_CAME_TWICE.format(timezone)}, or give both hours, in order")
+
+    def span(
+        self, timezone: str | None, length: pl.Expr | None = None, others: Sequence[str] = (), by_order: bool = False
+    ) -> None:
         """Read `start` and `end`. In the hour that comes twice in autumn, their order or `length` (ms) may show which.
 
         `others` are read as by `time`, but in the same pass, so that any of the columns can show whether the day or the
-        month comes first.
+        month comes first. With `by_order`, the order of the rows counts too, if they are sorted by start or by end.
         """
         start, end, *rest = self._times(["start", "end", *others], timezone)
         self.set(**{field: parsed["early"] for field, parsed in zip(others, rest, strict=True)})
+        if by_order:
+            start, end = repeated_hour.settle_sorted(start), repeated_hour.settle_sorted(end)
+        self._choose_span(start, end, length, f"{_CAME_TWICE.format(timezone)} (for sacct, set SLURM_TIME_FORMAT=%s)")
+
+    def _choose_span(self, start: pl.DataFrame, end: pl.DataFrame, length: pl.Expr | None, refusal: str) -> None:
         doubtful = ((start["early"] != start["late"]) | (end["early"] != end["late"])).fill_null(False)
         first, last = pl.lit(start["early"]), pl.lit(end["early"])
         if doubtful.any():
@@ -106,11 +152,7 @@ class Cells(Rows):
             free = (
                 end["early"].is_null() | start["early"].is_null() | (pl.lit(False) if length is None else length == 0)
             )
-            self.refuse(
-                doubtful & ~settled & ~free,
-                f"start, end: clocks in {timezone} went back, so this hour came twice; "
-                "give times with a UTC offset (for sacct, set SLURM_TIME_FORMAT=%s)",
-            )
+            self.refuse(doubtful & ~settled & ~free, refusal)
             first, last = (
                 pl.when(doubtful & settled).then(choice.list.get(k)).otherwise(t) for k, t in enumerate([first, last])
             )

@@ -11,6 +11,8 @@ from joulebook.support.text import reader
 BLOCK = 2**18
 # Real logs shrink 5 to 150 times, and a run of one byte 1,000 times.
 MAX_RATIO, ANY_RATIO_UP_TO = 250, 2**25
+# Short lines take far longer to read than their size suggests. A spreadsheet may save 2**20 empty rows.
+ANY_LINES_UP_TO = 1_100_000
 
 
 class Content(io.BufferedReader):
@@ -46,7 +48,7 @@ class _Counted(io.RawIOBase):
 class _Gunzipped(_Counted):
     def __init__(self, packed: Content, source: _Counted) -> None:
         super().__init__(gzip.GzipFile(fileobj=packed, mode="rb"))
-        self._source = source
+        self._source, self._lines = source, 0
 
     def readinto(self, buffer: Any) -> int:
         try:
@@ -57,4 +59,8 @@ class _Gunzipped(_Counted):
             raise Invalid(
                 f"gzip data may unpack to at most {MAX_RATIO} times its size; if it is sound, gunzip it first"
             )
+        block = bytes(buffer[:size])
+        self._lines += max(block.count(b"\n"), block.count(b"\r"))
+        if self._lines > ANY_LINES_UP_TO + self._source.count:
+            raise Invalid("gzip data may unpack to at most one line for each byte; if it is sound, gunzip it first")
         return size

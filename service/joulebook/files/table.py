@@ -3,9 +3,9 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -25,6 +25,26 @@ DELIMITERS = "|,;\t"
 ANOTHER_HEADER = "here begins another header, with other columns; import each file on its own"
 
 csv.field_size_limit(MAX_LINE)
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    titles: list[str]
+    spare_titles: int = 0  # how many of the last titles a row may have no cell for
+
+
+class ColumnsLacking(Invalid):
+    """`titles` are those of the line that came nearest to being the header, if any had a column that we know."""
+
+    def __init__(self, lacking: Sequence[str], wanted: Sequence[str], titles: Sequence[str]) -> None:
+        self.lacking, self.titles = lacking, titles
+        self.fault = (
+            f"the header lacks {', '.join(lacking)}"
+            if titles
+            else f"found no header in the first {HEADER_WITHIN} lines"
+        )
+        super().__init__(f"{self.fault}; expected {','.join(wanted)}" + ", as CSV in UTF-8" * (not titles))
 
 
 def lines(file: BinaryIO) -> Iterator[str]:
@@ -65,46 +85,83 @@ def cells_of(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def read_table(
-    source: Iterator[str], forms: Sequence[Sequence[str]], optional: Sequence[str], outcome: Outcome
-) -> Iterator[Cells]:
-    """Yield a CSV in chunks. Its header must have all the columns of one of the `forms`, of which ours is first."""
-    known = {heading(name): name for names in (*forms, optional) for name in names}
-    header_line, delimiter, titles = _find_header(source, forms)
-    header, width = [known.get(heading(title)) for title in titles], len(titles)
-    used = {name: k for k, name in enumerate(header) if name}
-    if repeated := [name for name in used if header.count(name) > 1]:
-        raise Invalid(f"line {header_line}: the column {repeated[0]} appears twice")
-    # Otherwise a misspelt `energy_j` would silently make every run an estimate.
-    unknown = [repr(title[:40]) for title, name in zip(titles, header, strict=True) if title and not name]
-    if unknown and forms[0][0] in used:
-        outcome.note(f"these columns are not known, and were left out: {', '.join(unknown[:20])}")
+def possible_headers(source: Iterable[str]) -> Iterator[Header]:
+    """Yield each of the first lines, split at each delimiter."""
+    for number, line in enumerate(islice(source, HEADER_WITHIN), 1):
+        if "\0" not in line:  # UTF-16
+            yield from (Header(number, delimiter, cells_of(line, delimiter)) for delimiter in DELIMITERS)
 
-    records = _without_repeated_headers(_records(source, delimiter, header_line), titles, set(known))
+
+def read_table(
+    source: Iterator[str],
+    forms: Sequence[Sequence[str]],
+    optional: Sequence[str],
+    outcome: Outcome,
+    renamed: Mapping[str, str] | None = None,
+) -> Iterator[Cells]:
+    """Yield a CSV in chunks. Its header must have all the columns of one of the `forms`, of which ours is first.
+
+    `renamed` gives the file's own heading for some of the columns.
+    """
+    renamed = renamed or {}
+    known = {heading(name): name for names in (*forms, optional) for name in names if name not in renamed}
+    known |= {heading(title): name for name, title in renamed.items()}
+    header = _find_header(source, forms, known)
+    names = [known.get(heading(title)) for title in header.titles]
+    used = {name: k for k, name in enumerate(names) if name}
+    if repeated := [name for name in used if names.count(name) > 1]:
+        raise Invalid(f"line {header.line}: the column {repeated[0]} appears twice")
+    if absent := [name for name in renamed if name not in used]:
+        raise ColumnsLacking(absent, forms[0], header.titles)
+    # Otherwise a misspelt `energy_j` would silently make every run an estimate.
+    unknown = [title for title, name in zip(header.titles, names, strict=True) if title and not name]
+    if unknown and forms[0][0] in used:
+        outcome.note(f"these columns are not known, and were left out: {listed(unknown)}")
+    yield from read_rows(source, header, used)
+
+
+def listed(titles: Sequence[str]) -> str:
+    return ", ".join(repr(title[:40]) for title in titles[:20])
+
+
+def read_rows(source: Iterator[str], header: Header, used: Mapping[str, int]) -> Iterator[Cells]:
+    """Yield the lines below a header in chunks. `used` gives a name to the position of each column that is wanted."""
+    width, last_line = len(header.titles), "\n"
+    least = width - header.spare_titles
+
+    def watched() -> Iterator[str]:
+        nonlocal last_line
+        for last_line in source:  # noqa: UP028
+            yield last_line
+
+    known = {heading(header.titles[k]) for k in used.values()} | set(map(heading, used))
+    records = _without_repeated_headers(_records(watched(), header.delimiter, header.line), header.titles, known)
     while chunk := take(records, lambda record: len(record[1]) + sum(map(len, record[1]))):
-        problems = [problem or (None if len(row) == width else _misfit(row, width)) for _, row, problem in chunk]
+        problems = [
+            problem or (None if least <= len(row) <= width else _misfit(row, width)) for _, row, problem in chunk
+        ]
         rows = [row if len(row) >= width else row + [""] * width for _, row, _ in chunk]
         frame = pl.DataFrame(
             {"line": [line for line, _, _ in chunk], "problem": pl.Series(problems, dtype=pl.String)}
             | {name: pl.Series([row[k] for row in rows]).str.strip_chars() for name, k in used.items()}
         ).with_columns(pl.col(*used).replace("", None))
         blank = pl.all_horizontal(pl.col("problem", *used).is_null())
-        yield Cells(frame.filter(~blank), usual_mark="," if delimiter == ";" else ".")
+        # A closing quote, or the Z of a time, shows that the last value is whole.
+        unended = least - 1 in used.values() and not last_line.endswith(("\n", '"', "Z", header.delimiter))
+        unended_line = chunk[-1][0] if unended and not problems[-1] else None
+        yield Cells(frame.filter(~blank), "," if header.delimiter == ";" else ".", unended_line)
 
 
-def _find_header(source: Iterator[str], forms: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
-    nearest = list(forms[0])
-    for number, line in enumerate(islice(source, HEADER_WITHIN), 1):
-        for delimiter in DELIMITERS:
-            titles = cells_of(line, delimiter)
-            found = {heading(title) for title in titles if "\0" not in title}
-            lacking = [[name for name in form if heading(name) not in found] for form in forms]
-            if not all(lacking):
-                return number, delimiter, titles
-            nearest = min(nearest, lacking[0], key=len)
-    if len(nearest) < len(forms[0]):
-        raise Invalid(f"the header lacks {', '.join(nearest)}; expected {','.join(forms[0])}")
-    raise Invalid(f"found no header in the first {HEADER_WITHIN} lines; expected {','.join(forms[0])}, as CSV in UTF-8")
+def _find_header(source: Iterator[str], forms: Sequence[Sequence[str]], known: Mapping[str, str]) -> Header:
+    nearest, titles = list(forms[0]), list[str]()
+    for header in possible_headers(source):
+        found = {known.get(heading(title)) for title in header.titles}
+        lacking = [[name for name in form if name not in found] for form in forms]
+        if not all(lacking):
+            return header
+        if len(lacking[0]) < len(nearest):
+            nearest, titles = lacking[0], header.titles
+    raise ColumnsLacking(nearest, forms[0], titles)
 
 
 def _records(source: Iterator[str], delimiter: str, before: int) -> Iterator[_Record]:

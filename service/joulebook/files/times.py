@@ -2,15 +2,18 @@
 
 import polars as pl
 
-from joulebook.core.accounting.units import HOUR, SECOND
+from joulebook.core.accounting.units import DAY, HOUR, SECOND
 from joulebook.support.errors import Invalid
 
 col = pl.col
 
+# Hours ahead of UTC. Other abbreviations, such as CST and IST, stand for several zones.
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?<date>.+?)"
     r"(?:(?:[T_]|,? +)(?<h>[01]?[0-9]|2[0-4]):(?<m>[0-5][0-9])(?::(?<s>[0-5][0-9](?:[.,][0-9]+)?))?\s*(?<half>[ap]m)?"
-    r"\s*(?<utc>Z|UTC|GMT)?(?:(?<sign>[+-])(?<oh>[01][0-9])(?::?(?<om>[0-5][0-9]))?)?)?$"
+    rf"\s*(?:\(?(?<zone>{'|'.join(_ZONES)})\)?)?"
+    r"(?:(?<sign>[+-])(?<oh>[01][0-9])(?::?(?<om>[0-5][0-9]))?)?)?$"
 )
 _REWRITES = {
     r"^(.*\w{3}) +(\d\d?) ([\d:]+(?: UTC| GMT)?) (\d{4})$": "$1 $2 $4 $3",  # Thu Jan  1 14:30:00 2026
@@ -18,6 +21,8 @@ _REWRITES = {
     r"^([\d/.-]{8,10})-(\d\d:\d\d)": "$1 $2",  # 2026-01-01-14:30:00
 }
 _YEARS = (-62_135_596_800 * SECOND, 253_402_214_400 * SECOND)  # 1 to 9999; polars also reads -2027 and +12345
+# A spreadsheet counts days from 30 December 1899. We take its numbers for the years 1990 to 2099.
+_SERIAL_OF_1970, _SERIALS = 25_569, (32_874, 73_051)
 _DATES = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -31,10 +36,11 @@ _DATES = [
 
 
 def parse(text: pl.Series, timezone: str | None) -> pl.DataFrame:
-    """Read times into the columns `early`, `late` and `why`.
+    """Read times into the columns `early`, `late`, `local` and `why`.
 
     `early` and `late` differ only in the hour that comes twice when clocks go back. Where they are null, `why` says
-    what was expected. A date such as 03/04/2026 is read only if the other dates show whether the day comes first.
+    what was expected. `local` is what the clock showed. A date such as 03/04/2026 is read only if the other dates show
+    whether the day comes first.
     """
     frame = pl.DataFrame({"text": text}).with_columns(
         local=col("text")
@@ -45,19 +51,22 @@ def parse(text: pl.Series, timezone: str | None) -> pl.DataFrame:
     )
     if frame["local"].null_count() > text.null_count():
         frame = _spelled(text)
-    naive = col("local").cast(pl.Datetime("ms"))
-    early, late = (
-        naive.dt.replace_time_zone(timezone, ambiguous=fold, non_existent="null").dt.epoch("ms")
-        if timezone
-        else pl.lit(None, pl.Int64)
-        for fold in (pl.lit("earliest"), pl.lit("latest"))
-    )
+    early, late = (placed(col("local"), timezone, fold) for fold in ("earliest", "latest"))
     unplaced = f"a time that exists in {timezone}, whose clocks skip it" if timezone else "a time with its UTC offset"
     return frame.select(
+        "local",
         early=pl.coalesce(col("local") - col("offset"), early),
         late=pl.coalesce(col("local") - col("offset"), late),
         why=pl.when(col("local").is_null()).then("why").otherwise(pl.lit(unplaced)),
     )
+
+
+def placed(local: pl.Expr, timezone: str | None, fold: str) -> pl.Expr:
+    """The `earliest` or the `latest` instant at which the zone's clocks showed a time, or null if they never did."""
+    if not timezone:
+        return pl.lit(None, pl.Int64)
+    naive = local.cast(pl.Datetime("ms"))
+    return naive.dt.replace_time_zone(timezone, ambiguous=pl.lit(fold), non_existent="null").dt.epoch("ms")
 
 
 def respelled(text: pl.Series, form: str) -> pl.Series:
@@ -87,14 +96,27 @@ def _spelled(text: pl.Series) -> pl.DataFrame:
         pl.when(col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (col("half").str.to_lowercase() == "pm"))
     )
     clock = ((hour * 3600 + minute * 60 + second) * SECOND).round().cast(pl.Int64)
-    offset = ((offset_hour + offset_minute / 60) * HOUR * pl.when(col("sign") == "-").then(-1).otherwise(1)).round()
+    sign = pl.when(col("sign") == "-").then(-1).otherwise(1)
+    zone_hours = col("zone").str.to_uppercase().replace_strict(_ZONES, default=0)
+    offset = ((zone_hours + sign * (offset_hour + offset_minute / 60)) * HOUR).round()
     epoch = (text.str.extract(r"^([0-9]{9,10}(?:\.[0-9]+)?)$").cast(pl.Float64) * SECOND).round().cast(pl.Int64)
-    zoned = col("utc").is_not_null() | col("sign").is_not_null() | epoch.is_not_null()
+    zoned = col("zone").is_not_null() | col("sign").is_not_null() | epoch.is_not_null()
     return parts.join(dates, on="date", how="left", maintain_order="left").select(
         "why",
-        local=pl.coalesce(epoch, col("midnight") + clock),
+        local=pl.coalesce(epoch, col("midnight") + clock, _from_serials(text)),
         offset=pl.when(zoned).then(offset.cast(pl.Int64)),
     )
+
+
+def _from_serials(text: pl.Series) -> pl.Expr:
+    """Read a spreadsheet's serial dates, such as 46027.375, as clock times to the nearest second."""
+    days = text.str.extract(r"^([0-9]{1,7}(?:[.,][0-9]+)?)$").str.replace(",", ".").cast(pl.Float64)
+    is_date = days.is_between(*_SERIALS)
+    # Numbers beside them that are no dates show that the column counts something else, such as seconds.
+    if not (is_date | (days == 0)).all():
+        return pl.lit(None, pl.Int64)
+    seconds = ((days - _SERIAL_OF_1970) * (DAY // SECOND)).round().cast(pl.Int64)
+    return pl.when(is_date).then(seconds * SECOND)
 
 
 def _dates(spellings: pl.Series) -> pl.DataFrame:

@@ -44,7 +44,9 @@ class EnergyCharts(Provider):
 
     def fetch(self, http: Http, signal: Signal, start: int, end: int) -> Iterator[Point]:
         path, place = (
-            ("/price", {"bzn": self._bidding_zone()}) if signal == "price" else ("/co2eq", {"country": self._country()})
+            ("/price", {"bzn": bidding_zone(self.zone, self.region)})
+            if signal == "price"
+            else ("/co2eq", {"country": self._country()})
         )
         try:
             yield from self.parse(http.get(path, place | {"start": stamp(start), "end": stamp(end)}))
@@ -59,15 +61,6 @@ class EnergyCharts(Provider):
         country = own if own in named else named[0]
         return "uk" if country == "gb" else country
 
-    def _bidding_zone(self) -> str:
-        """The bidding zone to ask for prices. If `region` is only the country, the zone is more exact, and is used."""
-        place = self.region or self.zone
-        if place.upper() == self.zone.partition("-")[0]:
-            place = self.zone
-        if numbered := re.fullmatch(r"(?:[A-Z]{2}-)?([A-Z]{2}\d)", place.upper()):
-            return numbered[1]
-        return BIDDING_ZONES.get(place.upper(), place.upper() if place.islower() else place)
-
     @staticmethod
     def recognises(reply: dict[str, Any]) -> bool:
         return "unix_seconds" in reply
@@ -79,7 +72,7 @@ class EnergyCharts(Provider):
         if found.deprecated:
             what = "prices" if found.co2eq is None else "intensities"
             self.warnings.add(f"{self.source} has marked its {what} as deprecated; change provider before they stop")
-        periods = list(_periods([seconds * SECOND for seconds in found.unix_seconds]))
+        periods = list(periods_from([seconds * SECOND for seconds in found.unix_seconds]))
 
         def along(field: str) -> Iterator[tuple[int, int, float | None]]:
             values = getattr(found, field) or []
@@ -92,7 +85,17 @@ class EnergyCharts(Provider):
         yield from (price_point(*slot, found.unit) for slot in along("price"))
 
 
-def _periods(starts: list[int]) -> Iterator[tuple[int, int]]:
+def bidding_zone(zone: str, region: str | None) -> str:
+    """The bidding zone whose prices are wanted. If `region` is only the country, the more exact zone is used."""
+    place = region or zone
+    if place.upper() == zone.partition("-")[0]:
+        place = zone
+    if numbered := re.fullmatch(r"(?:[A-Z]{2}-)?([A-Z]{2}\d)", place.upper()):
+        return numbered[1]
+    return BIDDING_ZONES.get(place.upper(), place.upper() if place.islower() else place)
+
+
+def periods_from(starts: list[int]) -> Iterator[tuple[int, int]]:
     """Give each start an end. Starts may be missing, and the step may change, as the auction's did in October 2025."""
     gaps = [HOUR, *(abs(b - a) or HOUR for a, b in pairwise(starts)), HOUR]
     for start, around in zip(starts, pairwise(gaps), strict=False):
