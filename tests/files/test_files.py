@@ -244,3 +244,15 @@ def test_columns_that_do_not_fit(books, columns, message):
     result = books.run("import", "jobs", books.file(OWN), "--format", "csv", "--columns", columns)
     assert (result.status, books.runs()) == (1, {})
     assert message in result.err
+
+
+def test_grants_with_missing_values_a_total_and_a_last_line_that_may_be_cut_short(books):
+    books.apply(tariffs=[{"method": "energy"}])
+    text = "project,id,unit,from,amount\nbiology,NA,kWh,NA,NaN\nTotal,,,,1000\nphysics,1,kWh,46023,1000\n"
+    for content in text, text[:-3]:
+        result = books.run("grant", "--file", books.file(content))
+        assert ":2: amount: expected a number, got nothing" in result.err
+        assert ":3: unit: expected a unit such as kWh" in result.err
+        assert [(grant["amount"], grant["since"][:10]) for grant in books.json("grants", "physics")] == [
+            (1000, "2026-01-01")
+        ]

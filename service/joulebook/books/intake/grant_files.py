@@ -63,10 +63,13 @@ def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
         if len(cells.frame) > MAX_ROWS:
             raise Invalid(f"a file may have at most {MAX_ROWS:,} grants")
         cells.set(**{ours: pl.coalesce(map(cells.text, [ours, *others])) for ours, others in OPTIONAL.items()})
+        cells.distrust_unended_line(outcome)
+        cells.set(id=col("id").replace("NA", None))  # as R writes an empty cell
         cells.name("project")
+        cells.expect("unit", col("unit").is_not_null(), "a unit such as kWh")
         cells.name("id", default="")
-        cells.expect("amount", col("amount").is_not_null(), "a number")
         cells.number("amount")
+        cells.expect("amount", col("amount").is_not_null(), "a number")
         cells.flag("enforce")
         cells.days("from", "until")
         cells.set(id=col("id").str.replace(r"^(\d+)[.,]0$", "$1"), note=col("note").str.replace_all(r"\s+", " "))
@@ -111,7 +114,8 @@ def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any
             f"amount: grant {old.id} is the same but for its amount. To add one, give it an id or another note; "
             f"to change that one, run: joulebook amend {old.id}"
         )
-    changed = old is None or (bool(row["id"]) and change(conn, caller, old, terms, request.note or "from a file"))
+    may_change = bool(row["id"]) and not row["may_be_cut"]
+    changed = old is None or (may_change and change(conn, caller, old, terms, request.note or "from a file"))
     for note in [f"{request.project} is a new project: no run has named it yet"] * new + notes:
         outcome.note(note)
     return (request.enforce and set_enforced(conn, caller, project_id, True, request.note)) or changed
