@@ -79,7 +79,7 @@ def test_twins_are_pointed_out_and_joining_them_makes_the_grant_count(books, ord
         books.ok("cap", "PHY", "ada", 30, "kWh")
         books.import_jobs(job(1, "phy", 4))
     assert available(books) == {"PHY": 100, "phy": None}
-    for command in (["balance"], ["enforce", "PHY"]):
+    for command in (["balance"], ["balance", "phy"], ["enforce", "PHY"]):
         assert "run: joulebook project join phy PHY" in books.ok(*command)
 
     books.ok("project", "join", *order, "--yes")

@@ -25,13 +25,19 @@ def _rows(units: "dict[str, Balance]") -> list[list[str]]:
     return [[unit, *(number(row[name], 6) for name in FIGURES)] for unit, row in units.items()]
 
 
+def _notes(projects: "list[ProjectBalance]") -> None:
+    for note in dict.fromkeys(p["note"] for p in projects if "note" in p):
+        typer.echo(f"Note: {note}.")
+
+
 @app.command()
 def balance(project: Project = None, as_json: Json = False) -> None:
     """Show what is left of a project's grants."""
 
     def one(units: "dict[str, Balance]") -> None:
         if not units:
-            return typer.echo(f"{project} has no grant. Its runs are still priced: see joulebook report.")
+            typer.echo(f"{project} has no grant. Its runs are still priced: see joulebook report.")
+            return _notes([p for p in call(routes.balances) if p["project"] == project])
         table(HEADINGS, _rows(units))
 
     def several(projects: "list[ProjectBalance]") -> None:
@@ -41,8 +47,7 @@ def balance(project: Project = None, as_json: Json = False) -> None:
             for row in _rows(p["units"]) or [["no grant"]]
         )
         table(["Project", "Mode", *HEADINGS], rows) if projects else typer.echo("No projects.")
-        for note in dict.fromkeys(p["note"] for p in projects if "note" in p):
-            typer.echo(f"Note: {note}.")
+        _notes(projects)
 
     if project:
         answer(call(routes.balance, project=project), as_json, one)
