@@ -12,6 +12,7 @@ from joulebook.books.catalog import store
 from joulebook.core.accounting import hostlists
 from joulebook.db.columns import metadata
 from joulebook.db.database import REVISION
+from tests.features.billing.months import rows
 from tests.harness import KWH, MACHINE, SITE, T0, batch, joules, meter, record, site_file, toml
 
 H, DAY = 3600, 86400
@@ -62,10 +63,12 @@ def test_a_backdated_tariff_moves_a_charge_to_its_new_unit(books):
     assert (books.json("report")["total"]["charges"], charges(books)) == ({"gCO2e": 100}, {"1": 100})
 
 
-def test_a_new_machine_takes_its_own_runs_and_leaves_the_others(books):
+def test_a_new_machine_takes_its_own_past_runs_when_it_is_backdated(books):
     books.apply(tariffs=ENERGY)
     books.import_jobs(record(1, 0, H), record(2, 0, H, nodes="b1"))
-    books.apply(more=OTHER, tariffs=ENERGY)
+    assert "past is left alone" in books.apply(more=OTHER, tariffs=ENERGY)
+    assert charges(books) == {"1": 0.08, "2": 0.08}
+    books.apply("--from", "2026-01-01", more=OTHER, tariffs=ENERGY)
     assert charges(books) == {"1": 0.08, "2": 1}
     result = books.run("import", "jobs", books.csv(record(3, 0, H, nodes="x9")))
     assert ":2: no machine of cluster 'vega' has node 'x9'" in result.err
@@ -169,3 +172,95 @@ def test_requests_that_come_together_expand_a_large_machine_once(books, monkeypa
 
     with ThreadPoolExecutor(4) as pool:
         assert (list(pool.map(machine, range(4))), expanded.call_count) == (["m"] * 4, 1)
+
+
+def test_replacing_a_machine_leaves_its_runs_alone_even_those_that_come_late(books):
+    books.apply(machine={"partitions": ["cpu"]}, more=OTHER, tariffs=ENERGY)
+    books.import_jobs(record(1, 0, H, partition="cpu", cores=64))
+    new = MACHINE | {"nodes": "n[1-4]", "partitions": ["cpu", "new"], "cpu_tdp_w": 1400}
+    file = books.file(toml("[site.north]", SITE) + OTHER + toml("[machine.new]", new))
+    assert "past is left alone" in books.ok("apply", file)
+    # Job 3 fits none of the machines of its time, so today's takes it.
+    books.import_jobs(record(2, H, 2 * H, partition="cpu", cores=64), record(3, 0, H, nodes="n2", cores=64))
+    books.import_jobs(record(4, DAY, DAY + H, partition="cpu", cores=64))
+    assert charges(books) == {"1": 0.64, "2": 0.64, "3": 1.4, "4": 0.64}
+    books.ok("apply", file, "--from", "2026-01-02")
+    assert charges(books) == {"1": 0.64, "2": 0.64, "3": 1.4, "4": 1.4}
+
+
+def test_a_new_machine_that_moves_no_run_holds_for_all_time(books):
+    books.apply(tariffs=ENERGY)
+    books.import_jobs(record(1, 0, H))
+    assert "Added machine big, for all time" in books.apply(more=OTHER, tariffs=ENERGY)
+    books.import_jobs(record(2, 0, H, nodes="b1"))
+    assert charges(books) == {"1": 0.08, "2": 1}
+
+
+def test_only_the_keys_that_the_file_changes_are_backdated(books):
+    def apply(*args, tdp=1280, pue=1, **tariff):
+        return books.apply(*args, site={"pue": pue}, machine={"cpu_tdp_w": tdp}, tariffs=[ENERGY[0] | tariff])
+
+    apply(tdp=640)
+    books.import_jobs(*(record(k, k * DAY, k * DAY + H, cores=64, qos="high") for k in (1, 9)))
+    apply("--from", "2026-01-05", qos_factors={"high": 3})
+    assert charges(books) == {"1": 0.64, "9": 3.84}
+    said = apply("--from", "2026-01-01", pue=2, qos_factors={"high": 3}, price=5, currency="EUR")
+    assert "the change of 2026-01-05 to machine m (cpu_tdp_w) keeps its date" in said
+    assert charges(books) == {"1": 1.28, "9": 7.68}
+    assert books.json("close", "2026-01", "--dry-run")["statements"][0]["due"] == {"EUR": "44.80"}
+    # The file changes nothing now, and its latest change holds from that day already.
+    assert "Nothing has changed" in apply(
+        "--from", "2026-01-01", pue=2, qos_factors={"high": 3}, price=5, currency="EUR"
+    )
+
+
+def test_an_unchanged_file_backdates_its_latest_change_alone(books):
+    books.apply(tariffs=ENERGY)
+    books.import_jobs(record(1, 0, H, cores=64))
+    books.apply(machine={"cpu_tdp_w": 1280}, tariffs=ENERGY)
+    for args in ([], ["--from", "2026-01-01"], ["--from", "2025-01-01"]):
+        books.apply(*args, site={"pue": 2}, machine={"cpu_tdp_w": 1280}, tariffs=ENERGY)
+    assert charges(books) == {"1": 1.28}
+
+
+def test_a_change_for_a_later_day_keeps_its_date(books):
+    books.apply(tariffs=ENERGY)
+    books.apply("--from", "2099-01-01", site={"pue": 2}, tariffs=ENERGY)
+    assert books.apply(site={"pue": 2}, tariffs=ENERGY) == "Nothing has changed.\n"
+
+
+def test_a_backdated_tariff_brings_the_figures_that_it_needs(books):
+    books.apply(tariffs=ENERGY)
+    books.import_jobs(record(1, 0, H, energy_j=KWH))
+    site = {"price_per_kwh": 0.25, "currency": "EUR"}
+    books.apply(site=site, tariffs=ENERGY)
+    books.apply("--from", "2026-01-01", site=site, tariffs=[{"method": "cost"}])
+    assert charges(books) == {"1": 0.25}
+
+
+def test_a_time_to_keep_readings_is_not_said_to_leave_the_past_alone(books):
+    books.apply()
+    said = books.apply(site={"keep_readings_days": 30})
+    assert ("left alone" in said, "over 30 days old will be thinned" in said) == (False, True)
+
+
+@pytest.mark.parametrize("backdated", [False, True])
+@pytest.mark.parametrize("change", ["zone", "move"])
+def test_lists_reports_and_exports_agree_on_a_runs_day(books, change, backdated):
+    tokyo = {"timezone": "Asia/Tokyo"}
+    more = toml("[site.south]", SITE | tokyo)
+    books.apply(more=more, tariffs=ENERGY)
+    books.import_jobs(record(1, 31 * DAY - 2 * H, 31 * DAY - H))  # 1 February in Tokyo
+    changed = {"site": tokyo} if change == "zone" else {"machine": {"site": "south"}}
+    books.apply(*["--from", "2026-01-01"] * backdated, more=more, tariffs=ENERGY, **changed)
+    for day, count in (("2026-01-31", int(not backdated)), ("2026-02-01", int(backdated))):
+        period = "--from", day, "--to", day
+        exported = sum(row["charge"] == "0.08" for row in rows(books, day[:7]))
+        found = books.http("GET", f"search?from={day}&to={day}").json()["items"]
+        counts = [
+            len(books.json("jobs", *period)),
+            books.json("report", *period)["total"]["runs"],
+            len(found),
+            exported,
+        ]
+        assert counts == [count] * 4

@@ -11,7 +11,7 @@ import pytest
 from joulebook.books.settlement import hours, post, settle
 from joulebook.db import database
 from joulebook.interfaces.api import gate, ingest
-from tests.harness import KWH, T0, batch, joules, meter, record
+from tests.harness import KWH, T0, batch, joules, meter, record, site_file
 
 H = 3600
 
@@ -52,7 +52,7 @@ def test_an_hour_is_attributed_when_a_run_waits_for_it_or_it_is_complete(books, 
 
 def test_the_worker_rests_until_a_site_is_defined(books):
     settle.keep_up(books.db, 1, lambda: True)
-    assert books.json("settle") == {"entries": 0}
+    assert books.json("settle") == {"entries": 0, "notes": []}
 
 
 def test_a_small_sites_meters_are_always_current(books):
@@ -186,3 +186,19 @@ def test_senders_that_are_not_known_yet_are_limited_too(books, monkeypatch):
     assert status(old) == 204
     monkeypatch.setattr(gate, "MAX_NEW_SENDERS", 0)
     assert (status(old), status(new)) == (204, 503)
+
+
+def test_a_run_too_large_for_the_ledger_is_named_and_the_rest_of_its_import_is_charged(books):
+    tariff = {"beta": 1000, "partition_factors": {"big": 1000}}
+    huge = record(2, 0, 240 * H, nodes="x[1-5000]", cores=320_000, partition="big")
+    books.apply(tariffs=[tariff])
+    books.import_jobs(record(1, 0, H, cores=64), huge)
+    assert [run["charge"] for run in books.json("jobs")] == [320.32, None]  # (0.64 + 1000 x 0.64) / 2
+    assert f"run vega:2:{T0}: it cannot be priced" in books.ok("settle")
+    assert "too large for the ledger" in books.ok("explain", 2)
+    assert "too large for the ledger" in books.run("adjust", 2, "--waive", "--reason", "it is wrong").err
+
+    books.apply("--from", "2026-01-01", tariffs=[{}])
+    assert books.runs()["2"]["charge"] == 5000 * 240 * 0.64
+    file = books.file(site_file(tariffs=[tariff]))
+    assert f"since run vega:2:{T0} could then not be priced" in books.run("apply", file, "--from", "2026-01-01").err

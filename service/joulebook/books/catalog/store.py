@@ -66,3 +66,10 @@ def add_definition(
 def last_definition(conn: Connection) -> int:
     """Return the id of the newest definition, or 0."""
     return conn.scalar(select(func.max(definitions.c.id))) or 0
+
+
+def earlier_applies(conn: Connection) -> list[int]:
+    """Return the id of the first definition that each apply stored, newest first."""
+    first = func.min(definitions.c.id)
+    applied = select(first).where(definitions.c.kind.in_(["site", "machine", "tariffs"]))
+    return list(conn.scalars(applied.group_by(definitions.c.applied_at).order_by(first.desc())))

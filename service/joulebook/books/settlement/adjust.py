@@ -19,7 +19,7 @@ from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.ledger.amounts import in_words, to_steps
 from joulebook.books.ledger.entries import entries_of_runs
-from joulebook.books.settlement.post import Posting, post
+from joulebook.books.settlement.post import Posting
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.ledger import standing
 from joulebook.core.accounting.tariffs import scale_of
@@ -84,7 +84,7 @@ def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted
     action = "waive" if request.amount == 0 else request.action
     row = {"run": run, "action": action, "reason": request.reason, "by": caller.name, "at": clock.now()}
     conn.execute(adjustments.insert().values(**row, **decision))
-    post(conn, catalog, whole_runs(conn, [run]), profiles, "adjustment")
+    Posting.of(conn, catalog, whole_runs(conn, [run]), profiles, "adjustment").write(conn)
 
     new = entries_of_runs(conn, rows["run"])[len(before) :].group_by("project_id", "unit", maintain_order=True)
     sums = new.agg(pl.sum("amount"))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 import polars as pl
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook.books.catalog.store import load_catalog
@@ -12,12 +12,15 @@ from joulebook.books.facts.queues.hours import waiting_for_hours
 from joulebook.books.facts.queues.tables import stale_runs, stuck_runs
 from joulebook.books.facts.readings.profiles import profiles_of
 from joulebook.books.facts.readings.tables import profiles
+from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.segments import whole_runs
-from joulebook.books.settlement.post import Posting
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.settlement.post import Posting, Unpriceable
 from joulebook.core.accounting.units import SECOND
 from joulebook.db import bulk
 from joulebook.db.database import PlannedWrite
 from joulebook.support import clock
+from joulebook.support.errors import Conflict
 
 log = logging.getLogger(__name__)
 col = pl.col
@@ -62,7 +65,7 @@ def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str]
         posting = Posting.of(conn, load_catalog(conn), rows, profiles_of(conn, rows["id"].to_list()))
     except SQLAlchemyError:
         raise
-    except (Exception, pl.exceptions.PanicException) as error:
+    except Exception as error:  # a stored profile may be damaged, too
         problem = error
     else:
         yield posting.as_queued(conn, rows)
@@ -72,10 +75,24 @@ def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str]
         for half in (lower, ~lower):
             yield from _price_or_halve(conn, rows.filter(half), failed, strict)
         return
+    name = rows.filter(col("id") == col("run")).select(run_id()).item()
+    why = str(problem) if isinstance(problem, Unpriceable) else f"{type(problem).__name__}: {problem}"[:300]
     if strict and conn.scalar(select(stuck_runs.c.segment).filter_by(segment=ids[0])) is None:
-        raise problem
-    log.error("job %s of %s cannot be priced, and is passed over", rows["job"][0], rows["cluster"][0], exc_info=problem)
-    failed |= dict.fromkeys(rows["id"], f"{type(problem).__name__}: {problem}"[:300])
+        raise Conflict(f"nothing was changed, since run {name} could then not be priced: {why}") from problem
+    log.warning("run %s cannot be priced, and is passed over: %s", name, why)
+    log.debug("the error in pricing run %s", name, exc_info=problem)
+    failed |= dict.fromkeys(rows["id"], why)
+
+
+def unpriced(conn: Connection, *where: ColumnElement[bool], most: int = 10) -> list[str]:
+    """Say which of the runs that match `where` could not be priced, and why."""
+    query = select(runs, stuck_runs.c.problem).join(stuck_runs, stuck_runs.c.segment == runs.c.id)
+    rows = bulk.load(conn, query.where(runs.c.id == runs.c.run, *where).order_by(runs.c.id.desc()).limit(most + 1))
+    said = [
+        f"run {name}: it cannot be priced, so its charge is missing or out of date: {problem}"
+        for name, problem in rows.select(run_id(), "problem").iter_rows()
+    ]
+    return [*said[:most], "more runs cannot be priced"] if len(said) > most else said
 
 
 def in_portions(conn: Connection, rows: pl.DataFrame) -> list[pl.DataFrame]:

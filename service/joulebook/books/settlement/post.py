@@ -4,26 +4,35 @@ from typing import NamedTuple, Self
 
 import polars as pl
 from sqlalchemy import Connection, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook.books.access import causes
 from joulebook.books.access.tables import projects
 from joulebook.books.facts.grid.series import supplies
-from joulebook.books.facts.queues.runs import queued_causes
+from joulebook.books.facts.queues.runs import queue_runs, queued_causes
 from joulebook.books.facts.runs.neighbours import with_own_figures
 from joulebook.books.facts.runs.segments import segments
+from joulebook.books.facts.runs.tables import runs as runs_table
 from joulebook.books.ledger import holds
 from joulebook.books.ledger.entries import RUN, book, entries_of_runs
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting import shared_figures
 from joulebook.core.accounting.adjustments import adjusted, itemised
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.ledger import differences
+from joulebook.core.accounting.ledger import MEASURES, differences
 from joulebook.core.accounting.pricing import Profile, price
 from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
+from joulebook.support.errors import Conflict
 
 col = pl.col
 IS_CORRECTION = col("kind") == "correction"
+MAX_MEASURE = 10**17  # in the ledger's steps, such as 100 GWh; it leaves room for sums in 64 bits
+TOO_LARGE = "its charge or footprint is too large for the ledger; check its size, its times and its tariff's factors"
+
+
+class Unpriceable(Conflict):
+    """A run's charge cannot be worked out. The message says why."""
 
 
 class Posting(NamedTuple):
@@ -39,8 +48,17 @@ class Posting(NamedTuple):
     def of(
         cls, conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
     ) -> Self:
+        """Raise Unpriceable if any of the runs cannot be priced."""
         books = entries_of_runs(conn, rows["run"])
-        new = itemised(differences(owed(conn, catalog, rows, profiles), books, kind))
+        try:
+            new = itemised(differences(owed(conn, catalog, rows, profiles), books, kind))
+        except SQLAlchemyError:
+            raise
+        except (Exception, pl.exceptions.PanicException) as error:
+            overflow = isinstance(error, OverflowError) or "to `i64` failed" in str(error)
+            raise Unpriceable(TOO_LARGE if overflow else f"{type(error).__name__}: {error}"[:300]) from error
+        if new.select(pl.any_horizontal(~col(MEASURES).is_between(-MAX_MEASURE, MAX_MEASURE)).any()).item():
+            raise Unpriceable(TOO_LARGE)
         return cls(new, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
 
     def as_queued(self, conn: Connection, rows: pl.DataFrame) -> Self:
@@ -58,9 +76,16 @@ class Posting(NamedTuple):
 def post(
     conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
 ) -> None:
-    """Post whatever makes the entries of finished runs add up to what they owe. `rows` has all of their segments."""
-    if len(rows):
+    """Post whatever makes the entries of finished runs add up to what they owe. `rows` has all of their segments.
+
+    If one cannot be priced, they are all left to settlement, which finds that run and charges the others.
+    """
+    if rows.is_empty():
+        return
+    try:
         Posting.of(conn, catalog, rows, profiles, kind).write(conn)
+    except Unpriceable:
+        queue_runs(conn, bulk.among(conn, runs_table.c.id, rows["id"]))
 
 
 def reverse(conn: Connection, runs: pl.Series) -> None:

@@ -13,10 +13,11 @@ from joulebook.books.facts.queues.batches import QUEUED_AT_ONCE, queue_fresh
 from joulebook.books.facts.queues.hours import AT_ONCE
 from joulebook.books.facts.queues.tables import stuck_runs
 from joulebook.books.facts.readings.tables import FRESH, batches
+from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement import floors, hours, retention
-from joulebook.books.settlement.charge import charge_stale_runs
+from joulebook.books.settlement.charge import charge_stale_runs, unpriced
 from joulebook.core.accounting.units import FOREVER, HOUR
 from joulebook.db.database import Database, Plan, PlannedWrite, carry_out
 from joulebook.support import clock
@@ -31,6 +32,7 @@ SPARE_HOURS = 8
 
 class Settled(TypedDict):
     entries: int
+    notes: list[str]
 
 
 def settle(db: Database) -> None:
@@ -97,5 +99,6 @@ def settle_now(db: Database, caller: Caller) -> Settled:
     _finish(db, [*_plans(FOREVER), retention.compact, retention.thin_out])
     with db.read() as conn:
         return Settled(
-            entries=conn.scalar(select(func.count()).where(entries.c.id > last, caller.at_site(entries))) or 0
+            entries=conn.scalar(select(func.count()).where(entries.c.id > last, caller.at_site(entries))) or 0,
+            notes=unpriced(conn, caller.at_site(runs)),
         )

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.facts.queues.tables import stale_hours, stale_runs, stuck_runs
+from joulebook.books.facts.queues.tables import stale_hours, stale_runs
 from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_profiles, unpack_profile
 from joulebook.books.facts.readings.tables import ENERGIES, FRESH, batches, cluster_hours, hours
 from joulebook.books.facts.runs.ids import run_id
@@ -22,7 +22,7 @@ from joulebook.books.ledger.tables import entries
 from joulebook.books.ledger.verify import validate_balances, validate_reports
 from joulebook.books.settlement import outdated
 from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
-from joulebook.books.settlement.charge import RUNS_AT_ONCE, in_portions
+from joulebook.books.settlement.charge import RUNS_AT_ONCE, in_portions, unpriced
 from joulebook.books.settlement.hours import HourRow, on_runs
 from joulebook.books.settlement.post import owed
 from joulebook.core.accounting import tariffs
@@ -52,6 +52,7 @@ class Verdict(TypedDict):
     problems: list[str]
     outdated: int
     outdated_runs: list[str]
+    notes: list[str]
 
 
 def verify(db: Database, caller: Caller) -> Verdict:
@@ -64,7 +65,7 @@ def verify(db: Database, caller: Caller) -> Verdict:
         catalog, old_runs = load_catalog(conn), list[str]()
         checks = (
             validate_hours(conn, catalog),
-            validate_all_priced(conn),
+            unpriced(conn, most=MAX_PROBLEMS),
             validate_charges(conn, catalog, old_runs),
             validate_charges_have_runs(conn),
             validate_cluster_totals(conn),
@@ -81,6 +82,7 @@ def verify(db: Database, caller: Caller) -> Verdict:
             problems=problems,
             outdated=len(old_runs),
             outdated_runs=old_runs[:MAX_PROBLEMS],
+            notes=[],
         )
 
 
@@ -114,14 +116,6 @@ def _problem_of_hour(conn: Connection, key: Key, stored: HourRow, expected: Hour
     if not same_parts or stored != HourRow.of(key, expected):
         return "the readings are attributed otherwise than the books say"
     return None
-
-
-def validate_all_priced(conn: Connection) -> Iterator[str]:
-    """Report the runs that settlement could not price."""
-    query = select(runs, stuck_runs.c.problem).join(stuck_runs, stuck_runs.c.segment == runs.c.id)
-    rows = bulk.load(conn, query.where(runs.c.id == runs.c.run).order_by(runs.c.id).limit(MAX_PROBLEMS))
-    for name, problem in rows.select(run_id(), "problem").iter_rows():
-        yield f"run {name}: it cannot be priced, so its charge is missing or out of date: {problem}"
 
 
 def validate_charges(conn: Connection, catalog: Catalog, old_runs: list[str]) -> Iterator[str]:

@@ -199,3 +199,5 @@ class Tariff(Spec):
     partition_factors: dict[str, Factor] = {}
     price: Figure | None = None
     currency: Currency | None = None
+    # The keys that it did not set itself, and took from a wider tariff when it was applied. No site file gives this.
+    inherited: tuple[str, ...] = ()

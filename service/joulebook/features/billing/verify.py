@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, select
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.intake.site.tariff_names import unmatched
 from joulebook.books.ledger.closings import is_void, statement_number
 from joulebook.books.ledger.tables import SUMS, closings, statements
 from joulebook.books.settlement.verify import MAX_PROBLEMS, Verdict
@@ -17,6 +18,7 @@ from joulebook.db.database import Database
 from joulebook.features.billing.periods import Period
 from joulebook.features.billing.postings import add_up, lines_from_ledger
 from joulebook.features.billing.statements import draw_up, issued, issued_lines, payers
+from joulebook.support import clock
 
 
 @operation()
@@ -25,6 +27,9 @@ def verify(db: Database, caller: Caller) -> Verdict:
     verdict = verify_ledger(db, caller)
     with db.read() as conn:
         verdict["problems"] += islice(validate_statements(conn), MAX_PROBLEMS)
+        setup = load_catalog(conn).at(clock.now())
+        tariffs = [tariff for version in setup.tariffs.values() for tariff in version.spec]
+        verdict["notes"] += unmatched(conn, tariffs, (machine.spec for machine in setup.machines.values()))
     verdict["ok"] = not verdict["problems"]
     return verdict
 

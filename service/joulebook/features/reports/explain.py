@@ -10,6 +10,7 @@ from joulebook.books.access import causes, parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.tables import stuck_runs
 from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import segments, whole_runs
 from joulebook.books.facts.runs.tables import runs
@@ -122,6 +123,7 @@ class Adjustment(TypedDict):
 class Explanation(Run):
     elapsed_s: float
     logged_energy_j: float | None
+    problem: str | None  # why it cannot be priced
     parts: list[Part]
     entries: list[Entry]
     adjustments: list[Adjustment]
@@ -134,6 +136,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         run, _ = find_run(conn, caller, reference)
         rows = bulk.load(conn, LISTED.where(runs.c.id == run))
         (found,) = describe(conn, rows)
+        problem = conn.scalar(select(stuck_runs.c.problem).filter_by(segment=run))
         decided = _adjustments(conn, run)
         catalog, entries = load_catalog(conn), entries_of_runs(conn, rows["id"])
         record = segments(whole_runs(conn, rows["id"]))
@@ -156,6 +159,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         **found,
         elapsed_s=float(clock.now() - began if end == FOREVER else record["elapsed"].sum()) / SECOND,
         logged_energy_j=float(record["energy_j"].sum()) or None,
+        problem=problem,
         parts=parts,
         entries=history,
         adjustments=decided,

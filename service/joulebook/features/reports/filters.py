@@ -4,12 +4,14 @@ from datetime import date
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from sqlalchemy import ColumnElement, Connection, Table, false, or_
+from sqlalchemy import ColumnElement, Connection, Table, false, func, or_, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import people, projects
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.ledger.entries import is_for_run
+from joulebook.books.ledger.tables import entries
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.specs import Site
 from joulebook.core.accounting.units import FOREVER
@@ -41,17 +43,26 @@ class Period(BaseModel):
         return site.midnight(self.first), site.end_of(self.last)
 
     def covers(self, catalog: Catalog, running: bool = False) -> ColumnElement[bool]:
-        """Select the runs that ended in the period. With `running`, a period that has today adds those under way."""
-        now, at_sites, bounds = clock.now(), [], []
-        for name, site in catalog.at(now).sites.items():
-            start, end = self.instants(site.spec)
-            within: ColumnElement[bool] = runs.c.end.between(start, end - 1)
-            if running and start <= now < end:
-                within, end = within | (runs.c.end == FOREVER), FOREVER
-            at_sites.append((runs.c.site == name) & within)
-            bounds += [start, end]
-        # The outer bounds select nothing more, but let the database use the index on `end`.
-        return runs.c.end.between(min(bounds), max(bounds)) & or_(*at_sites) if at_sites else false()
+        """Select the runs that ended in the period. With `running`, a period that has today adds those under way.
+
+        A charged run has the day that the ledger gives it, as in reports and exports. That is by the calendar of its
+        machine's site when it started, which need not be today's.
+        """
+        if not catalog.sites:
+            return false()
+        now = clock.now()
+        today = {name: self.instants(site.spec) for name, site in catalog.at(now).sites.items()}
+        starts, ends = zip(*(self.instants(site.spec) for site in catalog.sites), strict=True)
+        within: ColumnElement[bool] = runs.c.end.between(max(starts), min(ends) - 1)  # on any calendar
+        if len(set(starts)) > 1 or len(set(ends)) > 1:
+            last_entry = select(entries.c.day).where(is_for_run(runs.c.run)).order_by(entries.c.id.desc()).limit(1)
+            by_ledger = last_entry.correlate(runs).scalar_subquery().between(*self.days)
+            by_site = or_(*((runs.c.site == name) & runs.c.end.between(a, b - 1) for name, (a, b) in today.items()))
+            within = runs.c.end.between(min(starts), max(ends) - 1) & (within | func.coalesce(by_ledger, by_site))
+        if under_way := [name for name, (start, end) in today.items() if running and start <= now < end]:
+            # The outer bound selects nothing more, but lets the database use the index on `end`.
+            within = (runs.c.end >= min(starts)) & (within | ((runs.c.end == FOREVER) & runs.c.site.in_(under_way)))
+        return within
 
 
 class Filter(Period):

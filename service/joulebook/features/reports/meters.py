@@ -54,9 +54,13 @@ class Node(Books):
 def clusters_of(conn: Connection, caller: Caller) -> dict[str, Site]:
     """Return the clusters that are wholly at the caller's sites, each with the site whose calendar it uses."""
     catalog = load_catalog(conn, allow_empty=True)
-    sites = catalog.at(clock.now()).sites
+    setup = catalog.at(clock.now())
+    latest = {version.spec.cluster: version.spec.site for version in catalog.machines}
+    latest |= {version.spec.cluster: version.spec.site for version in setup.machines.values() if not version.retired}
     homes = {version.spec.cluster: catalog.sites_of(version.spec.cluster) for version in catalog.machines}
-    return {c: sites[min(names)].spec for c, names in homes.items() if caller.site is None or names == {caller.site}}
+    return {
+        c: setup.sites[latest[c]].spec for c, names in homes.items() if caller.site is None or names == {caller.site}
+    }
 
 
 def jumps(set_aside: str) -> list[Jump]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from joulebook.books.intake.site.edits import differing
 from joulebook.core.accounting.specs import Spec
-from joulebook.features.whatif.proposal import Side, differing
+from joulebook.features.whatif.proposal import Side
 
 
 def changes(today: Side, proposed: Side, now: int, only: str | None) -> Iterator[str]:
@@ -16,7 +17,10 @@ def changes(today: Side, proposed: Side, now: int, only: str | None) -> Iterator
                 before = old.machines[name].spec if name in old.machines else None
                 yield from _describe(f"machine {name}", before, machine.spec)
         for project in today.tariffs[site] | proposed.tariffs[site] if site in today.tariffs else ():
-            pair = (side.tariff(site, project or "").model_copy(update={"project": None}) for side in (today, proposed))
+            pair = (
+                side.tariff(site, project or "").model_copy(update={"project": None, "inherited": ()})
+                for side in (today, proposed)
+            )
             yield from _describe(f"tariff of {project} at {site}" if project else f"tariff at {site}", *pair)
 
 

@@ -11,6 +11,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.site.edits import differing
 from joulebook.books.settlement.post import decisions
 from joulebook.core.accounting import pricing, tariffs
 from joulebook.core.accounting.adjustments import adjusted
@@ -23,7 +24,7 @@ from joulebook.features.whatif.answer import Comparison
 from joulebook.features.whatif.changes import changes, left_alone
 from joulebook.features.whatif.files import grants_csv
 from joulebook.features.whatif.history import PastRuns, Scenario
-from joulebook.features.whatif.proposal import Proposal, Side, differing, sides
+from joulebook.features.whatif.proposal import Proposal, Side, sides
 from joulebook.support import clock
 from joulebook.support.download import Download
 from joulebook.support.errors import Invalid
@@ -43,7 +44,7 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
     """Price a period's runs under today's tariffs and under a proposal. Nothing is stored."""
     with db.read() as conn:
         now, stored = clock.now(), load_catalog(conn)
-        today, proposed = sides(stored, request, now)
+        today, proposed = sides(conn, stored, request, now)
         where = [request.covers(stored), caller.at_site(runs)]
         history = PastRuns(conn, stored, where, sorted({"runs", *_measures(today), *_measures(proposed)}))
         names = dict(conn.execute(select(projects.c.id, projects.c.name).where(caller.at_site(projects))).all())

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
+from sqlalchemy import Connection
 
-from joulebook.books.intake.site.edits import edits
+from joulebook.books.intake.site.edits import differing, edits
 from joulebook.books.intake.site.file import check, read_toml
+from joulebook.books.intake.site.tariff_names import resolved
 from joulebook.core.accounting.catalog import Catalog, Version, by_priority
+from joulebook.core.accounting.overrides import as_written, from_keys, inherit
 from joulebook.core.accounting.specs import Factor, Figure, Machine, Method, Site, Spec, Tariff
 from joulebook.core.accounting.units import ALWAYS, FOREVER
 from joulebook.features.reports.filters import Period
@@ -54,13 +57,14 @@ class Side:
         return self.catalog.tariff_for(site, project, FOREVER)
 
 
-def sides(stored: Catalog, proposal: Proposal, now: int) -> tuple[Side, Side]:
+def sides(conn: Connection, stored: Catalog, proposal: Proposal, now: int) -> tuple[Side, Side]:
     """Return today's side and the proposed one.
 
     Only what differs from today is applied to past versions, so proposing today's file changes nothing.
     """
     setup, document = stored.at(now), read_toml(proposal.toml)
     file = check({"site": {name: site.spec for name, site in setup.sites.items()}} | document)
+    file = resolved(conn, file, {*file.site, *setup.sites})
     made = [
         edit for edit in edits(file, stored, None, now) if not edit.retired
     ]  # past runs still need retired machines
@@ -76,16 +80,22 @@ def sides(stored: Catalog, proposal: Proposal, now: int) -> tuple[Side, Side]:
     for edit in (edit for edit in made if edit.kind == "tariffs"):
         before = setup.tariffs[edit.name].spec if edit.name in setup.tariffs else ()
         tariffs = edit.spec
+        given = [tariff for tariff in file.tariff if tariff.site in (None, edit.name)]
         if "site" not in document:  # a file of tariffs alone replaces only those for the same projects
-            given = tuple(tariff for tariff in file.tariff if tariff.site in (None, edit.name))
-            tariffs = (*(t for t in before if t.project not in {new.project for new in given}), *given)
-        site = file.site[edit.name]
-        starts = [site.midnight(tariff.since) for tariff in tariffs if tariff.since and tariff not in before]
+            kept = (t for t in before if not any(_replaces(new, t) for new in given))
+            tariffs = inherit([*(from_keys(as_written(tariff)) for tariff in kept), *given])
+        site, dates = file.site[edit.name], {tariff.since for tariff in given}
+        starts = [site.midnight(t.since) for t in tariffs if t.since and t.since in dates and t not in before]
         proposed[edit.name] = _in_force(site, tariffs, max([now, *starts]))
     proposed = _with_flags(proposed, proposal.flags)
     if proposal.against:
         today = _with_flags(today, {"method": proposal.against})
     return _side(stored, today, now), _side(Catalog(sites, machines, [], stored.fits, stored.floors), proposed, now)
+
+
+def _replaces(new: Tariff, old: Tariff) -> bool:
+    """A tariff for one site leaves the one for all sites in place, to inherit from."""
+    return new.project == old.project and (new.site is None or old.site is not None)
 
 
 def _in_force(site: Site, tariffs: tuple[Tariff, ...], t: int) -> dict[str | None, Tariff]:
@@ -95,7 +105,10 @@ def _in_force(site: Site, tariffs: tuple[Tariff, ...], t: int) -> dict[str | Non
 
 
 def _with_flags(tariffs: Tariffs, flags: dict[str, Any]) -> Tariffs:
-    changed = {site: theirs | {None: theirs[None].model_copy(update=flags)} for site, theirs in tariffs.items()}
+    def flagged(tariff: Tariff) -> Tariff:
+        return tariff.model_copy(update={k: v for k, v in flags.items() if not tariff.project or k in tariff.inherited})
+
+    changed = {site: {name: flagged(tariff) for name, tariff in theirs.items()} for site, theirs in tariffs.items()}
     for flag, method in FLAGS.items():
         if flag in flags and all(theirs[None].method != method for theirs in changed.values()):
             raise Invalid(f"{flag}: it counts only in the method {method}, so propose that too")
@@ -143,8 +156,3 @@ def _side(catalog: Catalog, tariffs: Tariffs, now: int) -> Side:
 
 def _copying(version: Version[Any], source: Spec, keys: Sequence[str]) -> Version[Any]:
     return replace(version, spec=version.spec.model_copy(update={key: getattr(source, key) for key in keys}))
-
-
-def differing(before: Spec, after: Spec) -> list[str]:
-    old = dict(before)
-    return [key for key, value in after if value != old[key]]

@@ -159,10 +159,19 @@ def applied(result: Applied, backdated: bool) -> None:
     if not result["changes"] and not result["corrections"]:
         typer.echo("Nothing has changed.")
     elif not backdated and any(change["since"] for change in result["changes"]):
-        typer.echo("The past is left alone; apply --from DATE corrects it.")
+        if any("keep_readings_days" in change["keys"] for change in result["changes"]):
+            typer.echo("keep_readings_days also holds for the readings that are already stored.")
+        elif not result["corrections"]:
+            typer.echo("The past is left alone; apply --from DATE corrects it.")
     elif backdated and not result["corrections"]:
         typer.echo("No charge changes.")
+    notes(result["notes"])
     _corrections(result["corrections"])
+
+
+def notes(found: list[str]) -> None:
+    for note in found:
+        typer.echo(f"Note: {note}.")
 
 
 def _corrections(found: list[Correction]) -> None:
@@ -198,5 +207,6 @@ def verdict(result: Verdict) -> None:
         typer.echo(
             f"That is {result['outdated']:,} in all. To correct them, run: joulebook apply site.toml --from DATE"
         )
+    notes(result["notes"])
     if result["pending"]:
         typer.echo(f"{result['pending']:,} items wait for settlement and were passed over; run: joulebook settle")

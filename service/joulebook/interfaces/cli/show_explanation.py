@@ -20,8 +20,12 @@ def explanation(run: Explanation) -> None:
     typer.echo(
         f"{time(run['start'])} to {time(run['end']) or 'now'}, {duration(run['elapsed_s'])}; {where}".rstrip("; ")
     )
+    if run["problem"]:
+        typer.echo(f"It cannot be priced: {run['problem']}.")
+    elif not run["entries"]:
+        typer.echo("It has not been charged yet: a run is charged shortly after it ends.")
     if not run["entries"]:
-        return typer.echo("It has not been charged yet: a run is charged shortly after it ends.")
+        return None
     if not run["parts"]:
         return typer.echo("It held nothing, and costs nothing.")
     for part in run["parts"]:

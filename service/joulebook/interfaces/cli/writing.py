@@ -6,7 +6,7 @@ import typer
 
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.cli.backend import call, items
-from joulebook.interfaces.cli.options import Json, answer
+from joulebook.interfaces.cli.options import Json, announce, answer
 from joulebook.interfaces.operations import routes
 
 app = typer.Typer()
@@ -26,7 +26,8 @@ def member(project: str, user: str, role: Literal["member", "manager", "none", "
 @app.command()
 def settle(as_json: Json = False) -> None:
     """Price and charge the runs that are waiting."""
-    answer(call(routes.settle), as_json, lambda result: typer.echo(f"Posted {result['entries']:,} entries."))
+    result = call(routes.settle)
+    announce(result, as_json, f"Posted {result['entries']:,} entries.")
 
 
 @token.command("create")

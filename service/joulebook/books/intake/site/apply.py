@@ -7,26 +7,26 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, parties
+from joulebook.books.access import audit, causes, parties
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.causes import because
 from joulebook.books.access.operation import operation
-from joulebook.books.catalog.store import add_definition, load_catalog
+from joulebook.books.catalog.store import add_definition, earlier_applies, load_catalog
 from joulebook.books.facts.grid import series
 from joulebook.books.facts.queues.hours import queue_hours
-from joulebook.books.facts.queues.runs import queue_runs, revisit
+from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.readings.tables import hours
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.grid.feeds import replace_feeds
 from joulebook.books.intake.grid.store import queue_cut_hours
-from joulebook.books.intake.site import checks
-from joulebook.books.intake.site.edits import Edit, edits
+from joulebook.books.intake.site import checks, tariff_names
+from joulebook.books.intake.site.consequences import consequences
+from joulebook.books.intake.site.edits import Edit, edits, entering_service
 from joulebook.books.intake.site.file import SiteFile, parse
+from joulebook.books.intake.site.takeovers import takes_over
 from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement import outdated
 from joulebook.books.settlement.settle import settle_within
-from joulebook.core.accounting.allocation import place
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.tariffs import scale_of
@@ -66,23 +66,24 @@ class Correction(TypedDict):
 class Applied(TypedDict):
     changes: list[DefinitionChange]
     corrections: list[Correction]
+    notes: list[str]
 
 
 @operation()
 def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
     caller.require_sites(None)
-    file = parse(request.toml)
+    given = parse(request.toml)
     backdated = f" --from {request.since}" if request.since else ""
-    with db.write() as conn, because(f"apply{backdated}"):
+    with db.write() as conn, causes.because(f"apply{backdated}"):
         now, old = clock.now(), load_catalog(conn, allow_empty=True)
-        made = list(edits(file, old, request.since, now))
+        file = tariff_names.resolved(conn, given, {*given.site, *old.at(now).sites})
+        made = _edits(conn, file, old, request.since, now)
         before = last_entry(conn)
         for edit in made:
-            add_definition(
-                conn, edit.kind, edit.name, edit.since, edit.spec, by=caller.name, at=now, retired=edit.retired
-            )
+            for since, (spec, retired) in edit.versions.items():
+                add_definition(conn, edit.kind, edit.name, since, spec, by=caller.name, at=now, retired=retired)
+        new = load_catalog(conn)
         if made or request.since:
-            new = load_catalog(conn)
             checks.require_figures(new)
             checks.require_grants(conn, old, new, now)
             for edit in made:
@@ -96,13 +97,26 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
                     outdated.queue_since(conn, new, clusters, site.midnight(request.since))
             settle_within(conn)
         changes = [*map(_describe, made), *_set_feeds(conn, file, old, now)]
-        applied = Applied(changes=changes, corrections=corrections_after(conn, before))
-        if changes or applied["corrections"]:
+        corrections = corrections_after(conn, before, causes.id_of(conn))
+        if changes or corrections:
             said = [f"{change['change']} {change['kind']} {change['name']}" for change in changes]
-            audit.record(conn, caller, "apply", for_audit(said, request.since, applied["corrections"]))
+            audit.record(conn, caller, "apply", for_audit(said, request.since, corrections))
         if request.dry_run:
             conn.rollback()
-    return applied
+    with db.read() as conn:
+        unmatched = list(tariff_names.unmatched(conn, given.tariff, given.machine.values()))
+    notes = [*unmatched, *consequences(file, made, new, request.since)]
+    return Applied(changes=changes, corrections=corrections, notes=list(dict.fromkeys(notes)))
+
+
+def _edits(conn: Connection, file: SiteFile, old: Catalog, day: date | None, now: int) -> list[Edit]:
+    made = list(edits(file, old, day, now, earlier_applies(conn)))
+    return [
+        entering_service(edit, file.site[edit.spec.site].midnight(day) if day else now)
+        if takes_over(conn, old, edit, made)
+        else edit
+        for edit in made
+    ]
 
 
 def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list[DefinitionChange]:
@@ -115,11 +129,12 @@ def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list
 
 def _queue(conn: Connection, edit: Edit, catalog: Catalog) -> None:
     """Queue what the edit may reprice."""
-    if edit.before is None:
-        if edit.kind == "machine":
-            _queue_claimed(conn, edit, catalog)
+    if edit.before is None and edit.since == ALWAYS:
+        if edit.kind == "machine":  # it takes over no run, but its nodes may have readings already
+            theirs = bulk.among(conn, hours.c.node, expand(edit.spec.nodes))
+            queue_hours(conn, (hours.c.cluster == edit.spec.cluster) & theirs)
     elif edit.kind == "machine":
-        clusters = {edit.spec.cluster, edit.before.cluster}
+        clusters = {version.spec.cluster for version in catalog.machines if version.name == edit.name}
         queue_hours(conn, hours.c.cluster.in_(clusters) & (hours.c.hour > edit.since - HOUR))
         queue_runs(conn, runs.c.cluster.in_(clusters) & (runs.c.end >= edit.since))
     else:
@@ -127,24 +142,8 @@ def _queue(conn: Connection, edit: Edit, catalog: Catalog) -> None:
         queue_runs(conn, runs.c.cluster.in_(there) & (runs.c.end >= edit.since) & (runs.c.began >= edit.since))
 
 
-def _queue_claimed(conn: Connection, edit: Edit, catalog: Catalog) -> None:
-    """Queue the runs and hours that a new machine takes over. A new machine's definition also covers the past."""
-    cluster = edit.spec.cluster
-    queue_hours(conn, (hours.c.cluster == cluster) & bulk.among(conn, hours.c.node, expand(edit.spec.nodes)))
-    where = [runs.c.cluster, runs.c.nodes, runs.c.partition, runs.c.home]
-    latest = select(*where, func.max(runs.c.began).label("began")).where(runs.c.cluster == cluster).group_by(*where)
-    places = place(bulk.load(conn, latest), catalog)
-    claimed = places.filter(machine_id=catalog.at(ALWAYS).machines[edit.name].id)["nodes"].unique()
-    theirs = (runs.c.cluster == cluster) & bulk.among(conn, runs.c.nodes, claimed)
-    revisit(conn, theirs)
-    outdated.weigh_again(conn, catalog, theirs)
-
-
 def _describe(edit: Edit) -> DefinitionChange:
-    keys, defaults = [], {}
-    if edit.before is not None and edit.kind != "tariffs":
-        before = edit.before.model_dump()
-        keys = [key for key, value in edit.spec.model_dump().items() if value != before[key]]
+    defaults = {}
     if edit.kind != "tariffs" and not edit.retired:
         guessed = ["timezone", "pue"] if edit.kind == "site" else ["idle_w", "rest_w", "embodied_kg"]
         guessed += ["gpu_tdp_w", "gpu_idle_w", "gpu_embodied_kg"] if getattr(edit.spec, "gpus", 0) else []
@@ -154,7 +153,7 @@ def _describe(edit: Edit) -> DefinitionChange:
         name=edit.name,
         change="retired" if edit.retired else "added" if edit.before is None else "changed",
         since=None if edit.since == ALWAYS else clock.iso(edit.since),
-        keys=keys,
+        keys=list(edit.keys),
         defaults=defaults,
     )
 
@@ -167,10 +166,10 @@ def for_audit(changes: list[str], since: date | None, corrections: list[Correcti
     return "; ".join(filter(None, parts))
 
 
-def corrections_after(conn: Connection, after: int) -> list[Correction]:
+def corrections_after(conn: Connection, after: int, cause_id: int | None = None) -> list[Correction]:
     e = entries.c
     query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.source_id.distinct()).label("runs"))
-    query = query.where(e.id > after, e.kind == "correction")
+    query = query.where(e.id > after, e.kind == "correction", *([e.cause_id == cause_id] if cause_id else []))
     rows = conn.execute(query.group_by(e.project_id, e.unit).order_by(e.project_id, e.unit)).all()
     names = parties.names(conn, "project", [row.project_id for row in rows])
     return [

@@ -115,6 +115,11 @@ def _tariff_problems(file: SiteFile) -> Iterator[str]:
     for index, tariff in enumerate(file.tariff):
         if tariff.site and tariff.site not in file.site:
             yield f"tariff[{index}].site: expected one of {', '.join(file.site)}, got {tariff.site!r}"
+        if "inherited" in tariff.model_fields_set:
+            yield f"tariff[{index}].inherited: no such key; a tariff inherits whatever it leaves out"
+        prefix, slash, _ = (tariff.project or "").partition("/")
+        if slash and prefix in file.site and tariff.site not in (None, prefix):
+            yield f"tariff[{index}].project: {tariff.project} is not at the tariff's site, {tariff.site}"
         if (key := (tariff.site, tariff.project, tariff.since)) in seen:
             yield f"tariff[{index}].from: an earlier tariff has the same scope and date, so this one needs its own"
         seen.add(key)
