@@ -99,7 +99,7 @@ def test_mended_rules_change_no_stored_charge_until_an_admin_asks(books):
     """
 
     def charges():
-        return [run["charge"] for _, run in sorted(books.runs().items())][:6]  # and they verify
+        return [run["charge"] for _, run in sorted(books.runs().items())]  # and they verify
 
     upgrade(books, "0007-rules")
     then = [0.08 + 1.07 * 32 / 36, 0.01 + 1.07 * 4 / 36, 0.01, 0.3, 0.3, 0.64]
@@ -112,8 +112,13 @@ def test_mended_rules_change_no_stored_charge_until_an_admin_asks(books):
     books.apply(**site)
     books.import_grid((0, 3600, 40))
     assert charges() == pytest.approx(then)
-    books.record(record(7, 3660, 7200, cores=1))  # on the node of jobs 1 and 2, a minute after them
-    assert charges() == pytest.approx(then)
     books.apply("--from", "2026-01-01", **site)
     assert charges() == pytest.approx([0.32, 0.84, 0.1675, 0.15, 0.15, 0.64])
     assert books.json("verify")["outdated"] == 0
+
+
+def test_a_neighbour_s_record_does_not_bring_an_old_run_under_the_mended_rules(books):
+    upgrade(books, "0007-rules")
+    books.record(record(7, 3660, 7200, cores=1))  # on the node of jobs 1 and 2 above, a minute after them
+    assert [books.runs()[job]["charge"] for job in "12"] == pytest.approx([0.08 + 1.07 * 32 / 36, 0.01 + 1.07 * 4 / 36])
+    assert books.json("verify")["outdated"] == 5
