@@ -47,6 +47,8 @@ def test_a_refit_reprices_nothing_unless_it_is_backdated(books):
     assert books.energies()["old"] == 640 * H
     books.ok("fit", "--from", "2026-01-01")
     assert books.energies()["old"] == near(500 * H)
+    assert books.json("explain", "old")["entries"][-1]["cause"] == "fit --from 2026-01-01"
+    assert [change["action"] for change in books.json("audit")].count("fit") == 2
 
 
 def test_with_no_cpu_time_a_fit_learns_the_mean_power(books):

@@ -264,3 +264,21 @@ def test_lists_reports_and_exports_agree_on_a_runs_day(books, change, backdated)
             exported,
         ]
         assert counts == [count] * 4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"more": OTHER},
+        {"more": OTHER.replace("b[1-4]", "n1")},
+        {"site": {"zone": "DE", "timezone": "Asia/Tokyo"}},
+        {"machine": {"cluster": "deneb", "cores": 32}},
+    ],
+)
+def test_a_change_from_now_leaves_a_metered_run_alone(books, change):
+    books.apply()
+    books.send(batch([0, 10], meter("node", [0, 3200])), batch([0, 10], meter("node", [0, 3200]), node="n2"))
+    books.import_jobs(record(1, 0, 10))
+    before = books.runs()
+    books.apply(**change)
+    assert books.runs() == before

@@ -195,6 +195,7 @@ def test_a_run_too_large_for_the_ledger_is_named_and_the_rest_of_its_import_is_c
     books.import_jobs(record(1, 0, H, cores=64), huge)
     assert [run["charge"] for run in books.json("jobs")] == [320.32, None]  # (0.64 + 1000 x 0.64) / 2
     assert f"run vega:2:{T0}: it cannot be priced" in books.ok("settle")
+    assert f"run vega:2:{T0}: it cannot be priced" in books.ok("close", "2026-01", "--dry-run")
     assert "too large for the ledger" in books.ok("explain", 2)
     assert "too large for the ledger" in books.run("adjust", 2, "--waive", "--reason", "it is wrong").err
 

@@ -13,6 +13,7 @@ from joulebook.books.ledger import rollups
 from joulebook.books.ledger.closings import closed_months, last_closed
 from joulebook.books.ledger.entries import detailed
 from joulebook.books.ledger.tables import daily
+from joulebook.books.settlement.charge import unpriced
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import TOTALS
 from joulebook.core.accounting.tariffs import unit_of
@@ -111,8 +112,10 @@ def look_over(conn: Connection, period: Period, lines: pl.DataFrame | None = Non
     counted = select(func.count()).select_from(runs).where(runs.c.site == period.site, runs.c.id == runs.c.run)
     ended = (runs.c.end + 0).between(start, end - 1)  # + 0 keeps the database from using the index on `end`
     figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
-    unpriced = set(_by_unit(own)) - _priced_units(period) if lines is None else set(lines.filter(price="")["unit"])
-    warnings = _warnings(period, figures["runs"].item(), unpriced) if period.provisional else []
+    unpriced_units = (
+        set(_by_unit(own)) - _priced_units(period) if lines is None else set(lines.filter(price="")["unit"])
+    )
+    warnings = _warnings(period, figures["runs"].item(), unpriced_units) if period.provisional else []
     return Preview(  # type: ignore[no-any-return]
         site=period.site,
         month=period.month,
@@ -123,7 +126,7 @@ def look_over(conn: Connection, period: Period, lines: pl.DataFrame | None = Non
         corrections=_by_unit(pl.concat(late).group_by("unit").sum()) if late else {},
         running=conn.scalar(counted.where(runs.c.end == FOREVER, runs.c.began < end)) or 0,
         unsettled=conn.scalar(counted.where(runs.c.id.in_(select(stale_runs.c.segment)), ended)) or 0,
-        notes=_history(conn, period) + warnings,
+        notes=_history(conn, period) + warnings + unpriced(conn, runs.c.site == period.site, ended),
         warnings=warnings,
         **figures.row(0, named=True),  # type: ignore[typeddict-item]
     )

@@ -171,3 +171,12 @@ def test_pages_open_before_anything_is_set_up_or_has_run(books):
     books.record(record(1, 0, None, user="new"), record(2, 5, 5, user="new"), record(3, None, 9, user="new"))
     books.ok("settle")
     assert {newcomer.get(books.url + path).status_code for path in ("/", "/runs/1", "/runs/2", "/runs/3")} == {200}
+
+
+def test_the_latest_close_can_be_withdrawn_on_the_billing_page(site):
+    admin, month = visitor(site, "admin", "chief", None), f"{site.url}/billing?site=north&month=2026-01"
+    assert "Withdraw the close" in (page := admin.get(month)).text
+    form = {"site": "north", "month": "2026-01", "reason": "too early", "csrf": csrf(page)}
+    opened = admin.post(f"{site.url}/billing/withdraw", form).text
+    assert all(part in opened for part in ("is open again", "north-000001</a> (void)", "Close January 2026"))
+    assert "too early" in admin.get(f"{site.url}/billing/statements/north-000001").text
