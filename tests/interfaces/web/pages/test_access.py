@@ -175,7 +175,8 @@ def test_pages_open_before_anything_is_set_up_or_has_run(books):
 
 def test_the_latest_close_can_be_withdrawn_on_the_billing_page(site):
     admin, month = visitor(site, "admin", "chief", None), f"{site.url}/billing?site=north&month=2026-01"
-    assert "Withdraw the close" in (page := admin.get(month)).text
+    page = admin.get(month)
+    assert "Withdraw the close" in page.text
     form = {"site": "north", "month": "2026-01", "reason": "too early", "csrf": csrf(page)}
     opened = admin.post(f"{site.url}/billing/withdraw", form).text
     assert all(part in opened for part in ("is open again", "north-000001</a> (void)", "Close January 2026"))
