@@ -1,6 +1,7 @@
 """Drafting a site file from Slurm's nodes. TDPs are the makers' published figures."""
 
 import os
+import re
 import tomllib
 from unittest import mock
 
@@ -43,7 +44,7 @@ def test_alike_nodes_become_one_machine(books):
 @pytest.mark.parametrize(
     ("features", "tdp_w", "guessed"),
     [
-        ("ib,epyc7763", 560, False),
+        ("ib,epyc7543", 450, False),
         ("Xeon_Gold_6248", 300, False),
         ("intel-6248R", 410, False),
         ("CPU_SKU:E5-2680v4", 240, True),
@@ -88,7 +89,12 @@ def test_it_asks_a_real_slurm(books, slurm):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("hello", "found no NodeName="), (node("n1", CPUTot="x"), "node n1: CPUTot")]
+    ("text", "message"),
+    [
+        ("hello", "found no NodeName="),
+        (node("n1", gres="gpu:a:b"), "node n1: Gres"),
+        (node("n1", CPUTot="x"), "node n1: CPUTot"),
+    ],
 )
 def test_other_text_is_refused(books, text, message):
     assert message in books.run("init", "--nodes", books.file(text), "-o", books.directory / "x").err
@@ -98,3 +104,89 @@ def test_other_text_is_refused(books, text, message):
 def test_sockets_that_are_really_cores_do_not_multiply_the_rating(books):
     _, lines = drafted(books, "--nodes", books.file(node("n1", "epyc7763", Sockets=128, CoresPerSocket=1)))
     assert lines["cpu_tdp_w"].startswith("cpu_tdp_w = 560  # GUESS")
+
+
+@pytest.mark.parametrize(
+    ("features", "sockets", "cores", "tdp_w", "guessed"),
+    [
+        ("EPYC-9654", 4, 24, 360, False),
+        ("EPYC-9654", 2, 48, 360, True),
+        ("EPYC-9654", 8, 24, 720, False),
+        ("EPYC-9654", 2, 192, 720, False),  # threads shown as cores
+        ("xeon_8380h", 4, 28, 1000, False),
+        ("epyc9755", 2, 128, 1000, False),
+        ("epyc9755", 4, 32, 500, True),  # we could not check that it has 128 cores
+        ("xeon_6548n", 4, 16, 500, True),  # we have no count of its cores
+    ],
+)
+def test_processors_are_counted_by_their_cores(books, features, sockets, cores, tdp_w, guessed):
+    machines, lines = drafted(books, "--nodes", books.file(node("n1", features, Sockets=sockets, CoresPerSocket=cores)))
+    assert (machines["main"]["cpu_tdp_w"], "GUESS" in lines["cpu_tdp_w"]) == (tdp_w, guessed)
+
+
+@pytest.mark.parametrize(
+    ("gres", "cards", "shares"),
+    [
+        ("gpu:a100:4", 4, {}),
+        ("gpu:l40s:2(S:0),shard:l40s:8(S:0)", 2, {"shard": 0.25}),
+        ("gpu:v100:4,mps:800", 4, {"mps": 0.005}),
+        ("gpu:mi250x:8", 4, {"mi250x": 0.5, "gpu": 0.5}),
+        ("gpu:3g.20gb:16(S:0-1)", 8, {"3g.20gb": 3 / 7, "gpu": 3 / 7}),
+        ("gpu:a100_1g.5gb:7,shard:14", 1, {"a100_1g.5gb": 1 / 7, "gpu": 1 / 7, "shard": 1 / 14}),
+        ("gpu:a100:2,gpu:a100_4g.40gb:2,gpu:a100_3g.40gb:1", 4, {"a100_4g.40gb": 4 / 7, "a100_3g.40gb": 3 / 7}),
+        ("gpu:a100-pcie-40gb_1g.10gb:8", 2, {"a100-pcie-40gb_1g.10gb": 1 / 7, "gpu": 1 / 7}),
+        ("gpu:a30_2g.12gb:4", 2, {"a30_2g.12gb": 0.5, "gpu": 0.5}),
+    ],
+)
+def test_parts_of_cards(books, gres, cards, shares):
+    machines, _ = drafted(books, "--nodes", books.file(node("n1", gres=gres)))
+    assert (machines["main"]["gpus"], machines["main"].get("gpu_shares", {})) == (cards, pytest.approx(shares))
+
+
+def test_a_feature_may_show_gpus_with_no_type_to_be_dies(books):
+    machines, _ = drafted(books, "--nodes", books.file(node("n1", "MI250X", "gpu:8")))
+    assert [machines["main"][key] for key in ("gpus", "gpu_tdp_w", "gpu_shares")] == [4, 560, {"gpu": 0.5}]
+
+
+@pytest.mark.parametrize(("gres", "kind"), [("small:4", "small"), ("a100_10gb:7", "a100_10gb"), ("28", "gpu")])
+def test_a_name_that_may_be_a_slice_is_marked(books, gres, kind):
+    _, lines = drafted(books, "--nodes", books.file(node("n1", gres=f"gpu:{gres}")))
+    assert "= 1  # GUESS: if this is a slice" in lines[f'gpu_shares."{kind}"']
+
+
+@pytest.mark.parametrize(
+    ("cores", "memory", "reserves", "guessed"), [(8, 4000, True, False), (8, 0, False, False), (0, 0, True, True)]
+)
+def test_saved_nodes_may_show_whether_memory_is_reserved(books, cores, memory, reserves, guessed):
+    nodes = node("n1", CPUAlloc=0, AllocMem=0, RealMemory=16000) + node("n2", CPUAlloc=cores, AllocMem=memory)
+    machines, lines = drafted(books, "--nodes", books.file(nodes))
+    assert {machine["reserves_memory"] for machine in machines.values()} == {reserves}
+    assert ("GUESS" in lines["reserves_memory"], machines["cpu128"]["memory_gb"]) == (guessed, 15.625)
+
+
+@pytest.mark.parametrize(
+    ("select", "energy", "reserves", "excludes"),
+    [("CR_CORE_MEMORY", "acct_gather_energy/rapl", True, ["gpu", "rest"]), ("CR_CORE", "(null)", False, None)],
+)
+def test_slurms_settings_are_read(books, monkeypatch, select, energy, reserves, excludes):
+    config = f"ClusterName = vega\nSelectTypeParameters    = {select}\nAcctGatherEnergyType    = {energy}\n"
+    monkeypatch.setattr("joulebook.schedulers.slurm.commands.run", lambda *_: config)
+    monkeypatch.setattr("joulebook.schedulers.slurm.nodes.scontrol", lambda *_: node("n1"))
+    (machine,) = drafted(books, "--from-slurm")[0].values()
+    assert (machine["reserves_memory"], machine.get("reported_excludes")) == (reserves, excludes)
+
+
+@pytest.mark.parametrize(
+    ("gres", "logged", "setting"),
+    [
+        ("(null)", "", None),
+        ("gpu:h100:8", ",gres/gpu=8", None),
+        ("gpu:h100:8", ",gres/tmp=9", "gres/gpu,gres/tmp"),
+        ("gpu:l40s:1,shard:4", ",gres/gpu=1", "gres/gpu,gres/shard"),
+        ("gpu:a100:1,gpu:1g.5gb:7", ",gres/gpu=8", "gres/gpu,gres/gpu:1g.5gb"),
+    ],
+)
+def test_it_says_what_slurm_does_not_log(books, gres, logged, setting):
+    path, nodes = books.directory / "site.toml", node("n1", gres=gres, CfgTRES=f"cpu=128,mem=500G,billing=128{logged}")
+    for text in (books.ok("init", "--nodes", books.file(nodes), "-o", path), path.read_text()):
+        assert re.findall(r"AccountingStorageTRES=(.*)", text) == ([setting] if setting else [])

@@ -17,6 +17,8 @@ class Part:
     tdp_w: float
     embodied_kg: float | None = None
     doubt: str = ""  # why the match may be wrong
+    cores: int | None = None  # of a CPU
+    cores_checked: bool = False
 
 
 @cache
@@ -34,8 +36,14 @@ def cpu(features: Iterable[str]) -> Part | None:
             for tdp_w, models in _ratings()["cpu"][family].items():
                 if model in models.split():
                     doubt = f"if the feature {feature} is its model number" if model == name else ""
-                    found.add(Part(f"{family} {model}".upper(), int(tdp_w), doubt=doubt))
+                    checked = _cores("cores", family, model)
+                    cores = checked or _cores("unverified_cores", family, model)
+                    found.add(Part(f"{family} {model}".upper(), int(tdp_w), None, doubt, cores, bool(checked)))
     return min(found, key=lambda part: part.doubt) if len({part.name for part in found}) == 1 else None
+
+
+def _cores(table: str, family: str, model: str) -> int | None:
+    return next((int(cores) for cores, models in _ratings()[table][family].items() if model in models.split()), None)
 
 
 def gpu(name: str) -> Part | None:

@@ -26,20 +26,23 @@ def init(
 ) -> None:
     """Draft a site file from Slurm's nodes, with each guess marked."""
     from joulebook.books.intake.site import file
-    from joulebook.schedulers.slurm import draft
+    from joulebook.schedulers.slurm import commands, draft
     from joulebook.schedulers.slurm import nodes as slurm_nodes
 
     if nodes:
-        described = read_text(nodes)
+        described, config = read_text(nodes), {}
     elif from_slurm:
-        described, cluster = slurm_nodes.scontrol("node"), cluster or slurm_nodes.cluster_name()
+        described, config = slurm_nodes.scontrol("node"), commands.config()
     else:
         raise typer.BadParameter("give --from-slurm, or --nodes FILE")
-    text = draft.draft(slurm_nodes.parse(described), cluster, zone, timezone)
+    found = slurm_nodes.parse(described)
+    text = draft.draft(found, cluster or config.get("ClusterName"), zone, timezone, config)
     machines = file.parse(text).machine
     with output.open("x") as written:
         written.write(text)
     typer.echo(f"Wrote {output} with the machines {', '.join(machines)}.")
+    for line in draft.unlogged(found, config):
+        typer.echo(line)
     typer.echo(f"Check the {text.count(draft.GUESS)} lines marked {draft.GUESS}, then run: joulebook apply {output}")
 
 

@@ -48,6 +48,10 @@ def rows(output: str, delimiter: str, width: int) -> list[list[str]]:
     return [cells[at : at + width] for at in range(0, len(cells), width)]
 
 
+def config() -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) *= *(\S*)", run("scontrol", "show", "config"), re.MULTILINE))
+
+
 def name(text: str) -> str | None:
     """Cut a name to the length that the service takes, so that one odd name cannot get a whole list refused."""
     return None if text in ("", "(null)") else text[:MAX_NAME]

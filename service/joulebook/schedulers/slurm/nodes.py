@@ -3,12 +3,15 @@
 import math
 import re
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from joulebook.books.catalog import ratings
-from joulebook.core.accounting.gpu_parts import card_share
+from joulebook.core.accounting.gpu_parts import ANY_GPU, MPS, SHARD, card_share
+from joulebook.schedulers.slurm import gres, mig
 from joulebook.support.errors import Invalid, JoulebookError
+
+MAX_GPUS = 10_000
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,31 @@ class Hardware:
     cpus: int  # as the scheduler counts them
     sockets: int
     cores: int  # physical
-    memory_gb: int
+    memory_gb: int  # rounded, as alike nodes differ by a few MB
     cpu: ratings.Part | None
-    gpus: tuple[tuple[str, int], ...]  # GRES type, whole cards
+    gres: tuple[tuple[str, int], ...]  # Slurm's GPUs, shards and MPS shares, by type
+    untyped_model: str  # a feature that shows the GPUs with no type to be dies of a card
+
+    @property
+    def gpus(self) -> dict[str, int]:
+        return {kind: count for kind, count in self.gres if kind not in (SHARD, MPS)}
+
+    def share(self, kind: str) -> float:
+        """The part of a card that one GPU is, as far as names tell."""
+        return card_share(self.untyped_model if kind == ANY_GPU else kind)
+
+    @property
+    def cards(self) -> dict[str, int]:
+        """The whole cards of each model. Slices and dies are added up to the cards that they are parts of."""
+        cards: Counter[str] = Counter()
+        sliced: dict[str, dict[str, int]] = defaultdict(dict)
+        for kind, count in self.gpus.items():
+            if mig.PROFILE.search(kind):
+                sliced[mig.PROFILE.sub("", kind)][kind] = count
+            else:
+                cards[self.untyped_model if kind == ANY_GPU else kind] += math.ceil(count * self.share(kind))
+        cards.update({model: mig.fewest_cards(instances) for model, instances in sliced.items()})
+        return dict(sorted(cards.items()))
 
 
 @dataclass(frozen=True)
@@ -28,6 +53,10 @@ class Node:
     name: str
     partitions: frozenset[str]
     hardware: Hardware
+    memory_mb: int
+    logged: frozenset[str]  # the names in its CfgTRES; empty if the text lacks that
+    busy: bool  # jobs have some of its cores
+    memory_held: bool | None  # and some of its memory; None if the text does not say
 
 
 def scontrol(*what: str) -> str:
@@ -38,11 +67,6 @@ def scontrol(*what: str) -> str:
         raise JoulebookError("scontrol is not here; save its `show node` elsewhere, and give it with --nodes") from None
     except subprocess.SubprocessError as error:
         raise JoulebookError(f"{' '.join(command)} failed: {getattr(error, 'stderr', None) or error}") from None
-
-
-def cluster_name() -> str | None:
-    found = re.search(r"^ClusterName\s*=\s*(\S+)", scontrol("config"), re.MULTILINE)
-    return found and found[1]
 
 
 def parse(text: str) -> list[Node]:
@@ -63,28 +87,32 @@ def _node(block: str) -> Node:
         return int(value)
 
     def listed(key: str) -> list[str]:
-        # A GRES may end in the sockets that it is near: gpu:a100:4(S:0,1).
-        return [item for item in re.sub(r"\(.*?\)", "", fields.get(key, "")).split(",") if item]
+        return [item for item in fields.get(key, "").split(",") if item]
 
-    sockets = number("Sockets")
-    cpu = ratings.cpu(listed("AvailableFeatures"))
-    memory_gb = max(round(number("RealMemory") / 1024), 1)
+    try:
+        counts = gres.count(fields.get("Gres", ""))
+        if gres.gpus(counts) > MAX_GPUS:
+            raise ValueError(fields["Gres"])
+    except ValueError as error:
+        problem = f"expected a count such as gpu:a100:4, got {str(error)!r:.80}"
+        raise Invalid(f"node {fields['NodeName']}: Gres: {problem}") from None
+    sockets, memory_mb, features = number("Sockets"), number("RealMemory"), listed("AvailableFeatures")
+    dies = (name.lower() for name in features if counts[ANY_GPU] and ratings.gpu(name) and card_share(name) == 0.5)
     hardware = Hardware(
-        number("CPUEfctv", "CPUTot"),
-        sockets,
-        sockets * number("CoresPerSocket"),
-        memory_gb,
-        cpu,
-        _cards(listed("Gres")),
+        cpus=number("CPUEfctv", "CPUTot"),
+        sockets=sockets,
+        cores=sockets * number("CoresPerSocket"),
+        memory_gb=round(memory_mb / 1024),
+        cpu=ratings.cpu(features),
+        gres=tuple(sorted(counts.items())),
+        untyped_model=next(dies, ""),
     )
-    return Node(fields["NodeName"], frozenset(listed("Partitions")), hardware)
-
-
-def _cards(gres: list[str]) -> tuple[tuple[str, int], ...]:
-    """Count the whole cards of each type. MIG slices are added up to the cards that they were cut from."""
-    cards: dict[str, float] = defaultdict(float)
-    for item in gres:
-        if match := re.fullmatch(r"gpu(?::([^:]*[^:\d][^:]*))?(?::no_consume)?(?::([0-9]{1,4}))?", item):
-            kind = match[1] or ""
-            cards[re.sub(r"_?\dg\.\d+gb.*", "", kind)] += int(match[2] or 1) * card_share(kind)
-    return tuple((kind, math.ceil(count - 1e-9)) for kind, count in sorted(cards.items()) if count)
+    return Node(
+        fields["NodeName"],
+        frozenset(listed("Partitions")),
+        hardware,
+        memory_mb,
+        logged=frozenset(item.partition("=")[0] for item in listed("CfgTRES")),
+        busy=fields.get("CPUAlloc", "0") != "0",
+        memory_held=fields["AllocMem"] != "0" if "AllocMem" in fields else None,
+    )
