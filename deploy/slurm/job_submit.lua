@@ -15,6 +15,7 @@ local PRICED_FIELDS = {
     "pn_min_cpus", "num_tasks", "ntasks_per_node", "cpus_per_task", "cpus_per_tres", "min_mem_per_node",
     "min_mem_per_cpu", "mem_per_tres", "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task",
 }
+local TOO_LARGE = { "nodes:", "cores:", "gpus:", "gpu_types:", "tasks:", "memory_gb:", "partition:", "the job is too" }
 local SHORT_FIELDS = {
     shared = true, pn_min_cpus = true, ntasks_per_node = true, ntasks_per_tres = true, cpus_per_task = true,
     sockets_per_node = true,
@@ -28,20 +29,35 @@ local function given(job, field)
     if value ~= "" and value ~= (SHORT_FIELDS[field] and slurm.NO_VAL16 or slurm.NO_VAL) then return value end
 end
 
--- Iterates over a comma-separated list. Spaces and plus signs are dropped, since Slurm ignores them in numbers.
+-- Iterates over a comma-separated list. Spaces and numbers' plus signs are dropped, since Slurm ignores them.
 local function items(list)
-    return (list or ""):gsub("[%s+]", ""):gmatch("[^,]+")
+    return (list or ""):gsub("%s", ""):gsub("%++(%d)", "%1"):gmatch("[^,]+")
 end
 
--- The number of GPUs in a list such as "gres:gpu:v100:2,gres:gpu". The separators differ between releases.
+-- Reads a list such as "gres:gpu:v100:2,gres/shard=4"; the separators differ between releases. Returns the number of
+-- GPUs, and the counts by type. Shards and MPS shares are among the types, but are not GPUs.
 local function count_gpus(list)
-    local total = 0
+    local total, by_type = 0, {}
     for item in items(list) do
-        local rest = (item:gsub("^gres[:/]", "") .. ":"):match("^gpu([:=].*)")
-        local count, kilo = (rest or ""):match("[:=](%d+)([kK]?):$")
-        if rest then total = total + (count and tonumber(count) * (kilo == "" and 1 or 1024) or 1) end
+        local name, rest = item:gsub("^gres[:/]", ""):match("^([^:=]*)(.*)")
+        local kind, digits, kilo = rest:match("^(.-)[:=](%d+)([kK]?)$")
+        local count = digits and tonumber(digits) * (kilo == "" and 1.0 or 1024.0) or 1
+        if name == "gpu" then
+            total, kind = total + count, (kind or rest):lower():match("^:([%w_.+-]+)$")
+        else
+            kind = (name == "shard" or name == "mps") and name
+        end
+        if kind and count > 0 then by_type[kind] = (by_type[kind] or 0) + count end
     end
-    return total
+    return total, by_type
+end
+
+-- Writes counts by type as the service takes them, or returns nil if there are none.
+local function listed(by_type)
+    local parts = {}
+    for kind, count in pairs(by_type) do parts[#parts + 1] = string.format("%s=%.0f", kind, count) end
+    table.sort(parts)
+    return parts[1] and table.concat(parts, ",")
 end
 
 -- The number of tasks in an array such as "1-9:2,20%4".
@@ -84,8 +100,12 @@ local function size_of(get, partition)
     tasks = tasks or nodes * (per_node or 1)
 
     local times = { 1, nodes, nodes * (get("sockets_per_node") or 1), tasks }
-    local gpus = 0
-    for k, field in ipairs(GPU_FIELDS) do gpus = math.max(gpus, count_gpus(get(field)) * times[k]) end
+    local gpus, gpu_types = 0, {}
+    for k, field in ipairs(GPU_FIELDS) do
+        local total, by_type = count_gpus(get(field))
+        gpus = math.max(gpus, total * times[k])
+        for kind, count in pairs(by_type) do gpu_types[kind] = math.max(gpu_types[kind] or 0, count * times[k]) end
+    end
     tasks = math.max(tasks, gpus * (get("ntasks_per_tres") or 0))
     cores = math.max(cores, tasks * per_task, nodes * (get("pn_min_cpus") or 1), gpus * count_gpus(get("cpus_per_tres")))
 
@@ -93,8 +113,8 @@ local function size_of(get, partition)
     if memory_mb == 0 then memory_mb = nodes * (get("min_mem_per_node") or 0) + cores * (get("min_mem_per_cpu") or 0) end
     return {
         nodes = nodes, cores = cores, gpus = gpus, memory_gb = memory_mb > 0 and memory_mb / 1024 or nil,
-        all_memory = get("min_mem_per_node") == 0 or nil,
-    }
+        all_memory = get("min_mem_per_node") == 0 or nil, gpu_types = listed(gpu_types),
+    }, tasks
 end
 
 local PRINTABLE_UTF8 = {
@@ -112,11 +132,12 @@ local function readable(name)
     return rest:find("[\128-\255]") and name:gsub("[\128-\255]", "?") or name
 end
 
--- The fields of POST /v1/admissions, or nil for a job that Slurm will refuse for its partition.
+-- The fields of POST /v1/admissions and the job's number of tasks, or nil for a job that Slurm will refuse for its partition.
 local function describe(get, all_partitions)
     local partitions = partitions_of(get("partition"), all_partitions)
     if #partitions == 0 then return nil end
-    local request, names, minutes = size_of(get, partitions[1]), {}, 0
+    local request, tasks = size_of(get, partitions[1])
+    local names, minutes = {}, 0
     request.exclusive = get("shared") == slurm.JOB_SHARED_NONE
     for k, partition in ipairs(partitions) do
         names[k] = partition.name
@@ -132,7 +153,7 @@ local function describe(get, all_partitions)
     request.project = readable(get("account") or get("default_account") or "unassigned"):lower()
     request.qos = readable(get("qos") and get("qos"):lower() or get("default_qos"))
     request.name = readable(get("name"))
-    return request
+    return request, tasks
 end
 
 -- Asking the service
@@ -179,7 +200,7 @@ end
 -- run with no check and no hold.
 local function too_large(problem)
     local detail = (problem:match('"detail":"([^"]*)') or ""):gsub("^body: ", "")
-    for _, start in ipairs({ "nodes:", "cores:", "gpus:", "tasks:", "memory_gb:", "partition:", "the job is too" }) do
+    for _, start in ipairs(TOO_LARGE) do
         if detail:sub(1, #start) == start then return detail end
     end
 end
@@ -207,15 +228,17 @@ end
 -- Slurm's two hooks
 
 local function submit(job, partitions)
-    local request = describe(function(field) return given(job, field) end, partitions)
+    local request, task_count = describe(function(field) return given(job, field) end, partitions)
     if request then request.tasks = count_tasks(job.array_inx) end
     local verdict, hold, message = ask(request)
     if not verdict then return slurm.SUCCESS end
     tell(message)
     if verdict == "refused" then return slurm.ESLURM_ACCOUNTING_POLICY end
     if hold ~= "" then
-        -- The mark ties the hold to the job. It also records --exclusive, which `modify` cannot see in the job's record.
+        -- The mark ties the hold to the job. It also records what `modify` needs and cannot see in the job's record.
         local mark = "joulebook:" .. hold .. (request.exclusive and ":exclusive" or "")
+        local tasks = given(job, "tres_per_task") and (request.gpus > 0 or request.gpu_types) and task_count
+        if tasks then mark = mark .. string.format(":tasks=%.0f", tasks) end
         job.admin_comment = given(job, "admin_comment") and job.admin_comment .. " " .. mark or mark
     end
     return slurm.SUCCESS
@@ -235,7 +258,9 @@ local function modify(change, job, partitions)
     local kept = {
         min_nodes = tonumber(tres:match(",node=(%d+)") or ""),
         min_cpus = tonumber(tres:match(",cpu=(%d+)") or ""),
-        tres_per_job = not changes(change, GPU_FIELDS) and tres:match(",(gres/gpu=%d+)") or nil,
+        num_tasks = tonumber((job.admin_comment or ""):match("joulebook:%S*:tasks=(%d+)") or ""),
+        tres_per_job = not (changes(change, GPU_FIELDS) or given(job, "tres_per_job"))
+            and tres:match(",(gres/gpu=%d+)") or nil,
         shared = (job.admin_comment or ""):find("joulebook:%x+:exclusive") and slurm.JOB_SHARED_NONE or nil,
     }
     local new_memory = changes(change, { "min_mem_per_node", "min_mem_per_cpu", "mem_per_tres" })

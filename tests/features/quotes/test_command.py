@@ -51,9 +51,22 @@ def job(line):
         ("--gpus=a100", {"gpus": 1}),
         ("-vHn4 --no-req -c2", {"cores": 8}),
         ("-q NORMAL --wrap true", {"qos": "normal", "name": "wrap"}),
+        ("-N2 --cores-per-socket=4", {"cores": 8}),
+        ("--sockets-per-node=1 --cores-per-socket=4", {"cores": 1}),
+        ("-B *:4", {"cores": 4}),
+        ("-N2 -B 1:2 -c2", {"cores": 8}),
+        ("-N1 -B 1:2-4", {"cores": 2}),
+        ("-N1 -n2 -B 1:4", {"cores": 2}),
+        ("-N1 --ntasks-per-node=2 -B 1:4", {"cores": 2}),
+        ("-w n[1-2] --cores-per-socket=2", {"cores": 4}),
+        # As Slurm 26.05 does.
+        ("-n2 --tres-per-task=cpu=2,gres/gpu:a100=1", {"cores": 4, "gpus": 2, "gpu_types": "a100=2"}),
         # By the manual: two tasks of two cores, and four cores on each node.
         ("-G2 --gpus-per-task=1 -c2", {"cores": 4}),
         ("-N2 --mincpus=4", {"cores": 8}),
+        ("-N1 --cores-per-socket=4 --threads-per-core=2", {"cores": 8}),
+        ("-n3 --tres-per-task=gres/shard=2,license/ansys=1", {"cores": 3, "gpus": 0, "gpu_types": "shard=6"}),
+        ("-N2-4 --gres=mps:50", {"gpus": 0, "gpu_types": "mps=100", "gpu_types_per_node": "mps=50"}),
     ],
 )
 def test_options(line, fields):
@@ -78,6 +91,44 @@ def test_the_command_line_beats_the_environment_which_beats_the_script():
     script = [("qos", "a"), ("partition", "a"), ("account", "a")]
     options = sbatch.merged(script, {"SBATCH_QOS": "b", "SBATCH_PARTITION": "b"}, [("qos", "c")])
     assert options == {"qos": "c", "partition": "b", "account": "a"}
+
+
+def test_the_environment_gives_sizes_too():
+    options = sbatch.merged(
+        [("ntasks", "4")], {"SBATCH_TRES_PER_TASK": "cpu=8,gres/gpu=1", "SBATCH_CORE_SPEC": "2"}, []
+    )
+    assert (sbatch.job(options)["cores"], sbatch.job(options)["gpus"], sbatch.unpriced(options)) == (
+        32,
+        4,
+        ["--core-spec"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "named"),
+    [
+        ("#SBATCH -o out --mail-type=END --requeue -d singleton --tmp 5G -n2", None),
+        ("#SBATCH -S 2 --thread-spec=1 --hint=nomultithread", "-S, --thread-spec, --hint"),
+        ("#SBATCH --ntasks-per-core=1 --time-min=5 -C ib", "--ntasks-per-core, --time-min, -C"),
+        ("#SBATCH --an-option-of-tomorrow=8", "--an-option-of-tomorrow"),
+        ("#SBATCH -N 2-4", "more than the fewest nodes of --nodes"),
+        ("#SBATCH -N 2-4 --use-min-nodes", None),
+        ("#SBATCH --exclusive=topo", "the other nodes that --exclusive=topo keeps"),
+        ("#PBS -l nodes=4", "the #PBS lines"),
+        ("#PBS -l nodes=4\n#SBATCH --ignore-pbs", None),
+    ],
+)
+def test_whatever_may_change_the_size_and_is_not_priced_is_named(books, lines, named):
+    apply(books)
+    done = books.run("quote", books.file(f"#!/bin/sh\n{lines}\n", "job.sh"))
+    warning = f"joulebook: a quote does not use {named}, so the job may cost more or less\n"
+    assert (done.status, done.err) == (0, warning if named else "")
+
+
+@pytest.mark.parametrize("option", ["--nodefile", "--nodelist"])
+def test_a_file_of_nodes_is_read(books, option):
+    apply(books)
+    assert books.json("quote", option, books.file("n[1-2],\nn3*4  # big\n"))["options"][0]["nodes"] == 3
 
 
 def test_a_script_and_flags_give_the_same_quote(books):

@@ -69,11 +69,16 @@ def later(estimator: Estimator, estimate: Estimate, supply: Supply, by: int) -> 
 def gpus(estimator: Estimator, estimate: Estimate, supply: Supply) -> FewerGpus | None:
     """Suggest the cheapest number of GPUs, if the user's own runs show that it is fewer than the job asks for."""
     place, found = estimate.place, []
-    if estimate.job.exclusive:
+    if estimate.job.exclusive or not place.cards:
         return None
-    for count, prediction in fewer_gpus(estimate.ask, estimator.own).items():
+    # The history counts cards. Count its runs in this job's GPUs instead, which may be slices or dies.
+    share = place.cards / place.gpus
+    counts = np.round(estimator.own.gpus / share, 3)
+    own = replace(estimator.own, gpus=counts)[counts % 1 == 0]
+    for count, prediction in fewer_gpus(estimate.ask._replace(gpus=place.gpus), own).items():
         nodes = max(min(place.nodes, count), int(nodes_needed([place.cores], [place.machine.spec.cores])))
-        other = replace(estimate, place=replace(place, gpus=count, nodes=nodes), prediction=prediction)
+        smaller = replace(place, gpus=count, cards=count * share, nodes=nodes)
+        other = replace(estimate, place=smaller, prediction=prediction)
         charge = other.in_units(other.task_charge(other.expected(estimator.now, supply))).item()
         found.append((count, prediction, charge))
     if not found:

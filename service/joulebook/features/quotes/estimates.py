@@ -14,7 +14,7 @@ from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.model import Model
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.specs import Site, Tariff
-from joulebook.core.accounting.units import DAY, HOUR, SECOND, Columns, Floats
+from joulebook.core.accounting.units import DAY, HOUR, SECOND, Columns, Floats, ratio
 from joulebook.core.planning import plans
 from joulebook.core.planning.prediction import Prediction, Ratios, predict
 from joulebook.core.planning.prediction_history import Ask, History
@@ -44,9 +44,9 @@ class Estimate:
     def measure(self, start: ArrayLike, time_s: ArrayLike, load: ArrayLike, supply: Supply) -> Columns:
         place, machine = self.place, self.place.machine.spec
         elapsed = np.maximum(np.multiply(time_s, SECOND), 1)
-        planned = plans.Plans(start, elapsed, place.nodes, place.cores, place.gpus, place.memory_gb, load=load)
+        planned = plans.Plans(start, elapsed, place.nodes, place.cores, place.cards, place.memory_gb, load=load)
         try:
-            return plans.measure(planned, machine, self.model, self.site, supply)
+            return plans.measure(planned, machine, self.model, self.site, supply) | {"gpu_ms": place.gpus * elapsed}
         except OverflowError:
             raise Invalid("the job is too large to price") from None
 
@@ -61,6 +61,18 @@ class Estimate:
     def task_charge(self, measures: Columns, partition: str | None = None) -> Floats:
         factor = tariffs.factor(self.tariff, self.job.qos, partition or self.place.partitions[0])
         return plans.planned_charge(measures, self.tariff, self.site, factor)
+
+
+def _load_bounds(place: Place, model: Model) -> tuple[float, float]:
+    """The job's power when idle and when in full use, as multiples of the model's."""
+    machine = place.machine.spec
+    cpu, memory = place.cores / machine.cores, place.memory_gb / (machine.memory_gb or np.nan)
+    shares = {"cpu": cpu, "memory": cpu if np.isnan(memory) else min(memory, place.nodes), "gpu": place.cards}
+    held = {part: np.array([share], float) for part, share in shares.items()}
+    idle = model._replace(busy_w=0, memory_w=0, gpu_w=0)
+    full = Model.of(machine.model_copy(update={"assumed_use": 1}))
+    least, most = (ratio(plans.model_w(each, held), plans.model_w(model, held)).item() for each in (idle, full))
+    return least, most
 
 
 @dataclass(frozen=True)
@@ -111,11 +123,11 @@ class Estimator:
 
     def estimate(self, job: Job, place: Place) -> Estimate:
         machine, model = place.machine.spec, self.catalog.model(place.machine, self.catalog.latest_fit)
-        cores, gpus = place.cores, place.gpus
-        ask = Ask(place.machine.name, job.name, cores, gpus, place.limit_s, job.time_limit_s is not None)
+        cards = round(place.cards, history.CARD_DIGITS)
+        ask = Ask(place.machine.name, job.name, place.cores, cards, place.limit_s, job.time_limit_s is not None)
         known = self.own.alike(ask).any()
         if not len(self.own):
-            idle, rated = plans.load_bounds(machine, model, cores / machine.cores, gpus)
+            idle, rated = _load_bounds(place, model)
             ask = ask._replace(idle=idle, rated=rated)
         others = None if known else self.others
         moved = any((runs.machine != ask.machine).any() for runs in (self.own, others) if runs)

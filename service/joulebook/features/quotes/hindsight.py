@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +26,7 @@ from joulebook.features.quotes import asker, history
 from joulebook.features.quotes.estimates import Estimator
 from joulebook.features.quotes.hours import best_start
 from joulebook.features.quotes.job import Job
-from joulebook.features.quotes.places import Place, everywhere, place_on
+from joulebook.features.quotes.places import Place, everywhere, place_on, wrong_gpus
 from joulebook.support import clock
 
 DELAYS = np.arange(25) * HOUR
@@ -66,7 +66,8 @@ def alternatives(
         return pl.DataFrame(schema=SCHEMA)
     past, ids = history.history_of(rows, catalog, now), [row.id for row in rows]
     asked = (runs.c[name] for name in ("began", "project_id", "partition", "qos", "memory_gb", "exclusive"))
-    query = select(runs.c.id, runs.c.node_count, *asked).where(bulk.among(conn, runs.c.id, ids))
+    gpus = runs.c.gpus, runs.c.cards, runs.c.gpu_types
+    query = select(runs.c.id, runs.c.node_count, *asked, *gpus).where(bulk.among(conn, runs.c.id, ids))
     facts = {row.id: row for row in conn.execute(query)}
     estimators = {
         id_: Estimator(conn, memo, catalog, person_id, id_, now) for id_ in {f.project_id for f in facts.values()}
@@ -111,16 +112,21 @@ def _cases(
 ) -> Iterator[_Case]:
     """Yield the run at position `k` of `past` on each machine that fits. `known` keeps the places of each shape."""
     setup, origin = catalog.at(run.began), str(past.machine[k])
-    cores, gpus, time_s, load = (column[k].item() for column in (past.cores, past.gpus, past.elapsed_s, past.load))
+    cores, cards, time_s, load = (column[k].item() for column in (past.cores, past.gpus, past.elapsed_s, past.load))
     if (home := setup.machines.get(origin)) is None:
         return
-    shape = setup, origin, cores, gpus, run.memory_gb, bool(run.exclusive), run.partition, run.node_count
+    gpus, types = math.ceil(run.gpus or 0), (run.gpu_types or "").lower()
+    shape = setup, origin, cores, gpus, types, cards, run.memory_gb, bool(run.exclusive), run.partition, run.node_count
     if shape not in known:
-        asks = {"cores": math.ceil(cores), "gpus": math.ceil(gpus), "memory_gb": run.memory_gb}
+        asks = {"cores": math.ceil(cores), "gpus": gpus, "gpu_types": types, "memory_gb": run.memory_gb}
         job = Job.model_construct(None, **asks, exclusive=bool(run.exclusive))
         as_run = job.model_copy(update={"partition": run.partition, "nodes": run.node_count})
-        others = (p for p in everywhere(setup, clusters, job) if p.machine is not home)
-        known[shape] = [place_on(home, [home], as_run, True, True), *others]
+        here = place_on(home, [home], as_run, True, True)
+        if not types and run.cards != run.gpus:  # they were parts of cards, and nothing says which machines have such
+            known[shape] = [replace(here, cards=cards)]
+        else:
+            others = (p for p in everywhere(setup, clusters, job) if p.machine is not home)
+            known[shape] = [here, *(p for p in others if not wrong_gpus(p.machine.spec, as_run, setup))]
     for place in known[shape]:
         pair = origin, place.machine.name
         basis: Evidence = "run" if place.machine is home else next((b for b in ratios if pair in ratios[b]), "model")
@@ -142,15 +148,18 @@ def _priced(
     """Yield a row for each case, and another for each run that had a better start on this, its own machine."""
     site, model = catalog.site[site_id].spec, catalog.model(machine, catalog.latest_fit)
     unit = tariffs.unit_of(tariff, site)
-    given = [(c.start, c.time_s * SECOND, c.place.nodes, c.place.cores, c.place.gpus, c.place.memory_gb) for c in cases]
-    start, elapsed, nodes, cores, gpus, memory_gb = np.array(given).T
+    given = [
+        (c.start, c.time_s * SECOND, c.place.nodes, c.place.cores, c.place.cards, c.place.memory_gb) for c in cases
+    ]
+    start, elapsed, nodes, cores, cards, memory_gb = np.array(given).T
+    gpu_ms = np.array([case.place.gpus for case in cases]) * elapsed
     loads = np.array([case.load for case in cases])
     factors = np.array([tariffs.factor(tariff, case.qos, case.place.partitions[0]) for case in cases])
 
     def price(rows: Ints, delays: Ints) -> tuple[Columns, Floats]:
-        held = nodes[rows], cores[rows], gpus[rows], memory_gb[rows]
+        held = nodes[rows], cores[rows], cards[rows], memory_gb[rows]
         planned = plans.Plans(start[rows] + delays, elapsed[rows], *held, load=loads[rows])
-        measures = plans.measure(planned, machine.spec, model, site, supply)
+        measures = plans.measure(planned, machine.spec, model, site, supply) | {"gpu_ms": gpu_ms[rows]}
         return measures, plans.planned_charge(measures, tariff, site, factors[rows])
 
     def shown(rows: Ints, delays: Ints) -> Iterator[tuple[Any, ...]]:

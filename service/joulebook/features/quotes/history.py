@@ -13,6 +13,7 @@ from joulebook.books.ledger.entries import run_entries
 from joulebook.books.ledger.tables import daily, entries
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.gpu_parts import in_cards
 from joulebook.core.accounting.states import RAN_ITS_COURSE
 from joulebook.core.accounting.units import DAY, HOUR, J_PER_UWH, SECOND, ratio
 from joulebook.core.planning import prediction_ratios
@@ -30,9 +31,10 @@ PEOPLE, DAYS = 100, 180
 LONG_HISTORY = 100  # runs; a history with so many is kept in memory
 MAX_KEPT = 1000  # histories
 SMALL_LEDGER = 1000  # entries; in a smaller ledger, every new entry makes the ratios be worked out again
+CARD_DIGITS = 6  # jobs are compared by their GPUs in cards, which are rounded so that equal sums of slices are equal
 Party = Literal["person_id", "project_id"]
 
-_READ = "id person_id name cores gpus time_limit_s elapsed state since began end".split()  # noqa: SIM905
+_READ = "id person_id name cores gpus cards gpu_types time_limit_s elapsed state since began end".split()  # noqa: SIM905
 _LAST_ENTRY = select(func.max(entries.c.id))
 RUNS = select(*(runs.c[name] for name in _READ))
 
@@ -47,7 +49,8 @@ def _latest(party: Party) -> Select[*tuple[Any, ...]]:
 def charged(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     """Narrow a selection from `RUNS` to the runs that were charged, with the columns that `history_of` takes."""
     run, e = chosen.subquery("run").c, run_entries.c
-    facts = [run.person_id, run.name, run.cores, run.gpus, run.time_limit_s, run.elapsed, run.state]
+    facts = [run.person_id, run.name, run.cores, run.gpus, run.cards, run.gpu_types]
+    facts += [run.time_limit_s, run.elapsed, run.state]
     energy = func.sum(tariffs.energy(e.__getitem__))
     shares = (func.max(e[f"{part}_share"]).label(part) for part in ("cpu", "memory", "gpu"))
     return (
@@ -92,17 +95,26 @@ def history_of(rows: Sequence[Any], catalog: Catalog, now: int) -> History:
     for name in defined.keys() & set(column["machine"]):
         on, model = machines == name, catalog.model(defined[name], catalog.latest_fit)
         watts[on] = model_w(model, {part: share[on] for part, share in shares.items()})
+    held = list(zip(*(column[name] for name in ("machine", "gpus", "cards", "gpu_types")), strict=True))
+    cards = {key: _cards(defined[key[0]].spec.gpu_shares if key[0] in defined else {}, *key[1:]) for key in set(held)}
     return History(
         person=np.array(column["person_id"], np.int64),
         machine=machines,
         name=np.array([text or "" for text in column["name"]], str),
         cores=np.array(column["cores"], float),
-        gpus=np.array([count or 0 for count in column["gpus"]], float),
+        gpus=np.array([cards[key] for key in held], float),
         limit_s=np.array(column["time_limit_s"], float),
         elapsed_s=seconds,
         load=ratio(np.array(column["energy_uwh"], float) * J_PER_UWH, watts * seconds),
         finished=np.array([state in FINISHED for state in column["state"]], bool),
     )
+
+
+def _cards(gpu_shares: dict[str, float], gpus: float | None, cards: float | None, gpu_types: str | None) -> float:
+    """A run's GPUs in cards, as its bill counts them. A record with no types may give the cards itself."""
+    if gpu_types or cards == gpus:
+        _, cards = in_cards(gpus or 0, gpu_types or "", gpu_shares)
+    return round(cards or 0, CARD_DIGITS)
 
 
 def ratios(conn: Connection, memo: Memo, catalog: Catalog, now: int) -> Ratios:

@@ -5,11 +5,21 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from joulebook.books.facts.runs.names import clean_name
-from joulebook.books.intake.jobs.records import MAX_SECONDS, Optional
+from joulebook.books.intake.jobs.records import GPU_TYPES, MAX_SECONDS, Optional
+from joulebook.core.accounting.gpu_parts import MPS, SHARD
 from joulebook.core.accounting.specs import TimeLimit
 from joulebook.support.fields import PRINTABLE
 
 MAX_NODES = 100_000
+GpuTypes = Annotated[str, Field(max_length=1000, pattern=f"^$|{GPU_TYPES}"), AfterValidator(str.lower)]
+
+
+def by_type(gpu_types: str) -> list[tuple[str, int]]:
+    return [(kind, int(count)) for kind, _, count in (item.rpartition("=") for item in gpu_types.split(",") if item)]
+
+
+def _typed_gpus(gpu_types: str) -> int:
+    return sum(count for kind, count in by_type(gpu_types) if kind not in (SHARD, MPS))
 
 
 class Job(BaseModel, extra="forbid", allow_inf_nan=False):
@@ -19,6 +29,7 @@ class Job(BaseModel, extra="forbid", allow_inf_nan=False):
     nodes: int | None = Field(None, ge=1, le=MAX_NODES, description="By default, as few as hold the job")
     cores: int = Field(1, ge=1, le=10_000_000)
     gpus: int = Field(0, ge=0, le=1_000_000)
+    gpu_types: GpuTypes = Field("", description="Some of the GPUs by type, and any shards or MPS: a100=2,shard=4")
     time_limit_s: TimeLimit | None = Field(None, description="By default, the machine's")
     tasks: int = Field(1, ge=1, le=4_000_001, description="The size of an array")
     memory_gb: float | None = Field(None, ge=0, le=1e9)
@@ -30,11 +41,14 @@ class Job(BaseModel, extra="forbid", allow_inf_nan=False):
     min_nodes: int = Field(1, ge=1, le=MAX_NODES)
     cores_per_task: int = Field(1, ge=1, le=10_000_000, description="The cores that must be on one node")
     gpus_per_node: int = Field(0, ge=0, le=1000)
+    gpu_types_per_node: GpuTypes = ""
     memory_gb_per_node: float = Field(0, ge=0, le=1e9)
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
-        self.gpus = max(self.gpus, self.gpus_per_node)
+        self.gpu_types = self.gpu_types or self.gpu_types_per_node
+        self.gpus_per_node = max(self.gpus_per_node, _typed_gpus(self.gpu_types_per_node))
+        self.gpus = max(self.gpus, self.gpus_per_node, _typed_gpus(self.gpu_types))
         for field in ("cores", "gpus"):
             if getattr(self, field) * (self.time_limit_s or 0) > MAX_SECONDS[field]:
                 raise ValueError(f"{field}: no machine gives a job so much time")

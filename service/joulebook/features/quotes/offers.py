@@ -39,13 +39,10 @@ def offers(
     project_id: int | None,
     job: Job,
     now: int,
-    memo: Memo | None = None,
+    memo: Memo,
 ) -> list[Offer]:
-    """Return an offer for each machine that fits; at least one is `asked`. The caller must check who may ask.
-
-    Without the database's `memo`, histories and the grid's outlook are read again on every call.
-    """
-    estimator = Estimator(conn, memo or Memo(), catalog, person_id, project_id, now)
+    """Return an offer for each machine that fits; at least one is `asked`. The caller must check who may ask."""
+    estimator = Estimator(conn, memo, catalog, person_id, project_id, now)
     return [offer(estimator, estimator.estimate(job, place)) for place in places(catalog.at(now), cluster, job)]
 
 

@@ -8,11 +8,14 @@ from functools import lru_cache
 
 from joulebook.core.accounting.allocation import nodes_needed
 from joulebook.core.accounting.catalog import Setup, Version
+from joulebook.core.accounting.gpu_parts import ANY_GPU, SHARD, card_share, in_cards
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.specs import Machine
-from joulebook.features.quotes.job import MAX_NODES, Job
+from joulebook.features.quotes.job import MAX_NODES, Job, by_type
 
 DEFAULT_LIMIT_S = 86_400
+DIE = 0.5  # of a card. A job that asks for a GPU can use a die, but a smaller part is no substitute.
+HAIR = 1e-6  # parts of a card may add up to a hair over a whole one
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,8 @@ class Place:
     machine: Version[Machine]
     nodes: int
     cores: int  # cores and GPUs are as the scheduler will log them, so an exclusive job has all of them
-    gpus: int
+    gpus: float  # a slice counts as one, and shards as the cards that they are
+    cards: float
     memory_gb: float  # NaN if the job does not say
     limit_s: float
     partitions: tuple[str, ...]  # those in which the job may run on this machine; the first is the one to ask for
@@ -41,7 +45,7 @@ def places(setup: Setup, cluster: str, job: Job) -> list[Place]:
     if wanted - {name for v in machines for name in v.spec.partitions}:
         named += [v for v in machines if not v.spec.partitions]
     named = named or machines
-    fitting = [v for v in machines if not misfit(v.spec, job)]
+    fitting = [v for v in machines if not misfit(v.spec, job, setup)]
     asked = [v for v in named if v in fitting] or named
     return [place_on(v, machines, job, v in asked, v in fitting) for v in machines if v in asked or v in fitting]
 
@@ -53,23 +57,22 @@ def everywhere(setup: Setup, clusters: list[str], job: Job) -> Iterator[Place]:
         meant = cluster in having or not having & set(clusters)
         for place in places(setup, cluster, job if meant else job.model_copy(update={"partition": ""})):
             flags = f"--clusters={cluster} {place.flags}".strip() if len(clusters) > 1 else place.flags
-            if place.fits:
+            if place.fits and not wrong_gpus(place.machine.spec, job, setup):
                 yield replace(place, asked=place.asked and meant, flags=flags)
 
 
-def misfit(machine: Machine, job: Job) -> str | None:
+def misfit(machine: Machine, job: Job, setup: Setup) -> str | None:
     """Why the machine cannot take the job."""
     needed = _nodes_needed(machine, job)
-    if job.gpus and not machine.gpus:
-        return "it has no GPUs"
-    if machine.gpu_jobs_only and not job.gpus:
-        return "it is kept for jobs with GPUs"
+    if why := wrong_gpus(machine, job, setup):
+        return why
+    _, node_cards = in_cards(job.gpus_per_node, job.gpu_types_per_node, machine.gpu_shares)
     for what, need, has in (
         ("cores", job.cores_per_task, machine.cores),
-        ("GPUs", job.gpus_per_node, machine.gpus),
+        ("GPUs" if node_cards == job.gpus_per_node else "cards", node_cards, machine.gpus),
         ("GB of memory", job.memory_gb_per_node, machine.memory_gb or math.inf),
     ):
-        if need > has:
+        if need > has + HAIR:
             return f"the job needs {need:g} {what} on one node, and its nodes have {has:g}"
     if job.nodes and needed > job.nodes:
         return f"the job would need {needed:,} of its nodes, and asks for {job.nodes:,}"
@@ -80,6 +83,48 @@ def misfit(machine: Machine, job: Job) -> str | None:
     return None
 
 
+def wrong_gpus(machine: Machine, job: Job, setup: Setup) -> str | None:
+    """Why the machine's GPUs are not of a kind that the job asks for. Any whole card is taken to do for another."""
+    if not (job.gpus or job.gpu_types):
+        return "it is kept for jobs with GPUs" if machine.gpu_jobs_only else None
+    if not machine.gpus:
+        return "it has no GPUs"
+    if not (job.gpu_types or machine.gpu_shares):
+        return None
+    every = [v.spec for v in setup.machines.values() if not v.retired]
+    wanted = set(job.partitions) & {name for m in every for name in m.partitions}
+    meant = not wanted or not machine.partitions or not wanted.isdisjoint(machine.partitions)
+    sliced = card_share(ANY_GPU, machine.gpu_shares) < DIE
+    for kind, _ in by_type(job.gpu_types):
+        if kind in machine.gpu_shares:
+            continue
+        elsewhere = any(m.gpu_shares.get(kind, 1) < 1 for m in every)
+        # If no machine lists a part, its name tells its size, but only the job's partition tells where it is.
+        if elsewhere or kind == SHARD or (card_share(kind) < 1 and not meant):
+            return f"its gpu_shares do not list {kind}"
+        if sliced and card_share(kind) == 1 and not (wanted and meant):
+            return "its GPUs are slices of cards"
+    return "its GPUs are slices of cards" if sliced and not meant and not job.gpu_types else None
+
+
+def _gpus(machine: Machine, job: Job) -> tuple[float, float]:
+    """The job's GPUs on its fewest nodes, and how many cards they are."""
+    gpus, cards = in_cards(job.gpus, job.gpu_types, machine.gpu_shares)
+    if SHARD not in machine.gpu_shares and SHARD in dict(by_type(job.gpu_types)):
+        # Shards of an unknown size count as cards, but must not add nodes to the job.
+        cards = min(cards, (job.nodes or job.min_nodes) * machine.gpus)
+        gpus = max(job.gpus, cards)
+    return gpus, cards
+
+
+def _gpus_of_a_node(machine: Machine, job: Job) -> tuple[float, float]:
+    if not job.exclusive:
+        return in_cards(job.gpus_per_node, job.gpu_types_per_node, machine.gpu_shares)
+    share = card_share(ANY_GPU, machine.gpu_shares)
+    gpus = machine.gpus * math.floor(1 / share + HAIR)
+    return gpus, gpus * share
+
+
 @lru_cache(maxsize=1024)
 def _size(hostlist: str) -> int:
     return len(expand(hostlist)) or MAX_NODES
@@ -88,7 +133,8 @@ def _size(hostlist: str) -> int:
 def _nodes_needed(machine: Machine, job: Job) -> int:
     # A task cannot span nodes, so only the cores that whole tasks can fill count.
     cores = machine.cores // job.cores_per_task * job.cores_per_task or machine.cores
-    needed = nodes_needed((job.cores, job.gpus, job.memory_gb or 0), (cores, machine.gpus, machine.memory_gb or 0))
+    _, cards = _gpus(machine, job)
+    needed = nodes_needed((job.cores, cards - HAIR, job.memory_gb or 0), (cores, machine.gpus, machine.memory_gb or 0))
     return max(job.nodes or job.min_nodes, int(needed))
 
 
@@ -105,11 +151,13 @@ def place_on(version: Version[Machine], cluster: list[Version[Machine]], job: Jo
         flags["exclude"] = ",".join(m.nodes for m in rivals if m.nodes)
     nodes = min(_nodes_needed(machine, job), MAX_NODES)
     node_memory = (job.all_memory and machine.memory_gb) or job.memory_gb_per_node
+    (gpus, cards), (node_gpus, node_cards) = _gpus(machine, job), _gpus_of_a_node(machine, job)
     return Place(
         version,
         nodes,
         max(job.cores, nodes * (machine.cores if job.exclusive else 1)),
-        max(job.gpus, nodes * (machine.gpus if job.exclusive else job.gpus_per_node)),
+        max(gpus, nodes * node_gpus),
+        max(cards, nodes * node_cards),
         max(job.memory_gb or 0, nodes * node_memory) or math.nan,
         job.time_limit_s or machine.default_time_limit_s or machine.max_time_limit_s or DEFAULT_LIMIT_S,
         partitions,

@@ -98,7 +98,7 @@ def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
         catalog = load_catalog(conn)
         setup, clusters = catalog.at(now), asker.clusters(caller, catalog, request.cluster, now)
         machines = {name: v.spec for name, v in setup.machines.items() if v.spec.cluster in clusters and not v.retired}
-        unfit = {name: why for name, machine in machines.items() if (why := misfit(machine, request))}
+        unfit = {name: why for name, machine in machines.items() if (why := misfit(machine, request, setup))}
         if len(unfit) == len(machines):
             raise Invalid("; ".join(["no machine fits the job", *(f"{name}: {why}" for name, why in unfit.items())]))
         person_id = asker.person(conn, caller, catalog, request.user)

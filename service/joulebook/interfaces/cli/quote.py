@@ -11,6 +11,7 @@ import typer
 
 from joulebook.interfaces.cli import show_quote
 from joulebook.interfaces.cli.backend import call
+from joulebook.interfaces.cli.files import read_text
 from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.operations import routes
 from joulebook.schedulers.slurm import sbatch
@@ -63,11 +64,22 @@ def quote(
             typer.echo("joulebook: options after the script count here; sbatch takes only those before it", err=True)
     elif not typed:
         raise typer.BadParameter("give a job script, or options such as -n 8 -t 2:00:00")
-    if ignored := [("--" if name[1:] else "-") + name for name, _ in typed if name not in sbatch.USED]:
-        typer.echo(f"joulebook: a quote does not use {', '.join(ignored)}", err=True)
-    fields: dict[str, Any] = sbatch.job(sbatch.merged(script, os.environ, typed))
+    options = sbatch.merged(script, os.environ, typed)
+    if unpriced := sbatch.unpriced(options):
+        typer.echo(f"joulebook: a quote does not use {', '.join(unpriced)}, so the job may cost more or less", err=True)
+    if harmless := [sbatch.spelt(name) for name, _ in typed if name in sbatch.HARMLESS]:
+        typer.echo(f"joulebook: a quote does not use {', '.join(harmless)}", err=True)
+    listed = options.get("nodelist", "")
+    if file := options.get("nodefile") or ("/" in listed and listed):
+        options["nodelist"] = _nodes_in(Path(file))
+    fields: dict[str, Any] = sbatch.job(options)
     fields["project"] = project or fields["project"]
     answer(call(routes.quote, **fields, user=user, by=by), as_json, show_quote.quote)
+
+
+def _nodes_in(file: Path) -> str:
+    """Read a file of nodes as a hostlist. A line may have a comment, or a number of tasks as in `n1*4`."""
+    return ",".join(re.sub(r"#.*|\*\d+|,(?=\s)", "", read_text(file)).split())
 
 
 def _directives(name: str) -> list[tuple[str, str]]:

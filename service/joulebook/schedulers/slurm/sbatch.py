@@ -3,19 +3,34 @@
 import math
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from joulebook.schedulers.slurm import notation
+from joulebook.core.accounting.gpu_parts import ANY_GPU
+from joulebook.schedulers.slurm import gres, notation
 from joulebook.support.errors import Invalid
 
 Options = dict[str, str]
 
 SHORT = {"A": "account", "a": "array", "c": "cpus-per-task", "G": "gpus", "J": "job-name", "M": "clusters"}
 SHORT |= {"N": "nodes", "n": "ntasks", "O": "overcommit", "p": "partition", "q": "qos", "t": "time", "w": "nodelist"}
+SHORT |= {"B": "extra-node-info", "F": "nodefile"}
 MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
-USED = {*SHORT.values(), *MEMORY, "exclusive", "gres", "gpus-per-node", "gpus-per-task", "cpus-per-gpu"}
-USED |= {"ntasks-per-node", "ntasks-per-gpu", "gpus-per-socket", "sockets-per-node", "mincpus", "wrap"}
+LAYOUT = ("sockets-per-node", "cores-per-socket", "threads-per-core")  # the three parts of -B
+USED = {*SHORT.values(), *MEMORY, *LAYOUT, "exclusive", "gres", "gpus-per-node", "gpus-per-task", "cpus-per-gpu"}
+USED |= {"ntasks-per-node", "ntasks-per-gpu", "gpus-per-socket", "tres-per-task", "mincpus", "wrap"}
+# These cannot change what a job holds, or for how long. Any other option that a quote does not use is pointed out.
+HARMLESS = {
+    *"bDdeHhikLoQVvW",
+    *("acctg-freq", "bb", "bbf", "begin", "chdir", "comment", "container", "container-id", "container-type"),
+    *("deadline", "delay-boot", "dependency", "error", "export", "export-file", "extra", "get-user-env", "gid"),
+    *("gpu-bind", "hold", "ignore-pbs", "input", "kill-on-invalid-dep", "licenses", "mail-type", "mail-user"),
+    *("mcs-label", "mem-bind", "network", "nice", "no-kill", "no-requeue", "oom-kill-step", "open-mode", "output"),
+    *("parsable", "priority", "profile", "propagate", "quiet", "reboot", "requeue", "resv-ports", "signal", "stepmgr"),
+    *("test-only", "tmp", "tres-bind", "uid", "use-min-nodes", "verbose", "wait", "wait-all-nodes", "wckey"),
+}
+OTHER_DIRECTIVES = ("#PBS", "#BSUB")  # sbatch reads these lines too
 SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 # These take no value, or take one only after `=`. All others take one.
 BARE = {
@@ -29,8 +44,13 @@ ENVIRONMENT = {
     for name in (
         *("account", "clusters", "cpus-per-gpu", "exclusive", "gpus", "gpus-per-node", "gpus-per-socket"),
         *("gpus-per-task", "gres", "job-name", "mem-per-cpu", "mem-per-gpu", "overcommit", "partition", "qos"),
+        *("threads-per-core", "tres-per-task", "ignore-pbs", "use-min-nodes"),
+        *("constraint", "core-spec", "distribution", "gpu-freq", "gres-flags", "hint", "reservation", "spread-job"),
+        "thread-spec",
     )
 } | {"SBATCH_TIMELIMIT": "time", "SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem"}
+ENVIRONMENT |= {"SBATCH_SEGMENT_SIZE": "segment", "SBATCH_REQ_SWITCH": "switches", "SLURM_HINT": "hint"}
+ENVIRONMENT = {"SLURM_CLUSTERS": "clusters"} | ENVIRONMENT
 HETEROGENEOUS = "a heterogeneous job is quoted one component at a time; give each one's options on their own"
 
 
@@ -51,7 +71,7 @@ def parse(words: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
                 word = "-" + word[2:]
             name, given, value = SHORT.get(word[1], word[1]), word[2:], word[2:]
         name = SYNONYMS.get(name, name)
-        if len(name) > 2 and len(longer := [known for known in USED | BARE if known.startswith(name)]) == 1:
+        if len(name) > 2 and len(longer := [known for known in USED | BARE | HARMLESS if known.startswith(name)]) == 1:
             name = longer[0]  # sbatch takes any unambiguous start of a name
         if not given and name not in BARE and not (value := next(rest, "")) and name in USED:
             raise Invalid(f"{word}: expected a value")
@@ -72,6 +92,8 @@ def directives(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
             except (ValueError, Invalid) as error:
                 raise Invalid(f"line {number}: {error}") from None
             yield from options
+        elif line.startswith(OTHER_DIRECTIVES):
+            yield line.split()[0], ""
 
 
 def merged(script: Iterable[tuple[str, str]], env: Mapping[str, str], typed: Iterable[tuple[str, str]]) -> Options:
@@ -81,6 +103,23 @@ def merged(script: Iterable[tuple[str, str]], env: Mapping[str, str], typed: Ite
             options.pop(rival, None)
         options[name] = value
     return options
+
+
+def unpriced(options: Options) -> list[str]:
+    """Name whatever may change the job's size or cost, and is not in a quote."""
+    names = [name for name in options if name not in USED | HARMLESS]
+    found = [spelt(name) for name in names if not name.startswith("#")]
+    if "ignore-pbs" not in options:
+        found += [f"the {name} lines" for name in names if name in OTHER_DIRECTIVES]
+    if re.search("[-,]", options.get("nodes", "")) and "use-min-nodes" not in options:
+        found.append("more than the fewest nodes of --nodes")
+    if options.get("exclusive") == "topo":
+        found.append("the other nodes that --exclusive=topo keeps")
+    return found
+
+
+def spelt(name: str) -> str:
+    return ("--" if name[1:] else "-") + name
 
 
 def job(options: Options) -> dict[str, Any]:
@@ -95,30 +134,35 @@ def job(options: Options) -> dict[str, Any]:
     def count(name: str) -> Any:
         return read(name, _count, "a count")
 
-    def gpus_in(name: str) -> Any:
-        return read(name, _gres if name == "gres" else _gpus, "a count, perhaps after a type, such as a100:2") or 0
+    def gpus_in(name: str, reader: Callable[[str], Counter[str]] = _gpus) -> Counter[str]:
+        return read(name, reader, "a count, perhaps after a type, such as a100:2") or Counter()
 
     fewest, most = read("nodes", _nodes, "a count, or a range") or (1, math.inf)
-    tasks, per_node, per_task = count("ntasks"), count("ntasks-per-node"), count("cpus-per-task") or 1
-    if "/" not in options.get("nodelist", "/"):  # or it names a file
+    tasks, per_node = count("ntasks"), count("ntasks-per-node")
+    per_task = count("cpus-per-task") or read("tres-per-task", _cpus, "a list such as cpu=8,gres/gpu=1") or 1
+    if "nodelist" in options:
         from joulebook.core.accounting.hostlists import expand
 
         listed = len(read("nodelist", expand, "a hostlist such as n[01-04]"))
         fewest = min(max(fewest, listed), most)
+    in_one = read("extra-node-info", _layout, "sockets[:cores[:threads]], such as 2:16") or [None] * len(LAYOUT)
+    layout = [read(name, _least, "a count") or given for name, given in zip(LAYOUT, in_one, strict=True)]
+    if any(layout) and not per_node and options.keys() & {"nodes", "nodelist", "extra-node-info"}:
+        tasks = tasks or fewest * math.prod(filter(None, layout))  # sbatch then starts a task on each thread
     if tasks and per_node and fewest < most:
         fewest = most = max(fewest, math.ceil(tasks / per_node))
     if tasks:  # no node goes without a task
         fewest, most = min(fewest, tasks), min(most, tasks)
 
-    node_gpus = gpus_in("gpus-per-node") or gpus_in("gres")
-    node_gpus = node_gpus or gpus_in("gpus-per-socket") * (count("sockets-per-node") or 1)
-    gpus, task_gpus, gpu_tasks = (
-        gpus_in("gpus") or node_gpus * fewest,
-        gpus_in("gpus-per-task"),
-        count("ntasks-per-gpu"),
-    )
-    tasks = tasks or (gpu_tasks or 0) * gpus or (task_gpus and gpus // task_gpus) or (per_node or 1) * fewest
-    gpus = gpus or task_gpus * tasks or math.ceil(tasks / (gpu_tasks or math.inf))
+    socket_gpus = gres.times(gpus_in("gpus-per-socket"), layout[0] or 1)
+    node_gpus = gres.total([gpus_in("gpus-per-node"), gpus_in("gres", gres.count), socket_gpus])
+    task_gpus = gres.total([gpus_in("gpus-per-task"), gpus_in("tres-per-task", gres.count)])
+    by_type = gres.total([gpus_in("gpus"), gres.times(node_gpus, fewest)])
+    gpus, gpus_a_task, gpu_tasks = gres.gpus(by_type), gres.gpus(task_gpus), count("ntasks-per-gpu")
+    tasks = tasks or (gpu_tasks or 0) * gpus or (gpus_a_task and gpus // gpus_a_task) or (per_node or 1) * fewest
+    for_tasks = Counter({ANY_GPU: math.ceil(tasks / gpu_tasks) if gpu_tasks and not gpus else 0})
+    by_type = gres.total([by_type, gres.times(task_gpus, tasks), for_tasks])
+    gpus = gres.gpus(by_type)
     if tasks == 1 and most == math.inf and "gpus" not in options:
         most = 1
     busy = fewest if "overcommit" in options else tasks
@@ -128,7 +172,7 @@ def job(options: Options) -> dict[str, Any]:
     open_ended = {
         "min_nodes": fewest,
         "cores_per_task": per_task,
-        "gpus_per_node": node_gpus,
+        **gres.fields(node_gpus, "_per_node"),
         "memory_gb_per_node": sizes[0],
     }
     return {
@@ -139,7 +183,7 @@ def job(options: Options) -> dict[str, Any]:
         "cluster": None if "," in (cluster := options.get("clusters", "all")) or cluster == "all" else cluster,
         **({"nodes": most} if fewest == most else open_ended),
         "cores": cores,
-        "gpus": gpus,
+        **gres.fields(by_type),
         "memory_gb": memory,
         "all_memory": 0 in sizes,
         "time_limit_s": read("time", notation.time_limit_s, "minutes, or a time such as 2:30:00 or 1-12") or None,
@@ -166,15 +210,22 @@ def _nodes(text: str) -> tuple[int, int]:
     return min(counts), max(counts)
 
 
-def _gpus(text: str) -> int:
+def _least(text: str) -> int | None:
+    """Read the lower end of `4` or `2-4`. A star stands for any number."""
+    return None if text in ("", "*") else _count(text.partition("-")[0])
+
+
+def _layout(text: str) -> list[int | None]:
+    return [_least(part) for part in _match(r"([^:]+):?([^:]*):?([^:]*)", text).groups()]
+
+
+def _gpus(text: str) -> Counter[str]:
     """Count the GPUs in `2`, `a100:2` or `a100`, or in a list of those."""
-    return sum(int(_match(r"(?:[^:]+:)?(\d{1,9})|\w[\w.+-]*", part)[1] or 1) for part in text.split(","))
+    return gres.count(",".join(f"gpu:{part}" for part in text.split(",")))
 
 
-def _gres(text: str) -> int:
-    """Count the GPUs in a list of resources, where they are `gpu`, `gpu:2`, `gpu:a100` or `gpu:a100:2`."""
-    parts = (part.removeprefix("gres/").removeprefix("gres:").split(":") for part in text.split(","))
-    return sum(_gpus(":".join(rest[-2:]) or "1") for name, *rest in parts if name == "gpu")
+def _cpus(text: str) -> int | None:
+    return next((_count(item[4:]) for item in text.split(",") if item.startswith(("cpu=", "cpu:"))), None)
 
 
 def _gigabytes(text: str) -> float:
