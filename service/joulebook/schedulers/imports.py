@@ -40,7 +40,7 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
         if getattr(request, option) and option not in getattr(reader, "OPTIONS", []):
             raise Invalid(f"--{option.replace('_', '-')} does not apply to a log of the format {name}")
     try:
-        for rows in reader.read(Log(content, request, cluster, others, timezone, outcome)):
+        for rows in reader.read(Log(content, request, cluster, others, timezone, outcome, catalog)):
             store(db, cluster, rows, outcome)
     except Invalid as error:
         if not outcome.stored:

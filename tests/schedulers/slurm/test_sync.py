@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from joulebook.interfaces.cli.sync import ConnectedBooks
 from joulebook.interfaces.operations import routes
-from joulebook.schedulers.slurm import commands, follow, squeue
+from joulebook.schedulers.slurm import commands, follow, sacct, squeue, unlogged_gpus
 from joulebook.schedulers.slurm.sync import Sync
 from joulebook.support.errors import JoulebookError
-from tests.harness import MACHINE, T0, record, toml
+from tests.harness import GPUS, MACHINE, T0, record, site_file, toml
 
 H, DAY = 3600, 86400
 OTHER = toml("[machine.other]", MACHINE | {"nodes": "o1"})
@@ -24,6 +24,7 @@ class Slurm:
 
     def __init__(self):
         self.now, self.queue, self.log, self.windows, self.down = 0, {}, {}, [], set()
+        self.config, self.started, self.details = "", {}, {}
 
     def job(self, job, start, end=None, **fields):
         self.log[job, start] = {
@@ -44,17 +45,28 @@ class Slurm:
         self.queue[job] = {"JobID": job, "SubmitTime": T0 + self.now, "UserName": "ada", "Account": "physics"}
         self.queue[job] |= {"Partition": "main", "TimeLimit": "1:00:00", "tres-alloc": "cpu=8,node=1", **fields}
 
+    def start(self, job, gres, **fields):
+        """Let slurmctld list a job as started now, with these GPUs."""
+        self.enqueue(job, JobArrayID=job, StartTime=T0 + self.now, NodeList="n1", **fields)
+        self.started[job] = self.queue[job]
+        self.details[str(job)] = f"JobId={job} JobName=x\n   JOB_GRES={gres}\n     Nodes=n1 GRES=\n"
+
     def __call__(self, name, *words):
         options = dict(word.partition("=")[::2] for word in words)
         if name in self.down:
             raise JoulebookError(f"{name} failed")
+        if name == "scontrol" and "job" in words:
+            if words[-1] not in self.details:
+                raise JoulebookError("scontrol failed: slurm_load_jobs error: Invalid job id specified")
+            return self.details[words[-1]]
         if name == "scontrol":
-            return "ClusterName = vega\nSlurmUser = slurm(64030)\n"
+            return "ClusterName = vega\nSlurmUser = slurm(64030)\n" + self.config
         if name == "sacctmgr":
             return "Operator\n"
         if name == "squeue":
             fields = [field.split(":") for field in options["--Format"].split(",")]
-            return "".join("".join(f"{row.get(f, '')}{end}" for f, end in fields) + "\n" for row in self.queue.values())
+            jobs = self.started if "--states" in options else self.queue
+            return "".join("".join(f"{row.get(f, '')}{end}" for f, end in fields) + "\n" for row in jobs.values())
         since, until = (
             datetime.fromisoformat(words[words.index(flag) + 1]).replace(tzinfo=UTC).timestamp()
             for flag in ("-S", "-E")
@@ -70,7 +82,8 @@ class Slurm:
 def slurm(monkeypatch):
     slurm = Slurm()
     monkeypatch.setattr(commands, "run", slurm)
-    monkeypatch.setattr(follow, "time", SimpleNamespace(time=lambda: T0 + slurm.now))
+    for module in (follow, unlogged_gpus):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: T0 + slurm.now))
     return slurm
 
 
@@ -250,3 +263,108 @@ def test_only_an_exclusive_job_is_held_as_whole_nodes(slurm, sharing, exclusive,
 )
 def test_gpus_are_counted_from_the_request_where_slurm_does_not_account_for_them(slurm, fields, gpus):
     assert described(slurm, {"tres-alloc": "cpu=24,node=3"} | fields)["gpus"] == gpus
+
+
+@pytest.fixture
+def gpu_site(books, slurm, site):
+    """Slurm logs no GPUs. A job of 8 cores pays 8 an hour, and 100 more for each GPU."""
+    slurm.config = "GresTypes = gpu,shard\nAccountingStorageTRES = cpu,mem,energy,node,billing\n"
+    machine = GPUS | {"nodes": "n1", "partitions": ["main"], "gpu_shares": {"shard": 0.25, "small": 0.125}}
+    tariffs = [{"method": "runtime", "gpu_weight": 100}]
+    books.ok("apply", books.file(site_file(machine=machine, tariffs=tariffs, more=OTHER)), "--from=2025-12-01", "--yes")
+    return site
+
+
+@pytest.mark.parametrize(
+    ("gres", "charge"),
+    [
+        ("gpu:a100:1,gpu:v100:1", 208),
+        ("shard:a100:3", 83),
+        ("(null)", 8),
+        ("gpu:0\n   JOB_GRES=gpu:2\nJobId=2\n   JOB_GRES=gpu:1", 208),  # the job's name and comment forge lines
+    ],
+)
+def test_unlogged_gpus_are_held_and_charged_across_a_restart(slurm, gpu_site, gres, charge):
+    slurm.start(1, gres)
+    slurm.job(1, 0)
+    gpu_site.start().cycle()
+    assert gpu_site.held() == charge
+    slurm.now, slurm.queue, slurm.started, slurm.details = DAY, {}, {}, {}
+    slurm.job(1, 0, H)
+    gpu_site.start().cycle()
+    assert (gpu_site.held(), gpu_site.charges()) == (0, {f"1:{T0}": charge})
+
+
+def test_the_gpus_of_a_job_between_two_looks_wait_for_its_late_record(slurm, gpu_site, tmp_path):
+    sync = gpu_site.start()
+    sync.cycle()
+    slurm.start(1, "gpu:2")
+    slurm.now, slurm.queue, slurm.down = H, {}, {"sacct"}
+    for slurm.now in (H, DAY):
+        with pytest.raises(JoulebookError):
+            sync.cycle()
+        slurm.started = {}
+    slurm.down = set()
+    slurm.job(1, 0, H)
+    sync.cycle()
+    assert gpu_site.charges() == {f"1:{T0}": 208}
+    for slurm.now in (2 * DAY, 3 * DAY, 4 * DAY):
+        sync.cycle()
+    assert (tmp_path / "state/vega.gpus").read_text() == "{}"
+
+
+def test_each_attempt_has_its_own_gpus_and_an_unseen_one_has_those_asked_for(slurm, gpu_site):
+    sync = gpu_site.start()
+    slurm.start(1, "gpu:1")
+    sync.cycle()
+    slurm.now = H
+    slurm.job(1, 0, H, State="REQUEUED")
+    slurm.start(1, "gpu:2")
+    slurm.job(2, 0, H, State="REQUEUED")
+    slurm.enqueue(2, **{"tres-per-node": "gres/gpu:1"})
+    sync.cycle()
+    slurm.now = 2 * H
+    slurm.job(1, H, 2 * H)
+    sync.cycle()
+    assert gpu_site.charges() == {f"1:{T0}": 108, f"1:{T0 + H}": 208, f"2:{T0}": 108}
+
+
+def test_the_type_of_a_logged_gpu_is_added_and_survives_an_import(books, slurm, gpu_site):
+    slurm.config = "GresTypes = gpu\nAccountingStorageTRES = cpu,gres/gpu\n"
+    sync, tres = gpu_site.start(), "cpu=8,node=1,gres/gpu=1"
+    slurm.start(1, "gpu:small:1", **{"tres-alloc": tres})
+    slurm.now = H
+    slurm.job(1, 0, H, AllocTRES=tres)
+    sync.cycle()
+    for logged in (tres, "cpu=8,node=1"):
+        assert books.energies()["1"] == pytest.approx((80 + 400 / 8) * H)
+        slurm.job(1, 0, H, AllocTRES=logged)
+        books.ok("import", "jobs", books.file(sacct.dump(sacct.between(T0, T0 + H))))
+    assert books.energies()["1"] == pytest.approx((80 + 400 / 8) * H)
+
+
+def test_each_kind_of_trouble_is_logged_once(slurm, gpu_site, caplog):
+    sync = gpu_site.start()
+    for job in (1, 2):
+        slurm.now = job * H
+        slurm.job(job, slurm.now - H, slurm.now, AllocTRES=f"cpu={job}00,node=1")
+        sync.cycle()
+    forgotten, too_large = (record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+    assert forgotten.startswith("slurmctld had forgotten job 1 before the sync saw it")
+    assert too_large.startswith("job 1 has 100 cores, but its nodes of machine m have only 64")
+
+
+@pytest.mark.parametrize(
+    ("jobs", "noted"),
+    [
+        ([("n1", "")], True),
+        ([("o1", "")], False),
+        ([("n1", ""), ("n1", ",gres/gpu=1")], False),
+        ([("n1", ",gres/shard=1")], False),
+    ],
+)
+def test_an_import_names_the_setting_if_its_log_may_hide_gpus(books, slurm, gpu_site, jobs, noted):
+    for job, (node, gres) in enumerate(jobs):
+        slurm.job(job + 1, 0, H, NodeList=node, AllocTRES=f"cpu=8,node=1{gres}")
+    notes = books.json("import", "jobs", books.file(sacct.dump(sacct.between(T0, T0 + H))))["notes"]
+    assert ["AccountingStorageTRES=gres/gpu" in note for note in notes] == [True] * noted

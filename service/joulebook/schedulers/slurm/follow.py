@@ -5,6 +5,7 @@ newest end that it shows, and not up to the present: that end is the cursor.
 """
 
 import logging
+import re
 import time
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from joulebook.schedulers.books import Books
 from joulebook.schedulers.slurm import sacct
 from joulebook.schedulers.slurm.sacct import Record
+from joulebook.schedulers.slurm.unlogged_gpus import UnloggedGpus
 
 if TYPE_CHECKING:  # it loads Polars
     from joulebook.files.outcome import Imported
@@ -32,13 +34,16 @@ class _OpenJob(NamedTuple):
 
 
 class Follower:
-    def __init__(self, books: Books, cluster: str | None, directory: Path, since: float | None) -> None:
+    def __init__(
+        self, books: Books, cluster: str | None, directory: Path, since: float | None, config: dict[str, str]
+    ) -> None:
         position = books.position(cluster)
         self.cluster: str = position["cluster"]
         self.refused = 0
         self._books = books
         directory.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._cursor_file, self._refused_file = (directory / f"{self.cluster}.{end}" for end in ("cursor", "refused"))
+        self.gpus = UnloggedGpus(config, directory / f"{self.cluster}.gpus")
         # The books may have been restored from a backup, or have had a newer job imported by hand.
         marks = [mark for mark in (self._saved(), _seconds(position["last_end"])) if mark is not None]
         self._cursor = min([*(marks if since is None else [since]), time.time()])
@@ -48,6 +53,7 @@ class Follower:
             if job.isdigit()
         }
         self._sent: set[int] = set()
+        self._noted: set[str] = set()
         self._calm_since: float | None = None
 
     def awaits(self, job: str) -> bool:
@@ -65,7 +71,7 @@ class Follower:
         while (end := start + WINDOW_S) < now:
             # A job that ended later waits for its own window. If it were stored now, a restart would skip to its end.
             ended = [record for record in sacct.between(start, end) if record.end and record.end <= end]
-            members |= self._send(ended, queued)
+            members |= self._send(self.gpus.complete(ended), queued)
             start = end
         records = sacct.between(start, now + OVERLAP_S)
         if missing := self._open.keys() - queued.keys() - self._ended(records):
@@ -73,11 +79,13 @@ class Follower:
             known = {record.digest for record in records}
             found = sacct.of_jobs(missing, earliest, now + OVERLAP_S)
             records += [record for record in found if record.job in missing and record.digest not in known]
+        records = self.gpus.complete(records)
         members |= self._send(records, queued)
         self._sent = {record.digest for record in records}
 
         # Stop waiting for a record once the log has moved well past it. A runaway job's never comes.
         self._open = {id_: job for id_, job in self._open.items() if job.last_seen > self._cursor - OVERLAP_S}
+        self.gpus.forget(self._cursor - OVERLAP_S)
         if self._open.keys() <= queued.keys():
             self._calm_since = calm_since or now
             if now - self._calm_since > CALM_S:  # or an idle cluster's window would grow without end
@@ -97,6 +105,7 @@ class Follower:
         if new:
             outcome = self._books.import_jobs(self.cluster, sacct.dump(new), "sacct", delimiter="|")
             log.info("%d records stored, %d already known", outcome["stored"], outcome["unchanged"])
+            self._log_once(outcome["notes"])
             if outcome["refused"]:
                 self._set_aside(new, outcome)
         for job in self._ended(records) - queued.keys():
@@ -106,6 +115,15 @@ class Follower:
                 self._open.setdefault(record.job, _OpenJob(record.submitted, time.time()))
         self._advance(min(max((record.end or 0 for record in records), default=0), time.time()))
         return {record.member for record in new}
+
+    def _log_once(self, notes: list[str]) -> None:
+        """Log each kind of note the first time that it comes. Notes that differ only in numbers are of one kind."""
+        for note in notes:
+            kind = re.sub(r"\b\d[\d_+.]*", "", note)
+            # A few records with no GPU say nothing about AccountingStorageTRES, which the sync has read for itself.
+            if kind not in self._noted and "AccountingStorageTRES" not in note:
+                self._noted.add(kind)
+                log.warning("%s", note)
 
     def _set_aside(self, sent: list[Record], outcome: "Imported") -> None:
         """Save the refused records to a file for an admin to import, as the cursor will move past them."""

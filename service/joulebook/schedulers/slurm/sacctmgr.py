@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 from typing import Any
 
 from joulebook.schedulers.slurm import commands
@@ -15,17 +14,16 @@ def _show(*what: str) -> list[list[str]]:
     return [line.split("|") for line in output.split("\n") if line]
 
 
-def cluster_seen_whole() -> str:
+def cluster_seen_whole(config: dict[str, str]) -> str:
     """Check that this user sees all of the cluster's jobs, and return its name.
 
     With PrivateData, Slurm shows ordinary users only their own jobs, and the sync would free everyone else's holds.
     """
-    config = dict(re.findall(r"^(ClusterName|SlurmUser)\s*=\s*(\S+)", commands.run("scontrol", "show", "config"), re.M))
     if os.geteuid() and not config["SlurmUser"].endswith(f"({os.geteuid()})"):
         level = _show("user", getpass.getuser(), "format=AdminLevel")
         if level not in ([["Operator"]], [["Administrator"]]):
             raise JoulebookError("Slurm may hide jobs from this user; run this as root, SlurmUser or a Slurm operator")
-    return str(config["ClusterName"])
+    return config["ClusterName"]
 
 
 def accounts(cluster: str) -> list[dict[str, Any]]:

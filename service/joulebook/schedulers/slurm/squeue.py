@@ -1,12 +1,13 @@
 """The jobs that have not finished, as `squeue` lists them."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
 from joulebook.books.intake.jobs.limits import MAX_DAYS, NO_PROJECT
-from joulebook.schedulers.slurm import commands, notation
+from joulebook.schedulers.slurm import commands, gres, notation
 from joulebook.support.errors import JoulebookError
 
 SHAPE = ["UserName", "Account", "Partition", "QOS", "TimeLimit", "tres-alloc", "cpus-per-tres"]
@@ -15,8 +16,8 @@ SHAPE += ["OverSubscribe", "Exclusive"]
 SHAPE += ["tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "Sockets", "NumTasks"]
 FIELDS = ["JobID", "SubmitTime", "ArrayTaskID", "admin_comment", *SHAPE]
 HOLD = re.compile(r"joulebook:([0-9a-f]{1,64})\b")
-# Such as gres:gpu, gres/gpu:2 or gres/gpu:a100=2. The separators differ between releases.
-GPU_ITEM = re.compile(r"(?:gres[:/])?gpu(?::[^:=]+)??(?:[:=](\d{1,9}))?")
+# Every state in which a job has or has had nodes.
+STARTED = "RUNNING,SUSPENDED,CONFIGURING,COMPLETING,COMPLETED,CANCELLED,FAILED,TIMEOUT,NODE_FAIL,PREEMPTED,DEADLINE,OOM"
 
 
 class Job(NamedTuple):
@@ -25,22 +26,50 @@ class Job(NamedTuple):
     holds: list[str]
     shape: tuple[str, ...]  # the fields of SHAPE
 
+    @property
+    def tres(self) -> str:
+        return self.shape[SHAPE.index("tres-alloc")]
+
+    def with_tres(self, tres: str) -> "Job":
+        at = SHAPE.index("tres-alloc")
+        return self._replace(shape=(*self.shape[:at], tres, *self.shape[at + 1 :]))
+
+    @property
+    def gpus(self) -> Counter[str]:
+        return _gpus(dict(zip(SHAPE, self.shape, strict=True)))
+
+
+class Started(NamedTuple):
+    job: Job
+    name: str  # as scontrol takes it. The raw id of a part of an array or a heterogeneous job may stand for all parts.
+    start: str
+
 
 def read() -> dict[str, Job]:
     """Return the jobs by raw id.
 
     With no --states, squeue lists all but those that have finished and been cleaned up.
     """
-    delimiter = commands.new_delimiter()
-    wanted = ",".join(f"{field}:{delimiter}" for field in FIELDS)
-    output = commands.run("squeue", "--all", "--local", "--noheader", "--noconvert", f"--Format={wanted}")
+    return {raw_id: job for raw_id, job, _ in _listed([])}
+
+
+def started() -> dict[str, Started]:
+    """Return the jobs that are running, and those that have run and that slurmctld has not yet forgotten."""
+    jobs = _listed(["JobArrayID", "StartTime", "NodeList"], f"--states={STARTED}")
+    return {raw_id: Started(job, name, start) for raw_id, job, (name, start, nodes) in jobs if commands.name(nodes)}
+
+
+def _listed(more: list[str], *options: str) -> Iterator[tuple[str, Job, list[str]]]:
+    """Yield each job's raw id, the job, and its fields named in `more`."""
+    delimiter, fields = commands.new_delimiter(), [*FIELDS, *more]
+    wanted = ",".join(f"{field}:{delimiter}" for field in fields)
+    output = commands.run("squeue", "--all", "--local", "--noheader", "--noconvert", f"--Format={wanted}", *options)
     shared = cache(lambda shape: shape)  # one copy for all the jobs that are alike
-    jobs = {}
-    for job, submitted, tasks, comment, *shape in commands.rows(output, delimiter, len(FIELDS)):
+    for raw_id, submitted, tasks, comment, *rest in commands.rows(output, delimiter, len(fields)):
         if not submitted.isdecimal() or len(submitted) > 12:
             raise JoulebookError(f"expected a time in seconds from squeue, got {submitted!r:.80}")
-        jobs[job] = Job(int(submitted), count_tasks(tasks), HOLD.findall(comment), shared(tuple(shape)))
-    return jobs
+        shape = shared(tuple(rest[: len(SHAPE)]))
+        yield raw_id, Job(int(submitted), count_tasks(tasks), HOLD.findall(comment), shape), rest[len(SHAPE) :]
 
 
 def count_tasks(indices: str) -> int:
@@ -64,21 +93,18 @@ def request(jobs: Mapping[str, Job]) -> dict[str, Any]:
 
 def _described(job: Mapping[str, str]) -> dict[str, Any]:
     """An amount that cannot be read counts as not given, so that one odd job does not stop the sync."""
-    held = {kind: int(count) for kind, count in re.findall(r"([^,=]+)=(\d{1,12})(?=,|$)", job["tres-alloc"])}
-    nodes = max(held.get("node", 1), 1)
-    typed = sum(count for kind, count in held.items() if kind.startswith("gres/gpu:"))
-    # The job's TRES lists GPUs only if AccountingStorageTRES does, which is not Slurm's default.
-    gpus = held.get("gres/gpu") or max(typed, _gpus_asked_for(job, nodes))
-    cores_for_gpus = gpus * _gpu_count(job["cpus-per-tres"])  # 22.05 leaves these out of a pending job's CPUs
+    gpus = _gpus(job)
+    # 22.05 leaves these out of a pending job's CPUs.
+    cores_for_gpus = gres.gpus(gpus) * gres.gpus(gres.count_or_none(job["cpus-per-tres"]))
     memory = re.search(r"(?:^|,)mem=(\d{1,15}(?:\.\d+)?)([KMGTP]?)(?=,|$)", job["tres-alloc"])
     fields = {
         "user": commands.name(job["UserName"]),
         "project": commands.name(job["Account"]) or NO_PROJECT,
         "partition": ",".join(dict.fromkeys(job["Partition"].split(","))),
         "qos": commands.name(job["QOS"]),
-        "nodes": nodes,
-        "cores": max(held.get("cpu", 1), cores_for_gpus, 1),
-        "gpus": gpus,
+        "nodes": count_of("node", job["tres-alloc"]),
+        "cores": max(count_of("cpu", job["tres-alloc"]), cores_for_gpus),
+        **gres.fields(gpus),
         "memory_gb": (memory and notation.gigabytes(float(memory[1]), memory[2])) or None,
         "time_limit_s": int(min(notation.seconds(job["TimeLimit"]) or 0, MAX_DAYS * 86_400)) or None,
         "exclusive": _takes_whole_nodes(job),
@@ -86,16 +112,21 @@ def _described(job: Mapping[str, str]) -> dict[str, Any]:
     return {field: value for field, value in fields.items() if value is not None}
 
 
-def _gpus_asked_for(job: Mapping[str, str], nodes: int) -> int:
-    """The largest total that any of the job's options for GPUs comes to."""
+def count_of(name: str, tres: str) -> int:
+    """A job's number of the TRES `cpu` or `node`, which is at least 1."""
+    found = re.search(rf"(?:^|,){name}=(\d{{1,12}})(?=,|$)", tres)
+    return max(int(found[1]), 1) if found else 1
+
+
+def _gpus(job: Mapping[str, str]) -> Counter[str]:
+    """A job's TRES lists GPUs and their types only if AccountingStorageTRES does, so its options are read too."""
+    nodes = count_of("node", job["tres-alloc"])
     sockets, tasks = (int(text) if re.fullmatch(r"\d{1,9}", text) else 1 for text in (job["Sockets"], job["NumTasks"]))
     times = {"tres-per-job": 1, "tres-per-node": nodes, "tres-per-socket": nodes * sockets, "tres-per-task": tasks}
-    return max(_gpu_count(job[field]) * count for field, count in times.items())
-
-
-def _gpu_count(resources: str) -> int:
-    """Add up the counts of the GPUs in a list such as `cpu=2,gres/gpu:a100=2`."""
-    return sum(int(found[1] or 1) for item in resources.split(",") if (found := GPU_ITEM.fullmatch(item)))
+    asked = gres.total(gres.times(gres.count_or_none(job[field]), count) for field, count in times.items())
+    held = gres.in_tres(job["tres-alloc"])
+    has_shrunk = 0 < gres.gpus(held) < gres.gpus(asked)
+    return held if has_shrunk else gres.total([held, asked])
 
 
 def _takes_whole_nodes(job: Mapping[str, str]) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from joulebook.schedulers.books import Books
-from joulebook.schedulers.slurm import sacctmgr, squeue
+from joulebook.schedulers.slurm import commands, sacctmgr, squeue
 from joulebook.schedulers.slurm.follow import Follower
 from joulebook.support.errors import JoulebookError
 
@@ -18,8 +18,9 @@ MIRROR_EVERY_S = 300
 
 class Sync:
     def __init__(self, books: Books, cluster: str | None, directory: Path, since: float | None, mirror: bool) -> None:
-        self._slurm_cluster = sacctmgr.cluster_seen_whole()
-        self.follower, self._books, self._mirrors = Follower(books, cluster, directory, since), books, mirror
+        config = commands.config()
+        self._slurm_cluster = sacctmgr.cluster_seen_whole(config)
+        self.follower, self._books, self._mirrors = Follower(books, cluster, directory, since, config), books, mirror
         self._jobs: dict[str, squeue.Job] = {}
         self._members: set[tuple[str, str]] = set()
         self._notes: set[str] = set()
@@ -31,7 +32,7 @@ class Sync:
         Records go before the queue, so that no job's hold is freed before its charge is posted.
         """
         began = time.monotonic()
-        queued = squeue.read()
+        queued = self.follower.gpus.look(squeue.read())
         self._jobs |= queued
         members = self.follower.catch_up({raw_id: job.submitted for raw_id, job in queued.items()})
         # A job that has left the queue stays held while its record is on the way to slurmdbd.

@@ -24,6 +24,7 @@ FIELDS = {
 }
 # These fields only help quotes, so a bad value in one never gets a row refused.
 HINTS = {"jobname", "timelimit", "timelimitraw"}
+SHOWS_GPUS = col("alloctres").str.contains("gres/(?:gpu|shard|mps)[:=]")
 STEP = r"^\d[^.]*\.(.+)$"
 SPANNING_STEPS = ["extern", "batch"]
 # Slurm's markers for "no value" and "infinite". The 16-bit ones count only for nodes and GPUs, as they could be
@@ -37,11 +38,30 @@ def read(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
 
     A chunk has some of the `FIELDS` and `HINTS` as sacct prints them, and each job is followed by its steps.
     """
+    shows_gpus = may_hide_gpus = False
     for cells in _of_cluster(map(_fold_steps, chunks), log):
         _names(cells)
         _holdings(cells)
         _times(cells, log)
+        shows_gpus |= bool(cells.frame.select(SHOWS_GPUS.any()).item())
+        may_hide_gpus |= _doubt_no_gpus(cells, log)
         yield cells
+    if may_hide_gpus and not shows_gpus:
+        log.outcome.note(
+            "jobs ran on machines with GPUs, but the log shows no GPU, so it charges none. Slurm logs GPUs only if "
+            "slurm.conf has AccountingStorageTRES=gres/gpu; `joulebook sync slurm` charges them even without that"
+        )
+
+
+def _doubt_no_gpus(cells: Cells, log: Log) -> bool:
+    """Mark as unknown the GPUs of jobs that ran beside some and show none. Return whether there are such jobs.
+
+    Such a record then does not overrule one to which the sync has added the job's GPUs.
+    """
+    silent = cells.frame.filter(~SHOWS_GPUS, col("problem").is_null(), col("start").is_not_null())
+    if lines := log.on_gpu_machines(silent):
+        cells.set(**{name: pl.when(~col("line").is_in(lines)).then(name) for name in ("gpus", "cards")})
+    return bool(lines)
 
 
 def _of_cluster(chunks: Iterator[Cells], log: Log) -> Iterator[Cells]:
