@@ -11,14 +11,13 @@ from contextlib import contextmanager
 
 from joulebook.interfaces.cli.main import MODULES, main
 
+PRELOADED = [
+    "joulebook.interfaces.api.app",
+    *(f"joulebook.interfaces.cli.{name}" for name in MODULES),
+    *("psycopg", "sqlalchemy.dialects.postgresql.psycopg", "uvicorn.protocols.http.auto", "uvloop", "pytest"),
+]
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    [
-        "joulebook.interfaces.api.app",
-        *(f"joulebook.interfaces.cli.{name}" for name in MODULES),
-        *("psycopg", "sqlalchemy.dialects.postgresql.psycopg", "uvicorn.protocols.http.auto", "uvloop", "pytest"),
-    ]
-)
+FORKS.set_forkserver_preload(PRELOADED)
 
 
 def start(*args, env, log=None):

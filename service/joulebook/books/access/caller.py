@@ -39,11 +39,16 @@ class Caller:
         """A user sees only their own runs and projects. The other roles see whole sites."""
         return self.role == "user"
 
+    @property
+    def is_billing(self) -> bool:
+        """Billing staff see totals, but nothing about people."""
+        return self.role == "billing"
+
     def require_role(self, *roles: Role, to: str = "") -> None:
         """Refuse anyone who is neither an admin nor in one of these roles. `to` words the action in the message."""
         if not (self.is_admin or self.role in roles):
             allowed = " or ".join(["an admin", *(ROLE_NAMES[role] for role in roles)])
-            action = to or f"do this, not {ROLE_NAMES[self.role]}"
+            action = to or f"do this; {ROLE_NAMES[self.role]} cannot"
             raise Forbidden(f"only {allowed} can {action}")
 
     def require_admin(self) -> None:

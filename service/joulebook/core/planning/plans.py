@@ -11,7 +11,7 @@ from joulebook.core.accounting.footprint import NO_SLOTS, footprint
 from joulebook.core.accounting.model import Model, estimate
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.specs import Machine, Site, Tariff
-from joulebook.core.accounting.units import SECOND, Columns, Floats, ratio
+from joulebook.core.accounting.units import SECOND, Columns, Floats
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,6 @@ def model_w(model: Model, held: Columns) -> Floats:
     idle, above = estimate(model, held["cpu"], held["memory"], held["gpu"], held["cpu"] * model.use)
     watts: Floats = (idle + above).sum(axis=0)
     return watts
-
-
-def load_bounds(machine: Machine, model: Model, cpu: float, gpu: float) -> tuple[float, float]:
-    """The loads of these shares when idle, and when in full use."""
-    held = {"cpu": np.array([cpu]), "memory": np.array([cpu]), "gpu": np.array([gpu], float)}
-    idle = model._replace(busy_w=0, memory_w=0, gpu_w=0)
-    full = Model.of(machine.model_copy(update={"assumed_use": 1}))
-    least, most = (ratio(model_w(each, held), model_w(model, held)).item() for each in (idle, full))
-    return least, most
 
 
 def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Supply) -> Columns:

@@ -36,7 +36,7 @@ class ExportRequest(BaseModel, extra="forbid"):
 @operation("user", "billing")
 def export(db: Database, caller: Caller, request: ExportRequest) -> Download:
     """A month's charges and corrections, as far as the caller may see them. An open month is marked provisional."""
-    by = request.by or ("project" if caller.role == "billing" else "run")
+    by = request.by or ("project" if caller.is_billing else "run")
     if by == "run":
         caller.require_role("user")
     form = import_module(f"joulebook.features.billing.formats.{request.format}")

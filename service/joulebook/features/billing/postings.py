@@ -17,7 +17,9 @@ from joulebook.features.billing.periods import Period
 col = pl.col
 BATCH = 20_000
 TERMS = ["used", "since", "project_id", "unit", "site_id", "tariffs_id", "tariff"]
-NO_LINES = pl.DataFrame(schema={c.name: bulk.DTYPES[c.type.python_type] for c in statement_lines.c}).drop("attempt")
+NO_LINES = pl.DataFrame(
+    schema={c.name: bulk.DTYPES[c.type.python_type] for c in statement_lines.c if c is not statement_lines.c.attempt}
+)
 
 _KEPT = ["day", "project_id", "machine", "unit", "site_id", "tariffs_id", "tariff", *SUMS]
 POSTED = select(*(detailed.c[name] for name in _KEPT), detailed.c.began.label("since"))

@@ -61,7 +61,7 @@ class Selection:
             chosen = chosen.filter(project_id=parties.find(conn, "project", project, caller.knows(projects)))
         if centre:
             chosen = chosen.filter(cost_centre=centre)
-            if caller.is_user:  # who may not learn that other cost centres exist
+            if caller.is_user:  # a user must not learn that other cost centres exist
                 theirs = bulk.load(conn, select(projects.c.id.label("project_id")).where(caller.knows(projects)))
                 chosen = chosen.join(theirs, on="project_id")
         return cls(conn, caller, period, by_run, chosen, bool(project or centre), bool(project))

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, Table, case, or_, select
 
 from joulebook.books.access import audit, former, parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, former_aliases, people, replies, sessions, tokens
-from joulebook.books.ledger.entries import detailed
+from joulebook.books.ledger.entries import RUN, detailed
 from joulebook.books.ledger.tables import entries
 from joulebook.db.database import Database
 from joulebook.features.notices.tables import recipients
@@ -75,7 +75,8 @@ def _rows_about(conn: Connection, caller: Caller, who: person.Details) -> dict[s
         table.name: select(*(column for column in table.c if column not in SECRETS)).where(or_(*conditions))
         for table, conditions in found.items()
     }
-    return queries | {entries.name: select(detailed).where(detailed.c.person_id.in_(ids))}
+    run = case((detailed.c.source == RUN, detailed.c.source_id)).label("run")
+    return queries | {entries.name: select(detailed, run).where(detailed.c.person_id.in_(ids))}
 
 
 def _array(parts: Iterable[list[Any]]) -> Iterator[str]:

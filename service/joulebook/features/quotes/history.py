@@ -96,7 +96,7 @@ def history_of(rows: Sequence[Any], catalog: Catalog, now: int) -> History:
         on, model = machines == name, catalog.model(defined[name], catalog.latest_fit)
         watts[on] = model_w(model, {part: share[on] for part, share in shares.items()})
     held = list(zip(*(column[name] for name in ("machine", "gpus", "cards", "gpu_types")), strict=True))
-    cards = {key: _cards(defined[key[0]].spec.gpu_shares if key[0] in defined else {}, *key[1:]) for key in set(held)}
+    cards = {key: _cards(defined[key[0]].spec.card_shares if key[0] in defined else {}, *key[1:]) for key in set(held)}
     return History(
         person=np.array(column["person_id"], np.int64),
         machine=machines,

@@ -66,7 +66,7 @@ def misfit(machine: Machine, job: Job, setup: Setup) -> str | None:
     needed = _nodes_needed(machine, job)
     if why := wrong_gpus(machine, job, setup):
         return why
-    _, node_cards = in_cards(job.gpus_per_node, job.gpu_types_per_node, machine.gpu_shares)
+    _, node_cards = in_cards(job.gpus_per_node, job.gpu_types_per_node, machine.card_shares)
     for what, need, has in (
         ("cores", job.cores_per_task, machine.cores),
         ("GPUs" if node_cards == job.gpus_per_node else "cards", node_cards, machine.gpus),
@@ -94,7 +94,7 @@ def wrong_gpus(machine: Machine, job: Job, setup: Setup) -> str | None:
     every = [v.spec for v in setup.machines.values() if not v.retired]
     wanted = set(job.partitions) & {name for m in every for name in m.partitions}
     meant = not wanted or not machine.partitions or not wanted.isdisjoint(machine.partitions)
-    sliced = card_share(ANY_GPU, machine.gpu_shares) < DIE
+    sliced = card_share(ANY_GPU, machine.card_shares) < DIE
     for kind, _ in by_type(job.gpu_types):
         if kind in machine.gpu_shares:
             continue
@@ -109,7 +109,7 @@ def wrong_gpus(machine: Machine, job: Job, setup: Setup) -> str | None:
 
 def _gpus(machine: Machine, job: Job) -> tuple[float, float]:
     """The job's GPUs on its fewest nodes, and how many cards they are."""
-    gpus, cards = in_cards(job.gpus, job.gpu_types, machine.gpu_shares)
+    gpus, cards = in_cards(job.gpus, job.gpu_types, machine.card_shares)
     if SHARD not in machine.gpu_shares and SHARD in dict(by_type(job.gpu_types)):
         # Shards of an unknown size count as cards, but must not add nodes to the job.
         cards = min(cards, (job.nodes or job.min_nodes) * machine.gpus)
@@ -119,8 +119,8 @@ def _gpus(machine: Machine, job: Job) -> tuple[float, float]:
 
 def _gpus_of_a_node(machine: Machine, job: Job) -> tuple[float, float]:
     if not job.exclusive:
-        return in_cards(job.gpus_per_node, job.gpu_types_per_node, machine.gpu_shares)
-    share = card_share(ANY_GPU, machine.gpu_shares)
+        return in_cards(job.gpus_per_node, job.gpu_types_per_node, machine.card_shares)
+    share = card_share(ANY_GPU, machine.card_shares)
     gpus = machine.gpus * math.floor(1 / share + HAIR)
     return gpus, gpus * share
 

@@ -8,7 +8,6 @@ from werkzeug import Response
 
 from joulebook.schedulers.slurm import squeue
 from tests.collector.harness import wait_for
-from tests.schedulers.slurm.live.cluster import DEFAULT_TRES
 
 TOKEN = "jb_not_for_the_process_list"
 WEEK_S = 7 * 86400
@@ -51,9 +50,9 @@ REQUESTS = {
     "-n4 -c2 -t5 --mem=1G -q normal": {"cores": 8, "time_limit_s": 300, "memory_gb": 1, "qos": "normal"},
     "-N1 --ntasks-per-node=3 --mem-per-cpu=512": {"cores": 3, "memory_gb": 1.5},
     "--gpus=2 --cpus-per-gpu=3 --mem-per-gpu=1G": {"cores": 6, "gpus": 2, "memory_gb": 2},
-    "--gres=gpu:v100:1,gpu:a100:2 --exclusive": {"gpus": 3, "exclusive": True},
-    "--gres=gpu:a100 --exclusive=user": {"gpus": 1},
-    "-n2 --gpus-per-task=a100:1": {"cores": 2, "gpus": 2},
+    "--gres=gpu:v100:1,gpu:a100:2 --exclusive": {"gpus": 3, "gpu_types": "a100=2,v100=1", "exclusive": True},
+    "--gres=gpu:a100 --exclusive=user": {"gpus": 1, "gpu_types": "a100=1"},
+    "-n2 --gpus-per-task=a100:1": {"cores": 2, "gpus": 2, "gpu_types": "a100=2"},
     "-a 1-9:2,20%2 -p short,short,main": {"tasks": 6, "partition": "short,main"},
     "-a +1-+5": {"tasks": 5},
     "-a 1%2,3-6": {"tasks": 5},
@@ -103,7 +102,6 @@ def test_the_user_reads_the_price_or_the_refusal(cluster, service):
     assert cluster.show(cluster.sbatch("sbx1", "--hold"), "admin_comment") == "(null)"
 
 
-@pytest.mark.xfail(DEFAULT_TRES, strict=True, reason="an update counts only one task's GPUs of --gpus-per-task")
 def test_an_update_is_asked_for_as_the_job_would_be(cluster, service):
     job = cluster.sbatch("sbx2", "--hold", "-n2", "--gpus-per-task=1", "-t5", "--mem=1G", "--exclusive", "-a", "1-4")
     would_be = PLAIN | {

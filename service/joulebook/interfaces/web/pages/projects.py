@@ -55,7 +55,7 @@ def one(request: Request, db: Db, caller: Visitor, name: Text, asked: Asked) -> 
     window = Window.of(asked, site)
     theirs = window.query | {"project": name}
     used, burns = report(db, caller, parse(ReportRequest, theirs, by=window.step)), burn_down(db, caller, name)
-    personal = caller.role != "billing"
+    personal = not caller.is_billing
     by_user = report(db, caller, parse(ReportRequest, theirs, by="user"))["rows"] if personal else []
     return render(
         request,
