@@ -1,64 +1,105 @@
 """Importing a log of jobs."""
 
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+import polars as pl
 from pydantic import Field
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.imports.recording import Delivery, Import, Loaded, Upload
+from joulebook.books.intake.jobs.arrivals import brought_by
 from joulebook.books.intake.jobs.log import Log, Options
-from joulebook.books.intake.jobs.store import store
-from joulebook.books.settlement.settle import settle
+from joulebook.books.intake.jobs.store import Suspect, store
+from joulebook.books.intake.undo import take_back
+from joulebook.books.settlement.charge import unpriced
 from joulebook.db.database import Database
-from joulebook.files import streams
-from joulebook.files.outcome import Imported, Outcome
-from joulebook.files.table import HEADER_WITHIN
+from joulebook.files import streams, table
+from joulebook.files.outcome import Outcome
+from joulebook.files.rows import Rows
 from joulebook.schedulers import formats
-from joulebook.support import clock
+from joulebook.support import clock, text
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import Text
 
 
-class JobsFile(Options):
+class JobsFile(Options, Upload):
     cluster: Text | None = None
     format: formats.Name | None = Field(None, description="By default, told from the first lines")
+    force: bool = Field(False, description="Go on although the file looks like a copy, or like another cluster's")
+    sync: bool = Field(False, description="This is one of a sync's many small logs, and is not recorded as an import")
 
 
 @operation("scheduler")
-def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Imported:
+def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Loaded:
     """Store and charge the file's runs, a chunk at a time. Importing it again finishes an import that was cut short."""
     with db.read() as conn:
         catalog = load_catalog(conn)
     cluster = caller.cluster_to_write(request.cluster, catalog)
     timezone = catalog.at(clock.now()).sites[min(catalog.sites_of(cluster))].spec.timezone
     others = {version.spec.cluster for version in catalog.machines} - {cluster}
-    content, outcome = streams.unpacked(file), Outcome()
+    content = streams.unpacked(file)
     name = request.format or guess_format(content, request)
     reader = formats.named(name)
     for option in Options.model_fields:
         if getattr(request, option) and option not in getattr(reader, "OPTIONS", []):
             raise Invalid(f"--{option.replace('_', '-')} does not apply to a log of the format {name}")
+    delivery = (
+        Delivery(db, Outcome(), request.dry_run)
+        if request.sync
+        else Import(db, caller, request, "jobs", cluster, catalog.sites_of(cluster))
+    )
+    outcome = delivery.outcome
     try:
-        for rows in reader.read(Log(content, request, cluster, others, timezone, outcome, catalog)):
-            store(db, cluster, rows, outcome)
+        for rows in _gathered(reader.read(Log(content, request, cluster, others, timezone, outcome, catalog))):
+            store(delivery, cluster, rows, request.force)
+    except Suspect as error:
+        if delivery.id:  # its earlier chunks gave no sign
+            take_back(db, caller, delivery.id, "the import was stopped")
+        raise Invalid(f"{error}\nNothing was stored. If the file is right as it is, import it with --force.") from None
     except Invalid as error:
-        if not outcome.stored:
+        if request.dry_run or not outcome.stored:
             raise
-        settle(db)
+        delivery.steps.settle()
         raise Invalid(
             f"{error}\n{outcome.stored:,} records before that were stored; a new import adds the rest"
         ) from None
-    settle(db)
-    return outcome.summary()
+    loaded = delivery.finish()
+    if loaded["id"]:
+        with db.read() as conn:
+            loaded["notes"] += unpriced(conn, brought_by(runs, loaded["id"]))
+    return loaded
+
+
+def _gathered(chunks: Iterable[Rows]) -> Iterator[Rows]:
+    """Join small chunks, so that a short file is judged and stored as a whole."""
+    held: list[pl.DataFrame] = []
+    problem = None
+    try:
+        for rows in chunks:
+            held.append(rows.frame)
+            if sum(map(len, held)) > table.CHUNK_ROWS // 2:
+                yield Rows(pl.concat(held, how="diagonal_relaxed"))
+                held = []
+    except Invalid as error:  # the rows before it are sound
+        problem = error
+    if held:
+        yield Rows(pl.concat(held, how="diagonal_relaxed"))
+    if problem:
+        raise problem
 
 
 def guess_format(content: streams.Content, options: Options) -> str:
+    if options.columns and "=" in options.columns:
+        return "csv"
     if options.columns or options.delimiter:
         return "sacct"
     if not content.peek():
         raise Invalid("expected a log of jobs, but the file is empty")
-    head = content.peek().decode("utf-8-sig", "replace").splitlines()[:HEADER_WITHIN]
+    head = text.decode(content.peek()).splitlines()[: table.HEADER_WITHIN]
     found = (name for name in formats.NAMES if formats.named(name).recognises(head))
     # If no reader recognises the file, choose the one whose error will best say what is missing.
     return next(found, "sacct" if any(line.count("|") > 2 for line in head) else "csv")

@@ -196,7 +196,7 @@ def test_each_site_has_its_own_calendar_numbers_and_admin(books):
     books.apply(site={"timezone": "Asia/Tokyo"}, tariffs=[PRICED], more=SOUTH)
     evening = record(1, FEB - 11 * H, FEB - H, cores=64, energy_j=4 * KWH)  # February in Tokyo
     books.import_jobs(evening, used(2, 2))
-    books.post("runs", {"cluster": "deneb", "runs": [evening]})
+    books.post("runs", {"cluster": "deneb", "runs": [evening | {"nodes": "d1"}]})
     assert "name one of north, south" in books.run("close", "2026-01").err
     south = books.token("admin", site="south")
     assert "beyond the token's site" in books.run("close", "2026-01", "--site", "north", token=south).err

@@ -154,7 +154,7 @@ def test_addresses_by_person_by_file_and_by_site(post, books):
     south = toml("[site.south]", SITE) + toml("[machine.s]", MACHINE | {"site": "south", "cluster": "deneb"})
     books.apply(more=south)
     books.import_jobs(job(1), job(2, user="bob"), job(3, user="eve"), job(4, user="a@b.org,c"))
-    books.post("runs", {"cluster": "deneb", "runs": [job(1)]})
+    books.post("runs", {"cluster": "deneb", "runs": [job(5)]})
     books.ok("messages", "address", "bob", "robert@uni.example")
     refused = books.run("messages", "addresses", books.file("user,email\neve,e@lab.example\nbob,bob at home\n"))
     assert (refused.status, ":3: email: expected an address" in refused.err) == (1, True)

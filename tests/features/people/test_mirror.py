@@ -65,7 +65,7 @@ def test_an_admin_can_hand_a_membership_back(books):
 def test_whoever_ran_on_two_clusters_leaves_when_neither_lists_them(books):
     books.apply(more=DENEB)
     books.import_jobs(record(1, 0, H), record(99, 0, H, user="zed"))
-    books.post("runs", {"cluster": "deneb", "runs": [record(1, 0, H)]})
+    books.post("runs", {"cluster": "deneb", "runs": [record(2, 0, H)]})
     mirror(books, physics={})
     assert role(books, "ada") == "member"
     mirror(books, "deneb", physics={})

@@ -110,8 +110,8 @@ def test_billing_sees_no_personal_data(books):
 
 def test_sites_keep_their_people_and_their_admins_apart(books):
     books.apply(more=SOUTH)
-    for cluster in ("vega", "deneb"):
-        books.post("runs", {"cluster": cluster, "runs": [record(1, 0, H)]})
+    for cluster, node in ("vega", "v1"), ("deneb", "d1"):
+        books.post("runs", {"cluster": cluster, "runs": [record(1, 0, H, nodes=node)]})
     assert [row["user"] for row in books.json("report", "--by", "user")["rows"]] == ["north/ada", "south/ada"]
     assert "say north/physics or south/physics" in books.run("grant", "physics", 1, "kWh").err
     assert [run["cluster"] for run in books.json("jobs", token=books.token("user", "south/ada"))] == ["deneb"]

@@ -12,13 +12,15 @@ from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.intake import grant_history
+from joulebook.books.intake.imports.recording import Import, Loaded, Upload
 from joulebook.books.ledger.grants import GrantRequest, add, change, set_enforced, terms_of
 from joulebook.books.ledger.tables import grants
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.db.database import Database
 from joulebook.files import table
 from joulebook.files.cells import Cells
-from joulebook.files.outcome import Imported, Outcome
+from joulebook.files.outcome import Outcome
 from joulebook.files.rows import Rows
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import describe_all
@@ -41,20 +43,21 @@ class _Row(GrantRequest):
 
 
 @operation()
-def import_grants(db: Database, caller: Caller, file: BinaryIO) -> Imported:
+def import_grants(db: Database, caller: Caller, file: BinaryIO, request: Upload) -> Loaded:
     """Load a CSV with project, amount and unit, and optionally from, until, note, id and enforce."""
-    outcome = Outcome()
+    delivery = Import(db, caller, request, "grants")
+    outcome = delivery.outcome
     for cells in _read(file, outcome):
         problems = []
         for row in outcome.keep(cells).iter_rows(named=True):
             try:
-                with db.write() as conn:  # a row at a time, so that admissions get their turn
-                    outcome.count(stored=_load(conn, caller, load_catalog(conn), row, outcome), of=1)
+                with delivery.write() as conn:  # a row at a time, so that admissions get their turn
+                    outcome.count(stored=_load(conn, caller, load_catalog(conn), row, delivery), of=1)
             except (Invalid, ValidationError) as error:
                 reason = describe_all(error.errors()) if isinstance(error, ValidationError) else str(error)
                 problems.append((row["line"], reason))
         outcome.keep(Rows(pl.DataFrame(problems, {"line": pl.Int64, "problem": pl.String}, orient="row")))
-    return outcome.summary()
+    return delivery.finish()
 
 
 def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
@@ -97,7 +100,7 @@ def _look_alikes(conn: Connection, project_id: int, terms: dict[str, Any], row: 
     ]
 
 
-def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any], outcome: Outcome) -> bool:
+def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any], delivery: Import) -> bool:
     """Add or change the grant of one row. Return whether anything changed."""
     given = {name: row[name] for name in ("project", "unit", "until", "enforce")}
     request = _Row(**given, amount=row["amount"], since=row["from"], note=row["note"] or "")
@@ -106,7 +109,7 @@ def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any
     terms, notes = terms_of(conn, catalog, project_id, request, old.since if old else None)
     if old is None:
         notes += _look_alikes(conn, project_id, terms, row)
-        add(conn, caller, project_id, terms | {"ref": row["ref"]}, request.note)
+        grant_id = add(conn, caller, project_id, terms | {"ref": row["ref"]}, request.note)
     elif terms["unit"] != old.unit:
         raise Invalid(f"unit: this id is grant {old.id}, which is in {old.unit}; give a new grant a new id")
     elif not row["id"] and terms["amount"] != old.amount:
@@ -114,8 +117,15 @@ def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any
             f"amount: grant {old.id} is the same but for its amount. To add one, give it an id or another note; "
             f"to change that one, run: joulebook amend {old.id}"
         )
+    else:
+        grant_id = old.id
+        grant_history.keep_present_terms(conn, old)
     may_change = bool(row["id"]) and not row["may_be_cut"]
     changed = old is None or (may_change and change(conn, caller, old, terms, request.note or "from a file"))
     for note in [f"{request.project} is a new project: no run has named it yet"] * new + notes:
-        outcome.note(note)
-    return (request.enforce and set_enforced(conn, caller, project_id, True, request.note)) or changed
+        delivery.outcome.note(note)
+    began_enforcing = request.enforce and set_enforced(conn, caller, project_id, True, request.note)
+    grant = conn.execute(select(grants).filter_by(id=grant_id)).one()
+    grant_history.keep(conn, grant, delivery.id, request.enforce, began_enforcing)
+    delivery.replaced += changed and old is not None
+    return began_enforcing or changed

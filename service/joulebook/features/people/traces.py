@@ -9,6 +9,7 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import audit, causes, departures, members, replies, sessions, tokens, uids
 from joulebook.books.catalog.tables import definitions
 from joulebook.books.facts.runs.tables import disputes, runs
+from joulebook.books.intake.imports.tables import imports
 from joulebook.books.ledger.tables import caps, daily, entries, grants, holds, rollups, spending
 from joulebook.books.settlement.tables import adjustments
 from joulebook.features.notices.tables import ended_jobs, outbox, recipients
@@ -28,6 +29,7 @@ SIGNATURES: list[tuple[Column[str], ColumnElement[bool]]] = [
     (causes.c.by, true()),
     (definitions.c.applied_by, true()),
     (grants.c.granted_by, true()),
+    (imports.c.by, true()),
     (tokens.c.created_by, true()),
     (tokens.c.name, tokens.c.role.in_(["admin", "billing"])),  # staff sign with their token's label
 ]

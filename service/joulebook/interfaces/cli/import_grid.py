@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from joulebook.interfaces.cli.files import File, send
+from joulebook.interfaces.cli.files import File
+from joulebook.interfaces.cli.loading import DryRun, load, name_of
 from joulebook.interfaces.cli.options import Json
 from joulebook.interfaces.operations import routes
 
@@ -16,8 +17,8 @@ def import_grid(
     file: File,
     zone: Annotated[str, typer.Option(help="As in the site file.")],
     region: Annotated[str | None, typer.Option(help="The provider's name for the place, if not the zone.")] = None,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Store intensities or prices from a provider's file or our CSV, and correct the runs that they price."""
-    name = "standard input" if file.name == "-" else file.name[-100:]
-    send(routes.import_grid, file, "values", as_json, zone=zone, region=region, name=name)
+    load(routes.import_grid, file, "values", as_json, zone=zone, region=region, name=name_of(file), dry_run=dry_run)

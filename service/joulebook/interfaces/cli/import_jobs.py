@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from joulebook.interfaces.cli.files import File, send
+from joulebook.interfaces.cli.files import File
+from joulebook.interfaces.cli.loading import DryRun, load, name_of
 from joulebook.interfaces.cli.options import Json
 from joulebook.interfaces.operations import routes
 from joulebook.schedulers import formats
@@ -17,20 +18,32 @@ def import_jobs(
     file: File,
     cluster: Annotated[str | None, typer.Option(help="Needed if there are several.")] = None,
     format_: Annotated[formats.Name | None, typer.Option("--format", help="By default, told from the file.")] = None,
-    columns: Annotated[str | None, typer.Option(metavar="A,B,...", help="For a sacct dump with no header.")] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,...", help="For a sacct dump with no header; or a CSV's headings: project=Account,cores=CPUs."
+        ),
+    ] = None,
     delimiter: Annotated[str | None, typer.Option(help="Of a sacct dump; by default, told from the file.")] = None,
     time_format: Annotated[str | None, typer.Option(help="For unusual times in sacct or CSV: %d/%m/%y %H:%M.")] = None,
     energy_field: Annotated[
         str | None, typer.Option(metavar="KEY", help="A PBS log's energy in joules; or KEY:kWh, KEY:Wh, KEY:kJ.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go on although it looks like a copy, or like another cluster's log.")
+    ] = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Store and charge the runs in a scheduler's log or our CSV. FILE may be gzipped, and - is standard input."""
-    send(
+    load(
         routes.import_jobs,
         file,
         "records",
         as_json,
+        name=name_of(file),
+        dry_run=dry_run,
+        force=force,
         cluster=cluster,
         format=format_,
         columns=columns,

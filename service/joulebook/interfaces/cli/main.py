@@ -13,7 +13,7 @@ from joulebook.support.errors import JoulebookError
 # Each module has an `app` of commands. They are searched in this order, so the commands that users type come first.
 MODULES = [
     *("balances", "reading", "quote", "notices", "people", "allocations", "billing", "whatif", "simulate"),
-    *("sites", "importing", "grid", "writing", "sync", "backup", "serve"),
+    *("sites", "importing", "undo", "grid", "writing", "sync", "backup", "serve"),
 ]
 # The sections of --help. A command that is not listed here comes last, under FOR_ADMINS.
 SECTIONS = {

@@ -32,7 +32,7 @@ class ConnectedBooks:
         return call(routes.position, cluster=cluster)
 
     def import_jobs(self, cluster: str, log: bytes, format_: str, delimiter: str | None = None) -> "Imported":
-        return call(routes.import_jobs, BytesIO(log), cluster=cluster, format=format_, delimiter=delimiter)
+        return call(routes.import_jobs, BytesIO(log), cluster=cluster, format=format_, delimiter=delimiter, sync=True)
 
     def queue(self, cluster: str, age_s: float, holds: list[str], groups: list[dict[str, Any]]) -> "Held":
         return call(routes.queue, cluster=cluster, age_s=age_s, holds=holds, groups=groups)

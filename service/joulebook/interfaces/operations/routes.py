@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     import joulebook.books.facts.runs.position
     import joulebook.books.intake.grant_files
     import joulebook.books.intake.grid.coverage
-    import joulebook.books.intake.grid.imports
     import joulebook.books.intake.grid.poll
+    import joulebook.books.intake.grid.upload
+    import joulebook.books.intake.imports.listing
+    import joulebook.books.intake.imports.recording
     import joulebook.books.intake.site.apply
     import joulebook.books.intake.site.fit
+    import joulebook.books.intake.undo
     import joulebook.books.ledger.balances
     import joulebook.books.ledger.grants
     import joulebook.books.ledger.limits
@@ -77,7 +80,9 @@ grants = Route("GET", "grants").with_request(books.ledger.grants.page, books.led
 amend = Route("PATCH", "grants/{grant_id}").with_argument_and_request(
     books.ledger.grants.amend, books.ledger.grants.AmendRequest
 )
-import_grants = Route("POST", "imports/grants").to(books.intake.grant_files.import_grants)
+import_grants: Endpoint[..., Any] = Route("POST", "imports/grants").with_argument_and_request(
+    books.intake.grant_files.import_grants, books.intake.imports.recording.Upload
+)
 transfer = Route("POST", "transfers", 201).with_request(
     books.ledger.transfers.transfer, books.ledger.transfers.TransferRequest
 )
@@ -128,8 +133,13 @@ import_jobs = Route("POST", "imports/jobs").with_argument_and_request(
     schedulers.imports.import_jobs, schedulers.imports.JobsFile
 )
 import_grid = Route("POST", "imports/grid").with_argument_and_request(
-    books.intake.grid.imports.import_grid, books.intake.grid.imports.GridFile
+    books.intake.grid.upload.import_grid, books.intake.grid.upload.GridUpload
 )
+imports = Route("GET", "imports").with_request(
+    books.intake.imports.listing.page, books.intake.imports.listing.ImportsRequest
+)
+undo = Route("POST", "undo").with_request(books.intake.undo.undo, books.intake.undo.UndoRequest)
+withdraw_runs = Route("POST", "undo/runs").with_request(books.intake.undo.withdraw, books.intake.undo.WithdrawRequest)
 grid_status = Route("GET", "grid").to(books.intake.grid.coverage.status)
 grid_fetch = Route("POST", "grid/fetch").with_request(
     books.intake.grid.poll.fetch_now, books.intake.grid.poll.FetchRequest

@@ -8,6 +8,12 @@ ROUTES = {
     ("POST", "imports/jobs"): ("scheduler", {"data": "job_id,user,project,cores,start,end"}),
     ("POST", "intensities"): ("", {"json": {"zone": "FR", "values": [VALUE]}}),
     ("POST", "imports/grid"): ("", {"data": "start,end,g_per_kwh", "params": {"zone": "FR"}}),
+    ("GET", "imports"): ("", {}),
+    ("POST", "undo"): ("", {"json": {"import_id": 1, "reason": "x", "dry_run": True}}),
+    ("POST", "undo/runs"): (
+        "",
+        {"json": {"cluster": "vega", "since": "2026-01-01", "until": "2026-01-01", "reason": "x", "dry_run": True}},
+    ),
     ("GET", "grid"): ("", {}),
     ("POST", "grid/fetch"): ("", {"json": {}}),
     ("GET", "runs"): ("user", {}),

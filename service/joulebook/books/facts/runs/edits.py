@@ -1,6 +1,6 @@
 """The changes that admins make to stored runs. The caller sees to it that the runs are priced again."""
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
 from joulebook.books.facts.runs.tables import disputes, runs
 
@@ -19,5 +19,10 @@ def use_fit(conn: Connection, where: ColumnElement[bool], fit_id: int) -> None:
 
 
 def erase_job_names(conn: Connection, person_id: int) -> None:
+    """Erase the names from every record of the person's runs, also from one that gives another user, such as a UID."""
+    theirs = disputes.alias()
+    disputed = select(theirs.c.cluster, theirs.c.job, theirs.c.start).where(theirs.c.person_id == person_id)
     for table in (runs, disputes):
-        conn.execute(table.update().filter_by(person_id=person_id).where(table.c.name.is_not(None)).values(name=None))
+        nameless = table.update().where(table.c.name.is_not(None)).values(name=None)
+        conn.execute(nameless.filter_by(person_id=person_id))
+        conn.execute(nameless.where(tuple_(table.c.cluster, table.c.job, table.c.start).in_(disputed)))

@@ -13,15 +13,17 @@ from joulebook.db.columns import keyed, metadata, optional, partial, required, s
 # `job` is the id that the nodes know, and `label` the one that users know, if it differs, such as 12_3 for a task.
 # `home` is the machine that the record was matched to when it was stored.
 # Where an admin has moved a run to another project, `moved_from` is the one that the scheduler logged.
+# `imports` lists the imports that brought the record, such as "3,7". If it came another way as well, as from the sync,
+# `unrecorded_at` is its revision from there. `revised_at` is the latest of them all.
 runs = Table(
     "runs",
     metadata,
     serial(),
     *required(Text, "cluster", "job", "site", "home", "state", "partition", "qos", "nodes"),
-    *optional(Text, "label", "name", "gpu_types"),
+    *optional(Text, "label", "name", "gpu_types", "imports"),
     *required(BigInteger, "run", "person_id", "project_id", "start", "end", "elapsed", "began", "since"),
     *required(BigInteger, "revised_at", "fit_id"),
-    *optional(BigInteger, "submit", "node_count", "moved_from"),
+    *optional(BigInteger, "submit", "node_count", "moved_from", "unrecorded_at"),
     *optional(Double, "time_limit_s"),
     *required(Double, "cores"),
     *optional(Double, "gpus", "cards", "memory_gb", "cpu_s", "energy_j"),
@@ -38,11 +40,13 @@ runs = Table(
 _DERIVED = ["id", "run", "began", "since", "final", "fit_id", "moved_from"]
 RECORDED = [column.name for column in runs.c if column.name not in _DERIVED]
 # Every record of a job, if some were overruled or changed. Any other job's rows in `runs` are its records.
+# A record that `lacks_raw_id` gave only its label, and has its `job` from another record.
 disputes = Table(
     "disputes",
     metadata,
     serial(),
     *(Column(name, runs.c[name].type, nullable=runs.c[name].nullable) for name in RECORDED),
+    *optional(Boolean, "lacks_raw_id"),
     Index(None, "job"),
     Index(None, "person_id"),
 )

@@ -1,11 +1,11 @@
 """Taking in intensities, forecasts and prices, and queueing the runs that a new value reprices."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import polars as pl
 from pydantic import AwareDatetime, BaseModel, Field, SkipValidation
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Table, select
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.causes import because
@@ -17,6 +17,9 @@ from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.readings.tables import hours
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.imports.recording import Delivery
+from joulebook.books.intake.imports.steps import Steps, Taken
+from joulebook.books.intake.imports.tables import NO_IMPORT, grid_versions
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.electricity_price import electricity_price
 from joulebook.core.accounting.holdings import HOOK_SLACK
@@ -33,8 +36,9 @@ from joulebook.support.fields import Text
 
 Basis = Literal["lifecycle", "direct", "unstated", "marginal"]
 # A value is replaced by a measured one, or by a revision that is not older.
-BETTER = "(NOT excluded.estimated, excluded.revised_at) >= (NOT grid_values.estimated, grid_values.revised_at)"
+BETTER = "(NOT excluded.estimated, excluded.revised_at) >= (NOT {0}.estimated, {0}.revised_at)"
 KEY = ["start", "end", "basis", "source"]
+VALUES_AT_ONCE = 500  # in an undo, which prices their runs again under the lock
 
 
 class Value(BaseModel, extra="forbid", allow_inf_nan=False):
@@ -76,9 +80,15 @@ def receive(db: Database, caller: Caller, request: Values) -> Imported:
 
 
 def store(db: Database, caller: Caller, zone: str, signal: Signal, rows: Rows, outcome: Outcome) -> None:
+    """Store values that are not from an import."""
+    deliver(Delivery(db, outcome), caller, zone, signal, rows)
+
+
+def deliver(delivery: Delivery, caller: Caller, zone: str, signal: Signal, rows: Rows) -> None:
     check(rows, signal)
-    values = outcome.keep(rows).select(*SCHEMA).with_columns(pl.col("revised_at").fill_null(clock.now()))
-    with db.write() as conn, because("new grid data"):
+    outcome = delivery.outcome
+    values = outcome.keep(rows).select(*SCHEMA).with_columns(pl.col("revised_at").fill_null(delivery.revision()))
+    with delivery.write() as conn, because("new grid data"):
         catalog = load_catalog(conn)
         if not sites_in(catalog, caller, zone):
             outcome.note(f"no site is in zone {zone}, so these values price nothing yet")
@@ -86,26 +96,99 @@ def store(db: Database, caller: Caller, zone: str, signal: Signal, rows: Rows, o
             return
         span: Any = values.select(pl.min("start"), pl.max("end")).row(0)
         before = load(conn, zone, signal, *span)
-        keyed = values.with_columns(zone=pl.lit(zone), signal=pl.lit(signal))
-        bulk.upsert(conn, grid_values, keyed, "excluded.{0}", BETTER)
+        _keep_versions(conn, zone, signal, values, before, delivery.id)
+        _upsert(conn, grid_values, zone, signal, values)
         after = load(conn, zone, signal, *span)
         changed = news(after, before)
         outcome.count(stored=len(changed), of=len(values))
-        if signal not in BILLED:
-            return
-        clusters, sites = clusters_in(catalog, zone), [v.spec for v in catalog.sites if v.spec.zone == zone]
-        queue_cut_hours(conn, clusters, changed)
-        if signal == "intensity":
-            for site in sites[:1]:  # sites differ only in the fallback, which any value replaces
-                _queue_runs(conn, clusters, intensity(before, site), intensity(after, site))
-            return
-        for site in sites:
-            _queue_runs(conn, clusters, electricity_price(before, site, *span), electricity_price(after, site, *span))
-        for currency in set(values["basis"]) - {site.day_ahead_currency for site in sites}:
-            outcome.note(
-                f"these prices are in {currency}, and no site in {zone} pays them: "
-                "that takes the same currency, a price_per_kwh and day_ahead = true"
-            )
+        delivery.replaced += len(changed.join(before, on=KEY, how="semi"))
+        _queue_repriced(conn, catalog, zone, signal, before, after, span)
+        if signal == "price":
+            paid = {v.spec.day_ahead_currency for v in catalog.sites if v.spec.zone == zone}
+            for currency in set(values["basis"]) - paid:
+                outcome.note(
+                    f"these prices are in {currency}, and no site in {zone} pays them: "
+                    "that takes the same currency, a price_per_kwh and day_ahead = true"
+                )
+
+
+def _upsert(conn: Connection, table: Table, zone: str, signal: Signal, values: pl.DataFrame) -> None:
+    keyed = values.with_columns(zone=pl.lit(zone), signal=pl.lit(signal))
+    bulk.upsert(conn, table, keyed, "excluded.{0}", BETTER.format(table.name))
+
+
+def _versions(conn: Connection, zone: str, signal: Signal, values: pl.DataFrame) -> pl.DataFrame:
+    """Load the kept versions of these values."""
+    v = grid_versions.c
+    query = select(*v[tuple(SCHEMA)], v.import_id).filter_by(zone=zone, signal=signal)
+    found = bulk.load(conn, query.where(v.end.between(values["end"].min(), values["end"].max())))
+    return found.join(values, on=KEY, how="semi")
+
+
+def _keep_versions(
+    conn: Connection, zone: str, signal: Signal, values: pl.DataFrame, before: pl.DataFrame, import_id: int | None
+) -> None:
+    """Keep what an undo needs: an import's values, and the best that other sources give for the same periods."""
+    versions = _versions(conn, zone, signal, values)
+    if import_id:
+        others = before.join(values, on=KEY, how="semi").join(versions, on=KEY, how="anti")
+        _upsert(conn, grid_versions, zone, signal, values.with_columns(import_id=import_id))
+    else:
+        others = values.join(versions, on=KEY, how="semi", maintain_order="left")
+    _upsert(conn, grid_versions, zone, signal, others.with_columns(import_id=NO_IMPORT))
+
+
+def values_of_import(conn: Connection, import_id: int, zone: str) -> pl.DataFrame:
+    v = grid_versions.c
+    return bulk.load(conn, select(v.signal, *v[tuple(KEY)]).filter_by(zone=zone, import_id=import_id).order_by(v.end))
+
+
+def undo_import(db: Database, steps: Steps, import_id: int, zone: str) -> Taken:
+    """Put each value that the import gave back to the best of its other versions, or remove it if it has none."""
+    with db.read() as conn:
+        given = values_of_import(conn, import_id, zone)
+    taken = Taken()
+    for signal in get_args(Signal):
+        for values in given.filter(signal=signal).select(KEY).iter_slices(VALUES_AT_ONCE):
+            with steps.write() as conn:
+                _take_back(conn, import_id, zone, signal, values, taken)
+    return taken
+
+
+def _take_back(conn: Connection, import_id: int, zone: str, signal: Signal, values: pl.DataFrame, taken: Taken) -> None:
+    span: Any = values.select(pl.min("start"), pl.max("end")).row(0)
+    before = load(conn, zone, signal, *span)
+    left = _versions(conn, zone, signal, values).filter(pl.col("import_id") != import_id)
+    keys = values.with_columns(zone=pl.lit(zone), signal=pl.lit(signal))
+    for table in (grid_values, grid_versions):
+        bulk.delete_rows(conn, table, keys.columns, keys.rows())
+    _upsert(conn, grid_values, zone, signal, left.sort("import_id").drop("import_id"))
+    _upsert(conn, grid_versions, zone, signal, left.filter(pl.max("import_id").over(KEY) != NO_IMPORT))
+    after = load(conn, zone, signal, *span)
+    taken.removed += len(before.join(after, on=KEY, how="anti"))
+    taken.restored += len(news(after, before))
+    _queue_repriced(conn, load_catalog(conn), zone, signal, before, after, span)
+
+
+def _queue_repriced(
+    conn: Connection,
+    catalog: Catalog,
+    zone: str,
+    signal: Signal,
+    before: pl.DataFrame,
+    after: pl.DataFrame,
+    span: tuple[int, int],
+) -> None:
+    if signal not in BILLED:
+        return
+    clusters, sites = clusters_in(catalog, zone), [v.spec for v in catalog.sites if v.spec.zone == zone]
+    queue_cut_hours(conn, clusters, pl.concat([news(after, before), news(before, after)]))
+    if signal == "intensity":
+        for site in sites[:1]:  # sites differ only in the fallback, which any value replaces
+            _queue_runs(conn, clusters, intensity(before, site), intensity(after, site))
+        return
+    for site in sites:
+        _queue_runs(conn, clusters, electricity_price(before, site, *span), electricity_price(after, site, *span))
 
 
 def news(values: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
@@ -137,9 +220,9 @@ def queue_cut_hours(conn: Connection, clusters: set[str], values: pl.DataFrame) 
 
 
 def _queue_runs(conn: Connection, clusters: set[str], old: Sourced, new: Sourced) -> None:
-    edges = new.steps.edges  # these values are never deleted, so the new edges include the old
+    edges = np.union1d(old.steps.edges, new.steps.edges)
     was, now = (np.array(side.sources)[side.source_at(edges)] for side in (old, new))
-    (differ,) = np.nonzero((was != now) | (old.steps.at(edges) != new.steps.values))
+    (differ,) = np.nonzero((was != now) | (old.steps.at(edges) != new.steps.at(edges)))
     if len(differ):
         start, end = int(edges[differ[0]]) - HOOK_SLACK, int(edges[differ[-1] + 1]) + HOOK_SLACK
         queue_runs(conn, runs.c.cluster.in_(clusters) & (runs.c.end >= start) & (runs.c.since <= end))

@@ -1,13 +1,14 @@
 """Deciding which of one job's records count. The outcome never depends on the order in which they came."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import permutations
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from joulebook.books.intake.jobs.stand_ins import StandIns
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import FOREVER, SECOND
 from joulebook.support import clock
@@ -17,19 +18,22 @@ MINUTE = 60 * SECOND
 
 # If a record lacks the field on the left, it takes the fields on the right from a record that it overruled.
 DETAILS = {
-    **{name: [name] for name in ("label", "state", "submit", "qos", "partition", "memory_gb", "cpu_s")},
-    **{name: [name] for name in ("name", "time_limit_s")},
+    **{name: [name] for name in ("label", "state", "qos", "partition", "memory_gb", "exclusive", "node_count")},
+    **{name: [name] for name in ("name", "time_limit_s", "gpu_types")},
     "gpus": ["gpus", "cards"],
-    "gpu_types": ["gpu_types"],
-    "nodes": ["nodes", "node_count", "home", "site"],
+    "nodes": ["nodes", "home", "site"],
 }
 ENERGY = ["energy_j", "node_wide", "from_steps"]
+# Two rows of one file that give one of these otherwise are not the same run.
+TELLING = ["end", "person_id", "project_id", "cores", "gpus", "nodes", "memory_gb", "cpu_s", "energy_j"]
 
 
 @dataclass
 class Resolution:
-    standing: list[Record] = field(default_factory=list)
-    overruled: list[Record] = field(default_factory=list)  # kept, as a later record may bring them back
+    # For each record that counts, that record and then those that it overruled, the best first.
+    versions: list[list[Record]] = field(default_factory=list)
+    # Copies that lost their seconds, and records of a job that was running and has gone on since.
+    passed_over: list[Record] = field(default_factory=list)
     refused: list[Record] = field(default_factory=list)
 
 
@@ -38,9 +42,15 @@ def slot(record: Record) -> tuple[int, int | None]:
     return record["start"], record["end"] if record["state"] == State.RESIZED else None
 
 
-def _rank(record: Record) -> tuple[bool, bool, int, int]:
+def _last_import(record: Record) -> int:
+    return int((record["imports"] or "0").rpartition(",")[2])
+
+
+def _rank(record: Record) -> tuple[int, ...]:
     """Final beats running, and then the later revision wins."""
-    return record["end"] < FOREVER, record["elapsed"] > 0, record["revised_at"], record["line"] or 0
+    progress = record["elapsed"] if record["end"] == FOREVER else 0
+    revision = record["revised_at"], _last_import(record)
+    return record["end"] < FOREVER, record["elapsed"] > 0, *revision, progress, record["line"] or 0
 
 
 def _is_finished_run(record: Record) -> bool:
@@ -52,53 +62,71 @@ def _minutes(record: Record) -> tuple[int, int]:
     return start, end
 
 
-def _mark_resizes(records: Sequence[Record]) -> None:
+def _with_resizes(records: Sequence[Record]) -> Iterator[Record]:
     """Mark resizes in a log that has no states. They show as records with one start, but other ends and sizes."""
     longest = {r["start"]: r for r in sorted(records, key=lambda r: r["end"]) if r["end"] < FOREVER}
     for record in records:
         last = longest.get(record["start"], record)
         cut = record["start"] < record["end"] < last["end"] and record["cores"] != last["cores"]
-        if cut and record["node_wide"] and not record["state"]:
-            record["state"] = State.RESIZED
+        yield record | {"state": State.RESIZED} if cut and record["node_wide"] and not record["state"] else record
 
 
-def resolve(records: Sequence[Record], timezones: Sequence[str]) -> Resolution:
+def _came_together(one: Record, other: Record) -> bool:
+    """Whether both are from one file or request. A file's earlier chunks are stored already, and have no lines."""
+    same_sender = _last_import(one) == _last_import(other) and (one["imports"] or (one["line"] and other["line"]))
+    return bool(same_sender and one["revised_at"] == other["revised_at"])
+
+
+def _are_distinct_rows(one: Record, other: Record) -> bool:
+    """Whether one file has both as finished runs and tells them apart, as with array tasks under their array's id."""
+    given = [name for name in TELLING if one[name] not in (None, "") and other[name] not in (None, "")]
+    differ = any(one[name] != other[name] for name in given)
+    return differ and _came_together(one, other) and _is_finished_run(one) and _is_finished_run(other)
+
+
+def resolve(records: Sequence[Record], timezones: Sequence[str], stand_ins: StandIns) -> Resolution:
     """Sort a job's records into those that count, are overruled and are refused.
 
-    Only new records have a `line`. `timezones` has every zone that the cluster's site has had.
+    Only new records have a `line`, and only they are refused. If any are, resolve the rest again without them.
+    `timezones` has every zone that the cluster's site has had.
     """
-    _mark_resizes(records)
+    records = list(_with_resizes(records))
     result, by_slot = Resolution(), dict[tuple[int, int | None], list[Record]]()
     finished: list[Record] = []
     # A job runs once at a time, so a running record is obsolete once another attempt has started or ended after it.
     latest = max(r["end"] if _is_finished_run(r) else r["start"] for r in records)
-    exact = {(r["person_id"], *_minutes(r)) for r in records if _minutes(r) != (r["start"], r["end"])}
+    exact = {(r["person_id"], *_minutes(r)): r for r in records if _minutes(r) != (r["start"], r["end"])}
     for record in sorted(records, key=_rank, reverse=True):
-        if record["end"] == FOREVER and (record["start"] < latest or slot(record) in by_slot):
+        obsolete = record["end"] == FOREVER and (record["start"] < latest or slot(record) in by_slot)
+        with_seconds = exact.get((record["person_id"], record["start"], record["end"]))
+        if obsolete or (with_seconds and not _came_together(record, with_seconds)):
+            result.passed_over.append(record)
             continue
-        if (record["person_id"], record["start"], record["end"]) in exact:  # a spreadsheet dropped its seconds
-            result.overruled.append(record)
-        elif slot(record) in by_slot:
-            by_slot[slot(record)].append(record)
-            result.overruled.append(record)
-        elif _is_finished_run(record) and (rival := next(_rivals(record, finished, timezones), None)):
+        if slot(record) in by_slot:
+            rival = by_slot[slot(record)][0]
+            corrected = not _are_distinct_rows(record, rival)
+        elif _is_finished_run(record) and (overlapped := next(_rivals(record, finished, timezones), None)):
             # A rival corrects this record only if it was revised later, and is the same person's.
-            corrected = rival["revised_at"] > record["revised_at"] and rival["person_id"] == record["person_id"]
-            if corrected or not (record["line"] or rival["line"]):
-                result.overruled.append(record)
-            else:
-                result.refused.append(record if record["line"] else rival)
+            rival, later = overlapped, overlapped["revised_at"] > record["revised_at"]
+            corrected = later and stand_ins.may_be_one(rival["person_id"], record["person_id"])
         else:
             by_slot[slot(record)] = [record]
             if _is_finished_run(record):
                 insort(finished, record, key=lambda r: r["start"])
-    if result.refused:
-        refused = {id(record): record for record in result.refused}
-        result = resolve([record for record in records if id(record) not in refused], timezones)
-        result.refused += refused.values()
-    else:
-        result.standing = [versions[0] for versions in by_slot.values()]
+            continue
+        if corrected or not (record["line"] or rival["line"]):
+            by_slot[slot(rival)].append(record)
+        else:
+            result.refused.append(record if record["line"] else rival)
+    result.versions = list(by_slot.values())
     return result
+
+
+def in_other_zones(instant: int, timezones: Sequence[str]) -> Iterator[int]:
+    """Yield what an instant would be if its local time in one of the zones had been read in another."""
+    for one, other in permutations(timezones, 2):
+        wall: datetime = clock.moment(instant, ZoneInfo(one))
+        yield clock.instant(wall.replace(tzinfo=ZoneInfo(other)))
 
 
 def _rivals(record: Record, finished: list[Record], timezones: Sequence[str]) -> Iterator[Record]:
@@ -109,29 +137,42 @@ def _rivals(record: Record, finished: list[Record], timezones: Sequence[str]) ->
         return finished[max(at - 1, 0) : at + 1]
 
     yield from (r for r in near(record["start"]) if r["start"] < record["end"] and record["start"] < r["end"])
-    for one, other in permutations(timezones, 2):
-        wall: datetime = clock.moment(record["start"], ZoneInfo(one))
-        start = clock.instant(wall.replace(tzinfo=ZoneInfo(other)))
+    for start in in_other_zones(record["start"], timezones):
         yield from (r for r in near(start) if (r["start"], r["elapsed"]) == (start, record["elapsed"]))
 
 
-def completed(result: Resolution) -> list[Record]:
-    """Return the standing records, with their missing fields filled in from the records that they overruled."""
-    earlier: dict[tuple[int, int], list[Record]] = {}
-    for record in result.overruled:
-        earlier.setdefault((record["start"], record["end"]), []).append(record)
-    runs = []
-    for record in result.standing:
-        run, versions = dict(record), [record, *earlier.get((record["start"], record["end"]), [])]
-        for name, fields in DETAILS.items():
-            donor = next((r for r in versions if r[name] not in (None, "")), record)
-            run |= {field: donor[field] for field in fields}
-        # Prefer a figure that is the run's own, or that was checked against its steps, to an unchecked node-wide one.
-        trusted = [r for r in versions if r["from_steps"] or (r["energy_j"] and not r["node_wide"])]
-        donor, *_ = *trusted, *(r for r in versions if r["energy_j"]), record
-        runs.append(run | {field: donor[field] for field in ENERGY})
+def completed(result: Resolution, stand_ins: StandIns) -> list[Record]:
+    """Return the records that count, with what they lack filled in from the records that they overruled."""
+    runs = [_filled_in(versions, stand_ins) for versions in result.versions]
     _share_repeated_figures(sorted(runs, key=lambda run: run["start"]))
     return runs
+
+
+def _filled_in(versions: list[Record], stand_ins: StandIns) -> Record:
+    record, run = versions[0], dict(versions[0])
+    length = record["end"] - record["start"]
+
+    def take(fields: list[str], donors: Iterable[Record]) -> None:
+        donor = next(iter(donors), record)
+        run.update({field: donor[field] for field in fields})
+
+    same_times = [r for r in versions if (r["start"], r["end"]) == (record["start"], record["end"])]
+    same_person = [r for r in versions if stand_ins.may_be_one(r["person_id"], record["person_id"])]
+    same_run = [r for r in versions if r in same_times or (r in same_person and r["elapsed"] > 0)]
+    # What was measured over another length of time says nothing of this one.
+    as_long = [r for r in same_run if abs(r["end"] - r["start"] - length) <= SECOND]
+    for name, fields in DETAILS.items():
+        take(fields, (r for r in same_run if r[name] not in (None, "")))
+    take(["person_id"], (r for r in same_run if r["person_id"] not in stand_ins.uids))
+    take(["project_id"], (r for r in same_run if r["project_id"] not in stand_ins.no_projects))
+    take(["submit"], (r for r in same_run if r["submit"] is not None and r["start"] == record["start"]))
+    take(["cpu_s"], (r for r in as_long if r["cpu_s"] is not None))
+    # A log with no elapsed time cannot show a suspension.
+    take(["elapsed"], (r for r in same_times if 0 < r["elapsed"] != length))
+    # Prefer a figure that is the run's own, or that was checked against its steps, to an unchecked node-wide one.
+    trusted = [r for r in as_long if r["from_steps"] or (r["energy_j"] and not r["node_wide"])]
+    take(ENERGY, [*trusted, *(r for r in as_long if r["energy_j"])])
+    return run
 
 
 def _share_repeated_figures(runs: list[Record]) -> None:

@@ -1,16 +1,20 @@
 """Finding the machine that each new record ran on."""
 
+from typing import Any
+
 import polars as pl
 
 from joulebook.core.accounting.allocation import place
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.gpu_parts import SHARD
-from joulebook.core.accounting.units import SECOND
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.units import FOREVER, SECOND
 from joulebook.files.outcome import Outcome
 from joulebook.files.rows import Rows
 
 col = pl.col
 MAX_NODE_SECONDS = 1e10
+SAMPLE = 2000  # runs, which are enough to tell whose log it is
 
 
 def on_machines(rows: pl.DataFrame, cluster: str, catalog: Catalog, now: int) -> Rows:
@@ -62,3 +66,49 @@ def check_sizes(placed: Rows, catalog: Catalog, outcome: Outcome) -> None:
             f"{run['room']:g}, so it is charged for those. Is this the right cluster? If the scheduler counts "
             "threads, the machine's `cores` must count them too"
         )
+
+
+def why_foreign(placed: Rows, cluster: str, catalog: Catalog) -> str | None:
+    """Say why the rows look like another cluster's log, if they do.
+
+    A site file may lack some nodes, or count cores where the scheduler counts threads, so it takes many rows to tell.
+    """
+    ran = placed.frame.filter(col("elapsed") > 0).head(SAMPLE)
+    if ran["machine_id"].null_count() == len(ran):  # each row is refused, with its reason
+        return None
+    setup = catalog.at(FOREVER)
+    ours = [version.spec for version in catalog.machines if version.spec.cluster == cluster]
+    others = {version.spec.cluster for version in catalog.machines} - {cluster}
+    listed = {node for machine in ours for node in expand(machine.nodes)}
+    owners = {node: other for other in sorted(others) for node in setup.listed.get(other, {})}
+    lists_all = all(machine.nodes for machine in ours)
+    most_cores, has_gpus = max(machine.cores for machine in ours), any(machine.gpus for machine in ours)
+
+    def strange_node(run: dict[str, Any]) -> str | None:
+        if run["machine_id"] is None:
+            return "ran on no machine of it"
+        if not run["nodes"] or (node := expand(run["nodes"])[0]) in listed:
+            return None
+        if node in owners:
+            return f"ran on {node}, a node of {owners[node]}"
+        return f"ran on {node}, which it does not list" if lists_all else None
+
+    def too_large(run: dict[str, Any]) -> str | None:
+        nodes = max(len(expand(run["nodes"])) if run["machine_id"] else 0, run["node_count"] or 0)
+        if nodes and run["cores"] > most_cores * nodes:
+            return f"has {run['cores'] / nodes:g} cores on a node, and its nodes have at most {most_cores:g}"
+        return "has GPUs, and its nodes have none" if run["gpus"] and not has_gpus else None
+
+    signs = [(run["job"], strange_node(run), too_large(run)) for run in ran.iter_rows(named=True)]
+    strange = [(job, node) for job, node, _ in signs if node]
+    large = [(job, size) for job, _, size in signs if size]
+    both = [(job, f"{node}, and {size}") for job, node, size in signs if node and size]
+    # With only one cluster to choose from, a slip in the site file is likelier, so it takes both signs.
+    for found, share in [(strange, 1 / 2), (large, 1 / 4)] if others else [(both, 1 / 2)]:
+        if len(found) > share * len(signs):
+            job, sign = found[0]
+            return (
+                f"{len(found):,} of the first {len(signs):,} runs do not fit cluster {cluster}: job {job} {sign}. "
+                "Is this the right cluster, and is its site file right?"
+            )
+    return None

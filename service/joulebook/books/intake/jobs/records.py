@@ -68,6 +68,7 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
 class Records(BaseModel, extra="forbid"):
     cluster: Text | None = Field(None, description="By default, the token's")
     runs: Annotated[list[SkipValidation[Record]], Field(max_length=50_000)]
+    force: bool = Field(False, description="Store also the records that look like copies of stored runs")
 
 
 def normalise(rows: Rows, now: int) -> None:

@@ -13,9 +13,12 @@ from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.readings.tables import awaited
 from joulebook.books.facts.runs import neighbours
 from joulebook.books.facts.runs.tables import disputes, runs
-from joulebook.books.intake.jobs import records
-from joulebook.books.intake.jobs.machines import check_sizes, on_machines
-from joulebook.books.intake.jobs.merge import merge
+from joulebook.books.intake.imports.recording import Delivery, Import
+from joulebook.books.intake.jobs import copies, records
+from joulebook.books.intake.jobs.arrivals import ARRIVAL
+from joulebook.books.intake.jobs.machines import check_sizes, on_machines, why_foreign
+from joulebook.books.intake.jobs.merge import Merged, as_records, merge, records_of
+from joulebook.books.intake.jobs.stand_ins import StandIns
 from joulebook.books.ledger.entries import RUN
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.adjust import pass_on_adjustments
@@ -26,69 +29,113 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.files.outcome import Imported, Outcome
 from joulebook.files.rows import Rows
-from joulebook.support import clock
+from joulebook.support.errors import Invalid
 
 col = pl.col
-COLUMNS = runs.columns.keys()
-FACTS = [name for name in COLUMNS if name != "revised_at"]
+FACTS = [name for name in runs.columns.keys() if name not in ARRIVAL]  # noqa: SIM118
+MOST_EXAMPLES = 3
+
+
+class Suspect(Invalid):
+    """A file looks like a copy of stored runs, or like another cluster's log."""
 
 
 @operation("scheduler")
 def receive(db: Database, caller: Caller, request: records.Records) -> Imported:
     with db.read() as conn:
         cluster = caller.cluster_to_write(request.cluster, load_catalog(conn))
-    outcome = Outcome()
-    store(db, cluster, Rows.from_models(records.Record, request.runs, records.SCHEMA), outcome)
-    return outcome.summary()
+    delivery = Delivery(db, Outcome())
+    store(delivery, cluster, Rows.from_models(records.Record, request.runs, records.SCHEMA), request.force)
+    return delivery.outcome.summary()
 
 
-def store(db: Database, cluster: str, rows: Rows, outcome: Outcome) -> None:
-    """Store the good rows in one transaction, and report the bad ones in `outcome`."""
+def store(delivery: Delivery, cluster: str, rows: Rows, force: bool = False) -> None:
+    """Store the good rows in one transaction, and report the bad ones in the delivery's outcome.
+
+    Unless `force` is set, rows that look like copies of stored runs are refused, and they stop an import.
+    """
+    outcome, stops = delivery.outcome, isinstance(delivery, Import) and not force
     waiting = col("problem").is_null() & (col("state").str.to_uppercase() == State.QUEUED).fill_null(False)
     if rows.frame.select(waiting.any()).item():
         outcome.note("jobs that are still pending were passed over")
         rows.frame = rows.frame.filter(~waiting)
-    now = clock.now()
+    now = delivery.revision()
     records.normalise(rows, now)
     good = outcome.keep(rows).with_columns(cluster=pl.lit(cluster))
-    with db.read() as conn:
+    with delivery.db.read() as conn:
         catalog = load_catalog(conn)
     placed = on_machines(good, cluster, catalog, now)  # slow for wide jobs, so done before taking the lock
-    with db.write() as conn:
+    if stops and not outcome.stored + outcome.unchanged and (reason := why_foreign(placed, cluster, catalog)):
+        raise Suspect(reason)
+    with delivery.write() as conn:
         if (current := load_catalog(conn)) is not catalog:
             catalog, placed = current, on_machines(good, cluster, current, now)
         check_sizes(placed, catalog, outcome)
-        if len(new := outcome.keep(placed)):
-            _merge_in(conn, catalog, cluster, new, now, outcome)
+        if (new := outcome.keep(placed)).is_empty():
+            return
+        new = parties.identify(conn, "user", parties.identify(conn, "project", new)).with_columns(
+            imports=pl.lit(delivery.id).cast(pl.String), unrecorded_at=pl.lit(None, pl.Int64)
+        )
+        jobs = Jobs(conn, catalog, cluster, new)
+        if not force and len(copied := copies.find(conn, catalog, new, jobs.stored, jobs.timezones)):
+            if stops:
+                examples = (f"line {line}: {problem}" for line, problem in copied.head(MOST_EXAMPLES).iter_rows())
+                advice = "If the stored runs are the wrong ones, take them out with `joulebook undo` first."
+                raise Suspect(
+                    "\n".join([f"rows that look like copies of stored runs: {len(copied):,}", *examples, advice])
+                )
+            outcome.keep(Rows(copied))
+            new = new.join(copied, on="line", how="anti", maintain_order="left")
+        _merge_in(conn, jobs, new, now, delivery)
 
 
-def _merge_in(conn: Connection, catalog: Catalog, cluster: str, new: pl.DataFrame, now: int, outcome: Outcome) -> None:
-    new = parties.identify(conn, "user", parties.identify(conn, "project", new))
+def _merge_in(conn: Connection, jobs: "Jobs", new: pl.DataFrame, now: int, delivery: Delivery) -> None:
     parties.enrol(conn, new)
-    while queue_fresh(conn):  # or a cluster's first runs would be estimated beside their readings
-        pass
-    stored = _same_jobs(conn, cluster, new)
-    theirs = (disputes.c.cluster == cluster) & bulk.among(conn, disputes.c.job, stored["job"])
-    disputed = bulk.load(conn, select(disputes).where(theirs).order_by(disputes.c.id))
+    merged, changed = jobs.replace_records(jobs.records, as_records(new), now)
+    finished, outcome = jobs.stored.filter("final"), delivery.outcome
+    vanished = ~col("id").is_in(merged.rows["id"].implode())
+    if len(finished.filter(vanished)):
+        outcome.note("some runs were replaced by a later record that gives them another start or id")
+    delivery.replaced += finished.filter(vanished | col("id").is_in(changed["id"].implode()))["run"].n_unique()
+    reason = "job_id: job {} has another run at that time; a job runs once at a time, so give each task its own id"
+    outcome.keep(Rows(merged.refused.with_columns(problem=pl.format(reason, "job"))))
+    outcome.count(stored=changed["line"].count(), of=len(new) - len(merged.refused))
+
+
+class Jobs:
+    """The stored runs and records of some jobs of a cluster. `ids` has their `job` and `label`."""
+
+    def __init__(self, conn: Connection, catalog: Catalog, cluster: str, ids: pl.DataFrame) -> None:
+        self._conn, self._catalog, self._cluster = conn, catalog, cluster
+        self.stored = _same_jobs(conn, cluster, ids)
+        self._theirs = (disputes.c.cluster == cluster) & bulk.among(conn, disputes.c.job, self.stored["job"])
+        disputed = bulk.load(conn, select(disputes).where(self._theirs).order_by(disputes.c.id))
+        self.records = records_of(self.stored, disputed)
+        self.timezones = sorted({v.spec.timezone for v in catalog.sites if v.name in catalog.sites_of(cluster)})
+
+    def replace_records(self, earlier: pl.DataFrame, new: pl.DataFrame, now: int = 0) -> tuple[Merged, pl.DataFrame]:
+        """Make these the jobs' records, and charge the difference. Also return the rows whose facts changed."""
+        conn, catalog, stored = self._conn, self._catalog, self.stored
+        while queue_fresh(conn):  # or a cluster's first runs would be estimated beside their readings
+            pass
+        stand_ins = StandIns.among(conn, pl.concat([earlier["person_id"], new["person_id"]]))
+        merged = merge(stored, earlier, new, _last_id(conn) + 1, catalog.latest_fit, self.timezones, stand_ins)
+
+        conn.execute(disputes.delete().where(self._theirs))
+        bulk.insert(conn, disputes, merged.disputed)
+        pass_on_adjustments(conn, merged.heirs)
+        changed = _replace(conn, stored, merged.rows, now)
+        _charge_or_queue(conn, catalog, self._cluster, stored, merged.rows, changed)
+        charged, still_charged = (rows.filter("final")["run"] for rows in (stored, merged.rows))
+        if len(gone := charged.filter(~charged.is_in(still_charged.implode())).unique()):
+            reverse(conn, gone)
+        return merged, changed
+
+
+def _last_id(conn: Connection) -> int:
     # A run that was replaced is gone from `runs`, but its entries keep its id.
     last_charged = select(entries.c.source_id).filter_by(source=RUN).order_by(entries.c.source_id.desc()).limit(1)
-    last_id = max(conn.scalar(query) or 0 for query in (select(func.max(runs.c.id)), last_charged))
-    timezones = sorted({v.spec.timezone for v in catalog.sites if v.name in catalog.sites_of(cluster)})
-    merged = merge(stored, disputed, new, last_id + 1, catalog.latest_fit, timezones)
-
-    conn.execute(disputes.delete().where(theirs))
-    bulk.insert(conn, disputes, merged.disputed)
-    pass_on_adjustments(conn, merged.heirs)
-    changed = _replace(conn, stored, merged.rows, now)
-    _charge_or_queue(conn, catalog, cluster, stored, merged.rows, changed)
-    vanished = stored.filter("final", ~col("id").is_in(merged.rows["id"].implode()))
-    if len(vanished):
-        reverse(conn, vanished["id"])
-        outcome.note("some runs were replaced by a later record that gives them another start or id")
-
-    reason = pl.format("job_id: job {} has another run at that time; a job runs once at a time", "job")
-    outcome.keep(Rows(merged.refused.with_columns(problem=reason)))
-    outcome.count(stored=changed["line"].count(), of=len(new) - len(merged.refused))
+    return max(conn.scalar(query) or 0 for query in (select(func.max(runs.c.id)), last_charged))
 
 
 def _same_jobs(conn: Connection, cluster: str, new: pl.DataFrame) -> pl.DataFrame:
@@ -102,22 +149,21 @@ def _same_jobs(conn: Connection, cluster: str, new: pl.DataFrame) -> pl.DataFram
 def _replace(conn: Connection, stored: pl.DataFrame, merged: pl.DataFrame, now: int) -> pl.DataFrame:
     """Write the rows that differ from the stored ones.
 
-    Return those whose facts changed, and not just their revision.
+    Return those whose facts changed, and not just the way in which they came.
     """
-
-    def not_stored(rows: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
-        if stored.is_empty():
-            return rows
-        return rows.join(stored, on=columns, how="anti", nulls_equal=True, maintain_order="left")
-
-    changed = not_stored(merged, FACTS)
-    # The same facts again are worth a write only if the sender gave them a revision of its own.
-    revised = not_stored(merged.filter(col("revised_at") != now), ["id", "revised_at"])
-    written = pl.concat([changed, revised]).unique("id", maintain_order=True)
+    if stored.is_empty():
+        bulk.insert(conn, runs, merged)
+        return merged
+    changed = merged.join(stored, on=FACTS, how="anti", nulls_equal=True, maintain_order="left")
     ids = stored["id"]
-    gone = ids.filter(ids.is_in(written["id"].implode()) | ~ids.is_in(merged["id"].implode()))
+    gone = ids.filter(ids.is_in(changed["id"].implode()) | ~ids.is_in(merged["id"].implode()))
     conn.execute(runs.delete().where(bulk.among(conn, runs.c.id, gone)))
-    bulk.insert(conn, runs, written)
+    bulk.insert(conn, runs, changed)
+    # The same facts again are worth a write only if an import has them, or the sender gave them a revision of its own.
+    again = merged.join(changed, on="id", how="anti").filter((col("revised_at") != now) | col("imports").is_not_null())
+    again = again.join(stored, on=["id", *ARRIVAL], how="anti", nulls_equal=True)
+    for arrival in again.group_by(ARRIVAL).agg("id").iter_rows(named=True):
+        conn.execute(runs.update().where(bulk.among(conn, runs.c.id, arrival.pop("id"))).values(arrival))
     return changed
 
 

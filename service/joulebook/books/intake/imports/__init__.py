@@ -1,0 +1,1 @@
+"""The record of imports, which lets each be undone."""

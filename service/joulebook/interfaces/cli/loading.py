@@ -1,0 +1,61 @@
+"""What the commands that import a file share."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO, Concatenate
+
+import typer
+
+from joulebook.interfaces.cli import show
+from joulebook.interfaces.cli.backend import call
+from joulebook.interfaces.cli.files import about, progress
+from joulebook.interfaces.cli.options import answer
+from joulebook.interfaces.operations.endpoint import Endpoint, P
+from joulebook.support.quantities import amount
+
+if TYPE_CHECKING:
+    from joulebook.books.intake.imports.recording import Loaded
+    from joulebook.books.intake.imports.steps import Charged
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
+
+
+def name_of(file: Path) -> str:
+    printable = "".join(c if c.isprintable() and c != "\ufffd" else "?" for c in file.name[-100:])
+    return "standard input" if file.name == "-" else printable
+
+
+def load(
+    endpoint: "Endpoint[Concatenate[BinaryIO, P], Loaded]",
+    file: Path,
+    noun: str,
+    as_json: bool,
+    *args: P.args,
+    **fields: P.kwargs,
+) -> None:
+    source = nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
+    with about(file), source as opened, progress(file.name, opened):
+        result = call(endpoint, opened, *args, **fields)
+    show.outcome(result, str(file))
+    answer(result, as_json, lambda _: _show_loaded(result, noun))
+    raise typer.Exit(1 if result["refused"] else 0)
+
+
+def _show_loaded(result: "Loaded", noun: str) -> None:
+    rest = f"{result['unchanged']:,} already known, {result['refused']:,} refused."
+    if (charges := result.get("charges")) is None:
+        typer.echo(f"{result['stored']:,} {noun} stored, {rest}")
+        if replaced := result.get("replaced"):
+            undoing = f"joulebook undo {result['id']}"
+            typer.echo(f"This replaced {replaced:,} that were stored; `{undoing}` would bring them back.", err=True)
+        return
+    typer.echo(f"{result['stored']:,} {noun} would be stored, replacing {result['replaced']:,}; {rest}")
+    show_charges(charges, "Charge")
+    typer.echo("This was a dry run: nothing was stored.", err=True)
+
+
+def show_charges(charges: "list[Charged]", heading: str) -> None:
+    if not charges:
+        return typer.echo("No charge changes.")
+    show.table(["Project", f">{heading}"], ([c["project"], amount(c["amount"], c["unit"], 6)] for c in charges))

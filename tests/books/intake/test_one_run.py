@@ -1,0 +1,156 @@
+"""One run is charged once under any zone, id or cluster, and its fullest record counts."""
+
+import pytest
+
+from joulebook.files import table
+from tests.databases import only_on
+from tests.harness import GPUS, KWH, MACHINE, T0, record, shared, toml
+
+H = 3600
+DENEB = MACHINE | {"cluster": "deneb"}
+
+
+def dump(books, *rows, ids="JobID|JobIDRaw", user="User", options=("--cluster", "vega")):
+    """Each row is ids, a start, a length and optionally a state."""
+    lines = [f"{ids}|{user}|Account|State|Start|End|AllocTRES|NodeList|JobName"]
+    for job, start, length, *state in rows:
+        who, state = "ada" if user == "User" else 1001, state[0] if state else "COMPLETED"
+        lines.append(f"{job}|{who}|p|{state}|{T0 + start}|{T0 + start + length}|cpu=64,node=1|n1|thesis")
+    return books.run("import", "jobs", books.file("\n".join([*lines, ""])), *options)
+
+
+def count(books):
+    books.runs()
+    return len(books.json("jobs"))
+
+
+@pytest.mark.parametrize(("shift", "said"), [(-H, "exactly 1 h later"), (5.5 * H, "exactly 5.5 h earlier")])
+def test_a_log_in_another_time_zone_stops(books, shift, said):
+    books.apply()
+    dump(books, ("7|7", 0, 1800))
+    rows = ("8|8", 0, 99), ("7|7", int(shift), 1800)
+    result = dump(books, *rows)
+    assert f"line 3: job 7 is already stored by import 1, {said}" in result.err
+    assert (result.status, count(books), len(books.json("imports"))) == (1, 1, 1)
+    assert dump(books, *rows, options=["--force"]).status == dump(books, *rows).status == 0
+    assert count(books) == 3
+
+
+def test_a_copy_late_in_a_long_file_takes_the_earlier_rows_back(books, monkeypatch):
+    books.apply()
+    dump(books, ("70|70", 0, 1800))
+    before = books.json("report")
+    monkeypatch.setattr(table, "CHUNK_ROWS", 2)
+    result = dump(books, *((f"{job}|{job}", 0, 99) for job in range(1, 7)), ("70|70", H, 1800))
+    assert "Nothing was stored" in result.err
+    assert (count(books), books.json("report"), books.json("imports")[0]["stored"] > 0) == (1, before, True)
+
+
+def test_attempts_that_only_look_shifted_are_all_kept(books):
+    books.apply()
+    dump(books, ("7|7", 0, 1800, "REQUEUED"), ("8|8", 0, 1800), ("9|9", 0, 1800))
+    rows = ("7|7", H, 1800, "REQUEUED"), ("8|8", H + 1, 1800), ("9|9", 0, 1800), ("9|9", H, 1800)
+    assert (dump(books, *rows).status, count(books)) == (0, 6)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_task_under_its_other_id_stops_until_a_log_has_both(books, order):
+    books.apply()
+    first, second = [("JobIDRaw", "101"), ("JobID", "100_1")][::order]
+    dump(books, (first[1], 0, H), ids=first[0])
+    assert "may be its other id" in dump(books, (second[1], 0, H), ids=second[0]).err
+    assert dump(books, ("100_1|101", 0, H), ("100_2|102", 0, H)).status == 0
+    assert dump(books, (second[1], 0, H), ids=second[0]).status == 0
+    assert count(books) == 2
+
+
+@pytest.mark.parametrize(("stored", "again"), [("12", "12.server"), ("12[3]", "12_3"), ("12", "0012")])
+def test_an_id_that_is_spelt_otherwise_stops(books, stored, again):
+    books.apply()
+    books.import_jobs(record(stored, 0, H))
+    assert f"as job {stored}; spell the ids alike" in books.run("import", "jobs", books.csv(record(again, 0, H))).err
+
+
+def test_the_same_runs_under_another_cluster_stop_but_the_same_ids_do_not(books):
+    books.apply(more=toml("[machine.d]", DENEB))
+    dump(books, ("7|7", 0, H))
+    deneb = ["--cluster", "deneb"]
+    assert "under cluster vega; is this the right cluster?" in dump(books, ("7|7", 0, H), options=deneb).err
+    sent = books.post("runs", {"cluster": "deneb", "runs": [record(7, 0, H, cores=64), record(8, 0, H)]})
+    assert (sent["stored"], [refusal["line"] for refusal in sent["refusals"]]) == (1, [1])
+    assert (dump(books, ("7|7", 5, H), options=deneb).status, count(books)) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"nodes": "d1"}, "ran on d1, a node of deneb"),
+        ({"nodes": "x1"}, "ran on x1, which it does not list"),
+        ({"cores": 128}, "has 128 cores on a node, and its nodes have at most 64"),
+        ({"gpus": 1}, "has GPUs, and its nodes have none"),
+    ],
+)
+def test_a_log_that_does_not_fit_the_cluster_stops(books, fields, said):
+    books.apply(machine={"nodes": "n[1-4]"}, more=toml("[machine.d]", DENEB | {"nodes": "d[1-4]", "cores": 128}))
+    command = ["import", "jobs", books.csv(record(1, 0, H, **fields), record(2, 0, H, **fields), record(3, 0, H))]
+    result = books.run(*command, "--cluster", "vega")
+    assert f"2 of the first 3 runs do not fit cluster vega: job 1 {said}" in result.err
+    assert (result.status, count(books)) == (1, 0)
+    assert books.json(*command, "--cluster", "vega", "--force")["stored"] == 3
+    assert books.import_jobs(record(4, 0, H, **fields), *(record(job, 0, H) for job in range(5, 9)))["stored"] == 5
+
+
+@only_on("sqlite")
+def test_real_logs_of_two_clusters_import_but_not_under_each_others_name(books):
+    books.apply(machine=GPUS | {"cores": 256, "gpus": 4}, more=toml("[machine.d]", DENEB | GPUS | {"cores": 8}))
+    days = [shared(f"jobs/pbs/derecho-2026010{day}") for day in (1, 2)]
+    assert "do not fit cluster deneb" in books.run("import", "jobs", days[0], "--cluster", "deneb").err
+    for day in days:
+        books.ok("import", "jobs", day, "--cluster", "vega")
+    for name in ("sacct-P-X.txt", "sacct-P-D.txt", "sacct-D.json", "sacct-P-D-extern-idreuse.txt"):
+        books.ok("import", "jobs", shared(f"jobs/sandbox-22.05/{name}"), "--cluster", "deneb")
+    new_york = shared("jobs/sandbox-22.05/sacct-P-X-D-new-york.txt")
+    assert "another time zone" in books.run("import", "jobs", new_york, "--cluster", "deneb").err
+    utc = shared("jobs/sandbox-22.05/sacct-P-X-D.txt")
+    assert "under cluster deneb" in books.run("import", "jobs", utc, "--cluster", "vega").err
+
+
+@pytest.mark.parametrize("other", [{"end": record(0, 0, 2 * H)["end"]}, {"nodes": "n2"}, {"energy_j": 7}])
+@pytest.mark.parametrize("chunk", [1, 100])
+def test_distinct_rows_under_one_id_are_refused_and_never_called_known(books, monkeypatch, other, chunk):
+    books.apply()
+    monkeypatch.setattr(table, "CHUNK_ROWS", chunk)
+    one = record(70, 0, H, energy_j=5)
+    result = books.run("import", "jobs", books.csv(one, one | other))
+    assert (result.status, result.out) == (1, "1 records stored, 0 already known, 1 refused.\n")
+    assert "give each task its own id" in result.err
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_poorer_record_takes_nothing_from_a_fuller_one(books, order):
+    books.apply(machine=GPUS)
+    full = record(1, 0, H, gpus=1, qos="high", energy_j=KWH, elapsed_s=H / 2)
+    for one in [full, record(1, 0, H, user="1001", project="unassigned", nodes="")][::order]:
+        books.record(one)
+    run = books.runs()["1"]
+    assert [run[key] for key in ("user", "project", "qos", "nodes")] == ["ada", "physics", "high", "n1"]
+    assert (run["core_hours"], run["gpu_hours"], run["quality"]) == (4, 0.5, "reported")
+
+
+def test_a_corrected_end_keeps_the_sizes_but_not_the_energy(books):
+    books.apply(machine=GPUS)
+    books.import_jobs(record(1, 0, H, gpus=2, energy_j=KWH))
+    books.import_jobs(record(1, 0, 2 * H))
+    assert (books.runs()["1"]["gpu_hours"], books.runs()["1"]["quality"]) == (4, "estimated")
+
+
+@pytest.mark.parametrize("forgotten_first", [True, False])
+def test_a_dump_with_uids_names_no_job_of_a_forgotten_person(books, forgotten_first):
+    books.apply()
+    dump(books, ("7|7", 0, H))
+    steps = [lambda: dump(books, ("7|7", 0, H), user="UID"), lambda: books.ok("person", "forget", "ada", "--yes")]
+    for step in steps[:: -1 if forgotten_first else 1]:
+        step()
+    assert [(run["user"], run["name"]) for run in books.json("jobs")] == [("forgotten~1", None)]
+    books.ok("undo", 1, "--reason", "only the dump with UIDs is left")
+    assert [run["name"] for run in books.json("jobs")] == [None]
