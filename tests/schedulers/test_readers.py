@@ -97,7 +97,7 @@ def test_a_bad_json_job_is_listed_by_its_place_and_the_good_one_kept(bad, messag
     ("bad", "message"),
     [
         (line(fields={"jobname": "x user=bob"}), "user: expected one value"),
-        (line(fields={"end": None}), "end: expected Unix seconds, got nothing"),
+        (line(fields={"end": None, "resources_used.walltime": None}), "end: expected Unix seconds, got nothing"),
         (line(fields={"start": "noon"}), "start: expected Unix seconds, got 'noon'"),
         (line(fields={"start": 0, "Exit_status": 1}), "start: expected a time for a job that ran"),
         (line(fields={"Resource_List.ncpus": "many"}), "Resource_List.ncpus: expected a number"),

@@ -23,6 +23,7 @@ MAX_LINE = 1_000_000
 HEADER_WITHIN = 50
 DELIMITERS = "|,;\t"
 ANOTHER_HEADER = "here begins another header, with other columns; import each file on its own"
+CUT_SHORT = "the log stops without a line break, so this job may be cut short; if it is whole, add one"
 
 csv.field_size_limit(MAX_LINE)
 
@@ -68,12 +69,13 @@ def take(items: Iterator[T], size: Callable[[T], int]) -> list[T]:
 
 
 def numbered(source: Iterator[str]) -> Iterator[pl.DataFrame]:
-    """Chunks with the `line` and `text` of each line that is not blank."""
+    """Chunks with the `line` and `text` of each line that is not blank, and whether a line break has `ended` it."""
     first = 1
     while chunk := take(source, len):
         frame = pl.DataFrame({"line": pl.int_range(first, first + len(chunk), eager=True), "text": chunk})
         first += len(chunk)
-        yield frame.with_columns(pl.col("text").str.strip_chars()).filter(pl.col("text") != "")
+        text = pl.col("text")
+        yield frame.with_columns(text.str.strip_chars(), ended=text.str.ends_with("\n")).filter(text != "")
 
 
 def heading(text: str) -> str:

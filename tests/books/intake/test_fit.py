@@ -88,7 +88,7 @@ def derecho(books, day, *options):
     lines = [
         line for line in shared(f"jobs/pbs/derecho-2026010{day}").read_text().splitlines() if " queue=cpu " in line
     ]
-    books.ok("import", "jobs", books.file("\n".join(lines)), *options)
+    books.ok("import", "jobs", books.file("\n".join([*lines, ""])), *options)
     found = (re.match(r"[^;]*;E;([^.]*).* resources_used.x-ncar-energy=([1-9]\d*)", line) for line in lines)
     return {match[1]: int(match[2]) for match in found if match}
 

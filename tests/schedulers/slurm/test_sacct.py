@@ -119,7 +119,7 @@ def test_other_delimiters_and_a_dump_saved_from_a_spreadsheet(books, delimiter, 
     books.apply()
     row = ROW | {"Job Name": "a|b", "ConsumedEnergyRaw": "111"}
     lines = (delimiter.join(quote + cell + quote for cell in cells) for cells in (row, row.values()))
-    books.ok("import", "jobs", books.file("\r\n".join(lines)))
+    books.ok("import", "jobs", books.file("\r\n".join(lines) + "\r\n" * (not quote)))
     assert books.energies() == joules({"1": 111})
 
 
@@ -127,7 +127,7 @@ def test_the_command_passes_on_the_columns_the_delimiter_and_the_time_format(boo
     books.apply()
     row = ROW | {"Start": "00h00 13.01.26", "End": "01h00 13.01.26", "ConsumedEnergyRaw": "111"}
     options = "--columns", ",".join(row), "--delimiter", "XYZ", "--time-format", "%Hh%M %d.%m.%y"
-    books.ok("import", "jobs", books.file("XYZ".join(row.values())), *options)
+    books.ok("import", "jobs", books.file("XYZ".join(row.values()) + "\n"), *options)
     run = books.runs()["1"]
     assert (run["start"], run["energy_j"]) == ("2026-01-13T00:00:00+00:00", joules(111))
 
@@ -239,7 +239,7 @@ def test_a_dump_with_fewer_columns_takes_nothing_from_a_run(books):
     books.apply(machine=GPUS, tariffs=[{"qos_factors": {"fast": 2}}])
     load(books, {"AllocTRES": "cpu=8,gres/gpu=2,node=1", "QOS": "fast"})
     before = books.runs()
-    poorer = "JobID|User|Account|Start|End|NCPUS\n1|ada|physics|2026-01-01T00:00:00|2026-01-01T01:00:00|8"
+    poorer = "JobID|User|Account|Start|End|NCPUS\n1|ada|physics|2026-01-01T00:00:00|2026-01-01T01:00:00|8\n"
     books.ok("import", "jobs", books.file(poorer))
     assert books.runs() == before
     assert before["1"]["charge"] == 2 * 0.88
@@ -278,7 +278,7 @@ def test_a_second_header_with_other_columns_stops_the_import(books):
 def test_a_resize_shows_without_the_state(books):
     books.apply()
     rows = ["5|ada|p|2026-01-01T08:00:00|2026-01-01T10:00:00|1", "5|ada|p|2026-01-01T08:00:00|2026-01-01T09:00:00|64"]
-    books.ok("import", "jobs", books.file("\n".join(["JobID|User|Account|Start|End|NCPUS", *rows])))
+    books.ok("import", "jobs", books.file("\n".join(["JobID|User|Account|Start|End|NCPUS", *rows, ""])))
     assert books.runs()["5"]["core_hours"] == 65
 
 

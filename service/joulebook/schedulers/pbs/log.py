@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from joulebook.books.intake.jobs import missing_ends
 from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.books.intake.jobs.log import Log
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells
-from joulebook.files.table import numbered
+from joulebook.files.table import CUT_SHORT, numbered
 from joulebook.support.errors import Invalid
 
 col = pl.col
@@ -18,10 +19,16 @@ col = pl.col
 OPTIONS = ["energy_field"]
 RECORD = r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;\w;"
 ASKED, USED = "Resource_List.", "resources_used."
+# Besides `nodes` and `select`, these say how many cores a job had. `mppwidth` is Cray's.
+CORES = [ASKED + "ncpus", ASKED + "procs", ASKED + "mppwidth", USED + "ncpus", "total_execution_slots"]
+# These show that a job had more than one core, but not how many.
+SIZES = [ASKED + name for name in ("size", "mppnodes", "nodect", "mpiprocs", "cpus", "cores", "nprocs", "slots")]
 KEYS = [
     *("user", "group", "account", "project", "queue", "ctime", "start", "end", "Exit_status", "run_count"),
     *("exec_host", "exec_vnode", "exec_gpus", USED + "walltime", USED + "cput"),
-    *(ASKED + name for name in ("ncpus", "procs", "ngpus", "gpus", "mem", "nodes", "place", "naccesspolicy")),
+    *(ASKED + name for name in ("ngpus", "gpus", "mem", "nodes", "select", "mppdepth", "place", "naccesspolicy")),
+    *CORES,
+    *SIZES,
 ]
 HINTS = ["jobname", ASKED + "walltime"]  # they only help quotes, so no record is refused for them
 QUOTED = r"""(?:"[^"]*"|'[^']*')"""
@@ -45,6 +52,7 @@ def read(log: Log) -> Iterator[Cells]:
         _names(cells)
         _holdings(cells)
         _times(cells)
+        missing_ends.fill_in(cells, col("elapsed_s") * SECOND, log.outcome)
         if key:
             measured |= cells.frame[key].is_not_null().any()
             _energy(cells, key, joules)
@@ -69,6 +77,7 @@ def _ends(chunk: pl.DataFrame) -> Cells:
     """Keep the records that end a run: E, and R for a run that was cut short to be run again."""
     parts = col("text").str.splitn(";", 4).struct.rename_fields(["stamp", "type", "raw_id", "text"]).struct.unnest()
     cells = Cells(chunk)
+    cells.refuse(~col("ended"), CUT_SHORT)
     cells.expect("text", col("text").str.contains(RECORD), "a record such as 01/31/2026 12:00:00;E;ID;key=value")
     cells.frame = cells.frame.with_columns(parts).with_columns(id=col("raw_id").str.extract(r"^([^.]+)"))
     # An array's parent only sums up its subjobs, and an old Torque logs empty R records that end no run.
@@ -135,10 +144,10 @@ def _holdings(cells: Cells) -> None:
     def count(text: pl.Expr, pattern: str) -> pl.Expr:
         return text.str.extract(pattern).cast(pl.Float64, strict=False)  # \d also takes other scripts' digits
 
-    def in_nodes(name: str, default: int) -> pl.Expr:
-        """Add up a resource over a request for nodes such as `4:ppn=8:gpus=1+n7:ppn=2`."""
-        each = count(item, r"^(\d+)(?::|$)").fill_null(1) * count(item, rf":{name}=(\d+)").fill_null(default)
-        return pl.when(torque).then(col(ASKED + "nodes").str.split("+").list.eval(each).list.sum())
+    def in_request(key: str, name: str, default: int) -> pl.Expr:
+        """Add up a resource over a request such as `4:ppn=8:gpus=1+n7:ppn=2`, for a job that has no vnodes."""
+        each = count(item, r"^(\d+)(?::|$)").fill_null(1) * count(item, rf"(?:^|:){name}=(\d+)").fill_null(default)
+        return pl.when(torque).then(col(ASKED + key).str.split("+").list.eval(each).list.sum())
 
     def in_vnodes(name: str) -> pl.Expr:
         return col("exec_vnode").str.extract_all(rf":{name}=\d+").list.eval(count(item, r"(\d+)$")).list.sum()
@@ -150,7 +159,7 @@ def _holdings(cells: Cells) -> None:
         return hosts.str.replace_all(r"\+?[^+/]+/", ",").str.strip_chars(",").str.split(",").list.eval(each).list.sum()
 
     item = pl.element()
-    cells.number(*(ASKED + name for name in ("ncpus", "procs", "ngpus", "gpus")))
+    cells.number(*CORES, *(ASKED + name for name in ("ngpus", "gpus", "mppdepth")))
     size = col(ASKED + "mem").str.to_lowercase().str.extract_groups(r"^([\d.]+)([kmgtp]?)([bw]?)$").struct
     unit = size[1].replace_strict({name: 1024.0 ** (power - 3) for name, power in POWERS.items()}, default=None)
     # Torque, which has no vnodes, logs a wrong ncpus or none.
@@ -159,12 +168,24 @@ def _holdings(cells: Cells) -> None:
     place = col(ASKED + "place")
     # `excl` holds vnodes, and a host may have several: n1[0], n1[1].
     whole = place.str.contains("exclhost") | (place.str.contains("excl") & ~col("exec_vnode").str.contains(r"\["))
+    in_nodes = in_request("nodes", "(?:ppn|ncpus)", 1)
     cells.set(
-        cores=pl.coalesce(
-            slots(torque_hosts), in_nodes("ppn", 1), ASKED + "ncpus", ASKED + "procs", in_vnodes("ncpus")
+        cores=pl.coalesce(slots(torque_hosts), in_nodes, ASKED + "ncpus", ASKED + "procs", in_vnodes("ncpus")),
+        stated_cores=pl.max_horizontal(
+            *CORES,
+            col(ASKED + "mppwidth") * col(ASKED + "mppdepth"),
+            in_nodes,
+            in_request("select", "ncpus", 1),
+            in_vnodes("ncpus"),
         ),
         gpus=pl.coalesce(
-            ASKED + "ngpus", slots(col("exec_gpus")), ASKED + "gpus", in_nodes("gpus", 0), in_vnodes("ngpus"), 0
+            ASKED + "ngpus",
+            slots(col("exec_gpus")),
+            ASKED + "gpus",
+            in_request("nodes", "gpus", 0),
+            in_request("select", "ngpus", 0),
+            in_vnodes("ngpus"),
+            0,
         ),
         memory_gb=size[0].cast(pl.Float64, strict=False) * unit * pl.when(size[2] == "w").then(8).otherwise(1),
         nodes=col("exec_host")
@@ -174,6 +195,19 @@ def _holdings(cells: Cells) -> None:
         .list.join(","),
         exclusive=pl.when(whole | (col(ASKED + "naccesspolicy") == "singlejob")).then(True),
     )
+    _doubt_one_core(cells)
+
+
+def _doubt_one_core(cells: Cells) -> None:
+    """One slot on each host is also what Torque logs for a job that asked for its cores in another way."""
+    hosts = (col("nodes").str.count_matches(",") + 1).fill_null(1)
+    bare = col("cores").fill_null(0) <= hosts
+    cells.set(cores=pl.when(bare).then(pl.max_horizontal("cores", "stated_cores")).otherwise("cores"))
+    for key in SIZES:
+        larger = (col("cores") <= hosts) & (col(key).cast(pl.Float64, strict=False) > col("cores"))
+        # A job may well run more processes than it has cores.
+        unexplained = larger & (col("exec_vnode").is_null() | (key != ASKED + "mpiprocs"))
+        cells.refuse(unexplained, f"{key}: the job had more than one core a host, but the record does not say how many")
 
 
 def _seconds(text: pl.Expr) -> pl.Expr:
@@ -185,7 +219,8 @@ def _seconds(text: pl.Expr) -> pl.Expr:
 def _times(cells: Cells) -> None:
     for key, field in (("ctime", "submit"), ("start", "start"), ("end", "end")):
         seconds = col(key).str.extract(r"^([0-9]{1,10})$").cast(pl.Int64)
-        cells.expect(key, seconds.is_not_null() | (col(key).is_null() & (key != "end")), "Unix seconds")
+        may_lack = (col(USED + "walltime").is_not_null() & col("state").is_not_null()) | (key != "end")
+        cells.expect(key, seconds.is_not_null() | (col(key).is_null() & may_lack), "Unix seconds")
         cells.set(**{field: pl.when(seconds > 0).then(seconds * SECOND)})
     for key, field in ((USED + "walltime", "elapsed_s"), (USED + "cput", "cpu_s")):
         cells.set(**{field: _seconds(col(key))})

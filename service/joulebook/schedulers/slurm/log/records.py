@@ -7,12 +7,14 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from joulebook.books.intake.jobs import missing_ends
 from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.books.intake.jobs.log import Log
 from joulebook.books.intake.jobs.records import LIMITS
 from joulebook.core.accounting.gpu_parts import in_cards
 from joulebook.core.accounting.units import SECOND
 from joulebook.files.cells import Cells
+from joulebook.schedulers.slurm.log.requeues import Requeues
 from joulebook.schedulers.slurm.notation import DURATION, POWERS, SECONDS_IN
 
 col = pl.col
@@ -20,11 +22,12 @@ col = pl.col
 FIELDS = {
     *("jobid", "jobidraw", "cluster", "user", "uid", "account", "partition", "qos", "state"),
     *("submit", "start", "end", "elapsed", "elapsedraw", "suspended", "totalcpu"),
-    *("alloctres", "alloccpus", "ncpus", "nnodes", "nodelist", "consumedenergy", "consumedenergyraw"),
+    *("alloctres", "allocgres", "alloccpus", "ncpus", "nnodes", "nodelist", "consumedenergy", "consumedenergyraw"),
 }
-# These fields only help quotes, so a bad value in one never gets a row refused.
-HINTS = {"jobname", "timelimit", "timelimitraw"}
+# These fields change no charge, so a bad value in one never gets a row refused.
+HINTS = {"jobname", "timelimit", "timelimitraw", "restarts"}
 SHOWS_GPUS = col("alloctres").str.contains("gres/(?:gpu|shard|mps)[:=]")
+AMOUNTS = ["consumedenergyraw", "consumedenergy", "elapsedraw", "elapsed", "alloctres"]
 STEP = r"^\d[^.]*\.(.+)$"
 SPANNING_STEPS = ["extern", "batch"]
 # Slurm's markers for "no value" and "infinite". The 16-bit ones count only for nodes and GPUs, as they could be
@@ -39,13 +42,16 @@ def read(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
     A chunk has some of the `FIELDS` and `HINTS` as sacct prints them, and each job is followed by its steps.
     """
     shows_gpus = may_hide_gpus = False
+    requeues = Requeues()
     for cells in _of_cluster(map(_fold_steps, chunks), log):
         _names(cells)
         _holdings(cells)
         _times(cells, log)
+        requeues.look_at(cells)
         shows_gpus |= bool(cells.frame.select(SHOWS_GPUS.any()).item())
         may_hide_gpus |= _doubt_no_gpus(cells, log)
         yield cells
+    requeues.warn(log.outcome)
     if may_hide_gpus and not shows_gpus:
         log.outcome.note(
             "jobs ran on machines with GPUs, but the log shows no GPU, so it charges none. Slurm logs GPUs only if "
@@ -122,6 +128,7 @@ def _fold_steps(chunk: pl.DataFrame) -> Cells:
     """Drop the rows of steps, but give each job the energy of its extern and batch steps, which last as long as it."""
     cells = Cells(chunk)
     text = cells.text
+    cells.empty_missing(*(name for name in AMOUNTS if name in chunk))
     cells.set(id=pl.coalesce(text("jobid"), text("jobidraw")), alloctres=text("alloctres"), cluster=text("cluster"))
     cells.set(energy=pl.coalesce(text("consumedenergyraw"), _tres("energy"), text("consumedenergy")))
     cells.set(energy_j=_scaled(col("energy"), 1000), step=col("id").str.extract(STEP))
@@ -159,7 +166,18 @@ def _names(cells: Cells) -> None:
         cells.name(field, default="")
 
 
+def _add_gres(cells: Cells) -> None:
+    """Before 20.11, a cluster that did not account for GPUs still had them in AllocGRES, as `gpu:2` or `gpu:v100:2`."""
+    each = pl.element().str.extract(r":([0-9]{1,6})$").cast(pl.Int64)
+    count = col("allocgres").str.extract_all(r"\bgpu(?::[\w.-]+)?:[0-9]+").list.eval(each).list.sum()
+    only_there = (count > 0) & ~SHOWS_GPUS.fill_null(False)
+    with_gpus = pl.concat_str("alloctres", pl.format("gres/gpu={}", count), separator=",", ignore_nulls=True)
+    cells.set(alloctres=pl.when(only_there).then(with_gpus).otherwise("alloctres"))
+
+
 def _holdings(cells: Cells) -> None:
+    if "allocgres" in cells.frame:
+        _add_gres(cells)
     # Jobs ask for few different things, so each AllocTRES is worked out once.
     cells.set(alloctres=col("alloctres").str.replace(r"(?:^|,)energy=[^,]*", ""))
     typed = col("alloctres").str.extract_all(r"gres/gpu:[^,=]+=\d+")
@@ -233,4 +251,5 @@ def _times(cells: Cells, log: Log) -> None:
             (col("elapsed").str.count_matches(":") == 1) & ((60 * col("elapsed_s") - span).abs() < 120) & (span > 120)
         )
         cells.set(elapsed_s=pl.when(hours).then(60 * col("elapsed_s")).otherwise("elapsed_s"))
+    missing_ends.fill_in(cells, length, log.outcome)
     cells.frame = cells.frame.drop("elapsed", "cluster")

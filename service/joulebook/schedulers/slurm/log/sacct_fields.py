@@ -6,7 +6,8 @@ from itertools import islice
 import polars as pl
 
 from joulebook.files.outcome import Outcome
-from joulebook.files.table import ANOTHER_HEADER, take
+from joulebook.files.table import ANOTHER_HEADER, CUT_SHORT, take
+from joulebook.schedulers.slurm.log import sacct_forgeries
 from joulebook.schedulers.slurm.log.records import FIELDS, HINTS, SPANNING_STEPS, STEP
 from joulebook.schedulers.slurm.log.sacct_lines import FREE_TEXT, Header
 from joulebook.schedulers.slurm.log.sacct_shifts import could_end_a_row, realigned
@@ -16,12 +17,14 @@ col = pl.col
 
 MAX_RECORD_LINES = 100
 CUT = "the next line may be the rest of this one's free text, which makes the row ambiguous"
+WHOLE_TIME = r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d$|^\d{10}$"
 IN_VALUES = set(",:-=/. ")  # with one of these as the delimiter, an extra field may be a piece of any other
 
 
 def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl.DataFrame]:
     """Yield chunks with `line`, `problem` and the columns that we use. A job and its steps stay in one chunk."""
-    step = col("jobid" if "jobid" in header.columns else "jobidraw").str.extract(STEP)
+    id_ = col("jobid" if "jobid" in header.columns else "jobidraw")
+    step = id_.str.extract(STEP)
     number, kept = header.line, pl.DataFrame()
     while chunk := _whole_records(lines, header):
         frame = pl.DataFrame({"text": chunk}).select(
@@ -34,12 +37,35 @@ def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl
         frame = _fields(_join_broken(frame, header, outcome), header)
         frame = pl.concat([kept, frame]) if len(kept) else frame
         frame = frame.with_columns(problem=pl.coalesce("problem", pl.when(col("tail").shift(-1)).then(pl.lit(CUT))))
+        if not FREE_TEXT.isdisjoint(header.columns):
+            frame = sacct_forgeries.refuse(frame, id_, header.columns)
+        if not chunk[-1].endswith("\n"):
+            frame = _refuse_cut_job(frame, header, id_)
         last_job = frame.select(step.is_null().arg_true().last()).item() or 0
         if last_job:
             yield frame[:last_job]
         kept = frame[last_job:].filter(step.is_null() | (step.is_in(SPANNING_STEPS) & step.is_first_distinct()))
     if len(kept):
         yield kept
+
+
+def _refuse_cut_job(frame: pl.DataFrame, header: Header, id_: pl.Expr) -> pl.DataFrame:
+    """sacct ends every line. If the last has no end, refuse its job, unless all the fields that we use are whole."""
+    if frame.is_empty():
+        return frame
+    last, name = frame.tail(1), header.columns[-1]
+    is_time = name in ("submit", "start", "end") and last[name].str.contains(WHOLE_TIME).any()
+    if last["problem"].item() is None and (is_time or name not in FIELDS | HINTS):
+        return frame
+    # The line may be one of the steps, which hold their job's energy. A stub such as `7` or `7.` may be one too.
+    cut_id = last.select(id_).item() or ""
+    jobs = frame.filter(id_.str.extract(STEP).is_null() & col("problem").is_null())
+    job_id = jobs.select(id_.last()).item() or ""
+    is_its_own = f"{job_id}.".startswith(cut_id) or cut_id.startswith(f"{job_id}.")
+    cut_lines = [*last["line"], *(jobs["line"].tail(1) if is_its_own else [])]
+    return frame.with_columns(
+        problem=pl.when(col("line").is_in(cut_lines)).then(pl.lit(CUT_SHORT)).otherwise("problem")
+    )
 
 
 def _whole_records(lines: Iterator[str], header: Header) -> list[str]:
@@ -103,6 +129,8 @@ def _fields(frame: pl.DataFrame, header: Header) -> pl.DataFrame:
         "line",
         problem=pl.when(count != width).then(problem),
         tail=col("line").is_in(ends.implode()),
+        short=count < width,
+        stops_in_text=(count - 1).is_in([k for k, name in enumerate(header.columns[:-1]) if name in FREE_TEXT]),
         **{
             name: col("text").list.get(k, null_on_oob=True).str.strip_chars().replace("", None)
             for name, k in used.items()

@@ -26,7 +26,7 @@ SCHEMA = {"line": pl.Int64, "problem": pl.String} | dict.fromkeys(
     [
         *("jobid", "jobidraw", "cluster", "user", "account", "partition", "qos", "state", "submit", "start", "end"),
         *("elapsedraw", "suspended", "totalcpu", "alloctres", "nodelist", "consumedenergyraw"),
-        *("jobname", "timelimitraw"),
+        *("jobname", "timelimitraw", "restarts"),
     ],
     pl.String,
 )
@@ -98,6 +98,7 @@ class Job(Timed):
     suspended: Number = _at("time", "suspended")
     limit: Annotated[Any, BeforeValidator(_unwrapped)] = _at("time", "limit")
     name: Annotated[str | None, BeforeValidator(as_text)] = None
+    restart_cnt: Annotated[Any, BeforeValidator(_unwrapped)] = None
     tres: list[Tres] = _at("tres", "allocated", default=...)
     steps: list[Step] | None = None
 
@@ -162,6 +163,7 @@ def _rows(number: int, item: Any) -> list[Row]:
         "nodelist": job.nodes,
         "jobname": job.name,
         "timelimitraw": job.limit,
+        "restarts": job.restart_cnt,
     }
     rows: list[Row] = [fields]
     rows += (

@@ -83,7 +83,9 @@ def find_header(lines: Iterator[str], options: Options) -> tuple[Header, Iterato
     lines = chain(head[header.line :], lines)
     if header.delimiter == "|" and '"' not in header.text:
         return header, lines
-    return replace(header, text=header.with_bars(header.text)), map(header.with_bars, lines)
+    # A closing quote shows that a line is whole, as well as a line break does.
+    barred = (header.with_bars(line) + "\n" * bool(line.endswith("\n") or re.search(r'\w"$', line)) for line in lines)
+    return replace(header, text=header.with_bars(header.text)), barred
 
 
 def _header_from_options(head: list[str], options: Options) -> Header:
