@@ -60,7 +60,8 @@ def _digest_requests(conn: sa.Connection) -> None:
             person_id = people.get((request["cluster"] or row.cluster, request["user"]))
         elif "role" in request:  # a new token, whose secret was never stored
             reply["token"] = None
-        new = {"digest": hashlib.sha256(row.digest.encode()).hexdigest(), "reply": json.dumps(reply)}
+        given = json.dumps({name: value for name, value in request.items() if value not in (None, "")}, sort_keys=True)
+        new = {"digest": hashlib.sha256(given.encode()).hexdigest(), "reply": json.dumps(reply)}
         conn.execute(change, new | {"person_id": person_id, "token_id": row.token_id, "key": row.key})
 
 

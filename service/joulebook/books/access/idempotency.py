@@ -32,7 +32,9 @@ def once(
     if caller.idempotency_key is None or caller.token_id is None:
         return write()
     key = {"token_id": caller.token_id, "key": caller.idempotency_key}
-    digest = hashlib.sha256(request.model_dump_json().encode()).hexdigest()
+    # Empty fields are left out, so that a release may add an optional field without changing the digests.
+    given = {name: value for name, value in request.model_dump(mode="json").items() if value not in (None, "")}
+    digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
     # Take the key first: a second request with it then waits here until this transaction ends.
     row = key | {"digest": digest, "reply": "", "person_id": about}
     bulk.insert_rows(conn, replies, list(row), [tuple(row.values())], bulk.IGNORE)
