@@ -221,7 +221,7 @@ MAPPED = "job_id=Id,user=login,project=Account,cores=CPUs, total,Began=start,ela
 
 def test_columns_maps_a_sites_own_headings(books):
     books.apply()
-    result = books.run("import", "jobs", books.file(OWN), "--format", "csv", "--columns", MAPPED)
+    result = books.run("import", "jobs", books.file(OWN), "--columns", MAPPED)
     run = books.runs()["7"]
     assert (run["user"], run["project"], run["core_hours"], run["end"][11:16]) == ("ada", "physics", 4, "14:30")
     assert "left out: 'project'" in result.err

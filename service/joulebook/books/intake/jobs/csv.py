@@ -67,7 +67,7 @@ def _table(log: Log) -> Iterator[Cells]:
         if absent := [renamed[name] for name in error.lacking if name in renamed]:
             raise Invalid(f"--columns: the file has no column {listed(absent)}. {has}".strip()) from None
         pairs = ",".join(f"{name}=HEADING" for name in error.lacking)
-        also = "add to --columns:" if renamed else "give --format csv --columns"
+        also = "add to --columns:" if renamed else "give --columns"
         raise Invalid(f"{error}. {has}If they go by other headings, {also} {pairs}") from None
 
 

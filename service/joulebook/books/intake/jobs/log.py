@@ -16,7 +16,10 @@ from joulebook.files.streams import Content
 class Options(BaseModel, extra="forbid"):
     """What an admin can say about a log that its reader cannot tell. Each reader lists those it takes in `OPTIONS`."""
 
-    columns: str | None = Field(None, description="The columns of a log with no header, with commas between")
+    columns: str | None = Field(
+        None,
+        description="A CSV's own headings, as project=Account,cores=CPUs, or the columns of a log with no header",
+    )
     delimiter: str | None = Field(
         None,
         min_length=1,
