@@ -251,7 +251,16 @@ local function changes(change, fields)
     return false
 end
 
+-- Slurm has one hold for a job. If the sync has placed it and someone else holds the job too, remove the sync's mark,
+-- so that it will not release the job. Slurm allows that only to an administrator, and refuses anyone else's hold.
+local function take_over_hold(change, job)
+    if change.priority ~= 0 or given(change, "admin_comment") then return end
+    local comment, marks = (job.admin_comment or ""):gsub(" ?%[held by Joulebook: [^]]*%]", "")
+    if marks > 0 then change.admin_comment = comment end
+end
+
 local function modify(change, job, partitions)
+    take_over_hold(change, job)
     if not changes(change, PRICED_FIELDS) then return slurm.SUCCESS end
     -- The record has the job's total size, but not every option that led to it, so start from the totals.
     local tres = "," .. (given(job, "tres_fmt_alloc_str") or job.tres_fmt_req_str or "")

@@ -112,6 +112,39 @@ def test_a_stranger_who_names_a_project_learns_no_balance(books):
     assert "there is no project" in books.run("balance", "physics", token=books.token("user", "eve")).err
 
 
+def test_a_stranger_who_names_a_project_blocks_only_other_strangers(books):
+    books.ok("member", "physics", "cy", "--role", "none")
+    assert admit(books, user="bob", cores=20)["admitted"]
+    assert admit(books, user="cy", cores=20)["admitted"]
+    assert not admit(books, user="dee")["admitted"]
+    assert admit(books, cores=30)["available"] == 10
+    assert "has 10 available (30 is held for other jobs)" in admit(books, cores=11)["reason"]
+    queue(books, {"user": "bob", "cores": 5, "jobs": {"7": 1}})  # the scheduler took this one
+    assert [admit(books, cores=cores)["admitted"] for cores in (6, 5)] == [False, True]
+
+
+def test_the_queue_names_the_waiting_jobs_that_cannot_be_paid_for(books):
+    def named(*groups, **fields):
+        return sorted(queue(books, *groups, **fields).get("unaffordable", {}))
+
+    jobs = {"cores": 15, "jobs": {"9": 1, "10": 1}}
+    assert named(jobs) == []
+    books.record(just_ran(9, 1, cores=15, state="REQUEUED"))  # 25 are left
+    assert queue(books, jobs)["unaffordable"] == {"9": "it may cost up to 15 core-h, and project physics has less left"}
+    assert named(jobs, started=["9"]) == ["10"]
+    assert named(jobs, started=["9", "10"]) == []
+    array, free = {"cores": 10, "jobs": {"11": 50, "12": 1}}, {"qos": "scavenger", "jobs": {"13": 1}}
+    assert named(jobs, array, free) == ["12", "9"]
+
+    books.ok("grant", "physics", 5, "core-h")
+    admit(books, user="bob", cores=30)
+    assert named(jobs) == []
+    books.ok("cap", "physics", "ada", 95, "core-h")  # she has spent 75
+    assert "its owner's cap in physics has less left" in queue(books, jobs)["unaffordable"]["9"]
+    books.ok("watch", "physics")
+    assert named(jobs, array) == []
+
+
 def test_a_cap_counts_a_members_charges_and_holds(books):
     books.ok("cap", "physics", "ada", 70, "core-h", "--reason", "a fair share")
     assert admit(books)["admitted"]

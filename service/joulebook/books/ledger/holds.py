@@ -3,6 +3,7 @@
 import polars as pl
 from sqlalchemy import Connection, Double, bindparam, cast, func, select
 
+from joulebook.books.access.tables import members
 from joulebook.books.ledger.tables import holds
 from joulebook.core.accounting.states import MAY_RETURN
 from joulebook.core.accounting.units import HOUR
@@ -22,6 +23,14 @@ def held(conn: Connection, project_id: int, now: int, person_id: int | None = No
     """Return what is held for a project, or for one of its members, by unit."""
     query = _OF_PROJECT if person_id is None else _OF_PROJECT.where(holds.c.person_id == person_id)
     return {row.unit: int(row.amount) for row in conn.execute(query, {"project": project_id, "now": now})}
+
+
+def held_by_strangers(conn: Connection, project_id: int, unit: str, now: int) -> int:
+    """Return what is held for admissions that have not become jobs, and whose users are not known as members."""
+    theirs = select(members.c.person_id).where(members.c.project_id == project_id, members.c.role != "none")
+    stranger = holds.c.person_id.is_(None) | holds.c.person_id.not_in(theirs)
+    query = _OF_PROJECT.where(holds.c.unit == unit, holds.c.job.is_(None), stranger)
+    return sum(int(row.amount) for row in conn.execute(query, {"project": project_id, "now": now}))
 
 
 def array_of(label: pl.Expr) -> pl.Expr:

@@ -1,7 +1,7 @@
 """Whether a job may be submitted, and the hold that it leaves."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pydantic import Field
@@ -14,7 +14,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import members
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import balances
-from joulebook.books.ledger.holds import HELD
+from joulebook.books.ledger.holds import HELD, held_by_strangers
 from joulebook.books.ledger.limits import room_under_cap
 from joulebook.books.ledger.tables import holds
 from joulebook.core.accounting.tariffs import scale_of
@@ -82,6 +82,7 @@ def _decide(conn: Connection, cluster: str, request: AdmissionRequest, priced: P
     budget = _lock_budget(conn, priced)
     offer, now = priced.dearest, clock.now()
     needed = max(offer.ceiling * request.tasks - _already_held(conn, cluster, priced, request, now), 0)
+    budget = _without_strangers(conn, priced, budget, needed, now)
     reason = _refusal(request, offer.unit, needed, budget)
     hold = None if reason or priced.project_id is None else _place_hold(conn, cluster, request, priced, needed, now)
     scale = scale_of(offer.unit)
@@ -125,6 +126,15 @@ def _lock_budget(conn: Connection, priced: PricedJob) -> _Budget:
     role = conn.scalar(_ROLE, {"person": person_id, "project": project_id})
     room = room_under_cap(conn, project_id, person_id, unit, now) if enforced else None
     return _Budget(enforced, role in ("member", "manager"), funds, room)
+
+
+def _without_strangers(conn: Connection, priced: PricedJob, budget: _Budget, needed: int, now: int) -> _Budget:
+    """A member need not leave room for a stranger's admission, as the scheduler will most likely reject that job."""
+    funds = budget.funds
+    if not (budget.member and priced.project_id and funds and funds.held and needed > funds.available):
+        return budget
+    theirs = held_by_strangers(conn, priced.project_id, priced.dearest.unit, now)
+    return replace(budget, funds=replace(funds, held=funds.held - theirs))
 
 
 def _already_held(conn: Connection, cluster: str, priced: PricedJob, request: AdmissionRequest, now: int) -> int:

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 import polars as pl
 from pydantic import BaseModel, Field, SkipValidation, ValidationError
@@ -22,6 +22,7 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.db.memo import Memo
 from joulebook.features.admission.asks import OwnedJob, price_job
+from joulebook.features.admission.unaffordable import unaffordable
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import Text, describe_all
@@ -41,12 +42,16 @@ class QueueRequest(BaseModel, extra="forbid", allow_inf_nan=False):
     cluster: Text | None = Field(None, description="By default, the token's")
     age_s: float = Field(0, ge=0, le=86_400, description="How long ago the queue was read")
     holds: list[Text] = Field([], fail_fast=True, description="The holds of admissions that have become these jobs")
+    started: list[Text] = Field([], fail_fast=True, description="The jobs that are no longer waiting to start")
     groups: list[SkipValidation[Group]] = Field(description="Every job that has not finished, alike ones together")
 
 
 class Held(TypedDict):
+    """If there are waiting jobs that should not start, `unaffordable` gives the reason for each."""
+
     jobs: int
     notes: list[str]
+    unaffordable: NotRequired[dict[str, str]]
 
 
 @operation("scheduler")
@@ -74,7 +79,11 @@ def follow(db: Database, caller: Caller, request: QueueRequest) -> Held:
         new = wanted.filter(older).join(stored, on=same, how="anti")
         ids = pl.Series([secrets.token_hex(10) for _ in range(len(new))], dtype=pl.String)
         bulk.insert(conn, holds, new.with_columns(id=ids, cluster=pl.lit(cluster), placed_at=read_at, expires=FOREVER))
-    return Held(jobs=len(wanted), notes=notes[:MAX_NOTES])
+    reply = Held(jobs=len(wanted), notes=notes[:MAX_NOTES])
+    with db.read() as conn:
+        if reasons := unaffordable(conn, cluster, set(wanted["job"]) - set(request.started), now):
+            reply["unaffordable"] = reasons
+    return reply
 
 
 def _bound(conn: Connection, cluster: str) -> pl.DataFrame:

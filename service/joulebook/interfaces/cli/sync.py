@@ -34,8 +34,10 @@ class ConnectedBooks:
     def import_jobs(self, cluster: str, log: bytes, format_: str, delimiter: str | None = None) -> "Imported":
         return call(routes.import_jobs, BytesIO(log), cluster=cluster, format=format_, delimiter=delimiter, sync=True)
 
-    def queue(self, cluster: str, age_s: float, holds: list[str], groups: list[dict[str, Any]]) -> "Held":
-        return call(routes.queue, cluster=cluster, age_s=age_s, holds=holds, groups=groups)
+    def queue(
+        self, cluster: str, age_s: float, holds: list[str], started: list[str], groups: list[dict[str, Any]]
+    ) -> "Held":
+        return call(routes.queue, cluster=cluster, age_s=age_s, holds=holds, started=started, groups=groups)
 
     def mirror(self, cluster: str, accounts: list[dict[str, Any]]) -> "Mirrored":
         return call(routes.mirror, cluster=cluster, accounts=accounts)
@@ -54,6 +56,9 @@ def slurm(
         Path | None, typer.Option(file_okay=False, help="Where to keep the position in the log, and refused records.")
     ] = None,
     mirror: Annotated[bool, typer.Option(help="Take projects, members and managers from Slurm's accounts.")] = True,
+    hold_back: Annotated[
+        bool, typer.Option(help="Hold a waiting job in Slurm while its enforced project cannot pay for it.")
+    ] = True,
     once: Annotated[bool, typer.Option("--once", help="Catch up, and exit.")] = False,
 ) -> None:
     """Charge Slurm's jobs as they end, hold those in its queue, and mirror its accounts."""
@@ -63,7 +68,7 @@ def slurm(
 
     def start() -> Sync:
         since = datetime.fromisoformat(first).astimezone().timestamp() if first else None
-        return Sync(ConnectedBooks(), cluster, state_dir or user_state_path("joulebook"), since, mirror)
+        return Sync(ConnectedBooks(), cluster, state_dir or user_state_path("joulebook"), since, mirror, hold_back)
 
     connect()  # fail now on wrong settings, which retrying would not mend
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -36,14 +36,17 @@ def new_delimiter() -> str:
     return f"x{secrets.token_hex(6)}"
 
 
-def rows(output: str, delimiter: str, width: int) -> list[list[str]]:
-    """Split a table in which the delimiter ends every field. Bars, quotes and control characters become `?`."""
+def rows(output: str, delimiter: str, width: int, as_they_are: bool = False) -> list[list[str]]:
+    """Split a table in which the delimiter ends every field.
+
+    Bars, quotes and control characters become `?`, unless the fields are wanted `as_they_are`.
+    """
     *cells, rest = output.split(delimiter)
     starts = cells[::width]
     if rest.strip() or len(cells) % width or not all(cell.startswith("\n") for cell in starts[1:]):
         raise JoulebookError(f"expected rows of {width} fields from Slurm, got {output[:200]!r}")
     cells[::width] = [cell.removeprefix("\n") for cell in starts]
-    if UNSAFE.search("".join(cells)):
+    if not as_they_are and UNSAFE.search("".join(cells)):
         cells = [UNSAFE.sub("?", cell) for cell in cells]
     return [cells[at : at + width] for at in range(0, len(cells), width)]
 

@@ -14,7 +14,8 @@ SHAPE = ["UserName", "Account", "Partition", "QOS", "TimeLimit", "tres-alloc", "
 # Before 26.05 squeue does not know Exclusive. It then complains on standard error, and leaves the field empty.
 SHAPE += ["OverSubscribe", "Exclusive"]
 SHAPE += ["tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "Sockets", "NumTasks"]
-FIELDS = ["JobID", "SubmitTime", "ArrayTaskID", "admin_comment", *SHAPE]
+FIELDS = ["JobID", "SubmitTime", "ArrayTaskID", "admin_comment", "ArrayJobID", "State", "Reason", *SHAPE]
+HELD_BY_ADMIN = "JobHeldAdmin"
 HOLD = re.compile(r"joulebook:([0-9a-f]{1,64})\b")
 # Every state in which a job has or has had nodes.
 STARTED = "RUNNING,SUSPENDED,CONFIGURING,COMPLETING,COMPLETED,CANCELLED,FAILED,TIMEOUT,NODE_FAIL,PREEMPTED,DEADLINE,OOM"
@@ -25,6 +26,9 @@ class Job(NamedTuple):
     tasks: int
     holds: list[str]
     shape: tuple[str, ...]  # the fields of SHAPE
+    family: str  # the id of its array, or else its own
+    waiting: bool
+    may_be_held_back: bool
 
     @property
     def tres(self) -> str:
@@ -65,11 +69,15 @@ def _listed(more: list[str], *options: str) -> Iterator[tuple[str, Job, list[str
     wanted = ",".join(f"{field}:{delimiter}" for field in fields)
     output = commands.run("squeue", "--all", "--local", "--noheader", "--noconvert", f"--Format={wanted}", *options)
     shared = cache(lambda shape: shape)  # one copy for all the jobs that are alike
-    for raw_id, submitted, tasks, comment, *rest in commands.rows(output, delimiter, len(fields)):
+    for raw_id, submitted, tasks, comment, family, state, reason, *rest in commands.rows(
+        output, delimiter, len(fields)
+    ):
         if not submitted.isdecimal() or len(submitted) > 12:
             raise JoulebookError(f"expected a time in seconds from squeue, got {submitted!r:.80}")
         shape = shared(tuple(rest[: len(SHAPE)]))
-        yield raw_id, Job(int(submitted), count_tasks(tasks), HOLD.findall(comment), shape), rest[len(SHAPE) :]
+        waiting, held = state == "PENDING", HELD_BY_ADMIN in reason or "[held by Joulebook" in comment
+        job = Job(int(submitted), count_tasks(tasks), HOLD.findall(comment), shape, family, waiting, waiting and held)
+        yield raw_id, job, rest[len(SHAPE) :]
 
 
 def count_tasks(indices: str) -> int:

@@ -9,6 +9,7 @@ from typing import NoReturn
 from joulebook.schedulers.books import Books
 from joulebook.schedulers.slurm import commands, sacctmgr, squeue
 from joulebook.schedulers.slurm.follow import Follower
+from joulebook.schedulers.slurm.hold_back import Brake
 from joulebook.support.errors import JoulebookError
 
 log = logging.getLogger(__name__)
@@ -17,10 +18,19 @@ MIRROR_EVERY_S = 300
 
 
 class Sync:
-    def __init__(self, books: Books, cluster: str | None, directory: Path, since: float | None, mirror: bool) -> None:
+    def __init__(
+        self,
+        books: Books,
+        cluster: str | None,
+        directory: Path,
+        since: float | None,
+        mirror: bool,
+        hold_back: bool = True,
+    ) -> None:
         config = commands.config()
         self._slurm_cluster = sacctmgr.cluster_seen_whole(config)
         self.follower, self._books, self._mirrors = Follower(books, cluster, directory, since, config), books, mirror
+        self._brake, self._holds_back = Brake(), hold_back
         self._jobs: dict[str, squeue.Job] = {}
         self._members: set[tuple[str, str]] = set()
         self._notes: set[str] = set()
@@ -38,7 +48,9 @@ class Sync:
         # A job that has left the queue stays held while its record is on the way to slurmdbd.
         self._jobs = {raw: job for raw, job in self._jobs.items() if raw in queued or self.follower.awaits(raw)}
         request = squeue.request(self._jobs)
-        held = self._books.queue(self.follower.cluster, time.monotonic() - began, **request)
+        started = [raw_id for raw_id, job in self._jobs.items() if not (job.waiting and raw_id in queued)]
+        held = self._books.queue(self.follower.cluster, time.monotonic() - began, started=started, **request)
+        self._brake.apply(queued, held.get("unaffordable", {}) if self._holds_back else {})
         notes = {note.partition(": ")[2] for note in held["notes"]}
         for note in notes - self._notes:
             log.warning("a job is not held: %s", note)

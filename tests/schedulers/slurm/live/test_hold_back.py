@@ -1,0 +1,70 @@
+"""The sync holds back what a project cannot pay for, on the real Slurm. A job here may cost 1 core-hour."""
+
+import pytest
+
+from tests.schedulers.slurm.live.test_loop import soon
+from tests.test_end_to_end import NODE
+
+LATER = ["--time=60", "--begin=now+1hour", "--account=physics"]
+MARK = "[held by Joulebook: it may cost up to 1 core-h, and project physics has less left]"
+
+
+@pytest.fixture
+def sync(books, cluster, tmp_path):
+    books.apply(machine=NODE | {"reserves_memory": False}, tariffs=[{"method": "runtime"}])
+    books.ok("grant", "physics", 1, "core-h", "--enforce")
+    cluster.ask(books.url, books.token("scheduler"))
+    return lambda *options: books.ok("sync", "slurm", "--once", "--state-dir", tmp_path, *options)
+
+
+def held(cluster, job):
+    """Who holds each task or component."""
+    rows = cluster.admin("squeue", "--all", "-h", "--array", "-j", job, "-O", "JobArrayID:|,Reason:").splitlines()
+    return [{"JobHeldAdmin": "admin", "JobHeldUser": "user"}.get(row.partition("|")[2]) for row in sorted(rows)]
+
+
+def test_a_requeued_job_waits_until_there_are_funds(books, cluster, sync):
+    job = cluster.sbatch("sbx1", "--time=60", script="sleep 60")
+    cluster.admin("scontrol", "update", f"JobId={job}", 'AdminComment={"ours": "a|b"}')
+    soon(lambda: cluster.show(job, "State") == "RUNNING" and cluster.show(job, "TimeUsed") != "0:00")
+    sync()
+    cluster.admin("scontrol", "requeue", job)
+    soon(lambda: sync() and held(cluster, job) == ["admin"])
+    assert cluster.show(job, "admin_comment") == '{"ours": "a|b"} ' + MARK
+    assert cluster.user("sbx1", "scontrol", "release", job).returncode
+
+    cluster.admin("scontrol", "release", job)
+    sync()
+    assert held(cluster, job) == ["admin"]
+    books.ok("grant", "physics", 1, "core-h")
+    sync()
+    assert (held(cluster, job), cluster.show(job, "admin_comment")) == ([None], '{"ours": "a|b"}')
+    cluster.admin("scontrol", "update", f"JobId={job}", "StartTime=now")
+    soon(lambda: cluster.show(job, "State") == "RUNNING")
+
+
+def test_no_hold_of_someone_elses_is_released(books, cluster, sync, request):
+    books.ok("watch", "physics")
+    jobs = [cluster.sbatch("sbx1", *LATER) for _ in range(6)]
+    _, user_before, admin_before, user_after, admin_after, left_to_user = jobs
+    array = cluster.sbatch("sbx1", *LATER, "--array=1-7:2%2")
+    parts = cluster.sbatch("sbx1", *LATER, "-n1", ":", *LATER, "-n1")
+    request.addfinalizer(lambda: cluster.admin("scancel", parts))  # its components cannot be cancelled one by one
+    for job in (user_before, f"{array}_3"):
+        assert not cluster.user("sbx1", "scontrol", "hold", job).returncode
+    for job in (admin_before, f"{array}_5"):
+        cluster.admin("scontrol", "hold", job)
+
+    books.ok("amend", 1, "--amount", 0, "--reason", "withdrawn")
+    books.ok("enforce", "physics")
+    sync()
+    assert [held(cluster, job)[0] for job in jobs] == ["admin", "user", "admin", "admin", "admin", "admin"]
+    assert (held(cluster, array), held(cluster, parts)) == (["admin", "user", "admin", "admin"], ["admin"] * 2)
+    assert "permission denied" in cluster.user("sbx1", "scontrol", "hold", user_after).stderr
+    cluster.admin("scontrol", "hold", admin_after)
+    cluster.admin("scontrol", "uhold", left_to_user)
+
+    sync("--no-hold-back")
+    assert [held(cluster, job)[0] for job in jobs] == [None, "user", "admin", None, "admin", "user"]
+    assert (held(cluster, array), held(cluster, parts)) == ([None, "user", "admin", None], [None] * 2)
+    assert "held by" not in cluster.admin("squeue", "--all", "-h", "--array", "-O", "admin_comment:")
