@@ -91,6 +91,12 @@ def test_twins_are_pointed_out_and_joining_them_makes_the_grant_count(books, ord
     assert not admitted(books, "phy", 1000)
     assert "Note" not in books.ok("balance")
 
+    for import_id in sorted(
+        (found["id"] for found in books.json("imports") if found["kind"] == "grants"), reverse=True
+    ):
+        books.ok("undo", import_id, "--reason", "the wrong file", "--yes")
+    assert (available(books)["phy"], admitted(books, "phy", 1000)) == (None, True)
+
 
 @pytest.mark.parametrize(("tariff", "left"), [([], 93), ([{"method": "runtime", "project": "phy"}], 99)])
 def test_twins_that_both_have_runs_are_merged_unless_that_would_change_a_tariff(books, tariff, left):

@@ -6,6 +6,7 @@ from joulebook.books.access import spellings
 from joulebook.books.access.tables import projects
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.runs.tables import disputes, runs
+from joulebook.books.intake.imports.tables import grant_versions
 from joulebook.books.ledger import balances, spent
 from joulebook.books.ledger.tables import caps, grants, holds
 from joulebook.core.accounting.units import ALWAYS
@@ -46,7 +47,7 @@ def merge(conn: Connection, keep: int, other: int) -> None:
     taken = conn.scalars(select(grants.c.ref).filter_by(project_id=keep).where(grants.c.ref.is_not(None))).all()
     conn.execute(grants.update().filter_by(project_id=other).where(grants.c.ref.in_(taken)).values(ref=None))
     units = set(conn.scalars(select(grants.c.unit).filter_by(project_id=other)))
-    for table in (runs, disputes, grants, holds, caps, cost_centres):
+    for table in (runs, disputes, grants, grant_versions, holds, caps, cost_centres):
         traces.hand_over(conn, table, other, keep, "project_id")
     for unit in units:
         for project_id in (keep, other):
