@@ -39,7 +39,9 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
     with db.read() as conn:
         catalog = load_catalog(conn)
     cluster = caller.cluster_to_write(request.cluster, catalog)
-    timezone = catalog.at(clock.now()).sites[min(catalog.sites_of(cluster))].spec.timezone
+    setup = catalog.at(clock.now())
+    present = {version.spec.site for version in setup.machines.values() if version.spec.cluster == cluster}
+    timezone = setup.sites[min(present or catalog.sites_of(cluster))].spec.timezone
     others = {version.spec.cluster for version in catalog.machines} - {cluster}
     content = streams.unpacked(file)
     name = request.format or guess_format(content, request)

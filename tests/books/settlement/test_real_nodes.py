@@ -103,6 +103,12 @@ def test_a_run_with_more_cores_than_its_nodes_is_pointed_out(books):
     assert "job 2 has 256 cores, but its nodes of machine m have only 128" in note
 
 
+def test_a_run_with_more_gpus_than_its_nodes_is_pointed_out(books):
+    books.apply(machine=GPUS)
+    (note,) = books.import_jobs(record(1, 0, H, gpus=2), record(2, 0, H, nodes="n2", gpus=4))["notes"]
+    assert "job 2 has 4 GPUs, but its nodes of machine m have only 2" in note
+
+
 @pytest.mark.parametrize("card_w", [50, 120, 400])
 def test_under_a_node_meter_alone_the_gpus_energy_goes_to_their_holder(books, card_w):
     books.apply(machine=GPUS)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from joulebook.interfaces.cli.backend import call
-from joulebook.interfaces.cli.files import send
+from joulebook.interfaces.cli.loading import load, name_of
 from joulebook.interfaces.cli.options import Json, announce, day_option
 from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, time
@@ -46,7 +46,7 @@ def grant(
     if any([project, since, until, enforce, note]) if file else unit is None:
         raise typer.BadParameter("expected either PROJECT AMOUNT UNIT with their options, or --file alone")
     if file:
-        return send(routes.import_grants, file, "grants", as_json)
+        return load(routes.import_grants, file, "grants", as_json, name=name_of(file))
     result = call(
         routes.grant, project=project, amount=granted, unit=unit, since=since, until=until, enforce=enforce, note=note
     )

@@ -1,23 +1,17 @@
-"""Handing a file to an operation."""
+"""Reading a file that a command was given."""
 
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO, Concatenate
+from typing import Annotated, BinaryIO
 
 import typer
 
-from joulebook.interfaces.cli import show
-from joulebook.interfaces.cli.backend import call, connect
-from joulebook.interfaces.cli.options import answer
-from joulebook.interfaces.operations.endpoint import Endpoint, P
+from joulebook.interfaces.cli.backend import connect
 from joulebook.support import text
 from joulebook.support.errors import Invalid
-
-if TYPE_CHECKING:
-    from joulebook.files.outcome import Imported
 
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False, allow_dash=True)]
 
@@ -60,20 +54,3 @@ def progress(label: str, file: BinaryIO | None = None) -> Iterator[None]:
 
     with Live(console=Console(stderr=True), get_renderable=current, transient=True, redirect_stdout=False):
         yield
-
-
-def send(
-    endpoint: "Endpoint[Concatenate[BinaryIO, P], Imported]",
-    file: Path,
-    noun: str,
-    as_json: bool,
-    *args: P.args,
-    **fields: P.kwargs,
-) -> None:
-    source = nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb")
-    with about(file), source as opened, progress(file.name, opened):
-        result = call(endpoint, opened, *args, **fields)
-    show.outcome(result, str(file))
-    counts = "{stored:,} {0} stored, {unchanged:,} already known, {refused:,} refused.".format(noun, **result)
-    answer(result, as_json, lambda _: typer.echo(counts))
-    raise typer.Exit(1 if result["refused"] else 0)

@@ -3,7 +3,7 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO, Concatenate
+from typing import TYPE_CHECKING, Annotated, BinaryIO, Concatenate, TypeVar, cast
 
 import typer
 
@@ -17,7 +17,9 @@ from joulebook.support.quantities import amount
 if TYPE_CHECKING:
     from joulebook.books.intake.imports.recording import Loaded
     from joulebook.books.intake.imports.steps import Charged
+    from joulebook.files.outcome import Imported
 
+R = TypeVar("R", bound="Imported")
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 
 
@@ -27,7 +29,7 @@ def name_of(file: Path) -> str:
 
 
 def load(
-    endpoint: "Endpoint[Concatenate[BinaryIO, P], Loaded]",
+    endpoint: "Endpoint[Concatenate[BinaryIO, P], R]",
     file: Path,
     noun: str,
     as_json: bool,
@@ -38,11 +40,12 @@ def load(
     with about(file), source as opened, progress(file.name, opened):
         result = call(endpoint, opened, *args, **fields)
     show.outcome(result, str(file))
-    answer(result, as_json, lambda _: _show_loaded(result, noun))
+    answer(result, as_json, lambda _: _show_loaded(cast("Loaded", result), noun))
     raise typer.Exit(1 if result["refused"] else 0)
 
 
 def _show_loaded(result: "Loaded", noun: str) -> None:
+    """A file that is not recorded as an import has no `charges` and no `replaced`."""
     rest = f"{result['unchanged']:,} already known, {result['refused']:,} refused."
     if (charges := result.get("charges")) is None:
         typer.echo(f"{result['stored']:,} {noun} stored, {rest}")

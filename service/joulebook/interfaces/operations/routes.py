@@ -80,7 +80,7 @@ grants = Route("GET", "grants").with_request(books.ledger.grants.page, books.led
 amend = Route("PATCH", "grants/{grant_id}").with_argument_and_request(
     books.ledger.grants.amend, books.ledger.grants.AmendRequest
 )
-import_grants: Endpoint[..., Any] = Route("POST", "imports/grants").with_argument_and_request(
+import_grants = Route("POST", "imports/grants").with_argument_and_request(
     books.intake.grant_files.import_grants, books.intake.imports.recording.Upload
 )
 transfer = Route("POST", "transfers", 201).with_request(

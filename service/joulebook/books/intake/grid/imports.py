@@ -10,22 +10,17 @@ from typing import BinaryIO, get_args
 import polars as pl
 from pydantic import BaseModel
 
-from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import operation
-from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import Signal
 from joulebook.books.intake.grid.downloads import DOWNLOADS
 from joulebook.books.intake.grid.downloads.base import Download
 from joulebook.books.intake.grid.http import MAX_REPLY
 from joulebook.books.intake.grid.providers import PROVIDERS
 from joulebook.books.intake.grid.providers.base import Provider
-from joulebook.books.intake.grid.store import Basis, sites_in, store
-from joulebook.books.settlement.settle import settle
+from joulebook.books.intake.grid.store import Basis
 from joulebook.core.accounting.specs import Site, Zone
-from joulebook.db.database import Database
 from joulebook.files import streams
 from joulebook.files.cells import MISSING, Cells
-from joulebook.files.outcome import Imported, Outcome
+from joulebook.files.outcome import Outcome
 from joulebook.files.rows import Rows
 from joulebook.files.table import HEADER_WITHIN, ColumnsLacking, lines, possible_headers, read_table
 from joulebook.support.errors import Invalid
@@ -46,21 +41,6 @@ class GridFile(BaseModel, extra="forbid"):
     zone: Zone
     region: Text | None = None
     name: Text = "upload"
-
-
-@operation()
-def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridFile) -> Imported:
-    with db.read() as conn:
-        sites = list(sites_in(load_catalog(conn), caller, request.zone).values())
-    outcome = Outcome()
-    for signal, rows in read(file, request, sites, outcome):
-        if signal == "forecast":
-            outcome.note("forecasts were stored apart, and price no bill")
-        elif (rows.frame["basis"] == "marginal").any():
-            outcome.note("marginal values were stored, and price no bill")
-        store(db, caller, request.zone, signal, rows, outcome)
-    settle(db)
-    return outcome.summary()
 
 
 def read(file: BinaryIO, request: GridFile, sites: list[Site], outcome: Outcome) -> Found:

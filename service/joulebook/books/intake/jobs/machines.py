@@ -49,23 +49,35 @@ def check_sizes(placed: Rows, catalog: Catalog, outcome: Outcome) -> None:
             "gpus: say what part of a card a shard is; for machine {}, set gpu_shares.shard, such as 0.25", "home"
         ),
     )
-    large = placed.frame.filter(
+    ran = placed.frame.filter(
         col("problem").is_null(), col("elapsed") > 0, (col("listed") > 0) | (col("node_count") > 0)
     )
-    if large.is_empty():
-        return
-    cores_a_node = col("machine_id").replace_strict({id_: machine.cores for id_, machine in sizes.items()})
-    large = large.filter(col("cores") > cores_a_node * pl.max_horizontal("listed", "node_count"))
-    # Those few are counted on all of their machines.
-    facts = large.select("line", "job", "cluster", "nodes", "partition", "home", "began", "cores", "node_count")
-    room = (cores_a_node * pl.when(col("listed") > 0).then("listed").otherwise("node_count")).sum().over("line")
-    too_large = place(facts, catalog).with_columns(room=room).filter(col("cores") > col("room"))
-    for run in too_large.unique("home", keep="first", maintain_order=True).iter_rows(named=True):
+    for run in _too_large(ran, catalog, "cores", {id_: machine.cores for id_, machine in sizes.items()}):
         outcome.note(
             f"job {run['job']} has {run['cores']:g} cores, but its nodes of machine {run['home']} have only "
             f"{run['room']:g}, so it is charged for those. Is this the right cluster? If the scheduler counts "
             "threads, the machine's `cores` must count them too"
         )
+    # A machine with no GPUs sets no limit, and one with `gpu_shares` may have more GPUs than cards.
+    cards = {id_: machine.gpus for id_, machine in sizes.items() if machine.gpus and not machine.gpu_shares}
+    for run in _too_large(ran.filter(col("machine_id").is_in(list(cards))), catalog, "cards", cards):
+        outcome.note(
+            f"job {run['job']} has {run['cards']:g} GPUs, but its nodes of machine {run['home']} have only "
+            f"{run['room']:g}, so it is charged for those. Is this the right cluster, and is its `gpus` right?"
+        )
+
+
+def _too_large(rows: pl.DataFrame, catalog: Catalog, size: str, of_a_node: dict[int, int]) -> list[dict[str, Any]]:
+    """Return a run of each machine whose `size` is more than the `room` on its nodes."""
+    if rows.is_empty():
+        return []
+    a_node = col("machine_id").replace_strict(of_a_node, default=FOREVER, return_dtype=pl.Float64)
+    large = rows.filter(col(size) > a_node * pl.max_horizontal("listed", "node_count"))
+    # Those few are counted on all of their machines.
+    facts = large.select("line", "job", "cluster", "nodes", "partition", "home", "began", size, "node_count")
+    room = (a_node * pl.when(col("listed") > 0).then("listed").otherwise("node_count")).sum().over("line")
+    too_large = place(facts, catalog).with_columns(room=room).filter(col(size) > col("room"))
+    return too_large.unique("home", keep="first", maintain_order=True).to_dicts()
 
 
 def why_foreign(placed: Rows, cluster: str, catalog: Catalog) -> str | None:
