@@ -38,7 +38,7 @@ def main() -> None:
                     who, memory = job % size.shapes % 100, 1000 + job % size.shapes
                     shape = f"u{who}|p{who}|cpu|normal|1:00:00|cpu=8,mem={memory}M,node=1|N/A|OK|"
                     shape += "|N/A|N/A|N/A|N/A|*|8"
-                    queue.write(f"{job + 1}|1767225600|N/A|joulebook:{job:020x}|{shape}|\n")
+                    queue.write(f"{job + 1}|1767225600|N/A|joulebook:{job:020x}|{job + 1}|PENDING|Priority|{shape}|\n")
             began, served = time.monotonic(), cpu_seconds(server)
             before = resource.getrusage(resource.RUSAGE_CHILDREN)
             subprocess.run([*COMMAND, "sync", "slurm", "--once", "--state-dir", directory], env=env, check=True)

@@ -89,7 +89,8 @@ SCRIPT = """#!/bin/bash
 #SBATCH --gres=gpu:a100:2,tmp:10G --gpus-per-task=1 --mem-per-cpu=500M --time=1-02:30:00 --array=0-15:2,20%4
 srun ./work
 """
-QUEUED = ["7", str(T0), "1-9:2,20%4", "joulebook:0f", "ada", "physics", "a,b", "normal", "1-02:03:04"]
+QUEUED = ["7", str(T0), "1-9:2,20%4", "joulebook:0f", "7", "PENDING", "JobHeldAdmin"]
+QUEUED += ["ada", "physics", "a,b", "normal", "1-02:03:04"]
 QUEUED += ["cpu=8,mem=4.5G,node=2,gres/gpu:a100=2", "gres/gpu:4", "NO", "NODE"]
 QUEUED += ["gres/gpu:4", "gres:gpu:a100:2,gres:gpu", "gres/gpu:1", "cpu=2,gres/gpu:a100=1", "2", "4"]
 NODE = "NodeName=n1 CoresPerSocket=16 CPUTot=64 Gres=gpu:a100_1g.10gb:7(S:0,1) RealMemory=515000 Sockets=2 Partitions=a"
