@@ -37,14 +37,15 @@ class Cells(Rows):
         self.set(**{field: pl.when(~self.text(field).str.contains(MISSING)).then(self.text(field)) for field in fields})
 
     def distrust_unended_line(self, outcome: Outcome) -> None:
-        """Mark a last line as `may_be_cut`, and set its `revised_at` so that any other record overrules it."""
+        """Mark a last line as `may_be_cut`, and set its `revised_at` so that any whole or longer line overrules it."""
         if self.unended_line:
             outcome.note(
                 f"line {self.unended_line} has no line break after it, so it may be cut short, and overrules nothing "
                 "that a whole line gave. If it is whole, add a line break"
             )
         self.set(may_be_cut=col("line") == (self.unended_line or 0))
-        self.set(revised_at=pl.when("may_be_cut").then(pl.lit(0, pl.Int64)))
+        length = pl.sum_horizontal(col(pl.String).str.len_chars()).cast(pl.Int64)  # far below any real instant
+        self.set(revised_at=pl.when("may_be_cut").then(length if self.unended_line else pl.lit(0, pl.Int64)))
 
     def name(self, field: str, default: str | None = None) -> None:
         self.set(**{field: self.text(field).fill_null(pl.lit(default, pl.String))})

@@ -288,3 +288,59 @@ def test_any_mix_of_imports_and_undos_ends_as_the_surviving_imports_alone(new_bo
             return runs, granted(books), [books.json(*view) for view in views]
 
     assert outcome(steps) == outcome(list(surviving.values()))
+
+
+def test_an_amendment_keeps_only_the_terms_that_it_changed(books):
+    books.apply(tariffs=ENERGY)
+    grants(books, "physics,5,kWh,2026-01-01,a,")
+    grants(books, "physics,5000,kWh,2026-01-01,a,")
+    books.ok("amend", 1, "--until", "2038-06-30", "--reason", "longer")
+    undo(books, 2)
+    assert granted(books) == [("physics", 5)]
+    assert books.json("grants")[0]["until"].startswith("2038")
+
+
+def test_enforcement_that_an_admin_has_asked_for_since_stays(books):
+    books.apply(tariffs=ENERGY)
+    grants(books, "physics,5,kWh,2026-01-01,a,true")
+    books.ok("enforce", "physics")
+    undo(books, 1)
+    assert "watch" not in [change["action"] for change in books.json("audit", "physics")]
+
+
+def test_one_grant_under_two_spellings_of_its_project_is_refused(books):
+    books.apply(tariffs=ENERGY)
+    result = books.run("import", "grants", books.file("project,amount,unit,id\nPHY,500,kWh,a\nphy,6,kWh,a\n"))
+    assert (result.status, granted(books)) == (1, [("PHY", 500)])
+
+
+def test_an_undo_names_the_waived_runs_that_it_removes(books):
+    books.apply(tariffs=ENERGY)
+    books.import_jobs(record(1, 0, H), record(2, 0, H))
+    books.ok("adjust", 2, "--waive", "--reason", "the file system hung")
+    (note,) = undo(books, 1)["notes"]
+    assert note.endswith("adjust them again: 2")
+
+
+def test_one_sites_admin_cannot_undo_grid_data_that_another_site_has_come_to_use(books):
+    books.apply()
+    books.import_grid((0, H, 500))
+    books.apply(more=toml("[site.south]", {"zone": "FR"}))
+    refused = books.run("undo", 1, "--reason", "x", token=books.token("admin", site="north"))
+    assert "beyond the token's site" in refused.err
+
+
+def test_runs_are_withdrawn_by_their_own_days_after_the_time_zone_has_changed(books):
+    books.apply()
+    books.record(record(1, 31 * DAY - 2 * H, 31 * DAY - 1800), record(2, 30 * DAY - 2 * H, 30 * DAY - 1800))
+    books.apply(site={"timezone": "Asia/Tokyo"})
+    books.ok("undo", "--cluster", "vega", "--from", "2026-01-31", "--to", "2026-01-31", "--reason", "x", "--yes")
+    assert list(books.runs()) == ["2"]
+
+
+def test_of_two_lines_with_no_line_break_the_shorter_overrules_nothing(books):
+    books.apply(tariffs=ENERGY)
+    whole = f"job_id,user,project,cores,start,end,nodes,energy_j\n1,ada,physics,8,{iso(0)},{iso(H)},n1,3600000"
+    for text in (whole, whole[:-5]):
+        books.ok("import", "jobs", books.file(text))
+    assert charges(books) == {"1": 1}

@@ -80,7 +80,7 @@ def _read(file: BinaryIO, outcome: Outcome) -> Iterator[Cells]:
         alike = [col("unit").str.to_lowercase(), col("from"), col("until"), col("note")]
         alike = [pl.lit("row"), *(part.cast(pl.String).fill_null("") for part in alike)]
         cells.set(ref=pl.when(col("id") != "").then("id " + col("id")).otherwise(pl.concat_str(alike, separator="|")))
-        twice = ~pl.struct("project", "ref").is_first_distinct()
+        twice = ~pl.struct(col("project").str.to_lowercase(), "ref").is_first_distinct()
         cells.refuse(twice, "id: an earlier row is for the same grant; give each its own id or note")
         yield cells
 

@@ -1,6 +1,6 @@
 """The terms that each import gave a grant, and putting grants back as they would be without one."""
 
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
@@ -72,7 +72,7 @@ def _put_back(
     # An amendment counts only if something before it made the grant.
     left = list(dropwhile(lambda row: row.import_id is None, (row for row in versions if row.import_id != import_id)))
     conn.execute(grant_versions.delete().where(v.id.in_([row.id for row in versions if row not in left])))
-    terms = _terms(left[-1]) if left else _terms(grant) | {"amount": 0}
+    terms = _replayed(conn, versions, left) if left else _terms(grant) | {"amount": 0}
     transferred = -sum(conn.scalars(select(grants.c.amount).filter_by(project_id=grant.project_id, amends=grant.id)))
     if transferred > terms["amount"]:
         terms["amount"] = transferred
@@ -87,11 +87,27 @@ def _put_back(
     taken.removed += 1
 
 
+def _replayed(conn: Connection, versions: list[AnyRow], left: list[AnyRow]) -> dict[str, int]:
+    """Return the terms that the versions `left` lead to. An amendment sets only the terms that it changed."""
+    before = {later.id: _terms(earlier) for earlier, later in pairwise(versions)}
+    terms = _terms(left[0])
+    for row in left[1:]:
+        if row.import_id is not None:
+            terms = _terms(row)
+            continue
+        amended = terms | {name: value for name, value in _terms(row).items() if value != before[row.id][name]}
+        terms = amended if amended["since"] < amended["until"] else _terms(row)
+        conn.execute(grant_versions.update().filter_by(id=row.id).values(terms))
+    return terms
+
+
 def _stop_enforcing(conn: Connection, caller: Caller, version: AnyRow, reason: str) -> None:
     """Watch the project again, unless another import asks to enforce it, or an admin has decided on that since."""
     imported_at = select(imports.c.at).filter_by(id=version.import_id).scalar_subquery()
-    watched = select(trail.c.id).filter_by(project_id=version.project_id, action="watch")
-    if conn.scalar(watched.where(trail.c.at > imported_at).limit(1)):
+    decided = (
+        select(trail.c.id).filter_by(project_id=version.project_id).where(trail.c.action.in_(["watch", "confirm"]))
+    )
+    if conn.scalar(decided.where(trail.c.at > imported_at).limit(1)):
         return
     others = select(v.id).filter_by(project_id=version.project_id, enforces=True)
     if heir := conn.scalar(others.where(v.id > version.id, v.import_id != version.import_id).order_by(v.id).limit(1)):

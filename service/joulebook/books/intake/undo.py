@@ -69,6 +69,7 @@ def take_back(db: Database, caller: Caller, import_id: int, reason: str, dry_run
             found := conn.execute(select(imports).where(imports.c.id == import_id, caller.at_site(imports))).first()
         ):
             raise NotFound(f"there is no import {import_id}; `joulebook imports` lists them")
+        _require_reach(conn, caller, found)
         if found.undone_at and not _has_leftovers(conn, found):
             raise Conflict(f"import {import_id} was undone at {clock.iso(found.undone_at)}")
         notes = _later_refusals(conn, found)
@@ -87,6 +88,14 @@ def take_back(db: Database, caller: Caller, import_id: int, reason: str, dry_run
         else:
             taken = grant_history.undo_import(db, steps, import_id, caller, reason, notes)
     return _undone(what, found.kind, taken, steps, notes)
+
+
+def _require_reach(conn: Connection, caller: Caller, found: Row[*tuple[Any, ...]]) -> None:
+    """Another site may have come to use the import's zone or cluster since."""
+    if found.kind == "grid":
+        grid.sites_in(load_catalog(conn), caller, found.target)
+    elif found.kind == "jobs":
+        caller.require_sites(load_catalog(conn).sites_of(found.target))
 
 
 def _has_leftovers(conn: Connection, found: Row[*tuple[Any, ...]]) -> bool:
@@ -109,10 +118,9 @@ def withdraw(db: Database, caller: Caller, request: WithdrawRequest) -> Undone:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)
         sites = catalog.sites_of(cluster)
-        calendar = catalog.at(clock.now()).sites[min(sites)].spec
-        start, end = calendar.midnight(request.since), calendar.end_of(request.until)
+        days = jobs.Days.of(catalog, sites, request.since, request.until)
         theirs = select(runs.c.imports, func.count().label("runs")).filter_by(cluster=cluster)
-        sources = conn.execute(theirs.where(jobs.ended_between(start, end)).group_by(runs.c.imports)).all()
+        sources = conn.execute(theirs.where(days.chosen).group_by(runs.c.imports)).all()
     if not sources:
         raise NotFound(f"cluster {cluster} has no runs from {request.since} to {request.until}")
     notes = []
@@ -127,10 +135,13 @@ def withdraw(db: Database, caller: Caller, request: WithdrawRequest) -> Undone:
     steps = Steps(db, request.dry_run, tally=True)
     steps.settle()
     with because(f"the withdrawal of {what}"):
-        return _undone(what, "jobs", jobs.withdraw(db, steps, cluster, start, end), steps, notes)
+        return _undone(what, "jobs", jobs.withdraw(db, steps, cluster, days), steps, notes)
 
 
 def _undone(what: str, kind: Kind, taken: Taken, steps: Steps, notes: list[str]) -> Undone:
+    if taken.adjusted:
+        jobs_named = ", ".join(taken.adjusted[:10]) + ", ..." * (len(taken.adjusted) > 10)
+        notes = [*notes, f"waived, changed or moved runs go too; if they come back, adjust them again: {jobs_named}"]
     return Undone(
         what=what, kind=kind, removed=taken.removed, restored=taken.restored, corrections=steps.charges(), notes=notes
     )

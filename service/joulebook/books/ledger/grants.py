@@ -87,7 +87,7 @@ def grant(conn: Connection, caller: Caller, request: GrantRequest) -> Granted:
     notes = [f"{request.project} is a new project: no run has named it yet"] * new + notes
     grant_id = add(conn, caller, project_id, terms, request.note)
     if request.enforce:
-        set_enforced(conn, caller, project_id, True, request.note)
+        decide_enforcement(conn, caller, project_id, True, request.note)
     notes += stopped(conn, catalog, project_id)
     return Granted(**_shown(grant_id, request.project, terms), notes=notes)
 
@@ -138,6 +138,12 @@ def set_enforced(conn: Connection, caller: Caller, project_id: int, enforced: bo
         action, what = ("enforce", "jobs that cannot pay are refused") if enforced else ("watch", "no job is refused")
         audit.record(conn, caller, action, what, reason, project_id=project_id)
     return changed
+
+
+def decide_enforcement(conn: Connection, caller: Caller, project_id: int, enforced: bool, reason: str) -> None:
+    """Do as an admin asks. Asking to enforce again is recorded too, so that undoing an import does not overrule it."""
+    if not set_enforced(conn, caller, project_id, enforced, reason) and enforced:
+        audit.record(conn, caller, "confirm", "the project stays enforced", reason, project_id=project_id)
 
 
 def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:

@@ -14,7 +14,7 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import holds, spent
 from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
 from joulebook.books.ledger.balances import standing_grants
-from joulebook.books.ledger.grants import set_enforced, stopped
+from joulebook.books.ledger.grants import decide_enforcement, stopped
 from joulebook.books.ledger.tables import caps
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db.database import Database
@@ -56,7 +56,7 @@ def enforce(db: Database, caller: Caller, request: EnforceRequest) -> Noted:
     """An enforced project's jobs are refused when it cannot pay. A watched one's never are."""
     with db.write() as conn:
         project_id = parties.find(conn, "project", request.project, caller.at_site(projects))
-        set_enforced(conn, caller, project_id, request.enforced, request.reason)
+        decide_enforcement(conn, caller, project_id, request.enforced, request.reason)
         return Noted(notes=stopped(conn, load_catalog(conn), project_id))
 
 

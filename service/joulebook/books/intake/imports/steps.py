@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, select
 from typing_extensions import TypedDict
@@ -29,6 +29,7 @@ class Taken:
 
     removed: int = 0
     restored: int = 0
+    adjusted: list[str] = field(default_factory=list)  # the removed jobs that an admin had waived, changed or moved
 
 
 class Steps:

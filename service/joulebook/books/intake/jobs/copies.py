@@ -17,7 +17,10 @@ col = pl.col
 
 # Time zones differ by quarters of an hour, and hardly ever by a whole day.
 ZONE_STEP, WIDEST_SHIFT = HOUR // 4, 23 * HOUR
-COMPARED = ["cluster", "job", "label", "person_id", "start", "end", "submit", "cores", "nodes", "state", "imports"]
+COMPARED = [
+    *("cluster", "job", "label", "person_id", "project_id"),
+    *("start", "end", "submit", "cores", "nodes", "state", "imports"),
+]
 RAN = (col("end") < FOREVER) & (col("end") > col("start"))
 SHIFT = col("start") - col("start_stored")
 
@@ -112,7 +115,7 @@ def _under_task_id(fresh: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
     """Pair array tasks that have only their label, such as 100_1, with runs that have only a raw id, such as 101."""
     number = col("job").str.extract(r"^(\d+)").cast(pl.Int64, strict=False)
     label_only, raw_only = col("job") == col("label"), col("label").is_null() & col("job").str.contains(r"^\d+$")
-    key = ["start", "end", "cores"]
+    key, has_nodes = ["start", "end", "cores"], (col("nodes") != "") & (col("nodes_stored") != "")
 
     def pairs(ours: pl.Expr, theirs: pl.Expr, highest: bool) -> pl.DataFrame:
         # Many tasks of an array may be alike, and one of them is enough to pair with.
@@ -122,7 +125,7 @@ def _under_task_id(fresh: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
             fresh.filter(ours)
             .with_columns(number=number)
             .join(one_each, on=key, suffix="_stored", coalesce=False)
-            .filter(_alike())
+            .filter(_alike(), has_nodes | (col("project_id") == col("project_id_stored")))
         )
 
     # A task's raw id is never below its array's.

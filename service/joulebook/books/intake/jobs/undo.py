@@ -1,9 +1,12 @@
 """Taking records of jobs back out. Each job is then merged again from the records that are left."""
 
 from collections.abc import Callable
+from datetime import date
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, select, union
+from sqlalchemy import ColumnElement, Connection, case, or_, select, union
 
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import disputes, runs
@@ -11,6 +14,8 @@ from joulebook.books.intake.imports.steps import Steps, Taken
 from joulebook.books.intake.imports.tables import imports
 from joulebook.books.intake.jobs import arrivals
 from joulebook.books.intake.jobs.store import Jobs
+from joulebook.books.settlement.tables import adjustments
+from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
@@ -35,29 +40,49 @@ def undo_import(db: Database, steps: Steps, import_id: int, cluster: str) -> Tak
     return _merge_again(steps, cluster, names, left)
 
 
-def ended_between(start: int, end: int) -> ColumnElement[bool]:
-    """Select the runs that ended in a period, and those that began in it and are still running."""
-    running = (runs.c.end == FOREVER) & runs.c.began.between(start, end - 1)
-    return (runs.c.id == runs.c.run) & (runs.c.end.between(start, end - 1) | running)
+class Days(NamedTuple):
+    """Some whole days. A run counts by its site's calendar when it began, as in the ledger."""
+
+    chosen: ColumnElement[bool]  # the runs that ended in them, and those that began in them and are still running
+    start: int  # from here to `end` is within them on every calendar
+    end: int
+
+    @classmethod
+    def of(cls, catalog: Catalog, sites: set[str], first: date, last: date) -> Self:
+        spans = [
+            (name, since, until, site.spec.midnight(first), site.spec.end_of(last))
+            for since, until in pairwise([*sorted({v.since for v in catalog.sites}), FOREVER])
+            for name, site in catalog.at(since).sites.items()
+            if name in sites
+        ]
+        r = runs.c
+        when = case((r.end == FOREVER, r.began), else_=r.end)
+        chosen = or_(
+            *(
+                (r.site == name) & r.began.between(since, until - 1) & when.between(start, end - 1)
+                for name, since, until, start, end in spans
+            )
+        )
+        *_, starts, ends = zip(*spans, strict=True)
+        return cls((r.id == r.run) & (r.end >= min(starts)) & chosen, max(starts), min(ends))
 
 
-def withdraw(db: Database, steps: Steps, cluster: str, start: int, end: int) -> Taken:
-    """Take out the records that came from no import, of the runs that `ended_between` selects."""
+def withdraw(db: Database, steps: Steps, cluster: str, days: Days) -> Taken:
+    """Take out the records that came from no import, of the runs of these days."""
+    with db.read() as conn:
+        found = bulk.load(conn, select(runs.c.id, runs.c.job).where(runs.c.cluster == cluster, days.chosen))
 
     def left(jobs: Jobs, revisions: Revisions) -> pl.DataFrame:
-        when = pl.when(col("end") < FOREVER).then("end").otherwise("began")
-        chosen = jobs.stored.filter(col("id") == col("run"), when.is_between(start, end - 1))
+        chosen = jobs.stored.join(found, on="id", how="semi")
         records = jobs.records.with_row_index()
         pairs = records.join(chosen.select("job", "began", ended="end"), on="job")
         during = (col("start") == col("began")) | ((col("start") < col("ended")) & (col("end") > col("began")))
         # An overruled record may have other times than its run, and must not take that run's place.
-        in_period = col("end").is_between(start, end - 1) & (col("state") != State.RESIZED)
+        in_period = col("end").is_between(days.start, days.end - 1) & (col("state") != State.RESIZED)
         goes = col("index").is_in(pairs.filter(during | in_period)["index"].implode())
         return pl.concat([records.filter(~goes), arrivals.imported_only(records.filter(goes), revisions)]).drop("index")
 
-    with db.read() as conn:
-        names = conn.scalars(select(runs.c.job).where(runs.c.cluster == cluster, ended_between(start, end))).all()
-    return _merge_again(steps, cluster, sorted(set(names)), left)
+    return _merge_again(steps, cluster, sorted(set(found["job"])), left)
 
 
 def _merge_again(
@@ -70,7 +95,12 @@ def _merge_again(
             ids = bulk.load(conn, select(runs.c.job, runs.c.label).where(runs.c.cluster == cluster, theirs))
             jobs = Jobs(conn, load_catalog(conn), cluster, ids)
             revisions = {str(row.id): row.at for row in conn.execute(select(imports.c.id, imports.c.at))}
+            decided = conn.scalars(
+                select(adjustments.c.run).where(bulk.among(conn, adjustments.c.run, jobs.stored["run"]))
+            )
+            adjusted = jobs.stored.filter(col("run").is_in(decided.all()) | col("moved_from").is_not_null())
             merged, changed = jobs.replace_records(left(jobs, revisions), jobs.records.clear())
+            taken.adjusted += adjusted.join(merged.rows, on="job", how="anti")["job"].unique().sort().to_list()
             taken.restored += changed["run"].n_unique()
             taken.removed += max(jobs.stored["run"].n_unique() - merged.rows["run"].n_unique(), 0)
     return taken
