@@ -36,6 +36,15 @@ def test_a_years_closing_balance_opens_the_next(books):
     assert "expected a year" in books.run("fiscal-year", "26").err
 
 
+def test_what_an_expired_grant_pays_for_a_run_is_carried_to_the_year_in_which_that_ends(books):
+    books.apply(tariffs=[PRICED])
+    books.ok("grant", "physics", 10, "kWh", "--from", "2025-01-01", "--until", "2025-12-31")
+    books.import_jobs(used(1, 1, DEC), record(2, -DAY, DAY, energy_j=3 * KWH), used(3, 2, FEB))
+    assert balances(books, "2025") == {"physics": [0, 10, 1, 6, 3, 0]}
+    assert balances(books, "2026") == {"physics": [3, 0, 3, 0, 0, 2]}
+    assert balances(books, "2025-07") == {"physics": [10, 0, 4, 6, 0, 2]}
+
+
 def test_a_transfer_counts_in_the_year_in_which_it_is_made(books):
     books.apply(tariffs=[PRICED])
     books.ok("grant", "physics", 10, "kWh", "--from", "2025-01-01")

@@ -15,7 +15,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import rollups
-from joulebook.books.ledger.balances import Account, load_accounts
+from joulebook.books.ledger.balances import Account, load_with_overruns, with_overruns
 from joulebook.core.accounting.ledger import draw
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
@@ -43,7 +43,7 @@ class YearRequest(BaseModel, extra="forbid"):
 
 
 class YearBalance(TypedDict):
-    """`opening` + `granted` - `used` - `expired` = `closing`. `ungranted` was charged while no grant was valid."""
+    """`opening` + `granted` - `used` - `expired` = `closing`. No grant paid for what is `ungranted`."""
 
     project: str
     cost_centre: str | None
@@ -74,7 +74,7 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
             query = query.where(projects.c.id == parties.find(conn, "project", request.project, caller.knows(projects)))
         found = {row.id: row for row in conn.execute(query)}
         names = parties.names(conn, "project", found)
-        accounts = load_accounts(conn, list(found), now)
+        accounts = load_with_overruns(conn, list(found), now)
         first, beyond = map(first_day, months)
         within, later = _charged(conn, found, first, beyond - 1), _charged(conn, found, beyond, first_day("2300-01"))
 
@@ -114,7 +114,9 @@ def _to_date(account: Account, t: int, charged_since: int) -> dict[str, int]:
         # The last of these periods may run on past `t`, so take off what it was charged after that.
         in_later_periods = sum(amount for since, amount in account.spent.items() if since >= t)
         earlier[max(earlier)] -= charged_since - in_later_periods
-    drawn = draw(started, earlier)
-    granted, used = sum(grant.amount for grant in started), sum(drawn.values())
+    used = sum(draw(started, with_overruns(earlier, (o for o in account.overruns if o.ended < t))).values())
+    # What an expired grant will pay for a run that is still going is not lost.
+    drawn = draw(started, with_overruns(earlier, (o for o in account.overruns if o.began < t)))
+    granted = sum(grant.amount for grant in started)
     expired = sum(grant.amount - drawn[grant.id] for grant in started if grant.until <= t)
     return {"granted": granted, "used": used, "expired": expired, "left": granted - used - expired}

@@ -96,7 +96,9 @@ def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
 def _has(word: str) -> ColumnElement[bool]:
     r = runs.c
     texts: list[Any] = [r.name, r.label, r.state, r.home, r.partition, r.nodes]
-    called = select(aliases.c.party_id).where(aliases.c.name == word)
+    called = select(aliases.c.party_id).where(
+        (aliases.c.name == word) | ((aliases.c.kind == "project") & (func.lower(aliases.c.name) == func.lower(word)))
+    )
     return or_(
         *(text.icontains(word, autoescape=True) for text in texts),
         *(r[key].in_(called.where(aliases.c.kind == kind)) for kind, key in parties.ID.items()),

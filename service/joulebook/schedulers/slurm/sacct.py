@@ -9,8 +9,8 @@ from joulebook.schedulers.slurm import commands
 
 # What the sync asks sacct for, and what we tell an admin to dump. Users can write no free text in any of these.
 DUMPED_FIELDS = [
-    *("JobID", "JobIDRaw", "User", "Account", "Partition", "QOS", "State", "Submit", "Start", "End", "ElapsedRaw"),
-    *("TimelimitRaw", "NNodes", "AllocTRES", "NodeList", "TotalCPU", "ConsumedEnergyRaw"),
+    *("JobID", "JobIDRaw", "User", "UID", "Account", "Partition", "QOS", "State", "Submit", "Start", "End"),
+    *("ElapsedRaw", "TimelimitRaw", "NNodes", "AllocTRES", "NodeList", "TotalCPU", "ConsumedEnergyRaw"),
 ]
 GROWING = {"ElapsedRaw", "TotalCPU", "ConsumedEnergyRaw"}  # while a job runs
 IDS_AT_ONCE = 1000

@@ -18,7 +18,7 @@ col = pl.col
 SCHEMA = {
     **dict.fromkeys(["job_id", "raw_id", "user", "project", "partition", "qos", "state", "nodes", "name"], pl.String),
     "gpu_types": pl.String,
-    **dict.fromkeys(["submit", "start", "end", "revised_at"], pl.Int64),
+    **dict.fromkeys(["submit", "start", "end", "revised_at", "uid"], pl.Int64),
     **dict.fromkeys(
         ["elapsed_s", "node_count", "cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j"], pl.Float64
     ),
@@ -40,6 +40,7 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
     job_id: Text
     raw_id: Text | None = Field(None, description="The id that the nodes know, if it differs")
     user: Text
+    uid: int | None = Field(None, ge=0, lt=2**32, description="Shows when the login has passed to someone else")
     project: Text
     partition: Optional = ""
     qos: Optional = ""

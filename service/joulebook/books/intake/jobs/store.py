@@ -3,7 +3,7 @@
 import polars as pl
 from sqlalchemy import Connection, func, select
 
-from joulebook.books.access import parties
+from joulebook.books.access import parties, uids
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
@@ -76,6 +76,9 @@ def store(delivery: Delivery, cluster: str, rows: Rows, force: bool = False) -> 
         new = parties.identify(conn, "user", parties.identify(conn, "project", new)).with_columns(
             imports=pl.lit(delivery.id).cast(pl.String), unrecorded_at=pl.lit(None, pl.Int64)
         )
+        new, notes = uids.tell_apart(conn, cluster, new)
+        for note in notes:
+            outcome.note(note)
         jobs = Jobs(conn, catalog, cluster, new)
         if not force and len(copied := copies.find(conn, catalog, new, jobs.stored, jobs.timezones)):
             if stops:

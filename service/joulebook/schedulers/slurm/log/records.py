@@ -157,6 +157,7 @@ def _names(cells: Cells) -> None:
         raw_id=text("jobidraw"),
         name=text("jobname"),
         user=pl.coalesce(text("user"), text("uid")),
+        uid=text("uid").cast(pl.UInt32, strict=False).cast(pl.Int64).replace(list(map(int, NO_VALUE)), None),
         project=text("account").fill_null(NO_PROJECT),
     )
     cells.expect("raw_id", col("raw_id").str.contains(r"^\d{1,20}$").fill_null(True), "a number")

@@ -1,0 +1,102 @@
+"""A login that passes to someone new, where only its UID says so."""
+
+from itertools import permutations
+
+import pytest
+
+from tests.harness import MACHINE, T0, record, toml
+from tests.signing_in import SOUTH
+
+H = 3600
+
+
+@pytest.fixture
+def books(books):
+    books.apply(more=SOUTH + toml("[machine.other]", MACHINE | {"cluster": "lyra"}))
+    return books
+
+
+def send(books, *jobs, cluster="vega", user="ada"):
+    """Each job is a number, which is also the hour of its start, and a UID."""
+    runs = [record(number, number * H, number * H + 60, uid=uid, user=user) for number, uid in jobs]
+    outcome = books.post("runs", {"cluster": cluster, "runs": runs})
+    assert not outcome["refused"]
+    return outcome
+
+
+def seen_by(books, user):
+    books.runs()
+    return sorted(int(run["job_id"]) for run in books.json("jobs", token=books.token("user", user)))
+
+
+def by_person(books):
+    found = {}
+    for job, run in books.runs().items():
+        found.setdefault(run["user"], set()).add(int(job))
+    return sorted(map(sorted, found.values()))
+
+
+def test_a_dump_with_another_uid_retires_the_earlier_holder(books):
+    def dump(*jobs):
+        rows = (f"{k}|ada|{uid}|physics|COMPLETED|{T0 + k * H}|{T0 + k * H + 60}|cpu=1|n1\n" for k, uid in jobs)
+        text = "JobID|User|UID|Account|State|Start|End|AllocTRES|NodeList\n" + "".join(rows)
+        return books.json("import", "jobs", books.file(text), "--cluster", "vega")
+
+    dump((1, 1001), (2, 4294967294))
+    old = books.token("user", "ada")
+    assert any("joulebook person join north/ada ada~1" in note for note in dump((5, 2002))["notes"])
+    assert (seen_by(books, "ada"), books.http("GET", "runs", old).status_code) == ([5], 401)
+    assert dump((1, 1001), (5, 2002))["stored"] == 0
+    assert [change["reason"] for change in books.json("audit") if change["action"] == "person retire"] == [
+        "their login came with another UID"
+    ]
+
+    books.ok("person", "join", "north/ada", "ada~1", "--yes")
+    dump((1, 1001), (5, 2002), (6, 1001), (7, 2002))
+    assert by_person(books) == [[1, 2, 5, 6, 7]]
+
+
+HOLDERS = [[(1, 1001), (2, 1001)], [(4, 2002), (5, 2002)], [(7, 3003)]]
+
+
+@pytest.mark.parametrize("logs", [[[job for jobs in HOLDERS for job in jobs]], *permutations(HOLDERS)])
+def test_the_order_of_the_logs_does_not_matter(books, logs):
+    for log in logs:
+        send(books, *log)
+    send(books, (0, None), (8, None))
+    send(books, (9, 1001))  # the first holder's cron job
+    assert by_person(books) == [[0, 1, 2, 9], [4, 5], [7, 8]]
+    assert seen_by(books, "ada") == [7, 8]
+
+
+def test_jobs_that_were_stored_without_uids_are_parted_when_they_come_again(books):
+    send(books, (1, None), (5, None))
+    send(books, (5, 2002))
+    send(books, (1, 1001))
+    assert seen_by(books, "ada") == [5]
+
+
+def test_each_cluster_has_its_own_uids_and_an_admin_can_announce_a_new_one(books):
+    send(books, (1, 1001))
+    send(books, (2, 5005), cluster="lyra")
+    books.ok("person", "unbind", "ada")
+    send(books, (3, 2002))
+    assert by_person(books) == [[1, 2, 3]]
+
+
+def test_someone_with_two_logins_loses_only_the_one_that_passed_on(books):
+    send(books, (1, 1001))
+    send(books, (2, 1002), user="al")
+    books.ok("person", "join", "ada", "al", "--yes")
+    send(books, (3, 1002), user="al")
+    send(books, (4, 2002))
+    assert (seen_by(books, "al"), seen_by(books, "ada")) == ([1, 2, 3], [4])
+    assert [person["name"] for person in books.json("person", "list")] == ["al", "ada"]
+
+
+def test_a_forgotten_persons_uid_is_erased_and_stays_so(books):
+    send(books, (1, 1001))
+    assert '"uid": 1001' in books.ok("person", "export", "ada")
+    books.ok("person", "forget", "ada", "--yes")
+    send(books, (1, 1001))
+    assert '"uid": 1001' not in books.ok("person", "export", "forgotten~1")
