@@ -4,9 +4,11 @@ The machine has 64 cores, and draws 160 W idle and 7.5 W for each busy core. A c
 """
 
 from itertools import permutations
+from unittest import mock
 
 import pytest
 
+from joulebook.core.accounting.ledger import EDITION
 from tests.databases import briefly_on
 from tests.harness import GPUS, KWH, T0, batch, joules, meter, record
 
@@ -76,6 +78,16 @@ def test_a_site_file_that_describes_an_mi250_by_its_dies_is_not_halved(books):
     books.apply(machine=GPUS | {"gpus": 8, "gpu_tdp_w": 280})
     sacct(books, (1, "cpu=64,gres/gpu=8,gres/gpu:mi250x=8", ""))
     assert books.energies() == joules({"1": (640 + 8 * 280) * H})
+
+
+@pytest.mark.parametrize(("edition", "cards"), [(1, 2), (EDITION, 1)])
+def test_gpu_types_that_come_later_do_not_reprice_a_run_of_an_earlier_release(books, edition, cards):
+    books.apply(machine=GPUS)
+    with mock.patch("joulebook.core.accounting.pricing.EDITION", edition):
+        sacct(books, (1, "cpu=1,gres/gpu=2", ""))
+    sacct(books, (1, "cpu=1,gres/gpu=2,gres/gpu:mi250x=2", ""))
+    assert books.energies() == joules({"1": (10 + cards * 400) * H})
+    assert books.json("verify")["outdated"] == cards - 1
 
 
 def test_a_cpu_job_on_an_apu_pays_for_its_cores_and_its_neighbour_does_not(books):

@@ -1,7 +1,5 @@
 """Whose job a quote is for, and which machines they are shown."""
 
-from contextlib import suppress
-
 from sqlalchemy import ColumnElement, Connection, select
 
 from joulebook.books.access import parties
@@ -25,10 +23,7 @@ def person(conn: Connection, caller: Caller, catalog: Catalog, name: str | None)
 def project(conn: Connection, caller: Caller, catalog: Catalog, name: str | None, person_id: int | None) -> int | None:
     """The named project, else the person's only project, else the project of their latest run."""
     if name:
-        visible = _visible(caller, catalog, "project")
-        with suppress(NotFound):
-            return parties.find(conn, "project", name, visible)
-        return parties.find(conn, "project", name.lower(), visible)  # Slurm takes an account in any case
+        return parties.find(conn, "project", name, _visible(caller, catalog, "project"))
     if person_id is None:
         return None
     theirs = select(members.c.project_id).where(members.c.person_id == person_id, members.c.role != "none")

@@ -46,11 +46,11 @@ def recognises(head: list[str]) -> bool:
 
 def read(log: Log) -> Iterator[Cells]:
     for cells in _table(log):
+        cells.distrust_unended_line(log.outcome)
         _names(cells)
         amounts = ["cores", "gpus", "energy_j", "memory_gb", "cpu_s", "time_limit_s", "elapsed_s"]
         cells.number(*amounts, counts=["cores", "gpus"])
         cells.flag("exclusive")
-        cells.distrust_unended_line(log.outcome)
         _times(cells, log)
         cells.set(nodes=col("nodes").str.replace_all(r",\s+", ","), node_wide=pl.lit(False))
         is_count = col("nodes").str.contains(r"^\d+$").fill_null(False)

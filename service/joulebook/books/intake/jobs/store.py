@@ -19,9 +19,10 @@ from joulebook.books.intake.jobs.arrivals import ARRIVAL
 from joulebook.books.intake.jobs.machines import check_sizes, on_machines, why_foreign
 from joulebook.books.intake.jobs.merge import Merged, as_records, merge, records_of
 from joulebook.books.intake.jobs.stand_ins import StandIns
-from joulebook.books.ledger.entries import RUN
+from joulebook.books.ledger.entries import RUN, entries_of_runs
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.adjust import pass_on_adjustments
+from joulebook.books.settlement.outdated import charged_earlier
 from joulebook.books.settlement.post import post, reverse
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.states import State
@@ -127,7 +128,7 @@ class Jobs:
         conn.execute(disputes.delete().where(self._theirs))
         bulk.insert(conn, disputes, merged.disputed)
         pass_on_adjustments(conn, merged.heirs)
-        changed = _replace(conn, stored, merged.rows, now)
+        changed = _without_old_runs_retyped(conn, stored, _replace(conn, stored, merged.rows, now))
         _charge_or_queue(conn, catalog, self._cluster, stored, merged.rows, changed)
         charged, still_charged = (rows.filter("final")["run"] for rows in (stored, merged.rows))
         if len(gone := charged.filter(~charged.is_in(still_charged.implode())).unique()):
@@ -168,6 +169,18 @@ def _replace(conn: Connection, stored: pl.DataFrame, merged: pl.DataFrame, now: 
     for arrival in again.group_by(ARRIVAL).agg("id").iter_rows(named=True):
         conn.execute(runs.update().where(bulk.among(conn, runs.c.id, arrival.pop("id"))).values(arrival))
     return changed
+
+
+def _without_old_runs_retyped(conn: Connection, stored: pl.DataFrame, changed: pl.DataFrame) -> pl.DataFrame:
+    """An earlier release kept no GPU types. Reading the same log again adds them, but must not reprice its runs."""
+    if stored.is_empty():
+        return changed
+    others = [name for name in FACTS if name not in ("gpu_types", "cards")]
+    retyped = changed.join(stored.filter(col("gpu_types").is_null()), on=others, how="semi", nulls_equal=True)
+    if retyped.is_empty():
+        return changed
+    old = retyped.filter(col("run").is_in(charged_earlier(entries_of_runs(conn, retyped["run"])).implode()))
+    return changed.join(old, on="id", how="anti", maintain_order="left")
 
 
 def _charge_or_queue(
