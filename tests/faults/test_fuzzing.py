@@ -117,7 +117,7 @@ def use(call, crashes, given):
 @pytest.mark.parametrize("kind", FILES)
 def test_files_of_lines(books, kind, random, crashes):
     books.apply(machine=GPUS)
-    books.import_jobs(record(0, 0, H))
+    books.import_jobs(record(10**6, 0, H))
     call, (operation, head, lines) = books.call, FILES[kind]
     fields = {"zone": "FR"} if kind == "grid" else {}
     for round_ in range(ROUNDS):
