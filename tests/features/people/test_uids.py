@@ -36,6 +36,11 @@ def by_person(books):
     return sorted(map(sorted, found.values()))
 
 
+def test_a_uid_of_0_retires_nobody(books):
+    send(books, (1, 1001), (2, 0), (3, 1001))
+    assert by_person(books) == [[1, 2, 3]]
+
+
 def test_a_dump_with_another_uid_retires_the_earlier_holder(books):
     def dump(*jobs):
         rows = (f"{k}|ada|{uid}|physics|COMPLETED|{T0 + k * H}|{T0 + k * H + 60}|cpu=1|n1\n" for k, uid in jobs)

@@ -35,7 +35,9 @@ def tell_apart(conn: Connection, cluster: str, rows: pl.DataFrame) -> tuple[pl.D
     Also return a note for each login that has changed hands.
     """
     when = pl.coalesce("submit", "start")
-    seen = rows.drop_nulls("uid").group_by(LOGIN_AND_UID).agg(first=when.min(), last=when.max()).sort("first", "uid")
+    # For a moment, slurmdbd may give 0 as the UID of anyone's job. Root's login never changes hands.
+    named = rows.filter(col("uid") > 0)
+    seen = named.group_by(LOGIN_AND_UID).agg(first=when.min(), last=when.max()).sort("first", "uid")
     if seen.is_empty():
         return rows, []
     known: dict[tuple[str, str], list[Use]] = {}
