@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError
 from joulebook.db import tuning
 from joulebook.db.memo import Memo
 from joulebook.db.tables import generation
+from joulebook.db.turns import Turns
 from joulebook.support.errors import Invalid, Unavailable
 
 LOCK_WAIT_S = 120
@@ -46,9 +47,8 @@ class Database:
         elif self.url.get_backend_name() not in ("postgresql", "postgres"):
             raise wrong
         self.memo = Memo()
-        # Writers queue here. SQLite's own wait polls, so a thread could starve; on PostgreSQL, each thread that waited
-        # for the lock would keep a connection from the readers.
-        self._turn = threading.Lock()
+        # PostgreSQL has its own fair queue, but each thread that waited there would keep a connection from readers.
+        self._writers = Turns(self.url.database if self.sqlite else None)
         self._revising = threading.Lock()  # two at once would each make the other's snapshot out of date
         if self.sqlite:
             # Reuse the latest connection first, because its cache of pages is still valid.
@@ -110,16 +110,9 @@ class Database:
 
     @contextmanager
     def _locked(self) -> Iterator[Connection]:
-        if not self._turn.acquire(timeout=LOCK_WAIT_S):
-            raise Unavailable("the database is busy; nothing was changed, so try again")
-        try:
-            with self.engine.begin() as conn:
-                conn.exec_driver_sql(
-                    "BEGIN IMMEDIATE" if self.sqlite else f"SELECT pg_advisory_xact_lock({BOOKS_LOCK})"
-                )
-                yield conn
-        finally:
-            self._turn.release()
+        with self._writers.take(LOCK_WAIT_S), self.engine.begin() as conn:
+            conn.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else f"SELECT pg_advisory_xact_lock({BOOKS_LOCK})")
+            yield conn
 
     def revision(self) -> str | None:
         if self.sqlite and not Path(self.url.database or "").is_file():
