@@ -76,7 +76,7 @@ class Core:
             row |= {"cluster": "vega", "home": "m", "partition": "", "qos": "", "project_id": 1, "person_id": 1}
             row |= dict.fromkeys(FIGURES) | {"gpus": 0, "cards": record.get("gpus", 0), "fit_id": 0, "ran": True}
             row |= {"gpu_types": None}
-            rows.append(row | {"exclusive": False, "node_wide": False} | record | {"end": end})
+            rows.append(row | {"exclusive": False, "node_wide": False, "own_part": 1.0} | record | {"end": end})
         return pl.DataFrame(rows, schema_overrides=FIGURES | {"gpu_types": pl.String})
 
     def _attribute(self, node):

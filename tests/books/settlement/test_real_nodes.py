@@ -166,7 +166,7 @@ def test_a_silent_node_has_the_rest_of_a_runs_cores_gpus_and_cpu_time(books, cor
 
 
 def test_neighbours_divide_a_nodes_figure_in_whatever_order_they_come(new_books):
-    """Their models weigh 160, 160 and 320 W, and the last was there for only half of the others' time."""
+    """Their models weigh 160, 160 and 320 W, so the last takes half of its hour. The others share what it leaves."""
     runs = [
         record(1, 0, 2 * H, cores=16, energy_j=0.48 * KWH, node_wide=True),
         record(2, 0, 2 * H, cores=16, energy_j=0.48 * KWH, node_wide=True),
@@ -178,7 +178,7 @@ def test_neighbours_divide_a_nodes_figure_in_whatever_order_they_come(new_books)
             books.apply()
             for run in (elsewhere, *order):
                 books.record(run)
-            assert books.energies() == joules({"1": 0.16 * KWH, "2": 0.16 * KWH, "3": 0.15 * KWH, "4": 0.2 * KWH})
+            assert books.energies() == joules({"1": 165 * H, "2": 165 * H, "3": 150 * H, "4": 200 * H})
 
 
 def test_a_neighbour_that_turns_out_to_have_run_elsewhere_gives_its_part_back(books):
@@ -188,3 +188,38 @@ def test_a_neighbour_that_turns_out_to_have_run_elsewhere_gives_its_part_back(bo
     assert books.energies() == joules({"1": 0.15 * KWH, "2": 0.15 * KWH})
     books.record(record(2, 0, H, nodes="n2", **figure))
     assert books.energies() == joules({"1": 0.3 * KWH, "2": 0.3 * KWH})
+
+
+def on_n1(job, first_hour, last_hour, node_wh, **size):
+    return record(job, first_hour * H, last_hour * H, energy_j=node_wh * H, node_wide=True, **size)
+
+
+def test_runs_within_runs_add_up_to_what_an_unsteady_node_drew(books):
+    """The node draws 300 W with one run, 500 W with two and 900 W with three."""
+    books.apply(machine=GPUS)
+    size = {"cores": 16, "gpus": 0.5}
+    books.record(on_n1(1, 0, 10, 7 * 300 + 2 * 500 + 900, **size), on_n1(3, 8, 9, 900, **size))
+    books.record(on_n1(2, 6, 9, 2 * 500 + 900, **size))
+    assert books.energies() == joules({"1": (7 * 300 + 2 * 250 + 300) * H, "2": (2 * 250 + 300) * H, "3": 300 * H})
+
+
+def test_a_neighbours_impossible_figure_takes_nothing_from_a_run(books):
+    books.apply()
+    books.record(on_n1(1, 0, 3, 800, cores=32), on_n1(2, 1, 2, 10**9, cores=32))
+    assert books.energies() == joules({"1": 600 * H, "2": 320 * H})
+
+
+@pytest.mark.parametrize("said", [{}, {"reported_excludes": ["gpu"]}])
+def test_a_figure_from_cpu_meters_is_divided_without_regard_to_gpus(books, said):
+    books.apply(machine=GPUS | said)
+    books.record(on_n1(1, 0, 1, 170, cores=32), on_n1(2, 0, 1, 170, cores=32, gpus=2))
+    assert books.energies() == joules({"1": 85 * H, "2": (85 + 800) * H})
+
+
+def test_a_figure_is_compared_with_the_idle_power_of_the_whole_node(books):
+    """The node idles at 260 W. Two runs' models weigh 1,000 and 440 W. A lone run's 170 W cannot include its card."""
+    books.apply(machine=GPUS)
+    books.record(on_n1(1, 0, 1, 288, cores=60, gpus=1), on_n1(2, 0, 1, 288, cores=4, gpus=1))
+    assert books.energies() == joules({"1": 200 * H, "2": 88 * H})
+    books.record(record(3, 0, H, nodes="n2", cores=16, gpus=1, energy_j=170 * H, node_wide=True))
+    assert books.energies()["3"] == pytest.approx((160 + 400) * H)

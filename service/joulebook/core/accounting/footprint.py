@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from joulebook.core.accounting import figures
 from joulebook.core.accounting.attribution import COVERED, IDLE, METERED, MODELLED, PROFILE_ROWS, SLICED, START, UNEVEN
 from joulebook.core.accounting.embodied import YEAR, depreciation
-from joulebook.core.accounting.model import CPU, PARTS, REST, Model, Parts, estimate, host_share
+from joulebook.core.accounting.model import CPU, REST, Model, Parts, estimate, host_share
 from joulebook.core.accounting.sourced import FALLBACK, Supply
 from joulebook.core.accounting.specs import Machine, Site
 from joulebook.core.accounting.steps import Steps
@@ -31,9 +32,8 @@ from joulebook.core.accounting.units import (
 # Meters and a scheduler's figure never quite agree, and their difference is put into the gaps in the readings.
 # A gap's energy may change by at most this factor, or a gap of one second could take the whole difference.
 GAP_FACTOR = 4
-LEAST_OF_IDLE = 2 / 3  # idle power is often a guess, but real hardware does not fall this far below it
 INPUTS = [
-    *("since", "end", "elapsed", "node_count", "energy_j", "node_wide"),
+    *("since", "end", "elapsed", "node_count", "energy_j", "node_wide", "own_part"),
     *("cpu", "memory", "gpu", "busy_ms", "whole_nodes"),
 ]
 
@@ -81,7 +81,7 @@ class _Reported(NamedTuple):
 
     mj: Floats  # NaN if there is none
     own: Bools  # there is a figure, and it includes no other job's energy
-    covers_gpus: Bools
+    covers: Bools  # by part
 
 
 class _Energy(NamedTuple):
@@ -116,9 +116,9 @@ def footprint(given: Columns, slots: Slots, machine: Machine, power: Model, site
     start, end, size = given["since"], given["end"], len(given["since"])
     node_ms = (end - start) * given["node_count"].astype(float)
     held = _Held(*(given[name] * given["elapsed"] for name in _Held._fields))
-    reported = _above_idle(_reported(given, node_ms, machine), given["node_wide"], held, power, machine)
+    reported = _reported(given, power, machine)
     energy = _energy(held, given["busy_ms"], node_ms, slots, machine, power, reported)
-    scale, is_reported = _reconcile(reported, energy, machine)
+    scale, is_reported = _reconcile(reported, energy)
     idle_mj = slots.total(slots.idle, size) + (energy.idle_outside * scale).sum(axis=0)
     timing = _Timing(
         start,
@@ -136,14 +136,17 @@ def footprint(given: Columns, slots: Slots, machine: Machine, power: Model, site
     }
 
 
-def _reported(given: Columns, node_ms: Floats, machine: Machine) -> _Reported:
-    mj, node_wide = given["energy_j"] * SECOND, given["node_wide"]
-    impossible = node_wide & (mj > machine.limit_w * (node_ms + given["node_count"] * SECOND))
-    mj = np.where(impossible, np.nan, mj)
+def _reported(given: Columns, power: Model, machine: Machine) -> _Reported:
+    node_wide, running, lasted = given["node_wide"], given["elapsed"] * 1.0, (given["end"] - given["since"]) * 1.0
+    of_run = figures.as_given(given["energy_j"] * SECOND, machine)
+    if not node_wide.any():
+        return _Reported(of_run.mj, ~np.isnan(of_run.mj), of_run.covers)
+    of_nodes = figures.for_nodes(of_run.mj, given["node_count"], lasted, power, machine)
     # A node's counter runs on while the job is suspended, often for the job that took its place.
-    running, lasted = given["elapsed"], given["end"] - given["since"]
-    mj = np.where(node_wide & (running < lasted), mj * ratio(running * 1.0, lasted * 1.0), mj)
-    return _Reported(mj, own=~np.isnan(mj) & (~node_wide | given["whole_nodes"]), covers_gpus=np.ones(len(mj), bool))
+    not_suspended = np.where(running < lasted, ratio(running, lasted), 1)
+    mj = np.where(node_wide, of_nodes.mj * given["own_part"] * not_suspended, of_run.mj)
+    own = ~np.isnan(mj) & (~node_wide | given["whole_nodes"])
+    return _Reported(mj, own, np.where(node_wide, of_nodes.covers, of_run.covers))
 
 
 def _energy(
@@ -179,28 +182,12 @@ def _on_silent_nodes(
     return left, (busy_ms - busy).clip(0, left.cpu)
 
 
-def _above_idle(reported: _Reported, node_wide: Bools, held: _Held, power: Model, machine: Machine) -> _Reported:
-    """Mend a figure for the nodes that is less than a run with GPUs draws when it does nothing.
-
-    One that is far less comes from meters that cannot see the GPUs. One that is a little less is raised.
-    """
-    if not (machine.gpus and node_wide.any()):
-        return reported
-    idle, _ = estimate(power, *held, np.zeros(len(held.cpu)))
-    idle_mj = idle[[part not in machine.reported_excludes for part in PARTS]].sum(axis=0)
-    too_low = node_wide & (held.gpu > 0) & (reported.mj < idle_mj) & ("gpu" not in machine.reported_excludes)
-    far_too_low = too_low & (reported.mj < LEAST_OF_IDLE * idle_mj)
-    return _Reported(np.where(too_low & ~far_too_low, idle_mj, reported.mj), reported.own, covers_gpus=~far_too_low)
-
-
-def _reconcile(reported: _Reported, energy: _Energy, machine: Machine) -> tuple[Floats, Bools]:
+def _reconcile(reported: _Reported, energy: _Energy) -> tuple[Floats, Bools]:
     """Return, by part, the factor that fits the model to the reported figure, and whether that makes it reported.
 
     A run's own figure replaces the model. A figure that includes other jobs on the node only caps the model.
     """
-    included = np.array(
-        [(reported.covers_gpus | (part != "gpu")) & (part not in machine.reported_excludes) for part in PARTS]
-    )
+    included = reported.covers
     metered, gaps = (energy.metered * included[:REST]).sum(axis=0), (energy.modelled * included).sum(axis=0)
     overall = ratio(reported.mj, metered + gaps)
     least, most = np.minimum(overall, 1) / GAP_FACTOR, np.maximum(overall, 1) * GAP_FACTOR

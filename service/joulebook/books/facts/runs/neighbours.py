@@ -15,7 +15,7 @@ col = pl.col
 
 
 def with_own_figures(conn: Connection, rows: pl.DataFrame) -> pl.DataFrame:
-    """Reduce each segment's `energy_j` to its own part, where that figure is for nodes that it shared."""
+    """Add the `own_part` of each segment's figure, which is less than 1 where it is for nodes that it shared."""
     return shared_figures.divide(rows, _around(conn, rows.filter(HAS_NODE_FIGURE)))
 
 

@@ -68,5 +68,6 @@ stays = keyed(
     ["cluster", "node", "end", "segment"],
     *required(Text, "cluster", "node"),
     *required(BigInteger, "end", "segment", "since", "weight", "length"),
+    Column("node_j", Double),
     Index(None, "length"),
 )

@@ -1,0 +1,11 @@
+"""Keep with each stay what its node drew meanwhile."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0015"
+down_revision = "0014"
+
+
+def upgrade() -> None:
+    op.add_column("stays", sa.Column("node_j", sa.Double()))
