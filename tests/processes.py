@@ -9,10 +9,12 @@ import sys
 import time
 from contextlib import contextmanager
 
+from setproctitle import getproctitle
+
 from joulebook.interfaces.cli.main import MODULES, main
 
 PRELOADED = [
-    "joulebook.interfaces.api.app",
+    "joulebook.interfaces.api.service",
     *(f"joulebook.interfaces.cli.{name}" for name in MODULES),
     *("psycopg", "sqlalchemy.dialects.postgresql.psycopg", "uvicorn.protocols.http.auto", "uvloop", "pytest"),
 ]
@@ -33,6 +35,7 @@ def _run(args, env, output, log):
     os.dup2(output.fileno(), 1)
     if log:
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
+    getproctitle()  # it finds the command line by the environment, so it must look before that is replaced
     os.environ.clear()
     os.environ.update(env)
     time.tzset()
@@ -42,8 +45,9 @@ def _run(args, env, output, log):
 
 @contextmanager
 def running(*args, env, log=None):
-    """A command that runs until it is told to stop, and must then stop cleanly. Gives its standard output."""
+    """A command that runs until it is told to stop, and must then stop cleanly. Gives its output, with its `pid`."""
     process, output = start(*args, env=env, log=log)
+    output.pid = process.pid
     with output:
         try:
             yield output

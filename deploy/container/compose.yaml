@@ -3,12 +3,12 @@ name: joulebook
 
 services:
   joulebook:
-    build:
+    build: &build
       context: ../..
       dockerfile: deploy/container/Containerfile
     command: [serve, --host, 0.0.0.0, --port, "8470", --tls, /etc/joulebook/tls.crt, /etc/joulebook/tls.key]
     env_file: .env
-    environment:
+    environment: &environment
       JOULEBOOK_DB: postgresql://joulebook@db/joulebook
       PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
     ports: ["8470:8470"]
@@ -38,6 +38,23 @@ services:
       interval: 30s
       timeout: 10s
       start_period: 60s
+
+  # The service has a worker of its own. For more: docker compose up --detach --scale worker=2
+  worker:
+    build: *build
+    command: [worker]
+    deploy: { replicas: 0 }
+    env_file: .env
+    environment: *environment
+    volumes: ["./config:/etc/joulebook:ro,z"]
+    tmpfs: [/tmp]
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    restart: unless-stopped
+    stop_grace_period: 60s
+    depends_on:
+      joulebook: { condition: service_healthy }
 
   db:
     image: postgres:15

@@ -52,6 +52,7 @@ class Service:
     url: str
     banner: str
     log: Path
+    pid: int
 
 
 @contextmanager
@@ -61,7 +62,7 @@ def service(books, *options, **env):
     with running(*options or ["serve", "--port=0"], env=books.env | env, log=log) as output:
         banner = output.readline()
         assert banner, log.read_text()
-        yield Service(banner.split()[-1], banner, log)
+        yield Service(banner.split()[-1], banner, log, output.pid)
 
 
 @pytest.fixture

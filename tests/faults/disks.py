@@ -7,6 +7,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 
 class Disk:
     """A small tmpfs. Where none can be mounted, the process that uses the directory is forbidden to write instead."""
@@ -45,7 +47,10 @@ class Disk:
 
 @contextmanager
 def _forbidden_to_write(process):
-    usual = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
+    service = psutil.Process(process.pid)
+    usual, parts = service.rlimit(resource.RLIMIT_FSIZE), service.children()
+    for part in parts:
+        part.rlimit(resource.RLIMIT_FSIZE, (0, usual[1]))
     yield
-    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, usual)
+    for part in parts:
+        part.rlimit(resource.RLIMIT_FSIZE, usual)

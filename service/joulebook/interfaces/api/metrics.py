@@ -4,14 +4,14 @@ import asyncio
 import hmac
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
 from cryptography import x509
 from fastapi import Request, Response
-from prometheus_client import CollectorRegistry, Counter, Gauge, Metric, ProcessCollector, disable_created_metrics
+from prometheus_client import CollectorRegistry, Gauge, Metric, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
@@ -20,26 +20,16 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook.db.database import Database
 from joulebook.interfaces.api import problems
-from joulebook.interfaces.api.traffic import Traffic
 from joulebook.interfaces.api.vitals import vitals
 from joulebook.support.settings import Settings
 
 log = logging.getLogger(__name__)
 
 KEEP_S = 30  # the database is queried at most this often
-PROBLEMS = Counter("joulebook_log_messages", "Warnings and errors in the log", ["level"], registry=None)
 
 
 class MetricsSettings(Settings):
     metrics_token: str = Field("", repr=False)
-
-
-class LogCounter(logging.Handler):
-    """Counts logged warnings and errors, so that failures of background work can raise an alert."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            PROBLEMS.labels("error" if record.levelno >= logging.ERROR else "warning").inc()
 
 
 class _Books(Collector):
@@ -61,15 +51,13 @@ class _Books(Collector):
 
 
 class Metrics:
-    def __init__(self, db: Database, traffic: Traffic, certificate: Path | None) -> None:
+    def __init__(self, db: Database, collectors: Iterable[Collector], certificate: Path | None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._token = MetricsSettings().metrics_token
         # Its own thread, so that it answers even when the others are busy.
         self._thread = ThreadPoolExecutor(1, "metrics")
         self._registry = registry = CollectorRegistry()
-        for level in ("warning", "error"):
-            PROBLEMS.labels(level)
-        for collector in (traffic, PROBLEMS, _Books(db), ProcessCollector(registry=None)):
+        for collector in (*collectors, _Books(db)):
             registry.register(collector)
         release = Gauge("joulebook_build_info", "The release", ["version"], registry=registry)
         release.labels(version("joulebook")).set(1)

@@ -29,6 +29,7 @@ router = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the OpenAPI document; the gate checks tokens
     responses={"4XX": {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}},
 )
+admissions = APIRouter(prefix="/v1", dependencies=router.dependencies, responses=router.responses)
 
 
 class Identity(TypedDict):
@@ -73,7 +74,7 @@ async def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.
     return await detached(lambda: poll.fetch_now(db, caller, body))
 
 
-@router.post("/admissions", response_model=admit.Admission, responses={200: {"content": {"text/plain": {}}}})
+@admissions.post("/admissions", response_model=admit.Admission, responses={200: {"content": {"text/plain": {}}}})
 def admit_job(db: Db, caller: WhoWithKey, body: admit.AdmissionRequest, accept: Accept = "") -> Any:
     """Hold the most that the job should cost, unless its project is enforced and cannot pay that.
 

@@ -10,6 +10,8 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from joulebook.interfaces.api.relay import route_pattern
+
 log = logging.getLogger(__name__)
 
 KINDS = {f"/v1/{kind}": kind for kind in ("readings", "admissions", "enrolments")}
@@ -55,7 +57,7 @@ class Traffic(Collector):
             facts = {
                 "method": scope["method"] if scope["method"] in METHODS else "other",
                 # The pattern, since a path or a query may hold a person's name or a sign-in code.
-                "route": path if path in KINDS else getattr(scope.get("route"), "path", None),
+                "route": path if path in KINDS else route_pattern(scope),
                 "status": status,
                 "ms": round(seconds * 1000, 1),
                 "peer": (scope.get("client") or [None])[0],

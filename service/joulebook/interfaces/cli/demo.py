@@ -14,6 +14,8 @@ from joulebook.books.access.caller import operator
 from joulebook.db.database import Database
 from joulebook.features.reports.totals import ReportRequest, report
 from joulebook.interfaces.api import app as api
+from joulebook.interfaces.api import service
+from joulebook.interfaces.api.supervisor import run_apart
 from joulebook.interfaces.cli import show
 from joulebook.interfaces.demo import sample
 from joulebook.support.errors import Invalid
@@ -25,22 +27,8 @@ def run(ports: list[int]) -> None:
     with _listen(ports) as listening, tempfile.TemporaryDirectory(prefix="joulebook-demo-") as directory:
         home, url = Path(directory), f"http://127.0.0.1:{listening.getsockname()[1]}"
         original = _set_aside_settings(url)
-        db = Database(f"sqlite:///{home / 'demo.db'}")
-        db.migrate()
-        job = sample.create(db)
-        admin, node = (
-            tokens.create(db, operator(), request)["token"]
-            for request in (
-                tokens.TokenRequest(name="demo", role="admin"),
-                tokens.TokenRequest(name=sample.LIVE_NODE, role="node", cluster=sample.LIVE_CLUSTER),
-            )
-        )
-        (home / "token").touch(mode=0o600)
-        (home / "token").write_text(node or "")
-
-        typer.echo("SAMPLE DATA: this site, its jobs, readings and intensities are generated. The last ten weeks:\n")
-        show.report(report(db, operator(), ReportRequest()), "project")
-        typer.echo(_directions(url, admin or "", job, _links(db, url)))
+        db_url = f"sqlite:///{home / 'demo.db'}"
+        run_apart("sample", lambda: _introduce(Database(db_url), url, home / "token"))
         options = {
             "url": url,
             "token-file": home / "token",
@@ -60,9 +48,27 @@ def run(ports: list[int]) -> None:
             subprocess.Popen(command, env=original, stderr=log) as collector,
         ):
             try:
-                api.serve(db, listening, settle_every_s=2)
+                service.serve(db_url, listening, settle_every_s=2)
             finally:
                 collector.kill()  # its spool is deleted with the directory
+
+
+def _introduce(db: Database, url: str, token_file: Path) -> None:
+    """Make the sample site and the collector's token, and tell the user what to try."""
+    db.migrate()
+    job = sample.create(db)
+    admin, node = (
+        tokens.create(db, operator(), request)["token"]
+        for request in (
+            tokens.TokenRequest(name="demo", role="admin"),
+            tokens.TokenRequest(name=sample.LIVE_NODE, role="node", cluster=sample.LIVE_CLUSTER),
+        )
+    )
+    token_file.touch(mode=0o600)
+    token_file.write_text(node or "")
+    typer.echo("SAMPLE DATA: this site, its jobs, readings and intensities are generated. The last ten weeks:\n")
+    show.report(report(db, operator(), ReportRequest()), "project")
+    typer.echo(_directions(url, admin or "", job, _links(db, url)))
 
 
 def _set_aside_settings(url: str) -> dict[str, str]:

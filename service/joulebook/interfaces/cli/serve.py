@@ -1,7 +1,6 @@
 """The commands that serve."""
 
-import signal
-import sys
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +10,17 @@ from joulebook.interfaces.cli import environment, logs
 from joulebook.support.errors import JoulebookError
 
 app = typer.Typer()
+log = logging.getLogger(__name__)
 
 PORT = 8470
+LogFormat = Annotated[logs.Format, typer.Option(help="auto is text on a terminal, else JSON.")]
 
 
 def _run_as_service(log_format: logs.Format, log_level: logs.Level) -> None:
+    from joulebook.interfaces.api.supervisor import exit_on_signals
+
     logs.start(log_format, log_level)
-    # After stopping, uvicorn raises the signal again. Exiting normally then lets the code around it clean up.
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: sys.exit(0))
+    exit_on_signals()
 
 
 @app.command()
@@ -29,22 +30,27 @@ def serve(
     tls: Annotated[tuple[Path, Path] | None, typer.Option(metavar="CERT KEY", exists=True, help="PEM files.")] = None,
     settle_every: Annotated[
         float,
-        typer.Option(min=0, help="Seconds between settlements; 0 leaves settling and polling to another process."),
+        typer.Option(min=0, help="Seconds between settlements; 0 starts no worker, and leaves its work to others."),
     ] = 2,
-    log_format: Annotated[logs.Format, typer.Option(help="auto is text on a terminal, else JSON.")] = "auto",
+    log_format: LogFormat = "auto",
     log_level: Annotated[logs.Level, typer.Option(help="debug adds a line for each request.")] = "info",
 ) -> None:
     """Run the API and the background worker."""
     import ssl
 
     from joulebook.db.database import Database
-    from joulebook.interfaces.api import app as api
+    from joulebook.interfaces.api import service
+    from joulebook.interfaces.api.app import listen
+    from joulebook.interfaces.api.supervisor import run_apart
     from joulebook.interfaces.cli.local import explained
 
+    def migrate() -> None:
+        with explained(db := Database(db_url)):
+            db.migrate()
+
     _run_as_service(log_format, log_level)
-    db = Database(environment.database_url())
-    with explained(db):
-        db.migrate()
+    db_url = environment.database_url()
+    run_apart("migration", migrate)
     if tls:
         try:
             # An empty password stops it from prompting for one.
@@ -52,10 +58,36 @@ def serve(
         except ssl.SSLError:
             expected = "a PEM certificate and then its key, with no passphrase"
             raise JoulebookError(f"--tls: expected {expected}, got {tls[0]} {tls[1]}") from None
-    socket = api.listen(host, port)
+    socket = listen(host, port)
     url = f"{'https' if tls else 'http'}://{host}:{socket.getsockname()[1]}"
-    typer.echo(f"Serving {logs.without_secrets(str(db.url))} at {url}")
-    api.serve(db, socket, settle_every, tls)
+    typer.echo(f"Serving {logs.without_secrets(str(Database(db_url).url))} at {url}")
+    service.serve(db_url, socket, settle_every, tls)
+
+
+@app.command()
+def worker(
+    settle_every: Annotated[float, typer.Option(help="Seconds between settlements.")] = 2,
+    log_format: LogFormat = "auto",
+    log_level: logs.Level = "info",
+) -> None:
+    """Run one more worker on JOULEBOOK_DB. It settles runs, polls grid feeds and sends messages."""
+    from importlib.metadata import version
+
+    from joulebook.db.database import Database
+    from joulebook.interfaces.cli.local import explained
+    from joulebook.interfaces.worker.main import work
+
+    if not settle_every > 0:
+        raise JoulebookError(f"--settle-every: expected seconds above 0, got {settle_every:g}")
+    _run_as_service(log_format, log_level)
+    with explained(db := Database(environment.database_url())):
+        db.require_current()
+    log.info("started", extra={"facts": {"version": version("joulebook")}})
+    typer.echo(f"Working on {logs.without_secrets(str(db.url))}")
+    try:
+        work(db, settle_every)
+    finally:
+        log.info("stopped")
 
 
 @app.command()

@@ -9,7 +9,6 @@ from joulebook.books.settlement.settle import keep_up
 from joulebook.db.database import Database
 from joulebook.features.notices import rounds
 from joulebook.features.notices.settings import MessageSettings
-from joulebook.features.quotes import history
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +20,6 @@ PAUSE_S = 0.005
 def working(db: Database, every_s: float) -> Iterator[None]:
     with (
         messaging(db, every_s),
-        repeating("preparing quotes", 5 * every_s, lambda _: history.prepare(db)),
         repeating("settlement", every_s, lambda stop: keep_up(db, every_s, lambda: not stop.wait(PAUSE_S))),
     ):
         yield
@@ -37,12 +35,16 @@ def messaging(db: Database, every_s: float) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def repeating(name: str, every_s: float, work: Callable[[threading.Event], object]) -> Iterator[None]:
+def repeating(
+    name: str, every_s: float, work: Callable[[threading.Event], object], first_after_s: float | None = None
+) -> Iterator[None]:
     """Call `work` again and again on its own thread. Leaving the block sets the event it was given, and waits."""
     stop = threading.Event()
 
     def repeat() -> None:
-        while not stop.wait(every_s):
+        wait_s = every_s if first_after_s is None else first_after_s
+        while not stop.wait(wait_s):
+            wait_s = every_s
             try:
                 work(stop)
             except Exception:
