@@ -8,10 +8,12 @@ import sys
 import tempfile
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import requests
 from sqlalchemy import create_engine, make_url
 
@@ -118,8 +120,18 @@ def _ready(port: int) -> bool:
 
 
 def cpu_seconds(pid: int) -> float:
-    """The CPU time of a process and of its children that have ended."""
-    return sum(map(int, _status(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+    """The CPU time of a process and of all that it has started, whether they have ended or not."""
+    return sum(cpu_by_process(pid).values())
+
+
+def cpu_by_process(pid: int) -> Counter[str]:
+    """The same, by the name that `ps` shows. A process that has ended counts for its parent."""
+    found = Counter[str]()
+    for process in _family(pid):
+        with suppress(psutil.NoSuchProcess):
+            times, name = process.cpu_times(), "main" if process.pid == pid else " ".join(process.cmdline()).strip()
+            found[name] += times.user + times.system + times.children_user + times.children_system
+    return found
 
 
 def database_cpu_seconds(db: Database) -> float:
@@ -127,17 +139,18 @@ def database_cpu_seconds(db: Database) -> float:
     if db.sqlite:
         return 0
     with db.read() as conn:
-        main = int(_status(conn.exec_driver_sql("SELECT pg_backend_pid()").scalar_one())[1])
-    total = cpu_seconds(main)
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            total += cpu_seconds(int(process.name)) if int(_status(int(process.name))[1]) == main else 0
-    return total
+        return cpu_seconds(psutil.Process(conn.exec_driver_sql("SELECT pg_backend_pid()").scalar_one()).ppid())
 
 
 def peak_memory_mb(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    """The memory of a process and its children, if each were at its peak. Pages that they share count once."""
+    total = 0
+    for process in _family(pid):
+        peak = 1024 * int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+        now = process.memory_full_info()
+        total += peak - now.rss + now.pss
+    return total / 2**20
 
 
-def _status(pid: int) -> list[str]:
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+def _family(pid: int) -> list[psutil.Process]:
+    return [parent := psutil.Process(pid), *parent.children(recursive=True)]
