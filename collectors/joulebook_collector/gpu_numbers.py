@@ -66,15 +66,25 @@ def _autodetect_orders(slots: list[Slot], gres: Gres) -> Iterator[tuple[str, Ord
     yield from reversed(orders) if gres.before_23_02 and instances else orders
 
 
+def _countable(slots: list[Slot], gres: Gres) -> list[Slot]:
+    """The GPUs among which a number can be found by counting. There are none if counting could name the wrong card."""
+    nvidia = [slot for slot in slots if any(file.startswith("nvidia") for file in slot.files)]
+    amd = [slot for slot in slots if slot not in nvidia]
+    if nvidia and amd:  # AutoDetect finds the cards of only one maker
+        slots = {"nvml": nvidia, "nvidia": nvidia, "rsmi": amd}.get(gres.autodetect, [])
+    return slots if len(slots) >= sum(count for _, count in gres.counts) else []
+
+
 def _orders(slots: list[Slot], gres: Gres | None, option: str) -> dict[str, Order]:
     """The orders that Slurm may be using, the likeliest first."""
-    plain: dict[str, Order] = {BY_FILE: sorted(slots, key=_file_key), BY_BUS: slots}
     if option != "auto":
-        return {"the --gpu-order option": plain[BY_FILE if option == "minor" else BY_BUS]}
+        return {"the --gpu-order option": sorted(slots, key=_file_key) if option == "minor" else slots}
     if not any(slot.files for slot in slots):  # Cray's counters, which --cray-accels puts in order
         return {"Cray's counters": slots}
     gres = gres or Gres()
-    listed, detected = {"gres.conf": _listed(slots, gres)}, dict(_autodetect_orders(slots, gres))
+    listed, slots = {"gres.conf": _listed(slots, gres)}, _countable(slots, gres)
+    plain: dict[str, Order] = {BY_FILE: sorted(slots, key=_file_key), BY_BUS: slots}
+    detected = dict(_autodetect_orders(slots, gres))
     orders = listed | plain | detected if gres.autodetect == "off" else detected | listed | plain
     return {name: order for name, order in orders.items() if order}
 

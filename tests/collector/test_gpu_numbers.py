@@ -135,6 +135,22 @@ def test_an_amd_die_is_known_by_its_uuid(slurm, node):
     assert slurm.held(1) == {"AMD-0000:d1:00.0": 0.5}
 
 
+def test_numbers_are_not_guessed_while_a_card_that_slurm_counts_is_missing(slurm, node):
+    node.add_amd_die("c6", 129, 100)
+    slurm.configure("AutoDetect=rsmi", "NodeName=g07 Gres=gpu:2")
+    assert slurm.each_number(2) == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("gres_conf", "expected"),
+    [("AutoDetect=rsmi", {"AMD-0000:c6:00.0": 1}), ("AutoDetect=nvml", {0: 1}), ("Name=gpu Count=2", None)],
+)
+def test_with_both_makers_cards_only_those_that_slurm_detects_are_numbered(slurm, node, gres_conf, expected):
+    node.add_gpu(), node.add_amd_die("c6", 128, 100)
+    slurm.configure(gres_conf)
+    assert slurm.each_number(1) == [expected]
+
+
 def test_without_a_configuration_the_order_is_learned_from_where_a_job_computes(slurm, node, cards):
     pid = node.add_job(1).add_process()
     slurm.start(1, "0"), slurm.start(2, "2")
