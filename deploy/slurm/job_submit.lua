@@ -106,7 +106,9 @@ local function size_of(get, partition)
         gpus = math.max(gpus, total * times[k])
         for kind, count in pairs(by_type) do gpu_types[kind] = math.max(gpu_types[kind] or 0, count * times[k]) end
     end
-    tasks = math.max(tasks, gpus * (get("ntasks_per_tres") or 0))
+    local tasks_per_gpu = get("ntasks_per_tres") or 0
+    if gpus == 0 and tasks_per_gpu > 0 then gpus = math.ceil(tasks / tasks_per_gpu) end
+    tasks = math.max(tasks, gpus * tasks_per_gpu)
     cores = math.max(cores, tasks * per_task, nodes * (get("pn_min_cpus") or 1), gpus * count_gpus(get("cpus_per_tres")))
 
     local memory_mb = gpus * count_gpus(get("mem_per_tres"))
@@ -227,7 +229,21 @@ end
 
 -- Slurm's two hooks
 
+local function add_comment(job, mark)
+    job.admin_comment = given(job, "admin_comment") and job.admin_comment .. " " .. mark or mark
+end
+
+-- By default Slurm's log has no GPUs, but it keeps the comment. The sync reads this mark if it has missed the job.
+-- For a range of nodes it counts the fewest, which the job is sure to get.
+local function mark_gpus(job, partitions)
+    local size = describe(function(field) return field ~= "max_nodes" and given(job, field) or nil end, partitions)
+    if not size or (size.gpus == 0 and not size.gpu_types) then return end
+    local types = size.gpu_types and ":" .. size.gpu_types or ""
+    add_comment(job, string.format("joulebook-gpus:%.0f%s", size.gpus, types))
+end
+
 local function submit(job, partitions)
+    mark_gpus(job, partitions)
     local request, task_count = describe(function(field) return given(job, field) end, partitions)
     if request then request.tasks = count_tasks(job.array_inx) end
     local verdict, hold, message = ask(request)
@@ -239,7 +255,7 @@ local function submit(job, partitions)
         local mark = "joulebook:" .. hold .. (request.exclusive and ":exclusive" or "")
         local tasks = given(job, "tres_per_task") and (request.gpus > 0 or request.gpu_types) and task_count
         if tasks then mark = mark .. string.format(":tasks=%.0f", tasks) end
-        job.admin_comment = given(job, "admin_comment") and job.admin_comment .. " " .. mark or mark
+        add_comment(job, mark)
     end
     return slurm.SUCCESS
 end

@@ -343,6 +343,38 @@ def test_the_type_of_a_logged_gpu_is_added_and_survives_an_import(books, slurm, 
     assert books.energies()["1"] == pytest.approx((80 + 400 / 8) * H)
 
 
+@pytest.mark.parametrize(
+    ("traces", "charge"),
+    [
+        ({"AdminComment": "joulebook-gpus:2:a100=2 joulebook:1f", "SubmitLine": "sbatch job.sh"}, 208),
+        ({"AdminComment": "joulebook-gpus:0:shard=2"}, 58),
+        ({"SubmitLine": "sbatch -n2 --gpus-per-task 1 job.sh --gpus=4"}, 208),
+        ({"SubmitLine": "/usr/bin/srun --pty --gres=gpu:1 bash"}, 108),
+        ({"SubmitLine": "sbatch --wrap train --gpus 2"}, 8),
+        ({"SubmitLine": "sbatch -n none"}, 8),
+    ],
+)
+def test_a_job_that_slurm_forgot_unseen_pays_for_the_gpus_that_it_asked_for(slurm, gpu_site, traces, charge):
+    sync = gpu_site.start()
+    sync.cycle()
+    slurm.now = 2 * H
+    slurm.job(1, 0, H, **traces)
+    sync.cycle()
+    assert gpu_site.charges() == {f"1:{T0}": charge}
+
+
+def test_gpus_are_saved_though_the_service_has_never_answered(slurm, gpu_site):
+    gpu_site.fails = lambda operation: True
+    slurm.start(1, "gpu:2")
+    with pytest.raises(JoulebookError, match="no answer"):
+        gpu_site.start().cycle()
+    gpu_site.fails = lambda operation: False
+    slurm.now, slurm.queue, slurm.started, slurm.details = H, {}, {}, {}
+    slurm.job(1, 0, H)
+    gpu_site.start().cycle()
+    assert gpu_site.charges() == {f"1:{T0}": 208}
+
+
 def test_each_kind_of_trouble_is_logged_once(slurm, gpu_site, caplog):
     sync = gpu_site.start()
     for job in (1, 2):

@@ -35,15 +35,13 @@ class _OpenJob(NamedTuple):
 
 class Follower:
     def __init__(
-        self, books: Books, cluster: str | None, directory: Path, since: float | None, config: dict[str, str]
+        self, books: Books, cluster: str | None, directory: Path, since: float | None, gpus: UnloggedGpus
     ) -> None:
         position = books.position(cluster)
         self.cluster: str = position["cluster"]
         self.refused = 0
-        self._books = books
-        directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._books, self._gpus = books, gpus
         self._cursor_file, self._refused_file = (directory / f"{self.cluster}.{end}" for end in ("cursor", "refused"))
-        self.gpus = UnloggedGpus(config, directory / f"{self.cluster}.gpus")
         # The books may have been restored from a backup, or have had a newer job imported by hand.
         marks = [mark for mark in (self._saved(), _seconds(position["last_end"])) if mark is not None]
         self._cursor = min([*(marks if since is None else [since]), time.time()])
@@ -71,7 +69,7 @@ class Follower:
         while (end := start + WINDOW_S) < now:
             # A job that ended later waits for its own window. If it were stored now, a restart would skip to its end.
             ended = [record for record in sacct.between(start, end) if record.end and record.end <= end]
-            members |= self._send(self.gpus.complete(ended), queued)
+            members |= self._send(self._gpus.complete(ended), queued)
             start = end
         records = sacct.between(start, now + OVERLAP_S)
         if missing := self._open.keys() - queued.keys() - self._ended(records):
@@ -79,13 +77,13 @@ class Follower:
             known = {record.digest for record in records}
             found = sacct.of_jobs(missing, earliest, now + OVERLAP_S)
             records += [record for record in found if record.job in missing and record.digest not in known]
-        records = self.gpus.complete(records)
+        records = self._gpus.complete(records)
         members |= self._send(records, queued)
         self._sent = {record.digest for record in records}
 
         # Stop waiting for a record once the log has moved well past it. A runaway job's never comes.
         self._open = {id_: job for id_, job in self._open.items() if job.last_seen > self._cursor - OVERLAP_S}
-        self.gpus.forget(self._cursor - OVERLAP_S)
+        self._gpus.forget(self._cursor - OVERLAP_S)
         if self._open.keys() <= queued.keys():
             self._calm_since = calm_since or now
             if now - self._calm_since > CALM_S:  # or an idle cluster's window would grow without end

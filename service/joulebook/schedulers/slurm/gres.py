@@ -73,3 +73,9 @@ def fields(counts: Counter[str], suffix: str = "") -> dict[str, Any]:
     """The `gpus` and `gpu_types` of a request to the service."""
     types = ",".join(f"{kind}={n}" for kind, n in sorted(counts.items()) if kind != ANY_GPU)
     return {f"gpus{suffix}": gpus(counts)} | ({f"gpu_types{suffix}": types} if types else {})
+
+
+def from_fields(count: int, types: str) -> Counter[str]:
+    """The reverse of `fields`."""
+    typed = Counter({kind: int(n) for kind, n in re.findall(r"([^,=]+)=(\d+)", types)})
+    return total([Counter({ANY_GPU: count}), typed])

@@ -47,16 +47,14 @@ class Record:
         )
 
 
-def between(since: float, until: float, *options: str) -> list[Record]:
+def between(since: float, until: float) -> list[Record]:
     """Fetch the jobs that were running or eligible at some time in the window, except those still pending."""
-    start, end = (datetime.fromtimestamp(t, UTC).strftime("%Y-%m-%dT%H:%M:%S") for t in (since, until))
-    delimiter = commands.new_delimiter()
-    output = commands.run(
-        *("sacct", "--allusers", "--local", "--duplicates", "--parsable", "--noheader", "--noconvert"),
-        *(f"--delimiter={delimiter}", f"--format={','.join(DUMPED_FIELDS)}", "-S", start, "-E", end, *options),
-    )
+    return _records(_cells(DUMPED_FIELDS, since, until))
+
+
+def _records(table: list[list[str]]) -> list[Record]:
     records: list[Record] = []
-    for cells in commands.rows(output, delimiter, len(DUMPED_FIELDS)):
+    for cells in table:
         row = dict(zip(DUMPED_FIELDS, cells, strict=True))
         if "." not in row["JobIDRaw"]:
             # When slurmdbd catches up, a job's start arrives with its last state, and its end some time later.
@@ -73,9 +71,23 @@ def of_jobs(ids: Collection[str], since: float, until: float) -> list[Record]:
 
     The window keeps out older jobs that had the same id.
     """
+    return _records(cells_of_jobs(ids, DUMPED_FIELDS, since, until))
+
+
+def cells_of_jobs(ids: Collection[str], fields: list[str], since: float, until: float) -> list[list[str]]:
     listed = sorted(ids)
     parts = (listed[at : at + IDS_AT_ONCE] for at in range(0, len(listed), IDS_AT_ONCE))
-    return [record for part in parts for record in between(since, until, f"--jobs={','.join(part)}")]
+    return [row for part in parts for row in _cells(fields, since, until, f"--jobs={','.join(part)}")]
+
+
+def _cells(fields: list[str], since: float, until: float, *options: str) -> list[list[str]]:
+    start, end = (datetime.fromtimestamp(t, UTC).strftime("%Y-%m-%dT%H:%M:%S") for t in (since, until))
+    delimiter = commands.new_delimiter()
+    output = commands.run(
+        *("sacct", "--allusers", "--local", "--duplicates", "--parsable", "--noheader", "--noconvert"),
+        *(f"--delimiter={delimiter}", f"--format={','.join(fields)}", "-S", start, "-E", end, *options),
+    )
+    return commands.rows(output, delimiter, len(fields))
 
 
 def dump(records: Iterable[Record], header: bool = True) -> bytes:

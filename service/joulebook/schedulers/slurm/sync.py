@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,6 +11,7 @@ from joulebook.schedulers.books import Books
 from joulebook.schedulers.slurm import commands, sacctmgr, squeue
 from joulebook.schedulers.slurm.follow import Follower
 from joulebook.schedulers.slurm.hold_back import Brake
+from joulebook.schedulers.slurm.unlogged_gpus import UnloggedGpus
 from joulebook.support.errors import JoulebookError
 
 log = logging.getLogger(__name__)
@@ -29,12 +31,20 @@ class Sync:
     ) -> None:
         config = commands.config()
         self._slurm_cluster = sacctmgr.cluster_seen_whole(config)
-        self.follower, self._books, self._mirrors = Follower(books, cluster, directory, since, config), books, mirror
+        directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._gpus = UnloggedGpus(config, directory / f"{self._slurm_cluster}.gpus")
+        self._follow = partial(Follower, books, cluster, directory, since, self._gpus)
+        self._books, self._mirrors = books, mirror
         self._brake, self._holds_back = Brake(), hold_back
         self._jobs: dict[str, squeue.Job] = {}
         self._members: set[tuple[str, str]] = set()
         self._notes: set[str] = set()
         self._mirror_due = 0.0
+
+    @cached_property
+    def follower(self) -> Follower:
+        """It is made on first use, so that jobs' GPUs are saved even if the service cannot be reached yet."""
+        return self._follow()
 
     def cycle(self) -> int:
         """Sync once, and return the number of unfinished jobs.
@@ -42,7 +52,7 @@ class Sync:
         Records go before the queue, so that no job's hold is freed before its charge is posted.
         """
         began = time.monotonic()
-        queued = self.follower.gpus.look(squeue.read())
+        queued = self._gpus.look(squeue.read())
         self._jobs |= queued
         members = self.follower.catch_up({raw_id: job.submitted for raw_id, job in queued.items()})
         # A job that has left the queue stays held while its record is on the way to slurmdbd.

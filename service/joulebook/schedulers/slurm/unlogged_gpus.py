@@ -2,7 +2,7 @@
 
 Slurm logs GPUs, their types, shards and MPS shares only if AccountingStorageTRES lists them, and by default it lists
 none. slurmctld knows them, but forgets a job MinJobAge after its end. So the sync keeps them in a file until the job's
-record has been sent.
+record has been sent. A job that was forgotten before the sync saw it gets the GPUs that it asked for.
 """
 
 import logging
@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from joulebook.core.accounting.gpu_parts import ANY_GPU
-from joulebook.schedulers.slurm import commands, gres, squeue
+from joulebook.schedulers.slurm import asked_gpus, commands, gres, squeue
 from joulebook.schedulers.slurm.sacct import Record
 from joulebook.support.errors import JoulebookError
 
@@ -89,16 +89,20 @@ class UnloggedGpus:
         recent = self._looked_at - CLOCKS_DIFFER_S
         if any(int(r.row["Start"]) > recent and self._of(r) is None for r in lacking):
             self._save_started()  # it may have started since the last look
+        given = {id(record): self._of(record, or_like=True) for record in lacking}
+        forgotten = [record for record in lacking if given[id(record)] is None and record.end and self._unlogged]
+        asked = asked_gpus.of(forgotten) if forgotten else {}
+        given |= {id(record): asked.get(record.job) for record in forgotten}
         completed = {}
         for record in lacking:
-            if (counts := self._of(record, or_like=True)) is not None:
+            if (counts := given[id(record)]) is not None:
                 row = record.row | {"AllocTRES": _with(record.row["AllocTRES"], counts)}
                 completed[id(record)] = replace(record, row=row, lines=["|".join(row.values()), *record.lines[1:]])
             elif self._unlogged and record.end and not self._warned:
                 self._warned = True
                 log.warning(
-                    "slurmctld had forgotten job %s before the sync saw it, so any GPUs of such jobs are not charged. "
-                    "List them in AccountingStorageTRES, or raise MinJobAge",
+                    "slurmctld had forgotten job %s before the sync saw it, and its record has no trace of GPUs. "
+                    "To be sure of such jobs, install the plugin, or list GPUs in AccountingStorageTRES",
                     record.job,
                 )
         return [completed.get(id(record), record) for record in records]

@@ -1,11 +1,12 @@
 """GPUs on the real Slurm, whether or not its AccountingStorageTRES lists them. A node has two a100 and two v100."""
 
 import os
+import time
 from unittest import mock
 
 import pytest
 
-from joulebook.schedulers.slurm import squeue
+from joulebook.schedulers.slurm import asked_gpus, sacct, squeue
 from tests.schedulers.slurm.live.test_job_submit import server, service  # noqa: F401
 from tests.schedulers.slurm.live.test_loop import soon
 
@@ -33,6 +34,18 @@ def test_the_sync_charges_the_gpus_of_jobs_that_it_never_saw_running(books, clus
     runs = books.runs()
     charged = {job: runs[job]["gpu_hours"] / runs[job]["core_hours"] * int(cores[job]) for job in jobs}
     assert charged == pytest.approx(jobs, rel=0.01)
+
+
+def test_the_log_keeps_a_trace_of_the_gpus_that_a_job_asked_for(cluster, service):  # noqa: F811
+    script = cluster.directory / "jobs/gpus.sh"
+    script.write_text("#!/bin/sh\n#SBATCH --gres=gpu:v100:2\n")
+    by_script = cluster.user("sbx1", "sbatch", "--parsable", script).stdout.strip()
+    by_tasks, no_gpus = cluster.sbatch("sbx1", "-N1", "-n6", "--ntasks-per-gpu=2"), cluster.sbatch("sbx1")
+    jobs, now = [by_script, by_tasks, no_gpus], time.time()
+    with mock.patch.dict(os.environ, SLURM_CONF=str(cluster.directory / "etc/slurm.conf")):
+        soon(lambda: sum(bool(record.end) for record in sacct.of_jobs(jobs, now - 60, now + 600)) == len(jobs))
+        asked = asked_gpus.of(sacct.of_jobs(jobs, now - 60, now + 600))
+    assert asked == {by_script: {"v100": 2}, by_tasks: {"gpu": 3}}
 
 
 def test_the_plugin_and_the_sync_both_keep_the_types(cluster, service):  # noqa: F811
