@@ -16,9 +16,9 @@ from tests.schedulers.test_pbs import line
 from tests.schedulers.test_readers import energies, read
 
 
-def notes(text):
+def notes(text, timezone="UTC"):
     content = streams.unpacked(BytesIO(text.encode()))
-    log = Log(content, Options(), "vega", set(), "UTC", Outcome())
+    log = Log(content, Options(), "vega", set(), timezone, Outcome())
     list(formats.named(guess_format(content, log.options)).read(log))
     return " ".join(log.outcome.notes)
 
@@ -76,6 +76,31 @@ def test_a_forged_row_is_refused_where_it_shows(rows, kept):
 def test_rows_that_were_sorted_are_not_taken_for_forged():
     records, refused = read(dump(*({"JobID": id, "JobName": "a"} for id in (1, 2, "1.batch", "2.batch"))))
     assert (list(records), refused) == (["1", "2"], {})
+
+
+def test_rows_that_were_sorted_with_their_steps_last_are_not_taken_for_forged():
+    records, refused = read(dump(*({"JobID": id, "JobName": "a"} for id in (1, 2, 3, "3.batch", "2.batch", "1.batch"))))
+    assert (list(records), refused) == (["1", "2", "3"], {})
+
+
+def test_a_row_with_no_user_cannot_end_a_forgery():
+    rows = (
+        f"{id}|a|{user}|p|{T0}|{T0 + H}|1\n"
+        for id, user in [(1, "ada"), (2, "bob"), ("2.batch", ""), ("1.batch", ""), (3, "ada")]
+    )
+    records, refused = read("JobID|JobName|User|Account|Start|End|NCPUS\n" + "".join(rows))
+    assert (list(records), refused) == (["1", "2", "3"], {})
+
+
+@pytest.mark.parametrize(("day", "requeued"), [("2026-10-25", False), ("2026-10-20", True)])
+def test_submits_out_of_order_show_no_requeue_when_the_clocks_go_back(day, requeued):
+    times = [("00:10", "00:20", "00:30"), ("02:50", "04:00", "05:00"), *[("02:10", "04:00", "05:00")] * 2]
+    rows = (
+        {"JobID": id, "Elapsed": ""}
+        | {k: f"{day}T{t}:00" for k, t in zip(("Submit", "Start", "End"), row, strict=True)}
+        for id, row in enumerate(times, 1)
+    )
+    assert ("without -D" in notes(dump(*rows), "Europe/Paris")) == requeued
 
 
 def test_free_text_is_warned_of():

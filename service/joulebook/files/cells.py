@@ -52,11 +52,11 @@ class Cells(Rows):
         fits = col(field).str.contains(PRINTABLE) & (col(field).str.len_chars() <= MAX_NAME)
         self.expect(field, fits, f"a name of at most {MAX_NAME} printable characters, in UTF-8")
 
-    def flag(self, field: str) -> None:
+    def flag(self, field: str, default: bool | None = False) -> None:
         self.empty_missing(field)
-        value = self.text(field).str.to_lowercase().fill_null("false").replace_strict(FLAGS, default=None)
-        self.expect(field, value.is_not_null(), "true or false")
-        self.set(**{field: value})
+        value = self.text(field).str.to_lowercase().replace_strict(FLAGS, default=None)
+        self.expect(field, self.text(field).is_null() | value.is_not_null(), "true or false")
+        self.set(**{field: value.fill_null(pl.lit(default, pl.Boolean))})
 
     def number(self, *fields: str, counts: Sequence[str] = ()) -> None:
         """Read columns of numbers. Pass all of a file's numeric fields at once, as one may show another's decimal mark.

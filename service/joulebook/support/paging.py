@@ -3,11 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Generic, TypeVar
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 T = TypeVar("T")
 Limit = Annotated[int, Field(ge=1, le=10_000)]
+
+
+class NewestFirst(BaseModel, extra="forbid"):
+    """A request for a page of numbered records, from the highest number down."""
+
+    cursor: int = Field(2**62, ge=0, le=2**62)
+    limit: Limit = 1000
 
 
 class Page(TypedDict, Generic[T]):

@@ -154,3 +154,68 @@ def test_a_dump_with_uids_names_no_job_of_a_forgotten_person(books, forgotten_fi
     assert [(run["user"], run["name"]) for run in books.json("jobs")] == [("forgotten~1", None)]
     books.ok("undo", 1, "--reason", "only the dump with UIDs is left")
     assert [run["name"] for run in books.json("jobs")] == [None]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("one", "other", "cluster", "said"),
+    [
+        (record(1, 17, H + 42), record(1, 2 * H, 3 * H), "vega", "another time zone"),
+        (record(1, 17, H + 42), record(1, 0, H), "deneb", "the right cluster"),
+        (record(1, 17, H + 42), record(1, 2 * H, 3 * H), "deneb", "the right cluster"),
+        (record("100_1", 17, H + 42), record(101, 0, H), "vega", "its other id"),
+        (record("100_1", 17, H), record(101, 2 * H + 17, 3 * H), "vega", "another time zone"),
+        (record("100_1", 17, H), record(101, 17, H), "deneb", "the right cluster"),
+        (record(12, 17, H), record("12.pbs", 2 * H + 17, 3 * H), "vega", "another time zone"),
+        (record(1, 5 * H + 17, None, state="RUNNING"), record(1, 17, H, state="COMPLETED"), "vega", "time zone"),
+        (record(1, 17, None), record(1, 17, H), "deneb", "the right cluster"),
+    ],
+)
+@only_on("sqlite")
+def test_a_copy_in_two_disguises_or_of_a_running_job_stops(books, order, one, other, cluster, said):
+    books.apply(more=toml("[machine.d]", DENEB))
+    first, second = [one, other][::order]
+    books.import_jobs(first)
+    assert said in books.run("import", "jobs", books.csv(second), "--cluster", cluster).err
+    assert len(books.json("jobs")) == 1
+
+
+def test_a_weak_sign_of_a_copy_refuses_no_run_of_the_sync_nor_one_among_many(books):
+    books.apply(more=toml("[machine.d]", DENEB))
+    books.import_jobs(record("100_1", 17, H), record(7, 5 * H, None))
+    books.record(record(101, 2 * H + 17, 3 * H), record(7, 0, H))
+    books.import_jobs(record(102, 4 * H + 17, 5 * H), record(103, 0, 99), record(104, 0, 98))
+    assert count(books) == 7
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_names_cut_short_and_a_missing_flag_overrule_nothing(books, order):
+    books.apply()
+    full = record(1, 0, H, user="alexandra", qos="priority", exclusive=True)
+    for one in [full, record(1, 0, H, user="alex+", project="phys+", qos="prio+")][::order]:
+        books.import_jobs(one)
+    run = books.runs()["1"]
+    assert [run[key] for key in ("user", "project", "qos")] == ["alexandra", "physics", "priority"]
+    assert run["energy_j"] >= 160 * H  # the whole node's idle power, where 8 shared cores draw 80 W
+    books.import_jobs(record(1, 0, H, user="alexandra", project="c++"))
+    assert books.runs()["1"]["project"] == "c++"
+
+
+def test_a_request_may_give_a_final_state_with_no_end(books):
+    books.apply()
+    books.record(record(1, 0, None, state="FAILED", elapsed_s=H / 2))
+    assert books.runs()["1"]["core_hours"] == 4
+
+
+@pytest.mark.parametrize("told_by", ["a log with both", "a run under each"])
+@pytest.mark.parametrize("forgotten_first", [True, False])
+def test_other_runs_under_a_forgotten_persons_uid_have_no_names(books, told_by, forgotten_first):
+    books.apply()
+    books.record(record(7, 0, H, cores=64, uid=1001 if told_by == "a log with both" else None))
+    if told_by == "a run under each":
+        dump(books, ("7|7", 0, H), user="UID")
+    steps = [lambda: dump(books, ("8|8", 9, H), user="UID"), lambda: books.ok("person", "forget", "ada", "--yes")]
+    for step in steps[:: -1 if forgotten_first else 1]:
+        step()
+    books.record(record(9, 0, H, user="1002", name="kept"))
+    assert {run["job_id"]: run["name"] for run in books.json("jobs")} == {"7": None, "8": None, "9": "kept"}

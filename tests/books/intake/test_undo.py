@@ -314,12 +314,26 @@ def test_one_grant_under_two_spellings_of_its_project_is_refused(books):
     assert (result.status, granted(books)) == (1, [("PHY", 500)])
 
 
-def test_an_undo_names_the_waived_runs_that_it_removes(books):
+@pytest.mark.parametrize("shift", [0, 2 * H])
+def test_a_waiver_or_move_counts_again_when_its_undone_run_comes_back(books, shift):
     books.apply(tariffs=ENERGY)
-    books.import_jobs(record(1, 0, H), record(2, 0, H))
+
+    def log(start):
+        return [record(job, start, start + H, energy_j=KWH) for job in (1, 2, 3)]
+
+    books.import_jobs(*log(0), record(4, 0, H, project="biology"))
     books.ok("adjust", 2, "--waive", "--reason", "the file system hung")
+    books.ok("adjust", 3, "--move", "biology", "--reason", "the wrong account")
     (note,) = undo(books, 1)["notes"]
-    assert note.endswith("adjust them again: 2")
+    assert note.endswith("come back to this cluster: 2, 3")
+    books.import_jobs(record(2, 9 * H + 300, 10 * H, energy_j=KWH), *log(shift))
+    books.runs()
+    assert sorted((run["job_id"], run["project"], run["charge"]) for run in books.json("jobs")) == [
+        ("1", "physics", 1),
+        ("2", "physics", 0),
+        ("2", "physics", 1),
+        ("3", "biology", 1),
+    ]
 
 
 def test_one_sites_admin_cannot_undo_grid_data_that_another_site_has_come_to_use(books):

@@ -1,6 +1,5 @@
 """The audit trail: who changed what, and why."""
 
-from pydantic import BaseModel, Field
 from sqlalchemy import Connection, select
 from typing_extensions import TypedDict
 
@@ -11,13 +10,11 @@ from joulebook.books.access.tables import audit, projects
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.fields import Text
-from joulebook.support.paging import Limit, Page, paged
+from joulebook.support.paging import NewestFirst, Page, paged
 
 
-class AuditRequest(BaseModel, extra="forbid"):
+class AuditRequest(NewestFirst):
     project: Text | None = None
-    cursor: int = Field(2**62, ge=0, le=2**62)
-    limit: Limit = 1000
 
 
 class AuditRecord(TypedDict):

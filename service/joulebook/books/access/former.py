@@ -16,12 +16,14 @@ from joulebook.books.access.tables import (
     people,
     sessions,
     tokens,
+    uids,
 )
 from joulebook.db import bulk
 from joulebook.support import clock
 
 f = former_aliases.c
 PERSONAL = ["user", "oidc"]  # the kinds of alias that a person has
+UID = "uid"  # the kind of a forgotten person's UIDs, which are kept only as digests
 
 
 def handle(name: str, party_id: int) -> str:
@@ -75,6 +77,15 @@ def retire(conn: Connection, person_id: int, until: int) -> str:
     end_access(conn, person_id)
     conn.execute(members.delete().filter_by(person_id=person_id))
     return called
+
+
+def keep_digests_of_uids(conn: Connection, person_id: int) -> None:
+    """Call this before their UIDs are erased, so that a log that has only UIDs can still be told to be theirs."""
+    query = select(uids.c.site, uids.c.uid).where(uids.c.person_id.in_(all_ids(conn, person_id))).distinct()
+    rows = bulk.load(conn, query)
+    hidden = pl.Series(digests(conn, map(str, rows["uid"])), dtype=pl.String)
+    rows = rows.select("site", kind=pl.lit(UID), digest=hidden, until=clock.now(), party_id=person_id)
+    bulk.insert_rows(conn, former_aliases, rows.columns, rows.rows() if len(hidden) else [], bulk.IGNORE)
 
 
 def end_access(conn: Connection, person_id: int) -> None:

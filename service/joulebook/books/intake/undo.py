@@ -141,7 +141,10 @@ def withdraw(db: Database, caller: Caller, request: WithdrawRequest) -> Undone:
 def _undone(what: str, kind: Kind, taken: Taken, steps: Steps, notes: list[str]) -> Undone:
     if taken.adjusted:
         jobs_named = ", ".join(taken.adjusted[:10]) + ", ..." * (len(taken.adjusted) > 10)
-        notes = [*notes, f"waived, changed or moved runs go too; if they come back, adjust them again: {jobs_named}"]
+        notes = [
+            *notes,
+            f"waived, changed or moved runs go too; that counts again if they come back to this cluster: {jobs_named}",
+        ]
     return Undone(
         what=what, kind=kind, removed=taken.removed, restored=taken.restored, corrections=steps.charges(), notes=notes
     )

@@ -23,6 +23,7 @@ from joulebook.books.access.tables import (
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.edits import erase_job_names
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.jobs import stand_ins
 from joulebook.books.settlement.settle import settle
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -70,13 +71,15 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
         if left := traces.rename_signatures(conn, caller, handles, called):
             notes.append(f"{left:,} records beyond your site are still signed with their name")
         conn.execute(replies.delete().where(replies.c.token_id.in_(select(tokens.c.id).filter_by(person_id=person_id))))
+        former.keep_digests_of_uids(conn, person_id)
         for table in traces.ERASED:
             conn.execute(table.delete().where(table.c.person_id.in_(ids)))
-        erase_job_names(conn, person_id)
         conn.execute(former_aliases.update().where(*had).values(name=None))
         conn.execute(aliases.update().filter_by(kind="user", party_id=person_id).values(name=called))
         former.rename(conn, ids, called)
         conn.execute(departures.update().filter_by(person_id=person_id).values(how="forgotten"))
+        for theirs in {person_id, *stand_ins.of_forgotten(conn)}:
+            erase_job_names(conn, theirs)
         for where, count in traces.mentions(conn, caller, bare).items():
             notes.append(f"what admins typed is left as it is, and {count:,} of {where} contain their login")
         for name in conn.scalars(select(projects.c.name).where(projects.c.name.in_(bare), caller.at_site(projects))):

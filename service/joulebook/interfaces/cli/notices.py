@@ -7,7 +7,7 @@ import typer
 
 from joulebook.interfaces.cli import files
 from joulebook.interfaces.cli.backend import call
-from joulebook.interfaces.cli.loading import load
+from joulebook.interfaces.cli.loading import finish, show_stored, upload
 from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.cli.show import table
 from joulebook.interfaces.operations import routes
@@ -76,7 +76,7 @@ def address(user: str, email: str, as_json: Json = False) -> None:
 @messages.command()
 def addresses(file: files.File, as_json: Json = False) -> None:
     """Set many addresses, from a CSV with the columns user and email."""
-    load(routes.import_addresses, file, "addresses", as_json)
+    finish(upload(routes.import_addresses, file), "addresses", as_json, show_stored)
 
 
 @messages.command()

@@ -67,10 +67,13 @@ if TYPE_CHECKING:
     import joulebook.features.whatif.compare
     import joulebook.features.whatif.proposal
     import joulebook.schedulers.imports
-    from joulebook import books, features, schedulers
+    import joulebook.support.paging
+    from joulebook import books, features, schedulers, support
 else:
     # A remote command needs only the method and the path, and importing the rest would take it a second.
-    schedulers, books, features = (NotImported(f"joulebook.{room}") for room in ("schedulers", "books", "features"))
+    schedulers, books, features, support = (
+        NotImported(f"joulebook.{room}") for room in ("schedulers", "books", "features", "support")
+    )
 
 # Grants, balances, adjustments and holds
 balance = Route("GET", "balance").to(books.ledger.balances.balance)
@@ -135,9 +138,7 @@ import_jobs = Route("POST", "imports/jobs").with_argument_and_request(
 import_grid = Route("POST", "imports/grid").with_argument_and_request(
     books.intake.grid.upload.import_grid, books.intake.grid.upload.GridUpload
 )
-imports = Route("GET", "imports").with_request(
-    books.intake.imports.listing.page, books.intake.imports.listing.ImportsRequest
-)
+imports = Route("GET", "imports").with_request(books.intake.imports.listing.page, support.paging.NewestFirst)
 undo = Route("POST", "undo").with_request(books.intake.undo.undo, books.intake.undo.UndoRequest)
 withdraw_runs = Route("POST", "undo/runs").with_request(books.intake.undo.withdraw, books.intake.undo.WithdrawRequest)
 grid_status = Route("GET", "grid").to(books.intake.grid.coverage.status)

@@ -1,6 +1,5 @@
 """The list of imports."""
 
-from pydantic import BaseModel, Field
 from sqlalchemy import select
 from typing_extensions import TypedDict
 
@@ -10,12 +9,7 @@ from joulebook.books.intake.imports.recording import Kind
 from joulebook.books.intake.imports.tables import imports
 from joulebook.db.database import Database
 from joulebook.support import clock
-from joulebook.support.paging import Limit, Page, paged
-
-
-class ImportsRequest(BaseModel, extra="forbid"):
-    cursor: int = Field(2**62, ge=0, le=2**62)
-    limit: Limit = 1000
+from joulebook.support.paging import NewestFirst, Page, paged
 
 
 class ListedImport(TypedDict):
@@ -36,7 +30,7 @@ class ListedImport(TypedDict):
 
 
 @operation()
-def page(db: Database, caller: Caller, request: ImportsRequest) -> Page[ListedImport]:
+def page(db: Database, caller: Caller, request: NewestFirst) -> Page[ListedImport]:
     """The files of jobs, grid data and grants that have been imported, newest first."""
     query = select(imports).where(caller.at_site(imports), imports.c.id < request.cursor)
     with db.read() as conn:

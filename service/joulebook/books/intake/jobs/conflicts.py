@@ -8,7 +8,7 @@ from itertools import permutations
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from joulebook.books.intake.jobs.stand_ins import StandIns
+from joulebook.books.intake.jobs.stand_ins import StandIns, is_cut_from
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.units import FOREVER, SECOND
 from joulebook.support import clock
@@ -162,9 +162,12 @@ def _filled_in(versions: list[Record], stand_ins: StandIns) -> Record:
     # What was measured over another length of time says nothing of this one.
     as_long = [r for r in same_run if abs(r["end"] - r["start"] - length) <= SECOND]
     for name, fields in DETAILS.items():
-        take(fields, (r for r in same_run if r[name] not in (None, "")))
-    take(["person_id"], (r for r in same_run if r["person_id"] not in stand_ins.uids))
-    take(["project_id"], (r for r in same_run if r["project_id"] not in stand_ins.no_projects))
+        given = [r for r in same_run if r[name] not in (None, "")]
+        take(fields, (r for r in given if not any(is_cut_from(r[name], other[name]) for other in given)))
+    take(["person_id"], (r for r in same_run if r["person_id"] not in stand_ins.unnamed))
+    ids = {r["project_id"] for r in same_run}
+    poorer = {one for one in ids if any(stand_ins.stands_for_project(one, other) for other in ids)}
+    take(["project_id"], (r for r in same_run if r["project_id"] not in poorer))
     take(["submit"], (r for r in same_run if r["submit"] is not None and r["start"] == record["start"]))
     take(["cpu_s"], (r for r in as_long if r["cpu_s"] is not None))
     # A log with no elapsed time cannot show a suspension.

@@ -1,4 +1,7 @@
-"""Finding new records that are stored runs in disguise: in another time zone, cluster or kind of id."""
+"""Finding new records that are stored runs in disguise.
+
+A copy may be in another time zone, under another cluster or kind of id, or without its seconds, or several of these.
+"""
 
 from collections.abc import Sequence
 
@@ -7,10 +10,10 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from joulebook.books.access.tables import people
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.intake.jobs.conflicts import in_other_zones
+from joulebook.books.intake.jobs.conflicts import MINUTE, in_other_zones
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.states import MAY_RETURN
-from joulebook.core.accounting.units import FOREVER, HOUR
+from joulebook.core.accounting.units import FOREVER, HOUR, SECOND
 from joulebook.db import bulk
 
 col = pl.col
@@ -21,8 +24,16 @@ COMPARED = [
     *("cluster", "job", "label", "person_id", "project_id"),
     *("start", "end", "submit", "cores", "nodes", "state", "imports"),
 ]
-RAN = (col("end") < FOREVER) & (col("end") > col("start"))
-SHIFT = col("start") - col("start_stored")
+SAMPLED_ROWS = 10
+ENDED = col("end") < FOREVER
+SAME_CLUSTER = col("cluster") == col("cluster_stored")
+
+
+def _minute(name: str) -> pl.Expr:
+    return col(name) // MINUTE * MINUTE
+
+
+SHIFT = _minute("start") - _minute("start_stored")
 
 
 def find(
@@ -30,22 +41,27 @@ def find(
 ) -> pl.DataFrame:
     """Return the `line` and the `problem` of each new record that looks like a copy of a stored run.
 
-    `stored` has the cluster's runs of the same jobs.
+    `stored` has the cluster's runs of the same jobs. Weak signs count only in an import, where an admin can overrule
+    them: a match with a running job, and a match that has neither the id nor the exact times to go by.
     """
-    fresh = _apart_from(new.select("line", "user", *COMPARED).filter(RAN), stored)
+    import_id, nothing = new["imports"][0], pl.DataFrame(schema={"line": pl.Int64, "problem": pl.String})
+    comparable = (col("end") > col("start")) & (ENDED | pl.lit(bool(import_id)))
+    fresh = _apart_from(new.select("line", "user", *COMPARED).filter(comparable), stored)
     if fresh.is_empty():
-        return pl.DataFrame(schema={"line": pl.Int64, "problem": pl.String})
-    others = pl.concat([stored.select(COMPARED), _candidates(conn, catalog, fresh)]).filter(RAN)
+        return nothing
+    sample = fresh.filter(ENDED, bool(import_id))
+    sample = sample.gather_every(len(sample) // SAMPLED_ROWS + 1)
+    others = pl.concat([stored.select(COMPARED), _candidates(conn, catalog, fresh, sample)]).filter(comparable)
     # A run that this file has too, in this chunk or an earlier one, is another run than its other rows.
     ours = col("cluster") == new["cluster"][0]
     others = pl.concat([_apart_from(others.filter(ours), new), others.filter(~ours)])
-    others = others.filter(~col("imports").str.split(",").list.contains(new["imports"][0] or "").fill_null(False))
+    others = others.filter(~col("imports").str.split(",").list.contains(import_id or "").fill_null(False))
     if others.is_empty():
-        return pl.DataFrame(schema={"line": pl.Int64, "problem": pl.String})
+        return nothing
     named = select(people.c.id.label("person_id"), people.c.name.label("user"))
     names = bulk.load(conn, named.where(bulk.among(conn, people.c.id, others["person_id"].unique())))
     others = others.join(names, on="person_id")
-    found = pl.concat([_under_same_id(fresh, others, timezones), _under_task_id(fresh, others.filter(ours))])
+    found = pl.concat([_under_same_id(fresh, others, timezones), _under_task_id(fresh, sample, others)])
     return found.unique("line", keep="first").sort("line")
 
 
@@ -56,14 +72,23 @@ def _apart_from(rows: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
-def _candidates(conn: Connection, catalog: Catalog, fresh: pl.DataFrame) -> pl.DataFrame:
-    """Load the runs that ended with one of these, and other clusters' runs that have one of their ids."""
+def _candidates(conn: Connection, catalog: Catalog, fresh: pl.DataFrame, sample: pl.DataFrame) -> pl.DataFrame:
+    """Load the runs that ended with one of these, and other clusters' runs that have one of their ids.
+
+    For the sample, also load those that may have ended with it if a time zone is wrong or the seconds are lost.
+    """
     r, cluster = runs.c, fresh["cluster"][0]
-    conditions: list[ColumnElement[bool]] = [bulk.among(conn, r.end, fresh["end"].unique())]
+    conditions: list[ColumnElement[bool]] = [bulk.among(conn, r.end, fresh.filter(ENDED)["end"].unique())]
+    if len(sample):
+        shifts = range(-WIDEST_SHIFT, WIDEST_SHIFT + 1, ZONE_STEP)
+        ends = {at + shift for end in sample["end"] for at in (end, end - end % MINUTE) for shift in shifts}
+        ends |= {end + lost for end in sample["end"] if end % MINUTE == 0 for lost in range(0, MINUTE, SECOND)}
+        conditions.append(bulk.among(conn, r.end, ends) & r.cores.in_(set(sample["cores"])))
     if any(version.spec.cluster != cluster for version in catalog.machines):
-        first, last = fresh.select(first=pl.min("end"), last=pl.max("end")).row(0)
-        near = (r.cluster != cluster) & r.end.between(first - WIDEST_SHIFT, last + WIDEST_SHIFT)
+        first, last = fresh.select(first=pl.min("start"), last=pl.max("start")).row(0)
+        near = (r.cluster != cluster) & r.start.between(first - WIDEST_SHIFT, last + WIDEST_SHIFT + MINUTE)
         conditions.append(near & bulk.among(conn, r.job, fresh["job"]))
+        conditions.append(near & r.label.is_not(None) & bulk.among(conn, r.label, fresh["label"].drop_nulls()))
     return pl.concat(bulk.load(conn, select(*r[tuple(COMPARED)]).where(condition)) for condition in conditions)
 
 
@@ -72,55 +97,77 @@ def _agree(name: str) -> pl.Expr:
     return (col(name) == col(f"{name}_stored")) | (col(name) == "") | (col(f"{name}_stored") == "")
 
 
+def _same_times(rounded: bool) -> pl.Expr:
+    """True if all the times that both records give are one time zone apart. `rounded` compares only their minutes."""
+    time = _minute if rounded else col
+    start, submit, end = (time(name) - time(f"{name}_stored") == SHIFT for name in ("start", "submit", "end"))
+    return start & submit.fill_null(True) & (end | ~ENDED | (col("end_stored") == FOREVER))
+
+
+def _lacks_seconds(side: str = "") -> pl.Expr:
+    start, end = col(f"start{side}"), col(f"end{side}")
+    return (start % MINUTE == 0) & ((end % MINUTE == 0) | (end == FOREVER))
+
+
 def _alike() -> pl.Expr:
-    # A UID, or a leaver's handle, may stand for any login.
-    unnamed = pl.any_horizontal(col("user", "user_stored").str.contains(r"^\d+$|~\d+$"))
+    # A UID, a login that was cut short, or a leaver's handle may stand for any login.
+    unnamed = pl.any_horizontal(col("user", "user_stored").str.contains(r"^\d+$|\+$|~\d+$"))
     same_user = (col("person_id") == col("person_id_stored")) | (col("user") == col("user_stored")) | unnamed
-    same_wait = (col("submit") - col("submit_stored") == SHIFT).fill_null(True)
-    return same_user & same_wait & _agree("nodes") & _agree("state")
+    both_ended = ENDED & (col("end_stored") < FOREVER)
+    # A stored run that has a new one's length to the second shows no sign of having lost its seconds.
+    same_length = both_ended & (col("end") - col("start") == col("end_stored") - col("start_stored"))
+    lost_seconds = _lacks_seconds() | (_lacks_seconds("_stored") & ~same_length)
+    # Only a file can have times with no zone or no seconds.
+    from_a_file = pl.any_horizontal(col("imports", "imports_stored").is_not_null())
+    in_a_zone = (SHIFT % ZONE_STEP == 0) & (SHIFT.abs() <= WIDEST_SHIFT)
+    blurred = from_a_file & in_a_zone & (_same_times(rounded=False) | (lost_seconds & _same_times(rounded=True)))
+    exact = (SHIFT == 0) & _same_times(rounded=False)
+    return same_user & (exact | blurred) & _agree("nodes") & (_agree("state") | ~both_ended)
 
 
 def _by_id(rows: pl.DataFrame) -> pl.DataFrame:
     """Repeat each row for both of its ids, spelt plainly: 012[3].server is 12_3."""
     ids = pl.concat([rows.with_columns(id="job"), rows.with_columns(id="label").drop_nulls("id")])
     plain = col("id").str.replace(r"^0*(\d[^.]*)(?:\.[A-Za-z].*)?$", "$1").str.replace(r"\[(\d+)\]$", "_$1")
-    return ids.with_columns(id=plain, length=col("end") - col("start"))
+    return ids.with_columns(id=plain)
 
 
 def _under_same_id(fresh: pl.DataFrame, others: pl.DataFrame, timezones: Sequence[str]) -> pl.DataFrame:
-    pairs = _by_id(fresh).join(_by_id(others), on=["id", "length", "cores"], suffix="_stored")
-    pairs = pairs.filter(_alike(), SHIFT % ZONE_STEP == 0, SHIFT.abs() <= WIDEST_SHIFT)
+    ours, theirs = (_by_id(rows).with_columns(past_quarter=_minute("start") % ZONE_STEP) for rows in (fresh, others))
+    pairs = ours.join(theirs, on=["id", "past_quarter", "cores"], suffix="_stored").filter(_alike())
     # A job may be requeued twice after the same time.
     pairs = pairs.filter((SHIFT == 0) | ~pl.any_horizontal(col("state", "state_stored").is_in(MAY_RETURN)))
     # Merging replaces a run of the same job if the two overlap, or if the site's time zone was changed.
     starts = pairs.select("start", "start_stored").iter_rows()
     rezoned = pl.Series([stored in in_other_zones(start, timezones) for start, stored in starts], dtype=pl.Boolean)
-    elsewhere = col("cluster") != col("cluster_stored")
-    merges = ~elsewhere & (col("job") == col("job_stored")) & ((SHIFT.abs() < col("length")) | pl.lit(rezoned))
-    # Only a file can have times with no zone.
-    from_a_file = pl.any_horizontal(col("imports", "imports_stored").is_not_null())
-    direction = pl.when(SHIFT > 0).then(pl.lit("earlier")).otherwise(pl.lit("later"))
-    hours = (SHIFT.abs() / HOUR).cast(pl.String).str.strip_suffix(".0")
-    how = (
-        pl.when(elsewhere)
-        .then(pl.format("under cluster {}; is this the right cluster?", "cluster_stored"))
-        .when(SHIFT != 0)
-        .then(pl.format("exactly {} h {}; was one of the logs written in another time zone?", hours, direction))
-        .otherwise(pl.format("as job {}; spell the ids alike", "job_stored"))
+    overlap = (col("start") < col("end_stored")) & (col("start_stored") < col("end"))
+    merges = SAME_CLUSTER & (col("job") == col("job_stored")) & (overlap | pl.lit(rezoned))
+    return _problems(
+        pairs.filter(~merges), pl.coalesce(_where(), pl.format("as job {}; spell the ids alike", "job_stored"))
     )
-    return _problems(pairs.filter(~merges, (SHIFT == 0) | from_a_file), how)
 
 
-def _under_task_id(fresh: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+def _under_task_id(fresh: pl.DataFrame, sample: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    others = others.filter(ENDED)
+    exact = _task_pairs(fresh, others, ["start", "end", "cores"])
+    # A user's other job may well be as long as a task and some hours later, so half the sample must show one shift.
+    blurred = _task_pairs(sample, others, ["cores"])
+    blurred = blurred.filter(2 * col("line").n_unique().over(SHIFT) >= len(sample))
+    how = pl.format("as job {}, which may be its other id", "job_stored")
+    how = pl.format("{}{}", how, pl.coalesce(", " + _where(), pl.lit("; dump the log with both of a task's ids")))
+    return pl.concat([_problems(exact, how), _problems(blurred, how)])
+
+
+def _task_pairs(fresh: pl.DataFrame, others: pl.DataFrame, key: list[str]) -> pl.DataFrame:
     """Pair array tasks that have only their label, such as 100_1, with runs that have only a raw id, such as 101."""
     number = col("job").str.extract(r"^(\d+)").cast(pl.Int64, strict=False)
     label_only, raw_only = col("job") == col("label"), col("label").is_null() & col("job").str.contains(r"^\d+$")
-    key, has_nodes = ["start", "end", "cores"], (col("nodes") != "") & (col("nodes_stored") != "")
+    has_nodes = (col("nodes") != "") & (col("nodes_stored") != "")
 
     def pairs(ours: pl.Expr, theirs: pl.Expr, highest: bool) -> pl.DataFrame:
         # Many tasks of an array may be alike, and one of them is enough to pair with.
         ranked = others.filter(theirs).with_columns(number=number).sort("number", descending=highest)
-        one_each = ranked.unique([*key, "nodes", "person_id"], keep="first")
+        one_each = ranked.unique(["start", "end", "cores", "nodes", "person_id"], keep="first")
         return (
             fresh.filter(ours)
             .with_columns(number=number)
@@ -129,12 +176,24 @@ def _under_task_id(fresh: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
         )
 
     # A task's raw id is never below its array's.
-    found = [
-        pairs(label_only, raw_only, highest=True).filter(col("number") <= col("number_stored")),
-        pairs(raw_only, label_only, highest=False).filter(col("number") >= col("number_stored")),
-    ]
-    how = pl.format("as job {}, which may be its other id; dump the log with both of a task's ids", "job_stored")
-    return _problems(pl.concat(found), how)
+    return pl.concat(
+        [
+            pairs(label_only, raw_only, highest=True).filter(col("number") <= col("number_stored")),
+            pairs(raw_only, label_only, highest=False).filter(col("number") >= col("number_stored")),
+        ]
+    )
+
+
+def _where() -> pl.Expr:
+    """Say that the stored run is under another cluster or at another time. Null if it is neither."""
+    direction = pl.when(SHIFT > 0).then(pl.lit("earlier")).otherwise(pl.lit("later"))
+    hours = (SHIFT.abs() / HOUR).round(2).cast(pl.String).str.strip_suffix(".0")
+    return (
+        pl.when(~SAME_CLUSTER)
+        .then(pl.format("under cluster {}; is this the right cluster?", "cluster_stored"))
+        .when(SHIFT != 0)
+        .then(pl.format("exactly {} h {}; was one of the logs written in another time zone?", hours, direction))
+    )
 
 
 def _problems(pairs: pl.DataFrame, how: pl.Expr) -> pl.DataFrame:

@@ -50,7 +50,7 @@ def read(log: Log) -> Iterator[Cells]:
         _names(cells)
         amounts = ["cores", "gpus", "energy_j", "memory_gb", "cpu_s", "time_limit_s", "elapsed_s"]
         cells.number(*amounts, counts=["cores", "gpus"])
-        cells.flag("exclusive")
+        cells.flag("exclusive", default=None)
         _times(cells, log)
         cells.set(nodes=col("nodes").str.replace_all(r",\s+", ","), node_wide=pl.lit(False))
         is_count = col("nodes").str.contains(r"^\d+$").fill_null(False)

@@ -122,10 +122,14 @@ def _moved(rows: pl.DataFrame, stored: pl.DataFrame, heirs: dict[int, int]) -> p
     """A run stays with the project that an admin moved it to, whatever the scheduler says."""
     moved = stored.filter(col("moved_from").is_not_null()).select("run", "project_id")
     payers = {heirs.get(run, run): project for run, project in moved.iter_rows()}
+    return paid_by(rows.with_columns(moved_from=pl.lit(None, pl.Int64)), payers)
+
+
+def paid_by(rows: pl.DataFrame, payers: dict[int, int]) -> pl.DataFrame:
+    """Move some runs to other projects. `payers` has the project for each of those runs."""
     payer = col("run").replace_strict(payers, default=None, return_dtype=pl.Int64)
-    return rows.with_columns(
-        project_id=pl.coalesce(payer, "project_id"), moved_from=pl.when(payer.is_not_null()).then("project_id")
-    )
+    logged = pl.coalesce("moved_from", pl.when(payer.is_not_null()).then("project_id"))
+    return rows.with_columns(project_id=pl.coalesce(payer, "project_id"), moved_from=logged)
 
 
 def _with_raw_ids(records: pl.DataFrame) -> pl.DataFrame:

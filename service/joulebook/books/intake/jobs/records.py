@@ -53,7 +53,7 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
         None, max_length=1000, pattern=GPU_TYPES, description="Counts by type: a100=2,shard=4"
     )
     memory_gb: float | None = None
-    exclusive: bool = False
+    exclusive: bool | None = None
     submit: AwareDatetime | None = None
     start: AwareDatetime | None = Field(description="Null if it never started")
     end: AwareDatetime | None = Field(None, description="Null while it runs")

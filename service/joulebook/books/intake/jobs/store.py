@@ -14,7 +14,7 @@ from joulebook.books.facts.readings.tables import awaited
 from joulebook.books.facts.runs import neighbours
 from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.intake.imports.recording import Delivery, Import
-from joulebook.books.intake.jobs import copies, records
+from joulebook.books.intake.jobs import copies, missing_ends, records, returning
 from joulebook.books.intake.jobs.arrivals import ARRIVAL
 from joulebook.books.intake.jobs.machines import check_sizes, on_machines, why_foreign
 from joulebook.books.intake.jobs.merge import Merged, as_records, merge, records_of
@@ -26,6 +26,7 @@ from joulebook.books.settlement.outdated import charged_earlier
 from joulebook.books.settlement.post import post, reverse
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.states import State
+from joulebook.core.accounting.units import SECOND
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.files.outcome import Imported, Outcome
@@ -46,7 +47,9 @@ def receive(db: Database, caller: Caller, request: records.Records) -> Imported:
     with db.read() as conn:
         cluster = caller.cluster_to_write(request.cluster, load_catalog(conn))
     delivery = Delivery(db, Outcome())
-    store(delivery, cluster, Rows.from_models(records.Record, request.runs, records.SCHEMA), request.force)
+    rows = Rows.from_models(records.Record, request.runs, records.SCHEMA)
+    missing_ends.fill_in(rows, col("elapsed_s") * SECOND, delivery.outcome)
+    store(delivery, cluster, rows, request.force)
     return delivery.outcome.summary()
 
 
@@ -122,8 +125,9 @@ class Jobs:
         conn, catalog, stored = self._conn, self._catalog, self.stored
         while queue_fresh(conn):  # or a cluster's first runs would be estimated beside their readings
             pass
-        stand_ins = StandIns.among(conn, pl.concat([earlier["person_id"], new["person_id"]]))
+        stand_ins = StandIns.among(conn, pl.concat([earlier, new]))
         merged = merge(stored, earlier, new, _last_id(conn) + 1, catalog.latest_fit, self.timezones, stand_ins)
+        merged = returning.with_old_decisions(conn, self._cluster, stored, merged)
 
         conn.execute(disputes.delete().where(self._theirs))
         bulk.insert(conn, disputes, merged.disputed)

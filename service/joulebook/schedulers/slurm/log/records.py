@@ -47,7 +47,7 @@ def read(chunks: Iterator[pl.DataFrame], log: Log) -> Iterator[Cells]:
         _names(cells)
         _holdings(cells)
         _times(cells, log)
-        requeues.look_at(cells)
+        requeues.look_at(cells, log.timezone)
         shows_gpus |= bool(cells.frame.select(SHOWS_GPUS.any()).item())
         may_hide_gpus |= _doubt_no_gpus(cells, log)
         yield cells

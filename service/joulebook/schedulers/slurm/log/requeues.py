@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from joulebook.core.accounting.states import State
-from joulebook.core.accounting.units import SECOND
+from joulebook.core.accounting.units import DAY, SECOND
 from joulebook.files.cells import Cells
 from joulebook.files.outcome import Outcome
 
@@ -20,7 +20,7 @@ class Requeues:
     shows_attempts: bool = False
     requeued: list[str] = field(default_factory=list)
 
-    def look_at(self, cells: Cells) -> None:
+    def look_at(self, cells: Cells, timezone: str) -> None:
         if self.shows_attempts:
             return
         restarts = cells.text("restarts").cast(pl.Int64, strict=False)
@@ -36,7 +36,9 @@ class Requeues:
         resubmitted = next_is_near & (col("submit") > col("submit").shift(-1) + 2 * SECOND)
         # An attempt that ended before the log's period is rightly absent. A resize also moves Submit, past Start.
         in_period = col("submit").is_between(col("end").min(), col("start"))
-        found = by_id.filter((resubmitted & in_period) | (col("restarts") > 0))
+        # Around a change of the clocks, local times may be out of order for that reason alone.
+        steady = _summer_time(col("submit") - DAY, timezone) == _summer_time(col("submit") + DAY, timezone)
+        found = by_id.filter((resubmitted & in_period & steady) | (col("restarts") > 0))
         self.requeued = [*self.requeued, *found["job_id"].head(5)][:5]
 
     def warn(self, outcome: Outcome) -> None:
@@ -45,3 +47,7 @@ class Requeues:
                 f"jobs such as {', '.join(self.requeued)} seem to have been requeued, but the log has no job's earlier "
                 "attempt. If it was dumped without -D, those are not charged; dump it again with -D"
             )
+
+
+def _summer_time(instant: pl.Expr, timezone: str) -> pl.Expr:
+    return instant.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(timezone).dt.dst_offset()

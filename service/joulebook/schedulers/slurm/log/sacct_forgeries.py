@@ -41,8 +41,9 @@ def _before_a_step(frame: pl.DataFrame, id_: pl.Expr, columns: list[str]) -> pl.
     """
     free = [k for k, name in enumerate(columns) if name in FREE_TEXT]
     job_is_forged = not FIELDS.isdisjoint(columns[free[0] :])
-    # The job's true last fields end the last forged row. If End is one of them, it must be that of the step.
-    ends_alike = col("end") == col("end").shift() if "end" in columns[free[-1] :] else pl.lit(True)
+    # The job's true last fields end the last forged row. So that row has the step's End, and a User, as no step has.
+    signs = {"end": col("end") == col("end").shift(), "user": col("user").shift().is_not_null()}
+    ends_alike = pl.all_horizontal(pl.lit(True), *(signs[name] for name in signs if name in columns[free[-1] :]))
     rows = frame.filter(col("problem").is_null()).select(
         "line", job=id_.str.extract(r"^([^.]*)"), step=id_.str.extract(STEP), ends_alike=ends_alike
     )
@@ -50,7 +51,8 @@ def _before_a_step(frame: pl.DataFrame, id_: pl.Expr, columns: list[str]) -> pl.
     rows = rows.with_columns(own=job_line.forward_fill().over("job"), nearest=job_line.forward_fill())
     near = col("line") - col("own") <= MAX_LINES
     parted = rows.filter(col("step").is_in(SPANNING_STEPS), col("own") != col("nearest"), near, "ends_alike")
-    if parted.is_empty():
+    steps_come_last = rows["step"].is_not_null().is_sorted()
+    if parted.is_empty() or (steps_come_last and parted["own"].n_unique() > 1):  # someone has sorted the rows
         return pl.lit(None, pl.Int64)
     last_line_of = dict(rows.group_by("own").agg(col("line").max()).iter_rows())
     forged: dict[int, int] = {}
