@@ -15,7 +15,7 @@ from joulebook.features.billing.months import Month
 from joulebook.features.billing.periods import Period
 from joulebook.features.billing.postings import lines_from_ledger
 from joulebook.features.billing.preview import Preview, look_over, one_site, refusal
-from joulebook.features.billing.statements import Summary, draw_up, issued, payers
+from joulebook.features.billing.statements import Summary, issued
 from joulebook.support import clock
 from joulebook.support.errors import Conflict
 from joulebook.support.fields import NeededReason, Text
@@ -25,10 +25,6 @@ class CloseRequest(BaseModel, extra="forbid"):
     month: Month
     site: Text | None = None
     dry_run: bool = False
-
-
-class Closed(Preview):
-    statements: list[Summary]
 
 
 class WithdrawRequest(BaseModel, extra="forbid"):
@@ -47,7 +43,7 @@ class Withdrawn(TypedDict):
 
 
 @operation()
-def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
+def close(db: Database, caller: Caller, request: CloseRequest) -> Preview:
     """Settle what is due, and freeze the month. Asking again gives the same statements."""
     settle(db)
     # A large month takes seconds to add up, so that is done on a snapshot, while others go on posting.
@@ -55,14 +51,14 @@ def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
         catalog = load_catalog(conn)
         period = Period.load(conn, catalog, one_site(caller, request.site, catalog), request.month)
         if not period.provisional:
-            return Closed(**look_over(conn, period), statements=issued(conn, period.site, period.month))
+            return look_over(conn, period)
         if (reason := refusal(period)) and not request.dry_run:
             raise Conflict(reason)
         lines = lines_from_ledger(conn, period)
         found = look_over(conn, period, lines)
-        drafts = draw_up(period, lines, payers(conn, period))
+        drafts = found["statements"]
     if request.dry_run:
-        return Closed(**found, statements=drafts)
+        return found
     with db.write() as conn:
         closed = closed_months(conn, period.site)
         if period.month not in closed:  # or another request was quicker
@@ -72,7 +68,9 @@ def close(db: Database, caller: Caller, request: CloseRequest) -> Closed:
             audit.record(conn, caller, "close", f"{period.month}, with {len(drafts)} statements", site=period.site)
         found["can_withdraw"] = True
         found["closed_at"] = clock.iso(closed_months(conn, period.site)[period.month].closed_at or 0)
-        return Closed(**found, statements=issued(conn, period.site, period.month))
+        found["latest_closed"] = max([period.month, *closed])
+        found["statements"] = issued(conn, period.site, period.month)
+    return found
 
 
 @write_once()

@@ -1,9 +1,10 @@
 """A site's billing month: which entries it has, and at what prices."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
@@ -14,6 +15,7 @@ from joulebook.books.ledger.tables import entries
 from joulebook.core.accounting.billed import billed
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.specs import Site
+from joulebook.core.accounting.tariffs import unit_of
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 from joulebook.features.billing.money import price_of
@@ -65,14 +67,16 @@ class Period:
                 if last > upto:
                     by_last[upto].append(day)
             for upto, changed in sorted(by_last.items()):
-                yield bulk.among(conn, detailed.c.day, changed) & (detailed.c.id > upto) & self._posted
+                yield self.on_days(conn, changed) & (detailed.c.id > upto)
 
     def parts(self, conn: Connection) -> Iterator[ColumnElement[bool]]:
         """Yield conditions that together select the month's entries. Each can use an index."""
         yield from self.late(conn)
-        yield (
-            bulk.among(conn, detailed.c.day, range(first_day(self.month), first_day(after(self.month)))) & self._posted
-        )
+        yield self.on_days(conn, range(first_day(self.month), first_day(after(self.month))))
+
+    def on_days(self, conn: Connection, days: Iterable[int]) -> ColumnElement[bool]:
+        """Select the site's entries of these days that were posted by the close."""
+        return bulk.among(conn, detailed.c.day, days) & self._posted
 
     @property
     def _posted(self) -> ColumnElement[bool]:
@@ -82,15 +86,32 @@ class Period:
     def _catalogs(self) -> dict[str, Catalog]:
         """The definitions as they stood when each month closed."""
         months = self.closed | {self.month: self.closing}
-        return {month: self.catalog.up_to(closing.last_definition) for month, closing in months.items()}
+        up_to = {last: self.catalog.up_to(last) for last in {closing.last_definition for closing in months.values()}}
+        return {month: up_to[closing.last_definition] for month, closing in months.items()}
 
     def price(self, used: str, began: int, project: str, unit: str, site_id: int, *tariff_id: int) -> tuple[str, str]:
         return price_of(*billed(self.catalog, self._catalogs[used], project, began, unit, site_id, *tariff_id))
 
     @cached_property
     def price_changes(self) -> list[int]:
-        """Every instant at which a tariff may have come into force."""
-        catalogs = self._catalogs.values()
-        setups = (c.at(epoch) for c in catalogs for epoch in c.changes)
-        dates = {since for setup in setups if self.site in setup.sites for since, _, _ in setup.tariffs_at(self.site)}
-        return sorted(dates | set(self.catalog.changes))
+        """Every instant at which a price changed, by the definitions of any month."""
+        catalogs = {id(catalog): catalog for catalog in self._catalogs.values()}.values()
+        return sorted({change for catalog in catalogs for change in price_changes(catalog, self.site)})
+
+
+def price_list(catalog: Catalog, site: str, began: int) -> dict[str | None, tuple[str, str, str]]:
+    """Return the unit, price and currency for a run that starts at `began`, by project. None stands for any other."""
+    setup = catalog.at(began)
+    if site not in setup.sites:
+        return {}
+    spec = setup.sites[site].spec
+    in_force = (rule.tariff for rule in setup.tariffs_at(site) if rule.since <= began)
+    return {tariff.project or None: (unit_of(tariff, spec), *price_of(tariff, spec)) for tariff in in_force}
+
+
+def price_changes(catalog: Catalog, site: str) -> list[int]:
+    """Return the instants at which a site's price list changes, starting with `ALWAYS`."""
+    setups = map(catalog.at, catalog.changes)
+    dates = {rule.since for setup in setups if site in setup.sites for rule in setup.tariffs_at(site)}
+    instants = sorted(dates | set(catalog.changes))
+    return [next(alike) for _, alike in groupby(instants, lambda instant: price_list(catalog, site, instant))]

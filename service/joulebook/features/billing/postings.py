@@ -1,16 +1,17 @@
 """A month's entries with their prices, a batch at a time; and the lines that they add up to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Select, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, case, select
 
 from joulebook.books.access.tables import projects
 from joulebook.books.ledger.closings import is_void
 from joulebook.books.ledger.entries import detailed
 from joulebook.books.ledger.tables import LINE, SUMS, statement_lines, statements
+from joulebook.core.accounting.units import ALWAYS
 from joulebook.db import bulk
 from joulebook.features.billing.periods import Period
 
@@ -21,12 +22,12 @@ NO_LINES = pl.DataFrame(
     schema={c.name: bulk.DTYPES[c.type.python_type] for c in statement_lines.c if c is not statement_lines.c.attempt}
 )
 
-_KEPT = ["day", "project_id", "machine", "unit", "site_id", "tariffs_id", "tariff", *SUMS]
-POSTED = select(*(detailed.c[name] for name in _KEPT), detailed.c.began.label("since"))
+_ALIKE = [detailed.c[name] for name in ("day", "project_id", "machine", "unit", "site_id", "tariffs_id", "tariff")]
+POSTED = select(*_ALIKE, *(detailed.c[name] for name in SUMS), detailed.c.began.label("since"))
 
 
 def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -> Iterator[pl.DataFrame]:
-    """Yield the month's entries in batches, with the columns of `LINE` added. `query` must extend `POSTED`."""
+    """Yield a query's rows in batches, with the columns of `LINE` added. It must have the columns of `POSTED`."""
     schema = {name: bulk.DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
     today = dict(conn.execute(select(projects.c.id, projects.c.name)).all())
     changes = pl.Series(period.price_changes)
@@ -43,19 +44,18 @@ def batches(conn: Connection, period: Period, query: Select[*tuple[Any, ...]]) -
     def price(used: str, since: int, project_id: int, unit: str, *terms: int) -> tuple[str, str]:
         return period.price(used, since, names(used)[project_id], unit, *terms)
 
-    for part in period.parts(conn):
-        with conn.execute(query.where(part).execution_options(yield_per=BATCH)) as result:
-            for found in result.partitions():
-                rows = pl.DataFrame(list(map(tuple, found)), schema, orient="row")
-                rows = rows.with_columns(
-                    site=pl.lit(period.site),
-                    month=pl.lit(period.month),
-                    used=col("day").cast(pl.Date).dt.strftime("%Y-%m"),
-                    since=changes.gather(changes.search_sorted(rows["since"], side="right") - 1),
-                )
-                terms = rows.select(TERMS).unique()
-                prices = pl.DataFrame([price(*row) for row in terms.iter_rows()], ["price", "currency"], orient="row")
-                yield rows.join(terms.hstack(prices), on=TERMS, maintain_order="left")
+    with conn.execute(query.execution_options(yield_per=BATCH)) as result:
+        for found in result.partitions():
+            rows = pl.DataFrame(list(map(tuple, found)), schema, orient="row")
+            rows = rows.with_columns(
+                site=pl.lit(period.site),
+                month=pl.lit(period.month),
+                used=col("day").cast(pl.Date).dt.strftime("%Y-%m"),
+                since=changes.gather(changes.search_sorted(rows["since"], side="right") - 1),
+            )
+            terms = rows.select(TERMS).unique()
+            prices = pl.DataFrame([price(*row) for row in terms.iter_rows()], ["price", "currency"], orient="row")
+            yield rows.join(terms.hstack(prices), on=TERMS, maintain_order="left")
 
 
 def add_up(*parts: pl.DataFrame) -> pl.DataFrame:
@@ -71,7 +71,16 @@ def net(rows: pl.DataFrame, key: list[str], *more: pl.Expr) -> pl.DataFrame:
 
 
 def lines_from_ledger(conn: Connection, period: Period, *where: ColumnElement[bool]) -> pl.DataFrame:
+    """Add up all of the month's entries, or those of them that match `where`."""
+    return lines_of(conn, period, (and_(part, *where) for part in period.parts(conn)))
+
+
+def lines_of(conn: Connection, period: Period, parts: Iterable[ColumnElement[bool]]) -> pl.DataFrame:
+    """Add up the entries that each of `parts` selects. The database adds up those that must have the same price."""
     lines = NO_LINES
-    for rows in batches(conn, period, POSTED.where(*where)):
-        lines = add_up(lines, rows)
+    for part in parts:
+        latest_change = case(*((detailed.c.began >= t, t) for t in reversed(period.price_changes)), else_=ALWAYS)
+        sums = select(*_ALIKE, *(bulk.total(detailed.c[name]) for name in SUMS), latest_change.label("since"))
+        for rows in batches(conn, period, sums.where(part).group_by(*_ALIKE, "since")):
+            lines = add_up(lines, rows)
     return lines

@@ -1,4 +1,4 @@
-"""What to know before a month is closed. It reads sums, so it is quick however many runs there are."""
+"""What a month billed, or would bill if it were closed. It reads sums, so it is quick however many runs there are."""
 
 import polars as pl
 from pydantic import BaseModel
@@ -11,24 +11,24 @@ from joulebook.books.facts.queues.tables import stale_runs
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger import rollups
 from joulebook.books.ledger.closings import closed_months, last_closed
-from joulebook.books.ledger.entries import detailed
 from joulebook.books.ledger.tables import daily
 from joulebook.books.settlement.charge import unpriced
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import TOTALS
-from joulebook.core.accounting.tariffs import unit_of
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.features.billing.money import price_of
+from joulebook.features.billing.drafts import draft_lines
 from joulebook.features.billing.months import Month, after, first_day, sites_for
 from joulebook.features.billing.periods import Period
+from joulebook.features.billing.statements import Summary, draw_up, issued, issued_lines, payers, total_due, written
 from joulebook.features.reports.figures import CHARGE, ESTIMATED, FIGURES, Figures, joules
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import Text
 
 col = pl.col
+NAMED_PROJECTS = 5
 
 
 class PreviewRequest(BaseModel, extra="forbid"):
@@ -38,18 +38,31 @@ class PreviewRequest(BaseModel, extra="forbid"):
     site: Text | None = None
 
 
+class Billed(Figures):
+    """The sum of the projects' statements, corrections included. `charges` is by unit, and `due` by currency."""
+
+    runs: int
+    charges: dict[str, float]
+    due: dict[str, str]
+
+
 class Preview(Figures):
-    """`charges` is for the month's own runs, and `corrections` for those of closed months; both are by unit.
+    """`statements` are those that were issued, or drafts while the month is open, and `billed` adds them up.
+
+    `charges` is for the month's own runs, and `corrections` for those of closed months; both are by unit.
+    The month's own figures are today's, also after it has closed. `since_close` is how far its charges have moved since
+    then, which later months bill. `latest_closed` is the site's latest closed month.
 
     `running` counts runs that started by the month's end and have no final record, and `unsettled` those that ended
     in it and wait to be priced. `refusal` says why the month cannot be closed, if it cannot.
     `warnings` are those of the `notes` that suggest a mistake.
-    The month's own figures are today's, also after it has closed.
     """
 
     site: str
     month: str
+    timezone: str
     closed_at: str | None
+    latest_closed: str | None
     can_withdraw: bool
     refusal: str | None
     runs: int
@@ -60,11 +73,14 @@ class Preview(Figures):
     unsettled: int
     notes: list[str]
     warnings: list[str]
+    billed: Billed
+    since_close: dict[str, float]
+    statements: list[Summary]
 
 
 @operation("billing")
 def preview(db: Database, caller: Caller, request: PreviewRequest) -> Preview:
-    """What closing a month would freeze, and what is still estimated or running."""
+    """What a month billed or would bill, and what is still estimated or running."""
     with db.read() as conn:
         catalog = load_catalog(conn)
         site = one_site(caller, request.site, catalog)
@@ -101,57 +117,66 @@ def refusal(period: Period) -> str | None:
 
 
 def look_over(conn: Connection, period: Period, lines: pl.DataFrame | None = None) -> Preview:
-    """Without the statements' `lines`, a missing price is noticed only if no tariff in that unit has one."""
-    start, end = period.span(period.month)
-    d = rollups.between("machine", first_day(period.month), first_day(after(period.month)) - 1).c
+    """A close passes the `lines` that it is about to issue."""
+    site, month = period.site, period.month
+    d = rollups.between("machine", first_day(month), first_day(after(month)) - 1).c
     query = select(d.unit, *(bulk.total(d[name]) for name in TOTALS)).group_by(d.unit)
-    own = bulk.load(conn, query.where(d.site == period.site))
-    amounts = select(detailed.c.unit, bulk.total(detailed.c.amount)).group_by(detailed.c.unit)
-    late = [bulk.load(conn, amounts.where(part)) for part in period.late(conn)]
-
-    counted = select(func.count()).select_from(runs).where(runs.c.site == period.site, runs.c.id == runs.c.run)
-    ended = (runs.c.end + 0).between(start, end - 1)  # + 0 keeps the database from using the index on `end`
+    own = bulk.load(conn, query.where(d.site == site))
     figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
-    unpriced_units = (
-        set(_by_unit(own)) - _priced_units(period) if lines is None else set(lines.filter(price="")["unit"])
-    )
-    warnings = _warnings(period, figures["runs"].item(), unpriced_units) if period.provisional else []
+    if period.provisional:
+        lines, names = draft_lines(conn, period) if lines is None else lines, payers(conn, period)
+        statements = draw_up(period, lines, names)
+        warnings = _warnings(period, figures["runs"].item(), lines.join(names, on="project_id"))
+    else:
+        lines, statements, warnings = issued_lines(conn, site, month), issued(conn, site, month), []
+    own_as_billed = lines.filter(used=month).select("unit", -col("amount"))
+
+    start, end = period.span(month)
+    counted = select(func.count()).select_from(runs).where(runs.c.site == site, runs.c.id == runs.c.run)
+    ended = (runs.c.end + 0).between(start, end - 1)  # + 0 keeps the database from using the index on `end`
     return Preview(  # type: ignore[no-any-return]
-        site=period.site,
-        month=period.month,
+        site=site,
+        month=month,
+        timezone=period.spec.timezone,
         closed_at=clock.iso(closed_at) if (closed_at := period.closing.closed_at) else None,
-        can_withdraw=not period.provisional and period.month == last_closed(period.closed),
+        latest_closed=max(period.closed, default=None),
+        can_withdraw=not period.provisional and month == last_closed(period.closed),
         refusal=refusal(period),
         charges=_by_unit(own),
-        corrections=_by_unit(pl.concat(late).group_by("unit").sum()) if late else {},
+        corrections=_by_unit(lines.filter(col("used") != month)),
+        since_close=_by_unit(pl.concat([own.select("unit", "amount"), own_as_billed])),
         running=conn.scalar(counted.where(runs.c.end == FOREVER, runs.c.began < end)) or 0,
         unsettled=conn.scalar(counted.where(runs.c.id.in_(select(stale_runs.c.segment)), ended)) or 0,
-        notes=_history(conn, period) + warnings + unpriced(conn, runs.c.site == period.site, ended),
+        notes=_history(conn, period) + warnings + unpriced(conn, runs.c.site == site, ended),
         warnings=warnings,
+        billed=Billed(
+            charges=_by_unit(lines),
+            due=written(total_due(statements)),
+            **lines.select(col(TOTALS).sum()).select("runs", **FIGURES).row(0, named=True),
+        ),
+        statements=statements,
         **figures.row(0, named=True),  # type: ignore[typeddict-item]
     )
 
 
-def _priced_units(period: Period) -> set[str]:
-    setups = (period.catalog.at(instant) for instant in period.span(period.month))
-    tariffs = (
-        tariff for setup in setups if period.site in setup.sites for _, _, tariff in setup.tariffs_at(period.site)
-    )
-    return {unit_of(tariff, period.spec) for tariff in tariffs if price_of(tariff, period.spec) != ("", "")}
-
-
-def _warnings(period: Period, runs: int, unpriced_units: set[str]) -> list[str]:
+def _warnings(period: Period, runs: int, lines: pl.DataFrame) -> list[str]:
     warnings = []
     if not runs:
         warnings.append(
             f"no runs ended in {period.month} at {period.site}; check the month, and that its jobs are imported"
         )
-    if units := ", ".join(sorted(unpriced_units)):
-        warnings.append(f"charges in {units} cost no money where their tariff has no price and currency")
+    if len(free := lines.filter(price="")):
+        units, names = (sorted(set(free[name])) for name in ("unit", "project"))
+        more = f" and {len(names) - NAMED_PROJECTS:,} more" if len(names) > NAMED_PROJECTS else ""
+        warnings.append(
+            f"charges in {', '.join(units)} cost no money where their tariff has no price and currency; "
+            f"this applies to {', '.join(names[:NAMED_PROJECTS])}{more}"
+        )
     return warnings
 
 
-def _by_unit(sums: pl.DataFrame) -> dict[str, float]:
+def _by_unit(rows: pl.DataFrame) -> dict[str, float]:
+    sums = rows.group_by("unit").agg(col("amount").sum())
     return dict(sums.filter(col("amount") != 0).sort("unit").select("unit", CHARGE).iter_rows())
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, FromClause, func, select
@@ -89,7 +90,8 @@ class Selection:
         return [s for s in found if (s["project_id"] in ids if s["project"] else s["cost_centre"] in centres)]
 
     def statements(self) -> list[Statement]:
-        return in_full(self.summaries, self.summaries, self.lines, self.period.closing.closed_at)
+        period = self.period
+        return in_full(self.summaries, self.summaries, self.lines, period.closing.closed_at, period.spec.timezone)
 
     @cached_property
     def whole_projects(self) -> set[int]:
@@ -114,7 +116,8 @@ class Selection:
             query = query.where(own | self.caller.is_in(detailed.c.project_id, "manager"))
         held: list[pl.DataFrame] = []
         lines = NO_LINES
-        for batch in batches(self.conn, self.period, query):
+        parts = self.period.parts(self.conn)
+        for batch in chain.from_iterable(batches(self.conn, self.period, query.where(part)) for part in parts):
             lines, rows = add_up(lines, batch), pl.concat([*held, batch])
             last = (col("run") == col("run").last()) & (col("ended") == col("ended").last())  # may have more entries
             held = [rows.filter(last)]

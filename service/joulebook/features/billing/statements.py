@@ -15,9 +15,11 @@ from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import audit, projects
+from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger.closings import is_void
 from joulebook.books.ledger.tables import SUMS, closings, statement_lines, statements, withdrawals
 from joulebook.core.accounting.tariffs import scale_of
+from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.billing.money import ADJUSTED, COST, added, digits, rounded
@@ -40,6 +42,7 @@ class StatementsRequest(BaseModel, extra="forbid"):
     site: Text | None = None
     project: Text | None = None
     cost_centre: Text | None = None
+    void: bool | None = None
     cursor: int = Field(2**62, ge=0, le=2**62)
     limit: Limit = 1000
 
@@ -87,8 +90,12 @@ class Withdrawal(TypedDict):
 
 
 class Statement(Summary, Figures):
-    """A statement in full. A cost centre's has the lines of its `projects`, and owes the sum of what they owe."""
+    """A statement in full. A cost centre's has the lines of its `projects`, and owes the sum of what they owe.
 
+    `timezone` is its site's.
+    """
+
+    timezone: str
     closed_at: str | None
     withdrawn: Withdrawal | None
     runs: int
@@ -104,10 +111,12 @@ def visible(caller: Caller, table: FromClause) -> ColumnElement[bool]:
 
 @operation("user", "billing")
 def page(db: Database, caller: Caller, request: StatementsRequest) -> Page[Summary]:
-    """Statements of closed months, newest first."""
+    """Statements of closed months, from the last one issued to the first."""
     s = statements.c
     query = STATEMENTS.where(visible(caller, statements), s.id < request.cursor).order_by(s.id.desc())
     query = query.filter_by(**request.model_dump(include={"month", "site", "cost_centre"}, exclude_none=True))
+    if request.void is not None:
+        query = query.where(is_void(statements) if request.void else ~is_void(statements))
     with db.read() as conn:
         if request.project:
             query = query.filter_by(project_id=parties.find(conn, "project", request.project, caller.knows(projects)))
@@ -129,8 +138,9 @@ def one(db: Database, caller: Caller, number: Text) -> Statement:
         )
         ids = [part["project_id"] for part in parts if part["project"]]
         theirs = select(statement_lines).filter_by(**close).where(bulk.among(conn, statement_lines.c.project_id, ids))
-        closed_at = conn.scalar(select(closings.c.closed_at).filter_by(**close))
-        found = in_full([summary], parts, add_up(bulk.load(conn, theirs)), closed_at)[0]
+        closing = conn.execute(select(closings).filter_by(**close)).one()
+        site = load_catalog(conn).up_to(closing.last_definition).at(FOREVER).sites[row.site].spec
+        found = in_full([summary], parts, add_up(bulk.load(conn, theirs)), closing.closed_at, site.timezone)[0]
         audit_id = select(withdrawals.c.audit_id).filter_by(**close).scalar_subquery()
         if withdrawal := conn.execute(select(audit).where(audit.c.id == audit_id)).first():
             found["withdrawn"] = Withdrawal(at=clock.iso(withdrawal.at), reason=withdrawal.reason)
@@ -188,7 +198,7 @@ def draw_up(period: Period, lines: pl.DataFrame, payers: pl.DataFrame) -> list[S
             project=project,
             cost_centre=centre,
             charges={unit: int(amount) / scale_of(unit) for unit, amount in amounts.items()},
-            due={currency: f"{amount:f}" for currency, amount in due.items()},
+            due=written(due),
             void=False,
         )
 
@@ -209,6 +219,10 @@ def total_due(summaries: Iterable[Summary]) -> dict[str, Decimal]:
     return _sums((key, Decimal(due)) for part in summaries if part["project"] for key, due in part["due"].items())
 
 
+def written(due: dict[str, Decimal]) -> dict[str, str]:
+    return {currency: f"{amount:f}" for currency, amount in due.items()}
+
+
 def _sums(amounts: Iterable[tuple[str, Decimal]]) -> dict[str, Decimal]:
     by_key = defaultdict(list)
     for key, amount in amounts:
@@ -217,7 +231,7 @@ def _sums(amounts: Iterable[tuple[str, Decimal]]) -> dict[str, Decimal]:
 
 
 def in_full(
-    wanted: Sequence[Summary], parts: Sequence[Summary], lines: pl.DataFrame, closed_at: int | None
+    wanted: Sequence[Summary], parts: Sequence[Summary], lines: pl.DataFrame, closed_at: int | None, timezone: str
 ) -> list[Statement]:
     """Add lines and totals to the `wanted` statements. `parts` must have the statement of every project in `lines`."""
     owners = pl.DataFrame(
@@ -250,6 +264,11 @@ def in_full(
             if summary["project"]
             else [p for p in parts if p["project"] and p["cost_centre"] == summary["cost_centre"]]
         )
-        more = {"lines": [shown[k] for k in total["lines"]], "projects": members, "withdrawn": None}
+        more = {
+            "lines": [shown[k] for k in total["lines"]],
+            "projects": members,
+            "withdrawn": None,
+            "timezone": timezone,
+        }
         found.append({**summary, **total, **more, "closed_at": closed_at and clock.iso(closed_at)})
     return list(found)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from datetime import datetime
 from decimal import Decimal
 from textwrap import fill
 from typing import TYPE_CHECKING, Final
+from zoneinfo import ZoneInfo
 
 import typer
 
 from joulebook.interfaces.cli.show import table
-from joulebook.support.quantities import amount, carbon, energy, number, percent, time
+from joulebook.support.quantities import amount, carbon, energy, number, percent
 
 if TYPE_CHECKING:
     from joulebook.features.billing.centres import Assignment
-    from joulebook.features.billing.close import Closed, Withdrawn
+    from joulebook.features.billing.close import Withdrawn
     from joulebook.features.billing.fiscal import FiscalYear
+    from joulebook.features.billing.preview import Preview
     from joulebook.features.billing.statements import Statement, Summary
     from joulebook.features.billing.sustainability import Footprint, Sustainability
 
@@ -27,9 +31,16 @@ def _due(due: dict[str, str], between: str = "\n") -> str:
     return between.join(f"{Decimal(value):,f} {currency}" for currency, value in due.items())
 
 
-def closing(result: Closed) -> None:
+def _time(iso: str | None, timezone: str) -> str:
+    """Show a time on the site's clock."""
+    return f"{datetime.fromisoformat(iso).astimezone(ZoneInfo(timezone)):%Y-%m-%d %H:%M:%S %Z}" if iso else ""
+
+
+def closing(result: Preview) -> None:
     if result["closed_at"] and result["refusal"]:
-        typer.echo(f"{result['refusal']}, since {time(result['closed_at'])}.")
+        typer.echo(f"{result['refusal']}, since {_time(result['closed_at'], result['timezone'])}.")
+        if since := _charges(result["since_close"], " and "):
+            typer.echo(f"Its runs' charges have changed by {since} since then. Later months bill that as corrections.")
         return statements(result["statements"])
     charged = _charges(result["charges"], " and ") or "nothing"
     typer.echo(f"{result['month']} at {result['site']}: {result['runs']:,} runs, charged {charged}.")
@@ -52,7 +63,7 @@ def _numbers(found: list[Summary]) -> str:
     return " to ".join(dict.fromkeys(numbers[:1] + numbers[-1:])) or "no statements"
 
 
-def issued(result: Closed) -> None:
+def issued(result: Preview) -> None:
     typer.echo(f"Closed {result['month']} at {result['site']}, and issued {_numbers(result['statements'])}.")
     if result["warnings"]:
         typer.echo("If that was a mistake: joulebook close --withdraw --reason TEXT")
@@ -68,13 +79,38 @@ def withdrawn(result: Withdrawn) -> None:
 
 
 def statements(found: list[Summary]) -> None:
+    """Show what is owed in one table, and apart from it the statements that must not be added to that."""
     if not found:
         return typer.echo("No statements.")
+    standing = [s for s in found if not s["void"]]
+    if owed := [s for s in standing if s["project"]]:
+        _statement_table(owed, "Due", _total(owed) if len(owed) > 1 else None)
+    if centres := [s for s in standing if not s["project"]]:
+        typer.echo("\nCost centres add up their projects' statements, and are not owed again:")
+        _statement_table(centres, "Projects owe")
+    if void := [s for s in found if s["void"]]:
+        typer.echo("\nVoid, and not owed:")
+        _statement_table(void, "Was due")
+
+
+def _total(owed: list[Summary]) -> list[str]:
+    charges: dict[str, float] = defaultdict(float)
+    due: dict[str, Decimal] = defaultdict(Decimal)
+    for s in owed:
+        for unit, charge in s["charges"].items():
+            charges[unit] += charge
+        for currency, value in s["due"].items():
+            due[currency] += Decimal(value)
+    charged = _charges({unit: round(charge, 9) for unit, charge in charges.items()})
+    return ["Total", "", "", "", charged, _due({currency: str(value) for currency, value in due.items()})]
+
+
+def _statement_table(found: list[Summary], money: str, total: list[str] | None = None) -> None:
     table(
-        ["Number", "Month", "Project", "Cost centre", ">Charge", ">Due"],
+        ["Number", "Month", "Project", "Cost centre", ">Charge", f">{money}"],
         (
             [
-                (s["number"] or "") + " (void)" * s["void"],
+                (s["number"] or "(draft)") + " (void)" * s["void"],
                 s["month"],
                 s["project"] or "(all)",
                 s["cost_centre"] or "",
@@ -83,16 +119,17 @@ def statements(found: list[Summary]) -> None:
             ]
             for s in found
         ),
+        total,
     )
 
 
 def statement(s: Statement) -> None:
     payer = ", ".join(f"{name.replace('_', ' ')} {s[name]}" for name in ("project", "cost_centre") if s[name])
-    typer.echo(f"Statement {s['number']}: {payer}; {s['month']} at {s['site']}, closed {time(s['closed_at'])}.")
+    closed = _time(s["closed_at"], s["timezone"])
+    typer.echo(f"Statement {s['number']}: {payer}; {s['month']} at {s['site']}, closed {closed}.")
     if withdrawal := s["withdrawn"]:
-        typer.echo(
-            f"It is void, and is not owed. The close was withdrawn {time(withdrawal['at'])}: {withdrawal['reason']}"
-        )
+        when = _time(withdrawal["at"], s["timezone"])
+        typer.echo(f"It is void, and is not owed. The close was withdrawn {when}: {withdrawal['reason']}")
     table(
         ["Project", "Used in", "Machine", ">Runs", ">Energy", ">Carbon", ">Charge", ">Adjusted by", ">Price", ">Cost"],
         (
@@ -114,6 +151,9 @@ def statement(s: Statement) -> None:
     typer.echo(
         f"Charged {_charges(s['charges'], ' and ')}." + (f" Due: {_due(s['due'], ' and ')}." if s["due"] else "")
     )
+    if s["projects"]:
+        typer.echo("This adds up its projects' statements, and is not owed again.")
+        statements(s["projects"])
 
 
 def cost_centres(found: list[Assignment]) -> None:

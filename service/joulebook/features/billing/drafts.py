@@ -1,0 +1,93 @@
+"""What an open month would bill, quickly enough for a page.
+
+A close reads every entry. Here the ledger's sums stand in for the entries that all have one price.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import polars as pl
+from sqlalchemy import ColumnElement, Connection, or_, select
+
+from joulebook.books.access.tables import projects
+from joulebook.books.ledger import rollups
+from joulebook.books.ledger.entries import detailed
+from joulebook.core.accounting.ledger import TOTALS
+from joulebook.core.accounting.units import ALWAYS, DAY, FOREVER
+from joulebook.db import bulk
+from joulebook.features.billing.months import after, first_day
+from joulebook.features.billing.periods import Period, price_changes, price_list
+from joulebook.features.billing.postings import add_up, lines_of, net
+from joulebook.support import clock
+
+col = pl.col
+
+
+class Stretch(NamedTuple):
+    """Days of the month. Nearly all of their runs started from `since` to `until`, between two changes of price."""
+
+    days: range
+    since: int
+    until: int
+
+
+def draft_lines(conn: Connection, period: Period) -> pl.DataFrame:
+    """Return lines that add up to the statements of a close. They lack the machine and the adjusted part."""
+    parts = [lines_of(conn, period, period.late(conn))]
+    for stretch in _stretches(period):
+        parts += _lines(conn, period, stretch)
+    return add_up(*parts)
+
+
+def _stretches(period: Period) -> Iterator[Stretch]:
+    first, beyond = first_day(period.month), first_day(after(period.month))
+    latest_start = (beyond + 1) * DAY  # in any time zone
+    changes = [change for change in price_changes(period.catalog, period.site) if change < latest_start]
+    for since, until in zip(changes, [*changes[1:], FOREVER], strict=True):
+        if days := range(max(first, _day(period, since)), min(beyond, _day(period, until))):
+            yield Stretch(days, since, until)
+
+
+def _day(period: Period, instant: int) -> int:
+    return instant // DAY if instant in (ALWAYS, FOREVER) else clock.day_number(period.spec.date_at(instant))
+
+
+def _lines(conn: Connection, period: Period, stretch: Stretch) -> list[pl.DataFrame]:
+    """Read the few entries that may have another price, and put the stretch's price on the rest of each sum."""
+    d = rollups.between("project_id", stretch.days[0], stretch.days[-1]).c
+    query = select(d.project_id, projects.c.name, d.unit, *(bulk.total(d[name]) for name in TOTALS))
+    query = query.where(d.site == period.site, d.project_id == projects.c.id)
+    sums = bulk.load(conn, query.group_by(d.project_id, projects.c.name, d.unit))
+    if sums.is_empty():
+        return []
+    rates = price_list(period.catalog, period.site, stretch.since)
+    usual = rates.get(None, ("", "", ""))
+    prices = pl.DataFrame(
+        [(row["project_id"], *rates.get(row["name"], usual)) for row in sums.iter_rows(named=True)],
+        ["project_id", "unit", "price", "currency"],
+        orient="row",
+    ).unique()
+    in_other_units = sums.join(prices, on=["project_id", "unit"], how="anti")["project_id"]
+    apart = lines_of(conn, period, _exceptions(conn, period, stretch, in_other_units))
+
+    both = pl.concat([sums.drop("name"), apart.select("project_id", "unit", -col(TOTALS))])
+    rest = net(both.with_columns(adjusted=pl.lit(0, pl.Int64)), ["project_id", "unit"])
+    rest = rest.join(prices, on=["project_id", "unit"]).with_columns(
+        site=pl.lit(period.site), month=pl.lit(period.month), used=pl.lit(period.month), machine=pl.lit("")
+    )
+    return [apart, rest]
+
+
+def _exceptions(
+    conn: Connection, period: Period, stretch: Stretch, in_other_units: pl.Series
+) -> Iterator[ColumnElement[bool]]:
+    """Select the stretch's entries for runs that started outside it, and for projects charged in another unit."""
+    reasons = []
+    if stretch.since > ALWAYS:
+        reasons.append(detailed.c.began < stretch.since)
+    if stretch.until < FOREVER:
+        reasons.append(detailed.c.began >= stretch.until)
+    if len(in_other_units):
+        reasons.append(bulk.among(conn, detailed.c.project_id, in_other_units))
+    if reasons:
+        yield period.on_days(conn, stretch.days) & or_(*reasons)
