@@ -306,7 +306,7 @@ def test_the_page_and_the_chart_keep_names_as_text(two_runs, tmp_path):
         assert "<script>" not in text
     assert "physics,5" in browser.post(f"{url}?download=true", form | {"method": "energy"}).text
     refused = browser.get(url, params={"beta": "x"})
-    assert (refused.status_code, "beta: Input should be a valid number" in refused.text) == (422, True)
+    assert (refused.status_code, "Enter a number." in refused.text) == (422, True)
     assert signing_in.signed_in(two_runs, "ada").get(url).status_code == 403
 
 

@@ -146,6 +146,19 @@ def test_the_answer_must_be_to_this_browsers_own_question(site, books, monkeypat
     assert "invalid_grant" in requests.get(back, cookies=cookies, timeout=10).text
 
 
+def test_two_tabs_both_sign_in_and_share_a_session(site, books):
+    site, browser = site(), requests.Session()
+    first, second = (site.authorize(site.start(browser), "s1", uid="ada") for _ in range(2))
+    assert "[ada user None]" in browser.get(first).text
+    secret = browser.cookies["joulebook"]
+    assert "[ada user None]" in browser.get(second).text
+    assert browser.get(first).url == f"{books.url}/"  # as after going Back
+    assert dict(browser.cookies) == {"joulebook": secret}
+    for _ in range(20):
+        site.start(browser)
+    assert len(browser.cookies) == 1 + 12
+
+
 def test_a_misspelled_issuer_is_refused(site, books, issuer):
     site(oidc_issuer=f"{issuer}/")
     assert requests.get(f"{books.url}/sign-in/oidc", allow_redirects=False, timeout=10).status_code in (401, 503)

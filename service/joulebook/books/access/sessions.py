@@ -1,5 +1,6 @@
 """Browser sessions, and the one-time links that start them. As with tokens, only a hash of each secret is stored."""
 
+import re
 import secrets
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ LINK_MS = 600 * SECOND
 # A session's last use is written at most this often, so that most pages need not wait for the write lock.
 NOTE_USE_MS = 300 * SECOND
 LINK_PATH = "/sign-in/link"
+SECRET = r"[A-Za-z0-9_-]{43}"
 
 
 class LinkRequest(BaseModel, extra="forbid"):
@@ -47,7 +49,7 @@ def link(db: Database, caller: Caller, request: LinkRequest) -> Link:
     """Make a link that signs a browser in. It works once, within ten minutes, and gives at most the caller's rights."""
     with db.write() as conn:
         who = _link_user(conn, caller, request.user) if request.user else caller
-        secret = _add(conn, who, LINK_MS, seen=False)
+        secret = _add(conn, new_secret(), who, LINK_MS, seen=False)
         if who.role != caller.role:
             audit.record(conn, caller, "login", "a sign-in link", person_id=who.person_id, site=who.site)
     base, path = PublicSettings().public_url, f"{LINK_PATH}?code={secret}"
@@ -72,17 +74,37 @@ def linked(db: Database, code: str) -> Caller:
         return _caller(_link(conn, code))
 
 
-def use_link(db: Database, code: str, lifetime_ms: int, bound: str) -> str:
-    linked(db, code)  # refuse a wrong code without waiting for the write lock
+def use_link(db: Database, code: str, attempt: str, lifetime_ms: int, bound: str) -> str:
+    """Use a link up, and return the secret of the session that it starts.
+
+    `attempt` is a secret from the page with the link's button. A browser drops the reply to the first click of a
+    double click, so the same attempt gets the same session again.
+    """
+    secret = f"{code}.{attempt if re.fullmatch(SECRET, attempt) else new_secret()}"
+
+    def has_started(conn: Connection) -> bool:
+        row = _live(conn, secret, bound)
+        return row is not None and clock.now() - row.created_at < LINK_MS
+
+    with db.read() as conn:
+        if has_started(conn):
+            return secret
+        _link(conn, code)  # refuse a wrong code without waiting for the write lock
     with db.write() as conn:
-        row = _link(conn, code)
-        conn.execute(sessions.delete().filter_by(id=row.id))
-        return start(conn, _caller(row), lifetime_ms, bound)
+        if not has_started(conn):
+            row = _link(conn, code)
+            conn.execute(sessions.delete().filter_by(id=row.id))
+            _add(conn, secret, _caller(row), lifetime_ms, seen=True, bound=bound)
+    return secret
+
+
+def came_from_link(secret: str, code: str) -> bool:
+    return secret.startswith(f"{code}.")
 
 
 def start(conn: Connection, who: Caller, lifetime_ms: int, bound: str) -> str:
     """Start a session, and return its secret. `bound` is the user whom a proxy names; the secret works only with it."""
-    return _add(conn, who, lifetime_ms, seen=True, bound=bound)
+    return _add(conn, new_secret(), who, lifetime_ms, seen=True, bound=bound)
 
 
 def resume(db: Database, secret: str, idle_ms: int, bound: str) -> Caller | None:
@@ -102,8 +124,12 @@ def end(db: Database, secret: str, bound: str) -> None:
         conn.execute(sessions.delete().filter_by(digest=_digest(secret, bound)))
 
 
-def _add(conn: Connection, who: Caller, lifetime_ms: int, seen: bool, bound: str = "") -> str:
-    secret, now = secrets.token_urlsafe(32), clock.now()
+def new_secret() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def _add(conn: Connection, secret: str, who: Caller, lifetime_ms: int, seen: bool, bound: str = "") -> str:
+    now = clock.now()
     conn.execute(sessions.delete().where(sessions.c.expires_at <= now))
     times = {"created_at": now, "expires_at": now + lifetime_ms, "seen_at": now if seen else None}
     rights = {name: getattr(who, name) for name in ("name", "role", "site", "person_id", "token_id")}

@@ -114,3 +114,15 @@ replies = keyed(
     *required(Text, "key", "digest", "reply"),
     *optional(BigInteger, "person_id"),
 )
+
+# What was answered to each form that a browser sent: see form_answers.py. `session`, `form` and `page` are digests,
+# and `answer` is encrypted, all with the session's secret. So a row tells nothing about anyone without their cookie.
+form_answers = Table(
+    "form_answers",
+    metadata,
+    serial(),
+    *required(Text, "session", "form", "page"),
+    *optional(Text, "answer"),  # null while the form is being carried out
+    *required(BigInteger, "expires_at"),
+    Index(None, "session"),
+)

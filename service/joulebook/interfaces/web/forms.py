@@ -1,20 +1,25 @@
-"""Turning a form into an operation's request, and showing the result."""
+"""Turning a form into an operation's request, and carrying it out once."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
-from urllib.parse import quote
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, ValidationError
 
-from joulebook.interfaces.web.session import set_cookie
+from joulebook.books.access import form_answers
+from joulebook.interfaces.web import answers, session
+from joulebook.interfaces.web.answers import Answer
+from joulebook.interfaces.web.refusals import in_plain_words
 from joulebook.support.errors import Conflict, Invalid, NotFound
-from joulebook.support.fields import describe_all
 
 M = TypeVar("M", bound=BaseModel)
-NOTICE = "notice"
 REFUSALS = Invalid, NotFound, Conflict
+# The hidden fields that the macro `csrf` puts in every form that is posted.
+HIDDEN = ("csrf", "answer_shown", "latest_answer")
+# The box that someone ticks to say that a name is new, and no typing mistake.
+CREATE = "create"
 
 
 def _filled(fields: Mapping[str, Any]) -> dict[str, str]:
@@ -27,7 +32,9 @@ async def _posted(request: Request) -> dict[str, str]:
 
 
 async def _asked(request: Request) -> dict[str, str]:
-    return _filled(request.query_params)
+    """The query, without any filters that have been refused: see page_route.py."""
+    refused = getattr(request.state, "refused_filters", ())
+    return {name: text for name, text in _filled(request.query_params).items() if name not in refused}
 
 
 Posted = Annotated[dict[str, str], Depends(_posted)]
@@ -40,19 +47,43 @@ def parse(model: type[M], fields: Mapping[str, Any], **more: Any) -> M:
     try:
         return model.model_validate({name: value for name, value in {**fields, **more}.items() if name in known})
     except ValidationError as error:
-        raise Invalid(describe_all(error.errors())) from None
+        raise Invalid("; ".join(map(in_plain_words, error.errors()))) from None
 
 
-def submit(request: Request, change: Callable[[], str], then: str, again: Callable[[], Response]) -> Response:
-    """Make a change, and redirect to `then` so that a reload does not repeat it. That page says what was done.
+def typed_fields(request: Request) -> list[tuple[str, str]]:
+    """The names and texts of a posted form's own fields."""
+    fields = request.state.form.multi_items()
+    return [(name, text) for name, text in fields if isinstance(text, str) and name not in HIDDEN]
 
-    If the change is refused, show the page `again` with the reason and what was typed.
+
+def submit(
+    request: Request, change: Callable[[], str | Answer], then: str, again: Callable[[], Response], adds: bool = False
+) -> Response:
+    """Make a change once, and redirect to `then`. That page says what was done, also if the form is a repeat.
+
+    If the change is refused, show the page `again` with the reasons and what was typed. Pass `adds` if a second
+    change would add something more, such as another grant.
     """
-    try:
+    action, fields, hidden = session.address(request), typed_fields(request), request.state.form
+    form = form_answers.SentForm(
+        secret=session.cookie(request),
+        content=json.dumps([action, sorted((name, text.strip()) for name, text in fields if name != CREATE)]),
+        page=then,
+        adds=adds,
+        answer_shown=answers.read_id(hidden.get("answer_shown")),
+        latest_answer=answers.read_id(hidden.get("latest_answer"), answers.MAX_ID),
+    )
+
+    def act() -> str:
         done = change()
+        answer = Answer(text=done) if isinstance(done, str) else done
+        return answer.model_copy(update={"action": action, "fields": fields}).model_dump_json()
+
+    try:
+        answer_id, is_repeat = form_answers.once(request.app.state.db, form, act, session.settings(request).lifetime_ms)
     except REFUSALS as error:
         request.state.refusal = str(error)
         return again()
     response = RedirectResponse(then, 303)
-    set_cookie(request, response, NOTICE, quote(done[:400], safe=""), max_age_s=60)
+    answers.pass_on(request, response, answer_id, is_repeat)
     return response

@@ -2,15 +2,14 @@
 
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import unquote
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from joulebook.books.access.caller import Caller
 from joulebook.core.accounting import states
-from joulebook.interfaces.web import assets, filters, session
-from joulebook.interfaces.web.forms import NOTICE
+from joulebook.interfaces.web import answers, assets, filters, session
+from joulebook.interfaces.web.refusals import Refusal, reasons_by_field
 from joulebook.support.templates import environment
 
 NAVIGATION = {
@@ -25,6 +24,17 @@ NAVIGATION = {
         "What-if": "/whatif",
     },
 }
+ERROR_TITLES = {
+    401: "You are not signed in",
+    403: "That is not allowed",
+    404: "Nothing was found",
+    405: "This address is not a page",
+    409: "That cannot be done now",
+    413: "That is too large",
+    422: "Something in this request is wrong",
+    500: "Something went wrong",
+    503: "Try again in a moment",
+}
 
 templates = environment(__package__, "templates", *filters.FILTERS)
 templates.globals.update(assets=assets.ADDRESSES, states=states, link=filters.link, run_link=filters.run_link)
@@ -33,23 +43,37 @@ templates.globals.update(assets=assets.ADDRESSES, states=states, link=filters.li
 def render(
     request: Request, template: str, caller: Caller | None = None, status: int = 200, **context: Any
 ) -> HTMLResponse:
-    """Render a page. Above its content, it says what the last form did or why that form was refused."""
-    done, refusal = unquote(session.cookie(request, NOTICE)), getattr(request.state, "refusal", None)
+    """Render a page. It says what the last form did, or why a form or a filter was refused."""
+    refusal = _refusal(request)
+    notice = answers.to_show(request) if caller and status == 200 and not refusal else None
     page = templates.get_template(template).render(
         request=request,
         visitor=caller,
         navigation=NAVIGATION.get(caller.role, {}) if caller else {},
-        csrf_token=lambda: session.csrf_token(request),
-        form_done=done,
+        hidden_fields={
+            "csrf": session.csrf_token(request),
+            "answer_shown": notice.id if notice else 0,
+            "latest_answer": answers.latest_id(request),
+        },
+        form_notice=notice,
         form_refusal=refusal,
         **context,
     )
     response = HTMLResponse(page, 422 if refusal else status)
-    if done:
-        session.set_cookie(request, response, NOTICE, "")
+    if notice:
+        session.set_cookie(request, response, answers.TO_SHOW, "")
     return response
+
+
+def _refusal(request: Request) -> Refusal:
+    if not (message := getattr(request.state, "refusal", None)):
+        return Refusal()
+    if request.method in session.SAFE_METHODS:
+        return Refusal(reasons_by_field(message, request.query_params), request.query_params)
+    return Refusal(reasons_by_field(message, request.state.form), request.state.form, session.address(request))
 
 
 def error_page(request: Request, status: int, detail: str) -> HTMLResponse:
     caller, request.state.refusal = getattr(request.state, "caller", None), None
-    return render(request, "error.html", caller, status, code=status, title=HTTPStatus(status).phrase, detail=detail)
+    title = ERROR_TITLES.get(status, HTTPStatus(status).phrase)
+    return render(request, "error.html", caller, status, code=status, title=title, detail=detail)

@@ -18,6 +18,10 @@ SESSION = "joulebook"
 SAFE_METHODS = ("GET", "HEAD")
 
 
+class StaleForm(Forbidden):
+    """A form comes from a page of a session that has ended since."""
+
+
 async def _db(request: Request) -> Database:
     return request.app.state.db  # type: ignore[no-any-return]
 
@@ -43,6 +47,12 @@ def cookie(request: Request, name: str = SESSION) -> str:
     return request.cookies.get(_cookie_name(request, name), "")
 
 
+def cookie_names(request: Request, prefix: str) -> list[str]:
+    """The names of the browser's cookies that start with the prefix, the oldest first."""
+    stored = _cookie_name(request, prefix)
+    return [prefix + name.removeprefix(stored) for name in request.cookies if name.startswith(stored)]
+
+
 def set_cookie(request: Request, response: Response, name: str, value: str, max_age_s: int | None = None) -> None:
     """Set a cookie, or delete it if the value is empty."""
     age = max_age_s if value else 0
@@ -55,8 +65,8 @@ def bound_to(request: Request) -> str:
 
 
 def csrf_token(request: Request) -> str:
-    """For a hidden field named `csrf`, in every form that is posted."""
-    return hmac.new(cookie(request).encode(), b"csrf", "sha256").hexdigest()
+    """For the hidden field `csrf` of each posted form. A page that starts a session has that session's token."""
+    return hmac.new(getattr(request.state, "new_secret", cookie(request)).encode(), b"csrf", "sha256").hexdigest()
 
 
 async def same_origin(request: Request) -> None:
@@ -67,24 +77,42 @@ async def same_origin(request: Request) -> None:
         raise Forbidden("this form was sent from another site")
 
 
-async def _visitor(request: Request, db: Db) -> Caller:
-    caller = await run_in_threadpool(sessions.resume, db, cookie(request), settings(request).idle_ms, bound_to(request))
-    if caller is None:
-        raise HTTPException(303, headers={"Location": _sign_in_url(request)})
+def _signed_in_as(request: Request) -> Caller | None:
+    return sessions.resume(request.app.state.db, cookie(request), settings(request).idle_ms, bound_to(request))
+
+
+async def _anyone(request: Request) -> Caller | None:
+    """Whoever is signed in, if anyone is. A posted form must come from our own site."""
+    caller = await run_in_threadpool(_signed_in_as, request)
     request.state.caller = caller  # for an error page
     if request.method not in SAFE_METHODS:
         await same_origin(request)
-        sent = str((await request.form()).get("csrf", ""))
-        if not hmac.compare_digest(sent.encode(errors="replace"), csrf_token(request).encode()):
-            raise Forbidden("this form is out of date; go back, reload the page and send it again")
+        request.state.form = await request.form()
     return caller
 
 
-def _sign_in_url(request: Request) -> str:
-    """The sign-in page's URL. It leads back to this page afterwards, unless this request posted a form."""
+Anyone = Annotated[Caller | None, Depends(_anyone)]
+
+
+def is_from_this_session(request: Request) -> bool:
+    """Whether a posted form was on a page of the browser's present session."""
+    sent = str(request.state.form.get("csrf", ""))
+    return hmac.compare_digest(sent.encode(errors="replace"), csrf_token(request).encode())
+
+
+async def _visitor(request: Request, caller: Anyone) -> Caller:
+    if request.method not in SAFE_METHODS and not (caller and is_from_this_session(request)):
+        raise StaleForm("this form is out of date")
+    if caller is None:
+        back = address(request)
+        raise HTTPException(303, headers={"Location": "/sign-in" + f"?{urlencode({'next': back})}" * (back != "/")})
+    return caller
+
+
+def address(request: Request) -> str:
+    """The request's path and query."""
     query = request.scope["query_string"].decode("latin-1")
-    back = quote(request.scope["path"]) + (query and f"?{query}")
-    return f"/sign-in?{urlencode({'next': back})}" if request.method in SAFE_METHODS and back != "/" else "/sign-in"
+    return quote(request.scope["path"], safe="/:") + (query and f"?{query}")
 
 
 Visitor = Annotated[Caller, Depends(_visitor)]

@@ -1,7 +1,6 @@
 """Signing in, by a one-time link, an identity provider or a proxy; and signing out."""
 
 import re
-import secrets
 from contextlib import nullcontext, suppress
 from typing import Annotated
 from urllib.parse import quote, unquote
@@ -12,15 +11,21 @@ from sqlalchemy import Connection
 
 from joulebook.books.access import identities, parties, sessions
 from joulebook.books.access.caller import Caller
+from joulebook.interfaces.web import answers, session
 from joulebook.interfaces.web import sign_in_oidc as oidc
 from joulebook.interfaces.web import sign_in_proxy as proxy
+from joulebook.interfaces.web.filters import link
+from joulebook.interfaces.web.forms import typed_fields
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import SESSION, Db, Visitor, bound_to, cookie, same_origin, set_cookie, settings
+from joulebook.interfaces.web.session import SESSION, Anyone, Db, bound_to, cookie, set_cookie, settings
 from joulebook.support.errors import Forbidden, NotFound
 
 router = APIRouter(include_in_schema=False)
 
-FLOW, FLOW_S = "joulebook-oidc", 900
+# Each sign-in that is under way at the identity provider has a cookie of its own, as each may be in another tab.
+FLOW, FLOW_S, MOST_FLOWS = "joulebook-oidc-", 900, 12
+# A proxy goes on naming someone who has signed out. This cookie keeps them out until they ask to sign in.
+SIGNED_OUT = "signed-out"
 
 
 def _local(path: str) -> str:
@@ -28,8 +33,8 @@ def _local(path: str) -> str:
     return path if re.fullmatch(r"/(?![/\\])[!-~]{0,1000}", path) else "/"
 
 
-def _start(request: Request, conn: Connection, site: str, person_id: int, login: str, groups: list[str]) -> str:
-    """Start a session. The login gives a staff role only if the provider vouches for it and it is the person's own.
+def _caller(request: Request, conn: Connection, site: str, person_id: int, login: str, groups: list[str]) -> Caller:
+    """Who signs in. The login gives a staff role only if the provider vouches for it and it is the person's own.
 
     Both are needed, because users may edit a claim after it was bound, and one site's admin can join anyone's login to
     their own.
@@ -37,42 +42,85 @@ def _start(request: Request, conn: Connection, site: str, person_id: int, login:
     config = settings(request)
     role = config.role_of(login if identities.holder(conn, site, login) == person_id else "", groups)
     name = parties.names(conn, "user", [person_id])[person_id]
-    who = Caller(name, role, site=None if role == "user" else config.staff_site, person_id=person_id)
-    return sessions.start(conn, who, config.lifetime_ms, bound_to(request))
+    return Caller(name, role, site=None if role == "user" else config.staff_site, person_id=person_id)
 
 
-def _signed_in(request: Request, db: Db, secret: str, back: str) -> Response:
-    if earlier := cookie(request):
+def _named_by_proxy(request: Request, db: Db) -> Caller:
+    config = settings(request)
+    login, groups = config.login_in(proxy.user(request, config)), proxy.groups(request, config)
+    with db.write() as conn:
+        site = identities.login_site(conn, config.sign_in_site)
+        person_id = identities.by_login(conn, site, login, config.role_of(login, groups))
+        return _caller(request, conn, site, person_id, login, groups)
+
+
+def _session_for(request: Request, db: Db, who: Caller) -> str:
+    """Return a session's secret. If another tab has signed them in already, its session goes on, as do its forms."""
+    if who == request.state.caller:
+        return cookie(request)
+    with db.write() as conn:
+        return sessions.start(conn, who, settings(request).lifetime_ms, bound_to(request))
+
+
+def _with_session(request: Request, db: Db, secret: str, response: Response) -> Response:
+    """Give the browser this session in place of any that it had."""
+    if (earlier := cookie(request)) and earlier != secret:
         sessions.end(db, earlier, bound_to(request))
-    response = RedirectResponse(_local(back), 303)
     set_cookie(request, response, SESSION, secret)
+    for name in (SIGNED_OUT, answers.TO_SHOW, answers.LATEST):
+        if cookie(request, name) and earlier != secret:
+            set_cookie(request, response, name, "")
     return response
 
 
+def _signed_in(request: Request, db: Db, secret: str, back: str) -> Response:
+    return _with_session(request, db, secret, RedirectResponse(_local(back), 303))
+
+
 @router.get("/sign-in")
-def sign_in(request: Request, db: Db, next: str = "/", signed_out: bool = False) -> Response:
-    config = settings(request)
-    named = proxy.user(request, config)
-    if named and not signed_out:
-        login, groups = config.login_in(named), proxy.groups(request, config)
-        with db.write() as conn:
-            site = identities.login_site(conn, config.sign_in_site)
-            person_id = identities.by_login(conn, site, login, config.role_of(login, groups))
-            secret = _start(request, conn, site, person_id, login, groups)
-        return _signed_in(request, db, secret, next)
-    way_in = "/sign-in" if named else config.oidc_issuer and f"/sign-in/oidc?next={quote(_local(next), safe='')}"
+def sign_in(
+    request: Request, db: Db, _: Anyone, next: str = "/", signed_out: bool = False, again: bool = False
+) -> Response:
+    config, way_in = settings(request), None
+    if proxy.user(request, config):
+        signed_out = signed_out or (bool(cookie(request, SIGNED_OUT)) and not again)
+        if not signed_out:
+            return _signed_in(request, db, _session_for(request, db, _named_by_proxy(request, db)), next)
+        way_in = link("/sign-in", again="true", next=_local(next))
+    elif config.oidc_issuer:
+        way_in = link("/sign-in/oidc", next=_local(next))
     return render(request, "sign_in.html", way_in=way_in, signed_out=signed_out)
 
 
+def offer_again(request: Request) -> Response:
+    """Answer a form of a session that has ended: say that nothing was done, and offer to send it as it was typed.
+
+    Behind a proxy, this also starts the new session. The form still waits for a click, as it may be someone else's.
+    """
+    db, who, secret = request.app.state.db, request.state.caller, ""
+    if who is None and bound_to(request) and not cookie(request, SIGNED_OUT):
+        who = _named_by_proxy(request, db)
+        secret = request.state.new_secret = _session_for(request, db, who)
+    page = render(request, "unsent.html", who, 403, action=session.address(request), fields=typed_fields(request))
+    return _with_session(request, db, secret, page) if secret else page
+
+
 @router.get(sessions.LINK_PATH)
-def show_link(request: Request, db: Db, code: str = "") -> Response:
+def show_link(request: Request, db: Db, visitor: Anyone, code: str = "") -> Response:
     """Chat and mail programs fetch a link to preview it, so only the button uses it up."""
-    return render(request, "sign_in_link.html", who=sessions.linked(db, code), code=code)
+    if visitor and sessions.came_from_link(cookie(request), code):
+        return RedirectResponse("/", 303)
+    return render(request, "sign_in_link.html", who=sessions.linked(db, code), code=code, attempt=sessions.new_secret())
 
 
-@router.post(sessions.LINK_PATH, dependencies=[Depends(same_origin)])
-def use_link(request: Request, db: Db, code: Annotated[str, Form()] = "") -> Response:
-    return _signed_in(request, db, sessions.use_link(db, code, settings(request).lifetime_ms, bound_to(request)), "/")
+@router.post(sessions.LINK_PATH)
+def use_link(
+    request: Request, db: Db, visitor: Anyone, code: Annotated[str, Form()] = "", attempt: Annotated[str, Form()] = ""
+) -> Response:
+    if visitor and sessions.came_from_link(cookie(request), code):
+        return RedirectResponse("/", 303)
+    secret = sessions.use_link(db, code, attempt, settings(request).lifetime_ms, bound_to(request))
+    return _signed_in(request, db, secret, "/")
 
 
 async def _has_provider(request: Request) -> None:
@@ -80,18 +128,27 @@ async def _has_provider(request: Request) -> None:
         raise NotFound("this site has no identity provider")
 
 
+def _flow_cookie(state: str) -> str:
+    return FLOW + state[:12]
+
+
 @router.get("/sign-in/oidc", dependencies=[Depends(_has_provider)])
 def to_provider(request: Request, next: str = "/") -> Response:
-    secret = secrets.token_urlsafe(32)
+    secret = sessions.new_secret()
     response = RedirectResponse(oidc.authorization_url(settings(request), secret), 303)
-    set_cookie(request, response, FLOW, f"{secret}.{quote(_local(next), safe='')}", FLOW_S)
+    for abandoned in session.cookie_names(request, FLOW)[: 1 - MOST_FLOWS]:
+        set_cookie(request, response, abandoned, "")
+    flow = f"{secret}.{quote(_local(next), safe='')}"
+    set_cookie(request, response, _flow_cookie(oidc.state_of(secret)), flow, FLOW_S)
     return response
 
 
 @router.get(oidc.CALLBACK, dependencies=[Depends(_has_provider)])
-def from_provider(request: Request, db: Db) -> Response:
+def from_provider(request: Request, db: Db, visitor: Anyone, state: str = "") -> Response:
     config = settings(request)
-    flow, _, back = cookie(request, FLOW).partition(".")
+    flow, _, back = cookie(request, _flow_cookie(state)).partition(".")
+    if visitor and not flow:  # they went Back to the provider after signing in
+        return RedirectResponse("/", 303)
     claims = oidc.claims(config, flow, request.query_params)
     identity, groups = (claims["iss"], claims["sub"]), oidc.groups(config, claims)
     with db.write() as conn:
@@ -102,15 +159,20 @@ def from_provider(request: Request, db: Db) -> Response:
         if person_id is None:
             person_id = identities.by_login(conn, site, login, config.role_of(login, groups))
             identities.bind(conn, *identity, site, person_id)
-        secret = _start(request, conn, site, person_id, login, groups)
-    response = _signed_in(request, db, secret, unquote(back))
-    set_cookie(request, response, FLOW, "")
+        who = _caller(request, conn, site, person_id, login, groups)
+    response = _signed_in(request, db, _session_for(request, db, who), unquote(back))
+    set_cookie(request, response, _flow_cookie(state), "")
     return response
 
 
 @router.post("/sign-out")
-def sign_out(request: Request, db: Db, _: Visitor) -> Response:
+def sign_out(request: Request, db: Db, visitor: Anyone) -> Response:
+    """This also works from the page of an earlier session, if the browser vouches that the page is ours."""
+    if visitor and not session.is_from_this_session(request) and request.headers.get("Sec-Fetch-Site") != "same-origin":
+        raise Forbidden("you are still signed in, as that page was out of date; sign out again from this one")
     sessions.end(db, cookie(request), bound_to(request))
     response = RedirectResponse("/sign-in?signed_out=true", 303)
     set_cookie(request, response, SESSION, "")
+    if bound_to(request):
+        set_cookie(request, response, SIGNED_OUT, "true")
     return response

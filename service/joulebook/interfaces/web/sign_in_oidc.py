@@ -59,6 +59,10 @@ def _derived(secret: str, purpose: str) -> str:
     return hmac.new(secret.encode(), purpose.encode(), "sha256").hexdigest()
 
 
+def state_of(secret: str) -> str:
+    return _derived(secret, "state")
+
+
 def authorization_url(settings: SignInSettings, secret: str) -> str:
     values = {name: _derived(secret, name) for name in ("state", "nonce", "code_verifier")}
     with _explained():
@@ -67,7 +71,7 @@ def authorization_url(settings: SignInSettings, secret: str) -> str:
 
 def claims(settings: SignInSettings, secret: str, answer: Mapping[str, str]) -> Claims:
     """Finish a sign-in, and return the provider's claims about the user. `answer` is the callback's query."""
-    if not secret or not hmac.compare_digest(answer.get("state", "").encode(), _derived(secret, "state").encode()):
+    if not secret or not hmac.compare_digest(answer.get("state", "").encode(), state_of(secret).encode()):
         raise Unauthenticated("this sign-in was not started in this browser, or took too long; start again")
     if answer.get("iss", settings.oidc_issuer) != settings.oidc_issuer:  # RFC 9207
         raise Unauthenticated("this answer is from another identity provider")

@@ -143,14 +143,14 @@ def test_only_an_admin_changes_anything_and_only_from_our_forms(site, at):
 @pytest.mark.parametrize(
     ("path", "said"),
     [
-        ("/site?from=2026-02-30", "From: Input should be a valid date"),
-        ("/site?from=2026-02-02&to=2026-02-01", "not before from"),
+        ("/site?from=2026-02-30", "Enter a date that exists"),
+        ("/site?from=2026-02-02&to=2026-02-01", "Enter a day that is not before the From date."),
         ("/site?from=1970-01-01", "at most 50 years"),
-        ("/plan?hours=nan", "Hours: Input should be a finite number"),
+        ("/plan?hours=nan", "Enter a number."),
         ("/plan?gpus=1", "it has no GPUs"),
         ("/runs?cursor=x", "Cursor: "),
         ("/projects?skip=-1", "Skip: "),
-        ("/billing?month=May", "expected a month such as 2026-03"),
+        ("/billing?month=May", "Enter a month such as 2026-03"),
     ],
 )
 @only_on("sqlite")

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from joulebook.books.access import audit, tokens
 from joulebook.books.ledger import grants
 from joulebook.features.reports.outline import outline
-from joulebook.interfaces.web.forms import REFUSALS, Asked, Posted, parse, submit
+from joulebook.interfaces.web.answers import Answer
+from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Admin, Db, Visitor
 from joulebook.support.quantities import amount
@@ -38,23 +39,22 @@ def give(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
         done = f"Granted {amount(given['amount'], given['unit'], 12)} to {given['project']}."
         return " ".join([done, *(f"Note: {note}." for note in given["notes"])])
 
-    return submit(request, change, "/site/grants", lambda: list_grants(request, db, caller, sent))
+    return submit(request, change, "/site/grants", lambda: list_grants(request, db, caller, sent), adds=True)
 
 
 @router.get("/tokens")
 def list_tokens(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
-    return _tokens(request, db, caller, asked)
+    found = tokens.page(db, caller, parse(tokens.TokensRequest, asked, limit=4 * PAGE_SIZE))
+    return _page(request, db, caller, "tokens", found)
 
 
 @router.post("/tokens")
 def make_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
-    """The new secret is shown in this reply and never stored, so there is no redirect."""
-    try:
-        secret = tokens.create(db, caller, parse(tokens.TokenRequest, sent))["token"]
-    except REFUSALS as error:
-        request.state.refusal = str(error)
-        return _tokens(request, db, caller, sent)
-    return _tokens(request, db, caller, {}, secret)
+    def change() -> Answer:
+        made = tokens.create(db, caller, wanted := parse(tokens.TokenRequest, sent))
+        return Answer(text=f"Made token {made['id']} for {wanted.name}.", secret=made["token"] or "")
+
+    return submit(request, change, "/site/tokens", lambda: list_tokens(request, db, caller, {}), adds=True)
 
 
 @router.post("/tokens/revoke")
@@ -63,12 +63,7 @@ def revoke_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respo
         tokens.revoke(db, caller, token_id := parse(Revocation, sent).id)
         return f"Token {token_id} is revoked."
 
-    return submit(request, change, "/site/tokens", lambda: _tokens(request, db, caller, {}))
-
-
-def _tokens(request: Request, db: Db, caller: Visitor, sent: dict[str, str], secret: str | None = None) -> Response:
-    found = tokens.page(db, caller, parse(tokens.TokensRequest, sent, limit=4 * PAGE_SIZE))
-    return _page(request, db, caller, "tokens", found, sent=sent, secret=secret)
+    return submit(request, change, "/site/tokens", lambda: list_tokens(request, db, caller, {}))
 
 
 @router.get("/audit")

@@ -3,10 +3,11 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Query, Request, Response
-from fastapi.responses import RedirectResponse
 
 from joulebook.features.notices import log, preferences
 from joulebook.features.notices.settings import KINDS, Kind
+from joulebook.features.reports.outline import outline
+from joulebook.interfaces.web.forms import submit
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Db, User
 from joulebook.support.fields import Text
@@ -16,19 +17,21 @@ NAMES = {"jobs": "Job summaries", "digest": "Monthly digests", "warnings": "Allo
 
 
 @router.get("/messages")
-def page(request: Request, db: Db, caller: User, saved: bool = False) -> Response:
+def page(request: Request, db: Db, caller: User) -> Response:
     """An admin has no messages of their own, and sees everyone's."""
     recent = log.page(db, caller, log.LogRequest(limit=50))["items"]
     mine = preferences.show(db, caller, preferences.Whose()) if caller.is_user else None
-    return render(request, "messages.html", caller, mine=mine, recent=recent, saved=saved, names=NAMES)
+    return render(request, "messages.html", caller, site=outline(db, caller), mine=mine, recent=recent, names=NAMES)
 
 
 @router.post("/messages")
-def save(db: Db, caller: User, wants: Annotated[list[Kind] | None, Form()] = None) -> Response:
-    preferences.change(
-        db, caller, preferences.PreferencesRequest(wants={kind: kind in (wants or ()) for kind in KINDS})
-    )
-    return RedirectResponse("/messages?saved=true", 303)
+def save(request: Request, db: Db, caller: User, wants: Annotated[list[Kind] | None, Form()] = None) -> Response:
+    def change() -> str:
+        chosen = {kind: kind in (wants or ()) for kind in KINDS}
+        preferences.change(db, caller, preferences.PreferencesRequest(wants=chosen))
+        return "Saved."
+
+    return submit(request, change, "/messages", lambda: page(request, db, caller))
 
 
 @router.get("/messages/unsubscribe")

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
-from pydantic import ValidationError
 from starlette.datastructures import UploadFile
 
 from joulebook.core.accounting.tariffs import RULES
@@ -11,11 +10,11 @@ from joulebook.features.whatif.chart import winners_and_losers
 from joulebook.features.whatif.compare import compare
 from joulebook.features.whatif.files import grants_csv
 from joulebook.features.whatif.proposal import Proposal
+from joulebook.interfaces.web.forms import parse
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Admin, Db
 from joulebook.support import text
 from joulebook.support.errors import Invalid
-from joulebook.support.fields import describe_all
 
 router = APIRouter()
 FIELDS = [field.alias or name for name, field in Proposal.model_fields.items()]
@@ -37,16 +36,13 @@ Given = Annotated[dict[str, str], Depends(_given)]
 @router.get("/whatif")
 @router.post("/whatif")
 def page(request: Request, db: Db, caller: Admin, given: Given, download: bool = False) -> Response:
-    result, problem = None, ""
+    result = None
     try:
         if given or request.method == "POST":
-            result = compare(db, caller, Proposal.model_validate(given))
-    except ValidationError as error:
-        problem = describe_all(error.errors())
+            result = compare(db, caller, parse(Proposal, given))
     except Invalid as error:
-        problem = str(error)
+        request.state.refusal = str(error)
     if result and download:
         saved = {"Content-Disposition": "attachment; filename=grants.csv"}
         return Response(grants_csv(result), headers=saved, media_type="text/csv")
-    context = {"given": given, "methods": METHODS, "result": result, "problem": problem, "chart": winners_and_losers}
-    return render(request, "whatif.html", caller, 422 if problem else 200, **context)
+    return render(request, "whatif.html", caller, given=given, methods=METHODS, result=result, chart=winners_and_losers)

@@ -1,0 +1,201 @@
+"""Forms that are sent twice, too late or with mistakes: in Chromium, with 200 ms of latency."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+from playwright.sync_api import expect
+
+from joulebook.books.access import form_answers
+from tests.databases import only_on
+from tests.harness import KWH, record
+from tests.signing_in import configure, csrf, link, signed_in
+
+H, DAY = 3600, 86400
+in_a_browser = only_on("sqlite")
+
+
+@pytest.fixture
+def site(books, at):
+    """On 3 February. Physics has 10 kWh, and Ada's one run used 2 of them."""
+    at(33 * DAY)
+    books.apply(tariffs=[{"method": "energy"}])
+    books.ok("grant", "physics", 10, "kWh", "--from=2026-01-01")
+    books.import_jobs(record(1, 29 * DAY, 29 * DAY + 4 * H, cores=64, energy_j=2 * KWH))
+    return books
+
+
+@pytest.fixture
+def page(books, chromium):
+    with chromium.new_context() as context:
+        yield context.new_page()
+
+
+def slow_down(page):
+    network = page.context.new_cdp_session(page)
+    network.send("Network.enable")
+    conditions = {"offline": False, "latency": 200, "downloadThroughput": -1, "uploadThroughput": -1}
+    network.send("Network.emulateNetworkConditions", conditions)
+
+
+def as_admin(books, page, path):
+    page.goto(link(books))
+    press(page, "Sign in")
+    page.goto(books.url + path)
+    slow_down(page)
+
+
+def fill(page, **fields):
+    for name, value in fields.items():
+        page.locator(f"main [name={name}]:not([type=hidden])").fill(value)
+
+
+def press(page, button):
+    with page.expect_navigation():
+        page.get_by_role("button", name=button, exact=True).click()
+
+
+def press_twice(page, button):
+    """Click again while the first reply is on its way, so that the browser drops that reply."""
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request))
+    with page.expect_event("load"):
+        page.get_by_role("button", name=button, exact=True).evaluate(
+            "b => { b.click(); setTimeout(() => b.click(), 80) }"
+        )
+    assert len(sent) == 2
+
+
+def reason_at(page, name):
+    field = page.locator(f"main [name={name}][aria-invalid]")
+    return page.locator("#" + field.get_attribute("aria-describedby"))
+
+
+def available(books):
+    return books.json("balance", "physics")["kWh"]["available"]
+
+
+@in_a_browser
+def test_a_link_a_token_and_a_waiver_survive_a_double_click(site, page):
+    page.goto(link(site))
+    slow_down(page)
+    press_twice(page, "Sign in")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+    page.goto(f"{site.url}/site/tokens")
+    fill(page, name="deputy")
+    page.get_by_label("Role").select_option("admin")
+    press_twice(page, "Create")
+    token = page.locator("#secret").inner_text()
+    assert [row["name"] for row in site.json("token", "list", token=token)] == ["deputy"]
+    with site.db.read() as conn:
+        assert "deputy" not in (stored := str(conn.execute(form_answers.form_answers.select()).all()))
+    assert token not in stored
+
+    page.goto(f"{site.url}/runs/1")
+    fill(page, reason="Our fault")
+    press_twice(page, "Adjust")
+    expect(page.get_by_role("status")).to_contain_text("2 kWh to physics")
+    assert [row["action"] for row in site.json("audit")].count("waive") == 1
+
+
+@in_a_browser
+def test_a_grant_is_given_again_only_on_purpose(site, page):
+    as_admin(site, page, "/site/grants")
+    for amount in ("5", "1"):
+        fill(page, project="physics", amount=amount)
+        press(page, "Grant")
+    page.go_back()
+    page.go_back()
+    expect(page.get_by_label("Amount")).to_have_value("5")
+    press(page, "Grant")
+    expect(page.get_by_role("status")).to_have_text("Granted 5 kWh to physics.")
+    assert available(site) == 8 + 5 + 1
+    press_twice(page, "Do it again")
+    assert available(site) == 8 + 5 + 1 + 5
+
+
+def test_forms_that_arrive_together_act_once(site):
+    browser = signed_in(site)
+    form = {"csrf": csrf(browser.get(f"{site.url}/site")), "project": "physics", "amount": "5", "unit": "kWh"}
+
+    def send(_):
+        with requests.Session() as copy:
+            copy.cookies.update(browser.cookies)
+            return copy.post(f"{site.url}/site/grants", form).text
+
+    with ThreadPoolExecutor(4) as pool:
+        assert ["Granted 5 kWh to physics." in text for text in pool.map(send, range(4))] == [True] * 4
+    assert available(site) == 8 + 5
+
+
+@only_on("sqlite")
+def test_what_was_undone_can_be_done_again(site):
+    browser, left = signed_in(site), []
+    token = csrf(browser.get(f"{site.url}/site"))
+    for action in ("waive", "restore", "waive"):
+        browser.post(f"{site.url}/runs/1", {"csrf": token, "action": action, "reason": "as agreed"})
+        left.append(available(site))
+    assert left == [10, 8, 10]
+
+
+@in_a_browser
+def test_behind_a_proxy_a_late_form_is_kept_and_signing_out_holds(site, page, at, monkeypatch):
+    configure(site, monkeypatch, proxy_header="Remote-User", proxy_addresses="127.0.0.1", admin_logins="chief")
+    page.set_extra_http_headers({"Remote-User": "chief"})
+    page.goto(f"{site.url}/site/grants")
+    slow_down(page)
+    fill(page, project="physics", amount="5")
+    at(35 * DAY)
+    press(page, "Grant")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was changed")
+    assert available(site) == 8
+    press(page, "Send it now")
+    assert available(site) == 8 + 5
+
+    at(37 * DAY)
+    press(page, "Sign out")
+    page.goto(f"{site.url}/site/tokens")
+    expect(page.get_by_role("heading")).to_have_text("You have signed out")
+    page.get_by_role("link", name="Sign in with").click()
+    expect(page).to_have_url(f"{site.url}/site/tokens")
+
+
+@in_a_browser
+def test_a_late_form_waits_for_a_new_sign_in(site, page, at):
+    as_admin(site, page, "/site/grants")
+    fill(page, project="physics", amount="5")
+    at(35 * DAY)
+    press(page, "Grant")
+    (other_tab := page.context.new_page()).goto(link(site))
+    press(other_tab, "Sign in")
+    press(page, "I have signed in")
+    press(page, "Send it now")
+    assert available(site) == 8 + 5
+
+
+@in_a_browser
+def test_a_mistake_is_explained_beside_its_field_with_the_input_kept(site, page):
+    as_admin(site, page, "/projects/one?name=physics")
+    page.get_by_text("Dates", exact=True).click()
+    fill(page, **{"from": "2026-02-02", "to": "2026-02-01"})
+    press(page, "Show")
+    expect(page.get_by_role("heading", level=1)).to_have_text("physics")
+    expect(reason_at(page, "to")).to_have_text("Enter a day that is not before the From date.")
+    expect(page.locator(":focus")).to_have_value("2026-02-01")
+
+    page.goto(f"{site.url}/site/grants")
+    fill(page, project="physics", amount="0", note="For the summer")
+    page.get_by_label("Refuse jobs").check()
+    press(page, "Grant")
+    expect(reason_at(page, "amount")).to_have_text("Enter more than 0.")
+    expect(page.get_by_label("Note")).to_have_value("For the summer")
+    expect(page.get_by_label("Refuse jobs")).to_be_checked()
+
+
+@only_on("sqlite")
+def test_a_download_with_a_wrong_filter_gives_no_file(site):
+    reply = signed_in(site).get(f"{site.url}/billing/export?month=2026-01&project=typo")
+    assert (reply.status_code, "Content-Disposition" in reply.headers) == (404, False)
