@@ -16,7 +16,7 @@ from joulebook.support.errors import JoulebookError
 log = logging.getLogger(__name__)
 
 MARK = re.compile(r" ?\[held by Joulebook: [^]]*\]")  # job_submit.lua has the same words
-FIELDS = ["ArrayJobID", "JobArrayID", "PriorityLong", "Reason", "admin_comment"]
+FIELDS = ["JobID", "ArrayJobID", "JobArrayID", "PriorityLong", "Reason", "admin_comment"]
 CHANGES_AT_ONCE = 200  # the rest wait for the next look, so that charges are not delayed
 IDS_AT_ONCE = 2000
 
@@ -33,9 +33,9 @@ class Brake:
 
     def apply(self, queued: Mapping[str, squeue.Job], unaffordable: Mapping[str, str]) -> None:
         """`unaffordable` gives the reason for each job that should not start."""
-        reasons = {queued[raw_id].family: reason for raw_id, reason in unaffordable.items() if raw_id in queued}
-        maybe_ours = {job.family for job in queued.values() if job.may_be_held_back}
-        changes = _changes(reasons.keys() | maybe_ours, reasons)
+        concerned = (job for raw_id, job in queued.items() if job.may_be_held_back or raw_id in unaffordable)
+        reasons = {raw_id: unaffordable.get(raw_id) for raw_id in queued}
+        changes = _changes({job.family for job in concerned}, reasons)
         trouble = None
         for name, change in list(_named(changes))[:CHANGES_AT_ONCE]:
             try:
@@ -47,8 +47,11 @@ class Brake:
         self._trouble = trouble
 
 
-def _changes(families: Collection[str], reasons: Mapping[str, str]) -> dict[tuple[str, _Change], list[str]]:
-    """Read the jobs afresh, task by task: squeue otherwise merges tasks that different people have held."""
+def _changes(families: Collection[str], reasons: Mapping[str, str | None]) -> dict[tuple[str, _Change], list[str]]:
+    """Read the jobs afresh, task by task: squeue otherwise merges tasks that different people have held.
+
+    `reasons` has each raw id that was judged. A requeued task has its own, and those that never ran share one.
+    """
     changes = defaultdict[tuple[str, _Change], list[str]](list)
     if not families:
         return changes
@@ -58,8 +61,8 @@ def _changes(families: Collection[str], reasons: Mapping[str, str]) -> dict[tupl
     wanted = ",".join(f"{field}:{delimiter}" for field in FIELDS)
     options = ["--all", "--local", "--noheader", "--array", "--states=PENDING", *only, f"--Format={wanted}"]
     rows = commands.rows(commands.run("squeue", *options), delimiter, len(FIELDS), as_they_are=True)
-    for family, name, priority, why_waiting, comment in rows:
-        if change := _change(reasons.get(family), priority == "0", why_waiting, comment):
+    for raw_id, family, name, priority, why_waiting, comment in rows:
+        if raw_id in reasons and (change := _change(reasons[raw_id], priority == "0", why_waiting, comment)):
             changes[family, change].append(name)
     return changes
 

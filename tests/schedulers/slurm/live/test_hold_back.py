@@ -43,6 +43,49 @@ def test_a_requeued_job_waits_until_there_are_funds(books, cluster, sync):
     soon(lambda: cluster.show(job, "State") == "RUNNING")
 
 
+def test_the_tasks_that_can_be_paid_for_go_on(books, cluster, sync):
+    books.ok("watch", "physics")
+    array = cluster.sbatch("sbx1", *LATER, "--array=1-3")
+    books.ok("amend", 1, "--amount", 0, "--reason", "withdrawn")
+    books.ok("enforce", "physics")
+    for task in (1, 2):  # each gets a record of its own, as it does when it is requeued
+        cluster.admin("scontrol", "update", f"JobId={array}_{task}", "Comment=split")
+    sync()
+    assert held(cluster, array) == ["admin"] * 3
+    for waiting in (2, 1, 0):
+        books.ok("grant", "physics", 1, "core-h")
+        for _ in range(2):
+            sync()
+            assert held(cluster, array).count("admin") == waiting
+
+
+def test_a_job_that_is_made_cheap_enough_is_released(books, cluster, sync):
+    job = cluster.sbatch("sbx1", *LATER)
+    books.ok("amend", 1, "--amount", 0.5, "--reason", "cut")
+    sync()
+    assert held(cluster, job) == ["admin"]
+    changed = cluster.user("sbx1", "scontrol", "update", f"JobId={job}", "TimeLimit=20")
+    assert not changed.returncode, changed.stderr
+    sync()
+    assert held(cluster, job) == [None]
+
+
+def test_a_heterogeneous_job_waits_until_all_its_parts_can_be_paid_for(books, cluster, sync, request):
+    books.ok("watch", "physics")
+    parts = cluster.sbatch("sbx1", *LATER, "-n1", ":", *LATER, "-n1")
+    request.addfinalizer(lambda: cluster.admin("scancel", parts))
+    books.ok("amend", 1, "--amount", 0, "--reason", "withdrawn")
+    books.ok("enforce", "physics")
+    sync()
+    books.ok("grant", "physics", 1, "core-h")
+    for _ in range(2):
+        sync()
+        assert "admin" in held(cluster, parts)
+    books.ok("grant", "physics", 1, "core-h")
+    sync()
+    assert held(cluster, parts) == [None, None]
+
+
 def test_no_hold_of_someone_elses_is_released(books, cluster, sync, request):
     books.ok("watch", "physics")
     jobs = [cluster.sbatch("sbx1", *LATER) for _ in range(6)]
