@@ -57,6 +57,12 @@ AUTUMN = {
     "SMARD in English": "Start date;End date;Belgium [€/MWh] x;Germany/Luxembourg [€/MWh] Calculated resolutions\n"
     + lines("Oct 26, 2025 {} AM;Oct 26, 2025 {} AM;-;{}.00", AS_CLOCKS_SHOW),
     "older SMARD": "Datum;Anfang;Ende;Deutschland/Luxemburg [€/MWh]\n" + lines("26.10.2025;{};{};{},00", HOURS),
+    "SMARD in English, with hours of one digit": "Start date;End date;Germany/Luxembourg [€/MWh] Original resolutions\n"
+    + lines("Oct 26, 2025 {} AM;Oct 26, 2025 {} AM;{}.00", [(a[1:], b[1:], price) for a, b, price in HOURS]),
+    "oldest SMARD": "Datum;Uhrzeit;Deutschland/Luxemburg[€/MWh];Deutschland/Österreich/Luxemburg[€/MWh]\n"
+    + lines("26.10.2025;{0};{2};-", HOURS),
+    "oldest ENTSO-E": '"MTU (CET)","Day-ahead Price [EUR/MWh]"\n'
+    + lines('"26.10.2025 {} - 26.10.2025 {}","{}.00"', HOURS),
     "Energy-Charts": 'Date (GMT+1),Load,Day Ahead Auction (DE-LU)\n,Power (MW),"Price (EUR/MWh, EUR/tCO2)"\n'
     + lines("2025-10-26T0{}:00+0{}:00,5,{}", [(1, 2, 10), (2, 2, 20), (2, 1, 30), (3, 1, 40)]),
 }
@@ -113,6 +119,26 @@ def test_smards_column_follows_the_zone_and_its_day_ends_at_midnight():
     assert values(older)[0] == [("09-30 21:00", 60, 5)]
 
 
+def test_entsoe_names_the_clock_when_it_goes_forward():
+    rows = [
+        ("01:30:00", "01:45:00 (CET)", 1),
+        ("01:45:00 (CET)", "03:00:00 (CEST)", 2),
+        ("03:00:00 (CEST)", "03:15:00", 3),
+    ]
+    text = NEW_ENTSOE + lines('"30/03/2025 {} - 30/03/2025 {}","BZN|IT-North","Without sequence","{}",""', rows)
+    assert values(text, "IT-NO")[0] == [("03-30 00:30", 15, 1), ("03-30 00:45", 15, 2), ("03-30 01:00", 15, 3)]
+
+
+INTENSITIES = (
+    "Datum (MEZ),Last,CO₂-Intensität,CO₂-Intensität Prognose\n,Leistung (MW),gCO₂eq/kWh,gCO₂eq/kWh\n"
+    "2026-07-01T00:00+02:00,50000,400.5,1\n2026-07-01T00:15+02:00,50000,300,1\n2026-07-01T00:30+02:00,,,1\n"
+)
+
+
+def test_energy_charts_intensity_is_the_series_in_grams_that_is_no_forecast():
+    assert values(INTENSITIES)[0] == [("06-30 22:00", 15, 400_500), ("06-30 22:15", 15, 300_000)]
+
+
 def test_watttimes_pounds_become_grams():
     rows = "2026-01-01 00:00:00+00:00,1000\n2026-01-01 00:05:00+00:00,0\n"
     expected = [("01-01 00:00", 5, 453_592.37), ("01-01 00:05", 5, 0)]
@@ -133,10 +159,13 @@ def test_watttimes_pounds_become_grams():
         (AUTUMN["Energy-Charts"].replace("EUR/MWh", "ct/kWh"), "DE", "a unit such as EUR/MWh"),
         ("Date (UTC),Day Ahead Auction\n" + lines("2026-01-0{}T00:00Z,5", "123"), "DE", "for each hour or less"),
         ("point_time,value\n2026-01-01T00:00Z,5\n", "US", "average or marginal"),
+        (AUTUMN["Energy-Charts"].replace("Auction", "Auction EXAA"), "DE", "not another exchange's"),
+        (INTENSITIES.replace("gCO₂eq/kWh", "Mio. t"), "DE", "one series in g/kWh .* got none"),
+        (INTENSITIES.replace("Prognose", "Import"), "DE", "one series in g/kWh .* got 'CO₂"),
         ("start,end,eur\n", "DE", "no column of values; .* price_per_mwh"),
         ("Datum von;Datum bis;Biomasse [MWh]\n", "DE", "price_per_mwh, .* SMARD"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_download_that_is_refused(text, zone, message):
     with pytest.raises(Invalid, match=message):

@@ -4,6 +4,6 @@ A module has `recognises(titles)`, which is given a line that may be the header,
 chunks with `start`, `end`, `value`, `basis`, `source` and `estimated`. Its `SIGNAL` says what the values are.
 """
 
-from joulebook.books.intake.grid.downloads import energy_charts, entsoe, smard, watttime
+from joulebook.books.intake.grid.downloads import energy_charts, energy_charts_intensity, entsoe, smard, watttime
 
-DOWNLOADS = [entsoe, smard, energy_charts, watttime]
+DOWNLOADS = [entsoe, smard, energy_charts, energy_charts_intensity, watttime]

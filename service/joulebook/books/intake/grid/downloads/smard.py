@@ -5,14 +5,18 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from joulebook.books.intake.grid.downloads.base import Download, as_prices, position, read_values
+from joulebook.books.intake.grid.downloads.base import Download, as_prices, end_at_next_start, position, read_values
 from joulebook.files.cells import Cells
 from joulebook.files.table import heading
 
 col = pl.col
 SIGNAL = "price"
 PRICE = r"(.+?) ?\[(?:€|EUR|Euro)/MWh\].*"
-TIMES = {"start": "Datum von|Start date|Anfang|Start", "end": "Datum bis|End date|Ende|End", "day": "Datum|Date"}
+TIMES = {
+    "start": "Datum von|Start date|Anfang|Start|Uhrzeit|Time of day",
+    "end": "Datum bis|End date|Ende|End",
+    "day": "Datum|Date",
+}
 NAMES = {
     "DE-LU": ["Deutschland/Luxemburg", "Germany/Luxembourg"],
     "DE-AT-LU": ["DE/AT/LU", "Deutschland/Österreich/Luxemburg", "Germany/Austria/Luxembourg"],
@@ -35,7 +39,8 @@ AREAS = {heading(name): area for area, names in NAMES.items() for name in names}
 
 
 def recognises(titles: list[str]) -> bool:
-    return bool(_price_columns(titles)) and None not in (position(titles, TIMES[name]) for name in ("start", "end"))
+    start, end, day = (position(titles, pattern) for pattern in TIMES.values())
+    return bool(_price_columns(titles)) and start is not None and (end, day) != (None, None)
 
 
 def _price_columns(titles: list[str]) -> dict[str, int]:
@@ -49,15 +54,21 @@ def read(download: Download) -> Iterator[Cells]:
     ours = {area: prices[area] for area in download.ours_among(prices)}
     for cells in download.chunks({name: position(titles, pattern) for name, pattern in TIMES.items()} | ours):
         read_values(cells, *ours)
+        has_ends = "end" in cells.frame  # the oldest layout has none
+        cells.set(end=cells.text("end"))
         if "day" in cells.frame:
-            _join_day_and_times(cells)
+            cells.set(start=col("day") + " " + col("start"))
+            if has_ends:
+                _give_ends_their_day(cells)
         cells.periods("Europe/Berlin")
+        if not has_ends:
+            end_at_next_start(cells)
         yield as_prices(cells, "SMARD", pl.lit("EUR"))
 
 
-def _join_day_and_times(cells: Cells) -> None:
+def _give_ends_their_day(cells: Cells) -> None:
     """The older layout gives the day once, so a period that ends at midnight has the wrong day for its end."""
     at_midnight = col("end").str.contains(r"(?i)^(?:0?0:00(?::00)?|12:00(?::00)? AM)$")
-    cells.set(start=col("day") + " " + col("start"), end=pl.when(~at_midnight).then(col("day") + " " + col("end")))
+    cells.set(end=pl.when(~at_midnight).then(col("day") + " " + col("end")))
     cells.days("day")
     cells.set(end=col("end").fill_null(col("day").dt.offset_by("1d").cast(pl.String)))
