@@ -1,9 +1,11 @@
 """A login that passes to someone new, where only its UID says so."""
 
+from datetime import UTC, datetime
 from itertools import permutations
 
 import pytest
 
+from joulebook.books.access import uid_uses
 from tests.harness import MACHINE, T0, record, toml
 from tests.signing_in import SOUTH
 
@@ -24,6 +26,12 @@ def send(books, *jobs, cluster="vega", user="ada"):
     return outcome
 
 
+def dump(books, *jobs, user="ada"):
+    rows = (f"{k}|{user}|{uid}|physics|COMPLETED|{T0 + k * H}|{T0 + k * H + 60}|cpu=1|n1\n" for k, uid in jobs)
+    text = "JobID|User|UID|Account|State|Start|End|AllocTRES|NodeList\n" + "".join(rows)
+    return books.json("import", "jobs", books.file(text), "--cluster", "vega")
+
+
 def seen_by(books, user):
     books.runs()
     return sorted(int(run["job_id"]) for run in books.json("jobs", token=books.token("user", user)))
@@ -42,22 +50,17 @@ def test_a_uid_of_0_retires_nobody(books):
 
 
 def test_a_dump_with_another_uid_retires_the_earlier_holder(books):
-    def dump(*jobs):
-        rows = (f"{k}|ada|{uid}|physics|COMPLETED|{T0 + k * H}|{T0 + k * H + 60}|cpu=1|n1\n" for k, uid in jobs)
-        text = "JobID|User|UID|Account|State|Start|End|AllocTRES|NodeList\n" + "".join(rows)
-        return books.json("import", "jobs", books.file(text), "--cluster", "vega")
-
-    dump((1, 1001), (2, 4294967294))
+    dump(books, (1, 1001), (2, 4294967294))
     old = books.token("user", "ada")
-    assert any("joulebook person join north/ada ada~1" in note for note in dump((5, 2002))["notes"])
+    assert any("joulebook person join north/ada ada~1" in note for note in dump(books, (5, 2002))["notes"])
     assert (seen_by(books, "ada"), books.http("GET", "runs", old).status_code) == ([5], 401)
-    assert dump((1, 1001), (5, 2002))["stored"] == 0
+    assert dump(books, (1, 1001), (5, 2002))["stored"] == 0
     assert [change["reason"] for change in books.json("audit") if change["action"] == "person retire"] == [
         "their login came with another UID"
     ]
 
     books.ok("person", "join", "north/ada", "ada~1", "--yes")
-    dump((1, 1001), (5, 2002), (6, 1001), (7, 2002))
+    dump(books, (1, 1001), (5, 2002), (6, 1001), (7, 2002))
     assert by_person(books) == [[1, 2, 5, 6, 7]]
 
 
@@ -105,3 +108,105 @@ def test_a_forgotten_persons_uid_is_erased_and_stays_so(books):
     books.ok("person", "forget", "ada", "--yes")
     send(books, (1, 1001))
     assert '"uid": 1001' not in books.ok("person", "export", "forgotten~1")
+
+
+def undo(books, imported, *options):
+    return books.json("undo", imported["id"], "--reason", "wrong dump", "--yes", *options)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [[(8, 9999)], [(1, 9999)], [(1, 7777), (4, 8888), (8, 9999), (9, 6666)]],
+    ids=["later", "earlier", "several, and a stored job"],
+)
+def test_undoing_a_wrong_dump_reverses_its_retirement(books, wrong):
+    send(books, (3, 1001), (4, 1001))
+    books.ok("member", "physics", "ada", "--role", "manager")
+    token = books.token("user", "ada")
+    before = books.json("person", "show", "ada"), books.json("person", "list")
+    imported = dump(books, *wrong)
+    undo(books, imported, "--dry-run")
+    assert len(books.json("person", "list")) > 1
+    assert "ada had been taken for two" in undo(books, imported)["notes"][-1]
+    assert (books.json("person", "show", "ada"), books.json("person", "list")) == before
+
+    send(books, (0, None), (10, 1001), (11, None))
+    books.runs()
+    assert sorted(int(run["job_id"]) for run in books.json("jobs", token=token)) == [0, 3, 4, 10, 11]
+    books.ok("verify")
+
+
+@pytest.mark.parametrize("undone_first", [True, False])
+def test_the_uid_of_an_undone_dump_retires_nobody(books, undone_first):
+    send(books, (0, None))
+    imported = dump(books, (1, 9999))
+    if undone_first:
+        undo(books, imported)
+    send(books, (2, 1001))
+    if not undone_first:
+        undo(books, imported)
+    assert seen_by(books, "ada") == [0, 2]
+
+
+def test_a_handover_that_other_records_show_outlasts_an_undo(books):
+    send(books, (1, 1001))
+    wrong, right = dump(books, (3, 9999)), dump(books, (5, 2002))
+    send(books, (4, None))
+    again = dump(books, (5, 2002), (6, 2002))
+    undo(books, wrong)
+    undo(books, right)
+    assert by_person(books) == [[1, 4], [5, 6]]
+    undo(books, again)
+    assert seen_by(books, "ada") == [1, 4]
+
+
+def test_a_newcomer_is_one_person_on_two_clusters(books):
+    send(books, (1, 1001))
+    send(books, (2, 5005), cluster="lyra")
+    send(books, (5, 2002))
+    send(books, (4, 6006), (6, 6006), cluster="lyra")
+    assert by_person(books) == [[1, 2], [4, 5, 6]]
+
+
+def test_the_leavers_uid_on_another_cluster_does_not_retire_the_newcomer(books):
+    send(books, (1, 1001))
+    send(books, (2, 5005), cluster="lyra")
+    send(books, (5, 2002))
+    send(books, (6, 5005), cluster="lyra")
+    send(books, (7, 6006), cluster="lyra")
+    assert {5, 7} <= set(seen_by(books, "ada")) - {1, 2}
+
+
+def test_a_credential_says_nothing_of_a_cluster_with_its_own_uids(books):
+    send(books, (1, 1001))
+    with books.db.write() as conn:
+        uid_uses.add(conn, uid_uses.credential(1, "north", "ada", 1001))
+    send(books, (2, 5005), cluster="lyra")
+    assert by_person(books) == [[1, 2]]
+
+
+def test_an_old_log_keeps_its_owner_after_their_uid_has_changed(books):
+    send(books, (2, 1001))
+    books.ok("person", "unbind", "ada")
+    send(books, (3, 2002))
+    dump(books, (1, 1001), (2, 1001))
+    assert seen_by(books, "ada") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("said_first", [True, False])
+def test_a_cluster_that_renumbers_retires_nobody(books, said_first):
+    day = datetime.fromtimestamp(T0 + 50 * H, UTC).date()
+    renumber = ["person", "renumber", "vega", "--on", day, "--yes"]
+    send(books, (1, 1001))
+    send(books, (2, 1002), user="bob")
+    token = books.token("user", "bob")
+    if said_first:
+        books.ok(*renumber)
+    runs = [record(k, k * H, k * H + 60, uid=2000 + k, user=user) for k, user in [(50, "ada"), (80, "bob")]]
+    notes = books.post("runs", {"cluster": "vega", "runs": runs})["notes"]
+    if not said_first:
+        assert "person renumber vega" in notes[0]
+        books.ok(*renumber)
+    assert (by_person(books), books.http("GET", "runs", token).status_code) == ([[1, 50], [2, 80]], 200)
+    send(books, (90, 3003))
+    assert seen_by(books, "ada") == [90]

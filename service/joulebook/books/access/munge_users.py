@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from joulebook.books.access import parties, uids
+from joulebook.books.access import parties, uid_uses
 from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
 from joulebook.db.database import Database
@@ -46,10 +46,12 @@ def _person(db: Database, site: str, login: str, uid: int) -> int:
         if site not in {version.name for version in load_catalog(conn).sites}:
             raise Unavailable(f"JOULEBOOK_MUNGE_SITE: the site file has no site {site!r}")
         with suppress(NotFound):
-            person_id = parties.find(conn, "user", f"{site}/{login}")
-            if uid in (theirs := uids.known(conn, person_id, site, login)):
-                return person_id
-            if theirs:
+            shown = uid_uses.credential(parties.find(conn, "user", f"{site}/{login}"), site, login, uid)
+            theirs = uid_uses.of_same_person(conn, shown)
+            alike = {use.cluster for use in theirs if use.uid == uid}
+            if uid_uses.MUNGE in alike:
+                return shown.person_id
+            if not alike and any(uid_uses.clash(conn, use, shown) for use in theirs):
                 raise Forbidden(
                     f"the login {login} had another UID, so its runs may be someone else's; you can sign in once "
                     f"your first job is recorded. If only your UID changed, ask an admin for: "
@@ -57,5 +59,5 @@ def _person(db: Database, site: str, login: str, uid: int) -> int:
                 )
     with db.write() as conn:  # a newcomer may ask for a quote before their first job
         person_id, _ = parties.find_or_add(conn, Caller(login, "admin"), "user", f"{site}/{login}")
-        uids.note_credential(conn, person_id, site, login, uid)
+        uid_uses.add(conn, uid_uses.credential(person_id, site, login, uid))
     return person_id

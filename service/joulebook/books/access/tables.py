@@ -45,11 +45,29 @@ former_aliases = keyed(
 alias_salt = keyed("alias_salt", ["salt"], *required(Text, "salt"))
 
 # The UIDs with which a person's login came from a cluster, and when the `first` and `last` such jobs were submitted.
+# Each import has its own rows, so that undoing it can drop them.
 uids = keyed(
     "uids",
-    ["login", "site", "cluster", "person_id", "uid"],
+    ["login", "site", "cluster", "person_id", "uid", "import_id"],
     *required(Text, "login", "site", "cluster"),
-    *required(BigInteger, "person_id", "uid", "first", "last"),
+    *required(BigInteger, "person_id", "uid", "first", "last", "import_id"),
+)
+# A login passed from `person_id` to `successor_id`, as UIDs showed. `taken` has their losses, as JSON.
+handovers = Table(
+    "handovers",
+    metadata,
+    serial(),
+    *required(Text, "login", "site", "cluster", "taken"),
+    *required(BigInteger, "person_id", "successor_id", "at"),
+)
+# At some time from `since` to `until`, a person got a new UID on a cluster. With no `person_id`, everyone did.
+renumberings = Table(
+    "renumberings",
+    metadata,
+    serial(),
+    *required(Text, "cluster"),
+    *required(BigInteger, "since", "until"),
+    *optional(BigInteger, "person_id"),
 )
 
 people = Table("people", metadata, serial(), *required(Text, "site", "name"))

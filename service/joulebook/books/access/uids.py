@@ -1,35 +1,27 @@
 """Noticing that a login has passed to someone else, because it comes with another UID."""
 
-from dataclasses import dataclass, replace
+import json
+from collections import defaultdict
+from dataclasses import replace
 
 import polars as pl
 from sqlalchemy import Connection, select
 
 from joulebook.books.access import audit, former, identities, parties
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.tables import aliases, departures, former_aliases, people, uids
+from joulebook.books.access.tables import aliases, departures, former_aliases, handovers, members, people, tokens, uids
+from joulebook.books.access.uid_uses import NO_IMPORT, Numbering, Use, clash
 from joulebook.db import bulk
 from joulebook.support import clock
 
 col = pl.col
-MUNGE = ""  # as the `cluster` of a UID that only a credential has shown
 LOGIN_AND_UID = ["site", "user", "uid", "person_id"]
+SEVERAL = 2  # so many handovers at once are more likely to be a renumbering
 
 
-@dataclass(frozen=True)
-class Use:
-    """A row of `uids`."""
-
-    person_id: int
-    site: str
-    login: str
-    cluster: str
-    uid: int
-    first: int
-    last: int
-
-
-def tell_apart(conn: Connection, cluster: str, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+def tell_apart(
+    conn: Connection, cluster: str, rows: pl.DataFrame, import_id: int | None
+) -> tuple[pl.DataFrame, list[str]]:
     """Correct the `person_id` that records were given by their login, where their `uid` shows it to be another's.
 
     Also return a note for each login that has changed hands.
@@ -40,17 +32,21 @@ def tell_apart(conn: Connection, cluster: str, rows: pl.DataFrame) -> tuple[pl.D
     seen = named.group_by(LOGIN_AND_UID).agg(first=when.min(), last=when.max()).sort("first", "uid")
     if seen.is_empty():
         return rows, []
-    known: dict[tuple[str, str], list[Use]] = {}
-    query = select(uids).where(uids.c.cluster.in_([cluster, MUNGE]), bulk.among(conn, uids.c.login, seen["user"]))
-    for stored in conn.execute(query):
-        known.setdefault((stored.site, stored.login), []).append(Use(**stored._asdict()))
+    known = defaultdict[tuple[str, str], list[Use]](list)
+    for stored in Numbering(conn, cluster).uses(set(seen["user"])):
+        known[stored.site, stored.login].append(stored)
     forgotten = set(conn.scalars(select(departures.c.person_id).filter_by(how="forgotten")))
+    seen = seen.filter(~col("person_id").is_in(forgotten))
+    seen = seen.with_columns(last_holder=col("person_id").last().over("site", "user", "uid"))
 
-    moved, changed, notes = [], [], list[str]()
-    for row in seen.filter(~col("person_id").is_in(forgotten)).iter_rows(named=True):
-        use = Use(row["person_id"], row["site"], row["user"], cluster, row["uid"], row["first"], row["last"])
-        earlier = known.setdefault((use.site, use.login), [])
-        use = replace(use, person_id=_owner(conn, use, earlier, notes))
+    moved, changed, notes = [], {}, list[str]()
+    for row in seen.iter_rows(named=True):
+        times = row["first"], row["last"]
+        use = Use(row["person_id"], row["site"], row["user"], cluster, row["uid"], *times, import_id or NO_IMPORT)
+        earlier = known[use.site, use.login]
+        if _may_be_predecessors(conn, use, earlier):
+            continue
+        use = replace(use, person_id=_owner(conn, use, earlier, row["last_holder"], notes))
         if use.person_id != row["person_id"]:
             moved.append(row | {"owner": use.person_id})
         same = next((u for u in earlier if replace(u, first=use.first, last=use.last) == use), None)
@@ -58,9 +54,10 @@ def tell_apart(conn: Connection, cluster: str, rows: pl.DataFrame) -> tuple[pl.D
             earlier.remove(same)
             use = replace(use, first=min(use.first, same.first), last=max(use.last, same.last))
         earlier.append(use)
-        changed += [use] * (use != same)
+        if use != same:
+            changed[use.person_id, use.site, use.login, use.uid] = use
     if changed:
-        bulk.upsert(conn, uids, pl.DataFrame(changed), "excluded.{0}")
+        bulk.upsert(conn, uids, pl.DataFrame(list(changed.values())), "excluded.{0}")
     if moved:
         owners = pl.DataFrame(moved).select(*LOGIN_AND_UID, "owner")
         rows = rows.join(owners, on=LOGIN_AND_UID, how="left", maintain_order="left")
@@ -68,24 +65,53 @@ def tell_apart(conn: Connection, cluster: str, rows: pl.DataFrame) -> tuple[pl.D
     return rows, notes
 
 
-def _owner(conn: Connection, use: Use, earlier: list[Use], notes: list[str]) -> int:
-    """Find whose a login and UID are, and make a new person if the login's holder has another UID."""
+def _may_be_predecessors(conn: Connection, use: Use, earlier: list[Use]) -> bool:
+    """Whether a login has changed hands on another cluster, while on this one it still has the earlier holder's UID.
+
+    If that UID were stored as the newcomer's, their own would later retire them.
+    """
+    owners = {u.person_id for u in earlier if u.uid == use.uid}
+    if not owners or any(u.person_id == use.person_id for u in earlier):
+        return False
+    passed_on = select(handovers.c.id).filter_by(successor_id=use.person_id).where(handovers.c.person_id.in_(owners))
+    return conn.scalar(passed_on.limit(1)) is not None
+
+
+def _owner(conn: Connection, use: Use, earlier: list[Use], last_holder: int, notes: list[str]) -> int:
+    """Find whose a login and UID are, and make a new person if the login's holder has another UID.
+
+    `last_holder` had the login when the log's last job with this UID was submitted.
+    """
+
+    def clashing(person_id: int) -> list[Use]:
+        return [u for u in earlier if u.person_id == person_id and clash(conn, u, replace(use, person_id=person_id))]
+
     owners = [u.person_id for u in earlier if u.uid == use.uid]
-    if use.person_id in owners or all(u.person_id != use.person_id for u in earlier):
+    if use.person_id in owners or not clashing(use.person_id):
         return use.person_id
     if owners:  # they submitted a job while the login was another's
         return owners[-1]
+    if not clashing(last_holder):  # the newcomer used this cluster before the one that showed the handover
+        return last_holder
     # An earlier row of the same log may have changed who held the login then.
     asked = pl.DataFrame({"site": [use.site], "user": [use.login], "start": [use.first]})
     holder: int = parties.identify(conn, "user", asked)["person_id"].item()
-    theirs = [u for u in earlier if u.person_id == holder]
-    first, last = min((u.first for u in theirs), default=use.first), max((u.last for u in theirs), default=use.first)
+    theirs = clashing(holder)
+    return _hand_over(conn, use, holder, theirs, notes) if theirs else holder
+
+
+def _hand_over(conn: Connection, use: Use, holder: int, theirs: list[Use], notes: list[str]) -> int:
+    """Add the person who had the login before or after its holder, and return their id."""
+    first, last, taken = min(u.first for u in theirs), max(u.last for u in theirs), _belongings(conn, holder)
     if use.last > last:
         leaver, at = holder, max(use.first, last + 1)
-        owner = _add_successor(conn, holder, use, at)
+        owner = successor = _add_successor(conn, holder, use, at)
     else:
         # The holder's other records start at `first`, so the login had passed to them by then.
+        successor, taken = holder, "{}"
         owner = leaver = _add_leaver(conn, use, at := first)
+    where = {"login": use.login, "site": use.site, "cluster": use.cluster}
+    conn.execute(handovers.insert().values(**where, person_id=leaver, successor_id=successor, at=at, taken=taken))
     called = parties.names(conn, "user", [leaver])[leaver]
     what = f"person {leaver}, at {clock.iso(at)}"
     caller = Caller(use.cluster, "scheduler", site=use.site)
@@ -94,7 +120,25 @@ def _owner(conn: Connection, use: Use, earlier: list[Use], notes: list[str]) -> 
         f"the login {use.login} has another UID from {clock.iso(at)}, so its earlier holder is now {called}; "
         f"if they are one person, run: joulebook person join {use.site}/{use.login} {called}"
     )
+    if len(notes) == SEVERAL:
+        notes.insert(0, f"if everyone's UID changed, run: joulebook person renumber {use.cluster} --on DATE")
     return owner
+
+
+def _belongings(conn: Connection, person_id: int) -> str:
+    """Return, as JSON, what a person loses with their login."""
+    person = conn.execute(select(people).filter_by(id=person_id)).one()
+    bound = select(aliases.c.name, aliases.c.site).filter_by(kind=identities.KIND, party_id=person_id)
+    roles = select(members.c.project_id, members.c.role, members.c.set_by).filter_by(person_id=person_id)
+    return json.dumps(
+        {
+            "name": person.name,
+            "site": person.site,
+            "identities": [tuple(row) for row in conn.execute(bound)],
+            "memberships": [tuple(row) for row in conn.execute(roles)],
+            "tokens": conn.scalars(select(tokens.c.id).filter_by(person_id=person_id, revoked_at=None)).all(),
+        }
+    )
 
 
 def _add_successor(conn: Connection, holder: int, use: Use, at: int) -> int:
@@ -141,12 +185,3 @@ def _add_former_login(conn: Connection, person_id: int, use: Use, until: int) ->
     (digest,) = former.digests(conn, [use.login])
     row = {"kind": "user", "digest": digest, "site": use.site, "until": until, "party_id": person_id, "name": use.login}
     bulk.insert_rows(conn, former_aliases, list(row), [tuple(row.values())], bulk.IGNORE)
-
-
-def known(conn: Connection, person_id: int, site: str, login: str) -> set[int]:
-    return set(conn.scalars(select(uids.c.uid).filter_by(person_id=person_id, site=site, login=login)))
-
-
-def note_credential(conn: Connection, person_id: int, site: str, login: str, uid: int) -> None:
-    row = vars(Use(person_id, site, login, MUNGE, uid, clock.now(), clock.now()))
-    bulk.insert_rows(conn, uids, list(row), [tuple(row.values())], bulk.IGNORE)

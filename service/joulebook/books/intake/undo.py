@@ -17,6 +17,7 @@ from joulebook.books.intake.grid import store as grid
 from joulebook.books.intake.imports.recording import Kind, describe
 from joulebook.books.intake.imports.steps import Charged, Steps, Taken
 from joulebook.books.intake.imports.tables import imports
+from joulebook.books.intake.jobs import handovers
 from joulebook.books.intake.jobs import undo as jobs
 from joulebook.db.database import Database
 from joulebook.support import clock
@@ -82,6 +83,8 @@ def take_back(db: Database, caller: Caller, import_id: int, reason: str, dry_run
     steps.settle()  # so that little other work is left to do under the lock
     with because(f"the undo of import {import_id}"):
         if found.kind == "jobs":
+            with steps.write() as conn:
+                notes += handovers.drop_uids_of_import(conn, caller, found.target, import_id)
             taken = jobs.undo_import(db, steps, import_id, found.target)
         elif found.kind == "grid":
             taken = grid.undo_import(db, steps, import_id, found.target)
@@ -135,6 +138,8 @@ def withdraw(db: Database, caller: Caller, request: WithdrawRequest) -> Undone:
     steps = Steps(db, request.dry_run, tally=True)
     steps.settle()
     with because(f"the withdrawal of {what}"):
+        with steps.write() as conn:
+            notes += handovers.drop_uids_of_period(conn, caller, cluster, days.start, days.end)
         return _undone(what, "jobs", jobs.withdraw(db, steps, cluster, days), steps, notes)
 
 

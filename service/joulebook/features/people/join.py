@@ -6,7 +6,8 @@ from sqlalchemy import Connection, select
 from joulebook.books.access import audit, former, identities, parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
-from joulebook.books.access.tables import aliases, departures, former_aliases, members, projects
+from joulebook.books.access.tables import aliases, departures, former_aliases, handovers, members, projects
+from joulebook.books.intake.jobs.moves import hand_over, move_runs
 from joulebook.books.ledger.grants import set_enforced
 from joulebook.books.ledger.tables import grants
 from joulebook.books.settlement.settle import settle
@@ -14,7 +15,6 @@ from joulebook.core.accounting.units import ALWAYS
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.people import person, traces, twins
-from joulebook.features.people.moves import move_runs
 from joulebook.support import clock
 from joulebook.support.errors import Conflict
 from joulebook.support.fields import Text
@@ -45,7 +45,8 @@ def join_people(db: Database, caller: Caller, request: JoinRequest) -> person.Ch
             raise Conflict(f"{request.other} has been forgotten, and joining would name them again")
         move_runs(conn, other, keep)
         for table in traces.KEPT + traces.ERASED:
-            traces.hand_over(conn, table, other, keep)
+            hand_over(conn, table, other, keep)
+        hand_over(conn, handovers, other, keep, "successor_id")
         if how == "retired":  # they have come back, and will sign in afresh
             conn.execute(former_aliases.delete().filter_by(kind=identities.KIND, party_id=other))
             conn.execute(aliases.delete().filter_by(kind="user", party_id=other))

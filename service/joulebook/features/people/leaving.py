@@ -5,7 +5,7 @@ from datetime import date
 import polars as pl
 from sqlalchemy import Connection, func, select
 
-from joulebook.books.access import audit, former, identities, parties
+from joulebook.books.access import audit, former, identities, parties, uid_uses
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.parties import find_whole
@@ -13,6 +13,7 @@ from joulebook.books.access.tables import (
     aliases,
     departures,
     former_aliases,
+    handovers,
     people,
     projects,
     replies,
@@ -24,11 +25,11 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.edits import erase_job_names
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.jobs import stand_ins
+from joulebook.books.intake.jobs.moves import move_runs, submitted
 from joulebook.books.settlement.settle import settle
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.people import traces
-from joulebook.features.people.moves import move_runs, submitted
 from joulebook.features.people.person import Changed, PersonRequest
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, Invalid
@@ -74,6 +75,7 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
         former.keep_digests_of_uids(conn, person_id)
         for table in traces.ERASED:
             conn.execute(table.delete().where(table.c.person_id.in_(ids)))
+        conn.execute(handovers.delete().where(handovers.c.successor_id.in_(ids)))
         conn.execute(former_aliases.update().where(*had).values(name=None))
         conn.execute(aliases.update().filter_by(kind="user", party_id=person_id).values(name=called))
         former.rename(conn, ids, called)
@@ -90,13 +92,13 @@ def forget(db: Database, caller: Caller, request: PersonRequest) -> Changed:
 
 @operation()
 def unbind(db: Database, caller: Caller, request: PersonRequest) -> None:
-    """Drop their OIDC identities and UIDs, and end their sessions. The next of each is matched by its login again."""
+    """Drop their OIDC identities and sessions. Their next identity and UID are matched by their login again."""
     with db.write() as conn:
         person_id = find_whole(conn, caller, request.user)
         for table in (aliases, former_aliases):
             conn.execute(table.delete().filter_by(kind=identities.KIND, party_id=person_id))
-        for table in (sessions, uids):
-            conn.execute(table.delete().filter_by(person_id=person_id))
+        conn.execute(sessions.delete().filter_by(person_id=person_id))
+        uid_uses.expect_new_uid(conn, person_id)
         audit.record(conn, caller, "person unbind", f"person {person_id}", person_id=person_id)
 
 

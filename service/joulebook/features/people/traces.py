@@ -3,10 +3,21 @@
 import re
 from collections.abc import Collection
 
-from sqlalchemy import Column, ColumnElement, Connection, Table, exists, func, or_, select, true
+from sqlalchemy import Column, ColumnElement, Connection, Table, func, or_, select, true
 
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.tables import audit, causes, departures, members, replies, sessions, tokens, uids
+from joulebook.books.access.tables import (
+    audit,
+    causes,
+    departures,
+    handovers,
+    members,
+    renumberings,
+    replies,
+    sessions,
+    tokens,
+    uids,
+)
 from joulebook.books.catalog.tables import definitions
 from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.intake.imports.tables import imports
@@ -20,7 +31,7 @@ BOOKS = [entries, daily, rollups, spending, runs, disputes, departures]
 # Rows that outlast a forgotten person, as they know them only by their id.
 KEPT = [audit, holds, tokens]
 # Rows that are deleted when a person is forgotten.
-ERASED = [members, caps, sessions, replies, recipients, ended_jobs, outbox, uids]
+ERASED = [members, caps, sessions, replies, recipients, ended_jobs, outbox, uids, handovers, renumberings]
 
 # The columns that say by name who did something, each with the rows in which it does.
 SIGNATURES: list[tuple[Column[str], ColumnElement[bool]]] = [
@@ -35,15 +46,6 @@ SIGNATURES: list[tuple[Column[str], ColumnElement[bool]]] = [
 ]
 # Free text that admins type, which may mention anyone.
 TYPED = [audit.c.reason, adjustments.c.reason, grants.c.note]
-
-
-def hand_over(conn: Connection, table: Table, old: int, new: int, owner: str = "person_id") -> None:
-    """Give one person's or project's rows to another. Where both have a row for the same thing, `new` keeps its own."""
-    if owner in table.primary_key.columns:
-        theirs = table.alias()
-        same = (theirs.c[c.name] == (new if c.name == owner else c) for c in table.primary_key)
-        conn.execute(table.delete().where(table.c[owner] == old, exists().where(*same)))
-    conn.execute(table.update().where(table.c[owner] == old).values({owner: new}))
 
 
 def rename_signatures(conn: Connection, caller: Caller, old: Collection[str], new: str) -> int:

@@ -7,11 +7,11 @@ from joulebook.books.access.tables import projects
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.intake.imports.tables import grant_versions
+from joulebook.books.intake.jobs.moves import hand_over
 from joulebook.books.ledger import balances, spent
 from joulebook.books.ledger.tables import caps, grants, holds
 from joulebook.core.accounting.units import ALWAYS
 from joulebook.features.billing.tables import cost_centres
-from joulebook.features.people import traces
 
 
 def plan(conn: Connection, keep: int, other: int) -> tuple[int, int] | None:
@@ -48,7 +48,7 @@ def merge(conn: Connection, keep: int, other: int) -> None:
     conn.execute(grants.update().filter_by(project_id=other).where(grants.c.ref.in_(taken)).values(ref=None))
     units = set(conn.scalars(select(grants.c.unit).filter_by(project_id=other)))
     for table in (runs, disputes, grants, grant_versions, holds, caps, cost_centres):
-        traces.hand_over(conn, table, other, keep, "project_id")
+        hand_over(conn, table, other, keep, "project_id")
     for unit in units:
         for project_id in (keep, other):
             spent.rebuild(conn, project_id, unit, ALWAYS)

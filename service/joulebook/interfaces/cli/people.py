@@ -90,8 +90,20 @@ def forget(user: Who, yes: Yes = False, as_json: Json = False) -> None:
 
 @person.command()
 def unbind(user: Who) -> None:
-    """Drop a person's OIDC identities and UIDs, so that the next ones are matched by their login again."""
+    """Let a person's next OIDC identity and UID be matched by their login again."""
     call(routes.unbind_person, user=user)
+
+
+@person.command()
+def renumber(
+    cluster: str,
+    on: Annotated[str, day_option("--on", "The day on which the UIDs changed, or will change.")],
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
+    """Say that everyone on a cluster gets a new UID. Those who were retired for theirs are brought back."""
+    _confirm(yes, lambda: f"Take each login of {cluster} for the same person before and after {on}?")
+    _report(call(routes.renumber_people, cluster=cluster, on=on), as_json, "The new UIDs of {} will retire nobody.")
 
 
 @project.command("join")

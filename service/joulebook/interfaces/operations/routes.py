@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     import joulebook.features.people.members
     import joulebook.features.people.mirror
     import joulebook.features.people.person
+    import joulebook.features.people.renumber
     import joulebook.features.quotes.changes
     import joulebook.features.quotes.elsewhere
     import joulebook.features.quotes.hours
@@ -200,6 +201,9 @@ retire_person = Route("POST", "person/retire").with_request(
 )
 forget_person = Route("POST", "person/forget").with_request(
     features.people.leaving.forget, features.people.person.PersonRequest
+)
+renumber_people = Route("POST", "person/renumber").with_request(
+    features.people.renumber.renumber, features.people.renumber.RenumberRequest
 )
 unbind_person = Route("POST", "person/unbind", 204).with_request(
     features.people.leaving.unbind, features.people.person.PersonRequest

@@ -6,6 +6,7 @@ ROUTES = {
     ("GET", "person"): ("", {"params": {"user": "ada"}}),
     ("GET", "person/export"): ("", {"params": {"user": "ada"}}),
     ("POST", "person/join"): ("", {"json": {"keep": "ben", "other": "cy"}}),
+    ("POST", "person/renumber"): ("", {"json": {"cluster": "vega", "on": "2020-01-01"}}),
     ("POST", "person/unbind"): ("", {"json": {"user": "ben"}}),
     ("POST", "person/retire"): ("", {"json": {"user": "ben"}}),
     ("POST", "person/forget"): ("", {"json": {"user": "dev"}}),

@@ -80,9 +80,6 @@ def store(delivery: Delivery, cluster: str, rows: Rows, force: bool = False) -> 
         new = parties.identify(conn, "user", parties.identify(conn, "project", new)).with_columns(
             imports=pl.lit(delivery.id).cast(pl.String), unrecorded_at=pl.lit(None, pl.Int64)
         )
-        new, notes = uids.tell_apart(conn, cluster, new)
-        for note in notes:
-            outcome.note(note)
         jobs = Jobs(conn, catalog, cluster, new)
         if not force and len(copied := copies.find(conn, catalog, new, jobs.stored, jobs.timezones)):
             if stops:
@@ -93,6 +90,9 @@ def store(delivery: Delivery, cluster: str, rows: Rows, force: bool = False) -> 
                 )
             outcome.keep(Rows(copied))
             new = new.join(copied, on="line", how="anti", maintain_order="left")
+        new, notes = uids.tell_apart(conn, cluster, new, delivery.id)  # last, so that a refused copy retires nobody
+        for note in notes:
+            outcome.note(note)
         _merge_in(conn, jobs, new, now, delivery)
 
 

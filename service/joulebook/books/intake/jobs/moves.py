@@ -1,6 +1,6 @@
-"""Giving one person's runs to another. Settlement then posts the pairs of entries that move their charges."""
+"""Giving one person's runs and other rows to another. Settlement then posts the entries that move their charges."""
 
-from sqlalchemy import ColumnElement, Connection, Table, func
+from sqlalchemy import ColumnElement, Connection, Table, exists, func
 
 from joulebook.books.access.causes import because
 from joulebook.books.facts.queues.runs import queue_runs
@@ -23,3 +23,12 @@ def move_runs(conn: Connection, old: int, new: int, site: str | None = None, sin
         queue_runs(conn, moved(runs))
     for table in (runs, disputes):
         conn.execute(table.update().where(moved(table)).values(person_id=new))
+
+
+def hand_over(conn: Connection, table: Table, old: int, new: int, owner: str = "person_id") -> None:
+    """Give one person's or project's rows to another. Where both have a row for the same thing, `new` keeps its own."""
+    if owner in table.primary_key.columns:
+        theirs = table.alias()
+        same = (theirs.c[c.name] == (new if c.name == owner else c) for c in table.primary_key)
+        conn.execute(table.delete().where(table.c[owner] == old, exists().where(*same)))
+    conn.execute(table.update().where(table.c[owner] == old).values({owner: new}))
