@@ -112,7 +112,7 @@ def test_entsoes_day_comes_first_and_its_heading_names_the_clock():
 
 
 def test_smards_column_follows_the_zone_and_its_day_ends_at_midnight():
-    text = SMARD + "15.01.2025 00:00;15.01.2025 01:00;1.234,50;-3,00\n"
+    text = SMARD + "15.01.2025 00:00;15.01.2025 01:00;1.234,50;\N{MINUS SIGN}3,00\n"
     assert values(text)[0] == [("01-14 23:00", 60, 1234.5)]
     assert values(text, "DK-DK1")[0] == values(text, "DK", region="DK1")[0] == [("01-14 23:00", 60, -3)]
     older = "Datum;Anfang;Ende;Deutschland/Luxemburg [€/MWh];DE/AT/LU [€/MWh]\n30.09.2018;23:00;00:00;-;5,00\n"

@@ -55,6 +55,7 @@ def position(titles: list[str], pattern: str) -> int | None:
 
 def read_values(cells: Cells, *columns: str) -> None:
     """Set `value` to the first of the columns that has a number, and mark as `gap` the sound rows that have none."""
+    cells.set(**{name: col(name).str.replace("\N{MINUS SIGN}", "-") for name in columns})
     cells.number(*columns)
     cells.set(value=pl.coalesce(columns))
     cells.set(gap=col("value").is_null() & col("problem").is_null())
