@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 ENERGY = {"J": 1, "Wh": 3600, "kWh": 3.6e6, "MWh": 3.6e9, "GWh": 3.6e12}
 CARBON = {"mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6}
@@ -43,6 +44,17 @@ def amount(value: float | None, unit: str | None, digits: int = 4) -> str:
 
 def percent(share: float, digits: int = 3) -> str:
     return f"{number(100 * share, digits)}%" if abs(share) >= 0.001 else f"{100 * share:.1f}%".replace("0.0%", "0%")
+
+
+def quality(figures: Mapping[str, Any]) -> str:
+    """Say how the energy is known, such as "75% reported, 25% estimated".
+
+    Corrections can take more of one kind away than there is. Such shares mean nothing, and are left out.
+    """
+    shares = {name: figures[f"{name}_share"] for name in ("metered", "reported", "estimated")}
+    if min(shares.values()) < 0:
+        return ""
+    return ", ".join(f"{share:.0%} {name}" for name, share in shares.items() if share > 0.005)
 
 
 def time(iso: str | None) -> str:

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 
+import openpyxl
+
 from tests.harness import KWH, MACHINE, SITE, record, toml
 
 H, DAY = 3600, 86400
@@ -39,6 +41,11 @@ def export(books, month, form="csv", *args, token=None):
 def rows(books, month, form="csv", *args, token=None):
     text = export(books, month, form, *args, token=token).read_text()
     return list(csv.DictReader(io.StringIO(text)))
+
+
+def sheets(path):
+    found = {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(path)}
+    return {name: [dict(zip(top, row, strict=True)) for row in rest] for name, (top, *rest) in found.items()}
 
 
 def pick(found, *names):

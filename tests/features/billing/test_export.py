@@ -15,15 +15,10 @@ from joulebook.features.billing.formats import xlsx
 from joulebook.interfaces.cli import billing
 from joulebook.support.download import Download
 from joulebook.support.errors import JoulebookError
-from tests.features.billing.months import FEB, JAN, MAR, PRICED, H, close, export, pick, rows, used
+from tests.features.billing.months import FEB, JAN, MAR, PRICED, H, close, export, pick, rows, sheets, used
 from tests.harness import BIN, MACHINE, record, toml
 
 FORMS = ["csv", "xlsx", "parquet", "focus", "html"]
-
-
-def sheets(path):
-    found = {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(path)}
-    return {name: [dict(zip(top, row, strict=True)) for row in rest] for name, (top, *rest) in found.items()}
 
 
 def lint(path):
@@ -56,6 +51,7 @@ def test_every_formats_total_is_the_ledgers(month, closed):
             sums = [sum(Decimal(str(row[name])) for row in table) for name in ("charge", "cost", "operational_g")]
             assert sums == [Decimal("8.056"), Decimal("2.014"), Decimal("805.6")]
             assert {str(row["provisional"]).lower() for row in table} == {str(not closed).lower()}
+            assert sum(Decimal(str(row["due"])) for row in table) == Decimal("2.02")
         assert pick(book["Statements"], "project", "due") == [("biology", 0.51), ("physics", 1.51)]
         assert pick(book["Cost centres"], "cost_centre", "due") == [("science", 1.51)]
         focus = rows(month, "2026-01", "focus", "--by", by, token=token)
@@ -69,6 +65,41 @@ def test_every_formats_total_is_the_ledgers(month, closed):
     assert ("Provisional statement" in page) != closed
     name = month.http("GET", "export?month=2026-01").headers["Content-Disposition"]
     assert name.endswith("joulebook-2026-01.csv" if closed else "joulebook-2026-01-provisional.csv")
+
+
+def test_the_rows_of_each_statement_add_up_to_what_it_asks(books, monkeypatch):
+    monkeypatch.setattr(postings, "BATCH", 2)
+    books.apply(tariffs=[PRICED, {"project": "biology", "price": 100.3, "currency": "JPY"}])
+    physics = (used(job, 2.012) for job in (1, 2, 3, 4))  # 0.503 EUR each
+    books.import_jobs(*physics, *(used(job, 2, project="biology") for job in (5, 6)))  # 200.6 JPY each
+    books.ok("cost-centre", "physics", "science")
+    close(books, "2026-01")
+    by_run = rows(books, "2026-01")
+    assert [float(row["due"]) for row in by_run] == [0.5, 0.51, 0.5, 0.5, 201, 200]
+    assert set(pick(by_run, "metered_j", "own_runs_only")) == {("0.0", "false")}
+    assert pick(by_run, "reported_j") == pick(by_run, "energy_j")
+    expected = [("north-000001", 401, "JPY"), ("north-000002", 2.01, "EUR")]
+    for form, read in {"csv": pl.read_csv, "parquet": pl.read_parquet}.items():
+        table = read(export(books, "2026-01", form, "--by", "statement", token=books.token("billing")))
+        assert table.select("statement", "due", "currency").rows() == expected
+
+
+def test_a_members_export_says_that_it_has_only_their_runs(month):
+    ada = month.token("user", "ada")
+    assert pick(rows(month, "2026-01", token=ada), "user", "due", "own_runs_only") == [("ada", "", "true")]
+    assert pick(rows(month, "2026-01", "focus", token=ada), "x_OwnRunsOnly") == [("true",)]
+    assert (
+        "only your own runs" in openpyxl.load_workbook(export(month, "2026-01", "xlsx", token=ada))["Note"]["A1"].value
+    )
+    assert "only your own runs" in month.run("export", "--month", "2026-01", "-o", month.file(""), token=ada).err
+
+    def name(query):
+        return month.http("GET", f"export?month=2026-01&{query}", ada).headers["Content-Disposition"].split("''")[1]
+
+    assert name("project=physics") == "joulebook-2026-01-own-runs-provisional.csv"
+    assert name("by=project") == "joulebook-2026-01-provisional.csv"
+    month.ok("member", "physics", "ada", "--role", "manager")
+    assert name("by=run") == "joulebook-2026-01-provisional.csv"
 
 
 def test_a_run_is_one_row_that_agrees_with_the_list_of_jobs(books, monkeypatch):

@@ -1,10 +1,12 @@
 """A fiscal year's balances, and its sustainability report."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
-from tests.features.billing.months import DAY, FEB, JAN, MAR, PRICED, SOUTH, H, pick, used
+from tests.features.billing.months import DAY, FEB, JAN, MAR, PRICED, SOUTH, H, pick, sheets, used
 from tests.harness import KWH, record
 
 FIGURES = ["opening", "granted", "used", "expired", "closing", "ungranted"]
@@ -31,6 +33,10 @@ def test_a_years_closing_balance_opens_the_next(books):
     assert balances(books, "2026-02")["physics"] == [20, 0, 5, 0, 15, 0]
     assert books.json("balance", "physics")["kWh"]["available"] == 15
     assert balances(books, "2020") == {}
+    assert pick(books.json("fiscal-year", "2025")["totals"], "unit", *FIGURES) == [("kWh", 0, 12, 6, -1, 7, 2)]
+    assert "Total kWh 0 12 6 -1 7 2" in " ".join(books.ok("fiscal-year", "2025").split())
+    books.ok("fiscal-year", "2025", "-o", path := books.directory / "year.csv", token=books.token("billing"))
+    assert pl.read_csv(path).select("project", "granted").rows() == [("biology", 2), ("physics", 10)]
     assert list(balances(books, "2026", books.token("user", "cy"))) == ["biology"]
     assert "From 2025-04-01 to 2026-03-31." in books.ok("fiscal-year", "2025-04")
     assert "expected a year" in books.run("fiscal-year", "26").err
@@ -71,7 +77,14 @@ def test_each_kind_of_carbon_is_kept_apart(books):
     assert pick(report["months"], "name", "location_g") == [("2026-01", 480), ("2026-02", 960)]
     for part in ("PUE 1.5", "in gaps the site's own 100 g/kWh", "20 g/kWh", "876 kg"):
         assert part in " ".join(report["sources"])
-    assert "1.44 kg" in books.ok("sustainability", "2026")
+    assert re.search("20% reported, 80% estimated +12 kWh +1.44 kg", books.ok("sustainability", "2026"))
+    assert re.search("physics .* 100% reported", books.ok("report"))
+    books.ok("sustainability", "2026", "-o", path := books.directory / "year.xlsx")
+    book = sheets(path)
+    assert pick(book["Footprint"], "month", "machine", "facility_kwh") == [("2026-01", "m", 2.4), ("2026-02", "m", 9.6)]
+    assert pick(book["Total"], "year", "runs", "location_kg") == [("2026-01-01 to 2026-12-31", 2, 1.44)]
+    books.ok("sustainability", "2020", "-o", path)
+    assert sheets(path)["Footprint"] == []
     assert books.json("sustainability", "2026", token=books.token("user", "ada"))["total"]["location_g"] == 480
     assert books.json("sustainability", "2020")["total"]["runs"] == 0
 

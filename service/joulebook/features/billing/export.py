@@ -14,7 +14,7 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.db.database import Database
 from joulebook.features.billing.months import Month, sites_for
 from joulebook.features.billing.periods import Period
-from joulebook.features.billing.selection import Selection
+from joulebook.features.billing.selection import By, Selection
 from joulebook.support.download import Download
 from joulebook.support.errors import NotFound
 from joulebook.support.fields import Text
@@ -23,11 +23,15 @@ Format = Literal["csv", "xlsx", "parquet", "focus", "html"]
 
 
 class ExportRequest(BaseModel, extra="forbid"):
-    """`html` is the printable statements. `by` is `run`, or `project` for a role that may see no runs."""
+    """`html` is the printable statements.
+
+    `by` gives a row for each `run`, for each line of a `project`'s statement, or for each `statement`. The default is
+    `run`, or `project` for a role that may see no runs.
+    """
 
     month: Month
     format: Format = "csv"
-    by: Literal["run", "project"] | None = None
+    by: By | None = None
     site: Text | None = None
     project: Text | None = None
     cost_centre: Text | None = None
@@ -45,12 +49,14 @@ def export(db: Database, caller: Caller, request: ExportRequest) -> Download:
         file = stack.enter_context(tempfile.TemporaryFile())
         catalog = load_catalog(conn)
         periods = [Period.load(conn, catalog, site, request.month) for site in sites_for(caller, request.site, catalog)]
-        chosen = [Selection.of(conn, caller, p, by == "run", request.project, request.cost_centre) for p in periods]
+        chosen = [Selection.of(conn, caller, p, by, request.project, request.cost_centre) for p in periods]
         if request.cost_centre and all(selection.payers.is_empty() for selection in chosen):
             raise NotFound(f"there is no cost centre {request.cost_centre!r} in {request.month}")
         form.write(chosen, file)
+        own_runs_only = request.format != "html" and any(selection.own_runs_only for selection in chosen)
         stack.pop_all()
-    mark = "-provisional" if any(period.provisional for period in periods) else ""
+    mark = "-statements" * (by == "statement") + "-own-runs" * own_runs_only
+    mark += "-provisional" * any(period.provisional for period in periods)
     return Download(f"joulebook-{request.month}{mark}.{form.SUFFIX}", form.MEDIA_TYPE, _pieces(file))
 
 

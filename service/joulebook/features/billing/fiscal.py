@@ -1,5 +1,6 @@
 """Each project's balances over a fiscal year."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 from operator import itemgetter
@@ -25,6 +26,8 @@ from joulebook.features.billing.tables import cost_centres
 from joulebook.support import clock
 from joulebook.support.fields import Text
 
+BALANCES = ("opening", "granted", "used", "expired", "closing", "ungranted")
+
 
 class YearRequest(BaseModel, extra="forbid"):
     """`year` is `2026`, or `2026-04` for the twelve months from April."""
@@ -42,11 +45,9 @@ class YearRequest(BaseModel, extra="forbid"):
         return (first_date(after(self.year, 12)) - timedelta(days=1)).isoformat()
 
 
-class YearBalance(TypedDict):
+class YearTotal(TypedDict):
     """`opening` + `granted` - `used` - `expired` = `closing`. No grant paid for what is `ungranted`."""
 
-    project: str
-    cost_centre: str | None
     unit: str
     opening: float
     granted: float
@@ -56,10 +57,18 @@ class YearBalance(TypedDict):
     ungranted: float
 
 
+class YearBalance(YearTotal):
+    project: str
+    cost_centre: str | None
+
+
 class FiscalYear(TypedDict):
+    """`totals` adds up the rows of each unit."""
+
     first_day: str
     last_day: str
     rows: list[YearBalance]
+    totals: list[YearTotal]
 
 
 @operation("user", "billing")
@@ -79,6 +88,7 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
         within, later = _charged(conn, found, first, beyond - 1), _charged(conn, found, beyond, first_day("2300-01"))
 
     rows: Any = []
+    by_unit: dict[str, Counter[str]] = defaultdict(Counter)
     for account in accounts.keys() | within.keys():
         project_id, unit = account
         project = found[project_id]
@@ -94,10 +104,15 @@ def fiscal_year(db: Database, caller: Caller, request: YearRequest) -> FiscalYea
         }
         figures["ungranted"] = charged - figures["used"]
         if any(figures.values()):
-            scaled = {name: amount / scale_of(unit) for name, amount in figures.items()}
-            rows.append({"project": names[project_id], "cost_centre": project.name, "unit": unit, **scaled})
+            rows.append({"project": names[project_id], "cost_centre": project.name, **_in_unit(unit, figures)})
+            by_unit[unit].update(figures)
     rows.sort(key=itemgetter("project", "unit"))
-    return FiscalYear(first_day=request.first_day, last_day=request.last_day, rows=rows)
+    totals: Any = [_in_unit(unit, by_unit[unit]) for unit in sorted(by_unit)]
+    return FiscalYear(first_day=request.first_day, last_day=request.last_day, rows=rows, totals=totals)
+
+
+def _in_unit(unit: str, figures: dict[str, int]) -> dict[str, str | float]:
+    return {"unit": unit, **{name: figures[name] / scale_of(unit) for name in BALANCES}}
 
 
 def _charged(conn: Connection, ids: Iterable[int], first: int, last: int) -> dict[tuple[int, str], int]:

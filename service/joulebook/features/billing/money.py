@@ -1,6 +1,6 @@
 """Prices, and exact sums of money."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 
 import polars as pl
@@ -50,6 +50,28 @@ def _decimals(currency: str) -> int:
 def rounded(amount: Decimal, currency: str) -> Decimal:
     """Round to the currency's smallest unit. Halves go away from zero, so that a refund exactly undoes its charge."""
     return amount.quantize(Decimal(10) ** -_decimals(currency), ROUND_HALF_UP) + 0  # never -0.00
+
+
+def with_due(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Add `due`: each row's cost in whole coins, such that a project's rows add up to exactly what it owes.
+
+    It is how far the row moves the project's rounded running total.
+    """
+    payer = ["project_id", "currency"]
+    earlier = pl.DataFrame(schema={"project_id": pl.Int64, "currency": pl.String, "earlier": EXACT})
+    for batch in batches:
+        rows = batch.join(earlier, on=payer, how="left", maintain_order="left").with_columns(cost=COST)
+        rows = rows.with_columns(so_far=col("earlier").fill_null(0) + col("cost").cum_sum().over(payer))
+        latest = rows.group_by(payer).agg(earlier=col("so_far").last().cast(EXACT))
+        earlier = pl.concat([latest, earlier]).unique(payer, keep="first")
+        due = pl.lit(None, EXACT)
+        for currency in rows["currency"].unique():
+            before, after = (
+                total.round(_decimals(currency), "half_away_from_zero")
+                for total in (col("so_far") - col("cost"), col("so_far"))
+            )
+            due = pl.when(currency=currency).then(after - before).otherwise(due)
+        yield rows.with_columns(due=due)
 
 
 def digits(amount: pl.Expr) -> pl.Expr:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from typing import Literal
 
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, FromClause, func, select
@@ -29,6 +30,7 @@ from joulebook.features.billing.statements import (
 )
 
 col = pl.col
+By = Literal["run", "project", "statement"]
 # A run is listed under its present owner, so that joining two people moves nothing between months.
 OWNER = func.coalesce(runs.c.person_id, detailed.c.person_id)
 _WITH_RUNS = POSTED.outerjoin_from(detailed, runs, (detailed.c.source == RUN) & (runs.c.id == detailed.c.source_id))
@@ -48,14 +50,14 @@ class Selection:
     conn: Connection
     caller: Caller
     period: Period
-    by_run: bool
+    by: By
     payers: pl.DataFrame
     narrowed: bool  # whether `payers` leaves any out
     one_project: bool
 
     @classmethod
     def of(
-        cls, conn: Connection, caller: Caller, period: Period, by_run: bool, project: str | None, centre: str | None
+        cls, conn: Connection, caller: Caller, period: Period, by: By, project: str | None, centre: str | None
     ) -> "Selection":
         chosen = payers(conn, period)
         if project:
@@ -65,7 +67,11 @@ class Selection:
             if caller.is_user:  # a user must not learn that other cost centres exist
                 theirs = bulk.load(conn, select(projects.c.id.label("project_id")).where(caller.knows(projects)))
                 chosen = chosen.join(theirs, on="project_id")
-        return cls(conn, caller, period, by_run, chosen, bool(project or centre), bool(project))
+        return cls(conn, caller, period, by, chosen, bool(project or centre), bool(project))
+
+    @property
+    def by_run(self) -> bool:
+        return self.by == "run"
 
     def _chosen(self, table: FromClause) -> list[ColumnElement[bool]]:
         return [bulk.among(self.conn, table.c.project_id, self.payers["project_id"])] if self.narrowed else []
@@ -100,6 +106,14 @@ class Selection:
         if self.caller.is_user:
             query = query.where(self.caller.is_in(projects.c.id, "manager", *["member"] * (not self.by_run)))
         return set(self.conn.scalars(query))
+
+    @cached_property
+    def own_runs_only(self) -> bool:
+        """Whether the caller is a mere member of a chosen project, and so gets only their own runs of it."""
+        if not (self.by_run and self.caller.is_user):
+            return False
+        theirs = set(self.conn.scalars(select(projects.c.id).where(self.caller.knows(projects))))
+        return bool(theirs.intersection(self.payers["project_id"]) - self.whole_projects)
 
     def rows(self) -> Iterator[pl.DataFrame]:
         """Yield the statement lines, or else one row for each run with its entries of this month added up."""

@@ -31,7 +31,7 @@ SUMS = ["runs", "metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"]
 METHOD = [
     "The report covers runs, in the year in which they ended. Idle nodes, storage and switches are left out.",
     "Energy is what the runs' hardware drew: metered by collectors, reported by the scheduler, or else estimated "
-    "from the machine's model. Facility energy is that times the site's PUE.",
+    "from the machine's model. Facility energy is that times the site's PUE on the day on which the run ended.",
     "Location-based operational carbon is facility energy times the grid's average intensity when it was drawn. "
     "It is on a life-cycle basis where the source has one, and then includes upstream emissions.",
     "Market-based operational carbon is facility energy times the factor that the site gives for its contracts. "
@@ -56,6 +56,13 @@ class Footprint(TypedDict):
     estimated_share: float
 
 
+class Detail(Footprint):
+    """One machine in the month that is its `name`."""
+
+    site: str
+    machine: str
+
+
 class Sustainability(TypedDict):
     first_day: str
     last_day: str
@@ -63,6 +70,7 @@ class Sustainability(TypedDict):
     sites: list[Footprint]
     machines: list[Footprint]
     months: list[Footprint]
+    details: list[Detail]
     method: list[str]
     sources: list[str]
 
@@ -95,13 +103,15 @@ def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustai
     )
     days = days.join(factors, on=["site", "day"]).with_columns(facility=ENERGY * col("pue")).sort("day", "machine")
     nothing: Any = {**dict.fromkeys(Footprint.__annotations__, 0), "name": "Total", "market_g": None}
+    month = col("day").cast(pl.Date).dt.strftime("%Y-%m")
     return Sustainability(
         first_day=request.first_day,
         last_day=request.last_day,
         total=next(iter(_by(days, pl.lit("Total"))), nothing),
         sites=_by(days, col("site")),
         machines=_by(days, col("machine")),
-        months=_by(days, col("day").cast(pl.Date).dt.strftime("%Y-%m")),
+        months=_by(days, month),
+        details=_by(days, month, "site", "machine"),
         method=METHOD,
         sources=sources,
     )
@@ -113,10 +123,10 @@ def _spec(catalog: Catalog, site: str, day: int) -> Site:
     return catalog.at(latest.spec.midnight(clock.date_of(day))).sites[site].spec
 
 
-def _by(days: pl.DataFrame, name: pl.Expr) -> list[Footprint]:
+def _by(days: pl.DataFrame, name: pl.Expr, *more: str) -> list[Any]:
     market = col("facility") * col("market") / UWH_PER_KWH
-    sums = days.with_columns(name=name).group_by("name")
-    rows: Any = (
+    sums = days.with_columns(name=name).group_by("name", *more)
+    rows = (
         sums.agg(
             col(*SUMS, "cpu_uwh", "memory_uwh", "gpu_uwh", "facility").sum(),
             market_g=pl.when(market.null_count() == 0).then(market.sum().round(6)),
@@ -124,7 +134,7 @@ def _by(days: pl.DataFrame, name: pl.Expr) -> list[Footprint]:
         .with_columns(**{key: FIGURES[key] for key in FIGURES if key in Footprint.__annotations__})
         .with_columns(facility_j=joules(col("facility")), location_g=FIGURES["operational_g"])
     )
-    return list(rows.sort("name").select(*Footprint.__annotations__).to_dicts())
+    return rows.sort("name", *more).select(*Footprint.__annotations__, *more).to_dicts()
 
 
 def _site_sources(conn: Connection, specs: dict[tuple[str, int], Site], months: tuple[str, str]) -> Iterator[str]:

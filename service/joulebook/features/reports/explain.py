@@ -104,6 +104,7 @@ class Entry(TypedDict):
     unit: str
     energy_j: float
     metered_j: float
+    reported_j: float
     operational_g: float
     embodied_g: float
 
@@ -151,6 +152,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         posted=pl.Series([clock.iso(t) for t in entries["posted_at"]], dtype=pl.String),
         amount=CHARGE,
         metered_j=joules(col("metered_uwh")),
+        reported_j=joules(col("reported_uwh")),
         **{name: FIGURES[name] for name in ("energy_j", "operational_g", "embodied_g")},
     ).to_dicts()
     for entry, cause in zip(history, map(known.get, entries["cause_id"]), strict=True):

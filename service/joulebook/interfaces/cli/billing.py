@@ -21,6 +21,9 @@ Site = Annotated[str | None, typer.Option(help="Only this site.")]
 Project = Annotated[str | None, typer.Option(help="Only this project.")]
 Centre = Annotated[str | None, typer.Option(help="Only this cost centre and its projects.")]
 Year = Annotated[str, typer.Argument(help="2026, or 2026-04 for the twelve months from April.")]
+YearFile = Annotated[
+    Path | None, typer.Option("--output", "-o", dir_okay=False, help="Write it to this .csv or .xlsx file.")
+]
 
 
 @app.command()
@@ -108,26 +111,43 @@ def export(
         Path | None,
         typer.Option("--output", "-o", dir_okay=False, help="- is standard output. By default, named for the month."),
     ] = None,
-    by: Annotated[Literal["run", "project"] | None, typer.Option(help="A row for each run, or their sums.")] = None,
+    by: Annotated[
+        Literal["run", "project", "statement"] | None,
+        typer.Option(help="A row for each run, for each line of a project's statement, or for each amount due."),
+    ] = None,
     site: Site = None,
     project: Project = None,
     cost_centre: Centre = None,
 ) -> None:
     """Write a month's charges to a file. An open month is marked provisional."""
-    if output and not output.parent.is_dir():
-        raise typer.BadParameter(f"there is no directory {output.parent}", param_hint="--output")
-    ending = output.suffix.lower().lstrip(".") if output else ""
+    ending = _ending(output) if output else ""
     form = format_ or (ending if ending in ("xlsx", "parquet", "html") else "csv")
     with progress(month):
         download = call(
             routes.export, month=month, format=form, by=by, site=site, project=project, cost_centre=cost_centre
         )
+    notes = {
+        "provisional": f"It is provisional: {month} is not closed.",
+        "own-runs": "It has only your own runs of projects that you do not manage; --by project gives whole projects.",
+    }
+    _deliver(download, output, *(note for mark, note in notes.items() if mark in download.name))
+
+
+def _ending(output: Path) -> str:
+    """Return the ending of a file that is to be written, after checking that its directory exists."""
+    if not output.parent.is_dir():
+        raise typer.BadParameter(f"there is no directory {output.parent}", param_hint="--output")
+    return output.suffix.lower().lstrip(".")
+
+
+def _deliver(download: Download, output: Path | None, *notes: str) -> None:
     if str(output) == "-":
         sys.stdout.buffer.writelines(download.content)
-        return
-    _save(download, path := output or Path(Path(download.name).name))
-    provisional = f" It is provisional: {month} is not closed." if "provisional" in download.name else ""
-    typer.echo(f"Wrote {path}.{provisional}", err=True)
+    else:
+        _save(download, path := output or Path(Path(download.name).name))
+        notes = (f"Wrote {path}.", *notes)
+    if notes:
+        typer.echo(" ".join(notes), err=True)
 
 
 def _save(download: Download, path: Path) -> None:
@@ -147,12 +167,27 @@ def _save(download: Download, path: Path) -> None:
 
 
 @app.command("fiscal-year")
-def fiscal_year(year: Year, site: Site = None, project: Project = None, as_json: Json = False) -> None:
+def fiscal_year(
+    year: Year, site: Site = None, project: Project = None, output: YearFile = None, as_json: Json = False
+) -> None:
     """Show each project's opening, granted, used, expired and closing balance."""
+    if output:
+        return _export_year("fiscal-year", year, site, project, output)
     answer(call(routes.fiscal_year, year=year, site=site, project=project), as_json, show.fiscal_year)
 
 
 @app.command()
-def sustainability(year: Year, site: Site = None, project: Project = None, as_json: Json = False) -> None:
+def sustainability(
+    year: Year, site: Site = None, project: Project = None, output: YearFile = None, as_json: Json = False
+) -> None:
     """Report a fiscal year's energy and carbon, with method and sources."""
+    if output:
+        return _export_year("sustainability", year, site, project, output)
     answer(call(routes.sustainability, year=year, site=site, project=project), as_json, show.sustainability)
+
+
+def _export_year(
+    report: Literal["fiscal-year", "sustainability"], year: str, site: str | None, project: str | None, output: Path
+) -> None:
+    form: Literal["csv", "xlsx"] = "xlsx" if _ending(output) == "xlsx" else "csv"
+    _deliver(call(routes.export_year, report=report, format=form, year=year, site=site, project=project), output)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from joulebook.support.quantities import amount, carbon, energy, number, percent, time
+from joulebook.support.quantities import amount, carbon, energy, number, percent, quality, time
 
 if TYPE_CHECKING:
     from joulebook.books.access.tokens import Token
@@ -69,7 +69,7 @@ def report(result: Report, by: str) -> None:
             number(row["core_hours"]),
             number(row["gpu_hours"]),
             energy(row["energy_j"]),
-            percent(row["metered_share"]),
+            quality(row),
             carbon(row["operational_g"]),
             carbon(row["embodied_g"]),
             "\n".join(amount(value, unit) for unit, value in row["charges"].items()),
@@ -77,7 +77,7 @@ def report(result: Report, by: str) -> None:
 
     if not result["rows"]:
         return typer.echo("No runs have been charged in this period.")
-    columns = [">Runs", ">Core-h", ">GPU-h", ">Energy", ">Metered", ">Operational", ">Embodied", ">Charge"]
+    columns = [">Runs", ">Core-h", ">GPU-h", ">Energy", "Quality", ">Operational", ">Embodied", ">Charge"]
     table(
         [by.capitalize(), *columns],
         (cells(str(row.get(by)), row) for row in result["rows"]),

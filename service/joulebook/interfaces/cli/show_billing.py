@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 import typer
 
 from joulebook.interfaces.cli.show import table
-from joulebook.support.quantities import amount, carbon, energy, number, percent
+from joulebook.support.quantities import amount, carbon, energy, number, percent, quality
 
 if TYPE_CHECKING:
     from joulebook.features.billing.centres import Assignment
     from joulebook.features.billing.close import Withdrawn
-    from joulebook.features.billing.fiscal import FiscalYear
+    from joulebook.features.billing.fiscal import FiscalYear, YearTotal
     from joulebook.features.billing.preview import Preview
     from joulebook.features.billing.statements import Statement, Summary
     from joulebook.features.billing.sustainability import Footprint, Sustainability
@@ -165,26 +165,28 @@ def fiscal_year(result: FiscalYear) -> None:
         f"From {result['first_day']} to {result['last_day']}" + ("." if result["rows"] else ": no grants or charges.")
     )
     figures: Final = "opening", "granted", "used", "expired", "closing", "ungranted"
+
+    def cells(row: YearTotal) -> list[str]:
+        return [row["unit"], *(number(row[name], 7) for name in figures)]
+
     if result["rows"]:
         table(
             ["Project", "Cost centre", "Unit", *(f">{name.capitalize()}" for name in figures)],
-            (
-                [r["project"], r["cost_centre"] or "", r["unit"], *(number(r[f], 7) for f in figures)]
-                for r in result["rows"]
-            ),
+            ([row["project"], row["cost_centre"] or "", *cells(row)] for row in result["rows"]),
+            ["Total", "", *map("\n".join, zip(*map(cells, result["totals"]), strict=True))],
         )
 
 
 def sustainability(result: Sustainability) -> None:
     def cells(row: Footprint) -> list[str]:
         market = "no factor" if row["market_g"] is None else carbon(row["market_g"])
-        use = [f"{row['runs']:,}", energy(row["energy_j"]), percent(row["metered_share"]), energy(row["facility_j"])]
+        use = [f"{row['runs']:,}", energy(row["energy_j"]), quality(row), energy(row["facility_j"])]
         return [row["name"], *use, carbon(row["location_g"]), market, carbon(row["embodied_g"])]
 
     if not result["months"]:
         return typer.echo(f"No runs were charged from {result['first_day']} to {result['last_day']}.")
     typer.echo(f"From {result['first_day']} to {result['last_day']}. Carbon is in CO2e.")
-    columns = [">Runs", ">Energy", ">Metered", ">With PUE", ">Location-based", ">Market-based", ">Embodied"]
+    columns = [">Runs", ">Energy", "Quality", ">With PUE", ">Location-based", ">Market-based", ">Embodied"]
     by_site = {"Site": result["sites"]} if len(result["sites"]) > 1 else {}
     for heading, rows in (by_site | {"Machine": result["machines"], "Month": result["months"]}).items():
         typer.echo()

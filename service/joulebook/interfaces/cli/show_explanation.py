@@ -34,10 +34,11 @@ def explanation(run: Explanation) -> None:
             typer.echo(f"  {label:<16}{value:>20}   {why}".rstrip())
     typer.echo()
     table(
-        [">Entry", "Posted", "Kind", ">Energy", ">Metered", ">Carbon", ">Amount"],
+        [">Entry", "Posted", "Kind", ">Energy", ">Metered", ">Reported", ">Carbon", ">Amount"],
         (
             [
-                *(str(e["id"]), time(e["posted"]), e["kind"], energy(e["energy_j"]), energy(e["metered_j"])),
+                *(str(e["id"]), time(e["posted"]), e["kind"], energy(e["energy_j"])),
+                *(energy(e["metered_j"]), energy(e["reported_j"])),
                 *(carbon(e["operational_g"] + e["embodied_g"]), amount(e["amount"], e["unit"], 6)),
             ]
             for e in run["entries"]

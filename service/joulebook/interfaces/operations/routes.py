@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     import joulebook.features.billing.statements
     import joulebook.features.billing.sustainability
     import joulebook.features.billing.verify
+    import joulebook.features.billing.year_export
     import joulebook.features.notices.log
     import joulebook.features.notices.preferences
     import joulebook.features.people.export
@@ -128,6 +129,9 @@ fiscal_year = Route("GET", "fiscal-year").with_request(
 )
 sustainability = Route("GET", "sustainability").with_request(
     features.billing.sustainability.sustainability, features.billing.fiscal.YearRequest
+)
+export_year = Route("GET", "export/year").with_request(
+    features.billing.year_export.export_year, features.billing.year_export.YearExportRequest
 )
 
 # The site, jobs, grid data, reports and tokens

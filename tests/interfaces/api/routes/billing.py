@@ -7,6 +7,7 @@ ROUTES = {
     ("GET", "cost-centres"): ("user billing", {}),
     ("PUT", "cost-centres"): ("", {"json": {"project": "physics", "cost_centre": "science"}}),
     ("GET", "export"): ("user billing", {"params": {"month": "2026-01"}}),
+    ("GET", "export/year"): ("user billing", {"params": {"year": "2026", "report": "fiscal-year"}}),
     ("GET", "fiscal-year"): ("user billing", {"params": {"year": "2026"}}),
     ("GET", "sustainability"): ("user billing", {"params": {"year": "2026"}}),
 }

@@ -179,6 +179,30 @@ def test_the_methods_paragraph(books):
     assert get(books, "methods", project="physics", to="2025-12-31")["text"] == ""
 
 
+def test_the_methods_paragraph_names_only_what_the_projects_runs_were_charged_under(books):
+    def said(**days):
+        text = get(books, "methods", project="physics", **days)["text"]
+        return re.search("effectiveness of (.*) and the average .* grid in FR (.*), location-based", text).groups()
+
+    books.apply(site={"pue": 1.1})
+    for day, pue in {"2026-01-10": 1.2, "2026-01-20": 1.3}.items():
+        books.apply("--from", day, site={"pue": pue})
+    books.import_grid((19 * DAY, 25 * DAY, 50))
+    runs = record(1, 8 * DAY, 11 * DAY), record(2, 12 * DAY, 13 * DAY), record(3, 20 * DAY, 21 * DAY, project="biology")
+    books.import_jobs(*runs)
+    fixed = "as a fixed or yearly mean"
+    assert said() == ("1.1 or 1.2", fixed)
+    assert said(**{"from": "2026-01-11", "to": "2026-01-12"}) == ("1.1", fixed)  # the PUE of the run's start
+    assert get(books, "methods", project="physics")["text"].startswith("From 2026-01-12 to 2026-01-14,")
+    assert "in the gaps" not in (text := get(books, "methods", project="biology")["text"])
+    assert "at the time of use (source: " in text
+
+    books.ok("adjust", 2, "--move", "biology", "--reason", "the wrong account")
+    assert said() == ("1.1", fixed)
+    books.apply("--from", "2026-01-01", site={"pue": 1.4})
+    assert said() == ("1.4", fixed)
+
+
 def test_meters_and_collectors(books, at):
     at(4 * H)
     books.apply()

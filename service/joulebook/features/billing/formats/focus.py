@@ -108,6 +108,7 @@ def _columns(selection: Selection, rows: pl.DataFrame, **given: pl.Expr) -> pl.D
         "ServiceName": pl.lit("Batch Compute"),
         "ServiceSubcategory": pl.lit("Other (Compute)"),
         "x_CostCentre": inert(col("cost_centre")),
+        "x_OwnRunsOnly": ~whole,
         "x_Provisional": col("provisional"),
         **given,
     }

@@ -1,13 +1,21 @@
 """Printable statements, one to a page, in a self-contained HTML file."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import IO
+from zoneinfo import ZoneInfo
 
 from joulebook.features.billing.selection import Selection
 from joulebook.support import quantities, templates
 
 SUFFIX, MEDIA_TYPE = "html", "text/html; charset=utf-8"
-_TEMPLATES = templates.environment(__package__, "")
+
+
+def site_time(iso: str, timezone: str) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone(ZoneInfo(timezone)):%Y-%m-%d %H:%M %Z}"
+
+
+_TEMPLATES = templates.environment(__package__, "", site_time)
 
 
 def write(selections: Sequence[Selection], file: IO[bytes]) -> None:

@@ -1,11 +1,12 @@
 """The columns that CSV, XLSX and Parquet share."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import polars as pl
 
 from joulebook.books.facts.runs.ids import run_id
-from joulebook.features.billing.money import ADJUSTED, COST, digits
+from joulebook.features.billing.money import ADJUSTED, COST, digits, with_due
 from joulebook.features.billing.postings import NO_LINES
 from joulebook.features.billing.selection import Selection
 from joulebook.features.reports.figures import CHARGE, FIGURES, QUALITY, joules
@@ -37,21 +38,52 @@ OF_BOTH = {
     "statement": col("number"),
     "provisional": col("provisional"),
 }
+REPORTED, DUE = joules(col("reported_uwh")), digits(col("due")).cast(pl.Float64)
 _TEXTS = dict.fromkeys(["cluster", "job", "label", "job_name", "user", "project", "cost_centre", "number"], pl.String)
 NO_ROWS = pl.DataFrame(
     schema={**NO_LINES.schema, **_TEXTS, "began": pl.Int64, "ended": pl.Int64, "provisional": pl.Boolean}
 )
-
-
-def shown(rows: pl.DataFrame, by_run: bool) -> pl.DataFrame:
-    return rows.select(**OF_RUN, **OF_BOTH, job_name="job_name") if by_run else rows.select(**OF_LINE, **OF_BOTH)
+HEADING = dict.fromkeys(["statement", "site", "month", "project", "cost_centre"], pl.String)
+OF_PROJECT = col("project").is_not_null()
 
 
 def tables(selections: Sequence[Selection]) -> Iterator[pl.DataFrame]:
-    """Yield the export's rows in tables. The first is empty, so that a month with no runs still has its columns."""
-    yield shown(NO_ROWS, selections[0].by_run)
+    """Yield the export's rows in tables. There is at least one, so that a month with no runs still has its columns."""
     for selection in selections:
-        yield from (shown(rows, selection.by_run) for rows in selection.rows())
+        if selection.by == "statement":
+            yield amounts_due(selection).filter(OF_PROJECT)
+        elif selection.by == "project":
+            yield lines(selection)
+        else:
+            yield from _runs(selection)
+
+
+def amounts_due(selection: Selection) -> pl.DataFrame:
+    """Return a row for each statement and currency."""
+    rows = [
+        (s["number"], s["site"], s["month"], s["project"], s["cost_centre"], due and float(due), currency)
+        for s in selection.summaries
+        for currency, due in s["due"].items() or [(None, None)]
+    ]
+    table = pl.DataFrame(rows, HEADING | {"due": pl.Float64, "currency": pl.String}, orient="row")
+    return table.with_columns(provisional=selection.period.provisional)
+
+
+def lines(selection: Selection) -> pl.DataFrame:
+    (rows,) = with_due([selection.named(selection.lines)])
+    return rows.select(**OF_LINE, **OF_BOTH, reported_j=REPORTED, due=DUE)
+
+
+def _runs(selection: Selection) -> Iterator[pl.DataFrame]:
+    whole = col("project_id").is_in(list(selection.whole_projects))
+    last = {
+        "job_name": col("job_name"),
+        "reported_j": REPORTED,
+        "due": pl.when(whole).then(DUE),
+        "own_runs_only": ~whole,
+    }
+    for rows in with_due(chain([NO_ROWS], selection.runs())):
+        yield rows.select(**OF_RUN, **OF_BOTH, **last)
 
 
 def inert(text: pl.Expr) -> pl.Expr:

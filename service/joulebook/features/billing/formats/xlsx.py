@@ -1,40 +1,41 @@
 """A workbook with the statements, their lines and, if there are not too many, the runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import polars as pl
 from xlsxwriter import Workbook
 
-from joulebook.features.billing.formats.table import shown, tables
+from joulebook.features.billing.formats.table import OF_PROJECT, amounts_due, lines, tables
 from joulebook.features.billing.selection import Selection
 
 SUFFIX, MEDIA_TYPE = "xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 MAX_RUNS = 100_000  # a sheet could hold a million, but that takes minutes to write
-HEADING = ["statement", "site", "month", "project", "cost_centre"]
-DUE = dict.fromkeys(HEADING, pl.String) | {"due": pl.Float64, "currency": pl.String, "provisional": pl.Boolean}
+OWN_RUNS = "Runs has only your own runs in projects that you do not manage. The other sheets cover the whole project."
+TOO_MANY = f"Over {MAX_RUNS:,} runs, so Lines sums them up. For each run, export one project, or CSV or Parquet."
 
 
 def write(selections: Sequence[Selection], file: IO[bytes]) -> None:
-    runs = _runs(selections) if selections[0].by_run else None
-    lines = pl.concat(shown(selection.named(selection.lines), by_run=False) for selection in selections)
-    due = [
-        (s["number"], *(s[name] for name in HEADING[1:]), amount and float(amount), currency, s["number"] is None)  # type: ignore[literal-required]
-        for selection in selections
-        for s in selection.summaries
-        for currency, amount in s["due"].items() or [(None, None)]
-    ]
-    statements = pl.DataFrame(due, DUE, orient="row")
-    of_project = pl.col("project").is_not_null()
-    sheets = {"Runs": runs, "Lines": lines, "Statements": statements.filter(of_project)}
-    sheets["Cost centres"] = statements.filter(~of_project).drop("project")
-    if runs is None and selections[0].by_run:
-        note = f"Over {MAX_RUNS:,} runs, so Lines sums them up. For each run, export one project, or CSV or Parquet."
+    sheets, note = {}, None
+    if selections[0].by_run:
+        if (runs := _runs(selections)) is None:
+            note = TOO_MANY
+        else:
+            sheets["Runs"] = runs
+            note = OWN_RUNS if any(selection.own_runs_only for selection in selections) else None
+    sheets["Lines"] = pl.concat(lines(selection) for selection in selections)
+    statements = pl.concat(amounts_due(selection) for selection in selections)
+    sheets["Statements"] = statements.filter(OF_PROJECT)
+    sheets["Cost centres"] = statements.filter(~OF_PROJECT).drop("project")
+    if note:
         sheets["Note"] = pl.DataFrame({note: []})
+    write_sheets(sheets, file)
+
+
+def write_sheets(sheets: Mapping[str, pl.DataFrame], file: IO[bytes]) -> None:
     with Workbook(file, {"constant_memory": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
         for name, table in sheets.items():
-            if table is not None:
-                _sheet(book, name, table)
+            _sheet(book, name, table)
 
 
 def _runs(selections: Sequence[Selection]) -> pl.DataFrame | None:
@@ -62,7 +63,8 @@ def _sheet(book: Any, name: str, table: pl.DataFrame) -> None:
     writers = [by_type.get(dtype.base_type(), sheet.write_number) for dtype in table.dtypes]
     for k, column in enumerate(table):
         longest = column.head(1000).cast(pl.String).str.len_chars().max() or 0
-        sheet.set_column(k, k, min(max(len(column.name), longest) + 2, 40))  # type: ignore[operator]
+        money = book.add_format({"num_format": "0.00##"}) if column.name == "due" else None
+        sheet.set_column(k, k, min(max(len(column.name), longest) + 4, 40), money)  # type: ignore[operator]
     for row, values in enumerate(table.iter_rows(), 1):
         for k, value in enumerate(values):
             if value is not None:
