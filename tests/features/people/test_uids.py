@@ -210,3 +210,35 @@ def test_a_cluster_that_renumbers_retires_nobody(books, said_first):
     assert (by_person(books), books.http("GET", "runs", token).status_code) == ([[1, 50], [2, 80]], 200)
     send(books, (90, 3003))
     assert seen_by(books, "ada") == [90]
+
+
+def test_an_old_log_from_before_a_renumbering_is_given_back(books):
+    send(books, (80, 2002))
+    dump(books, (1, 1001))
+    books.ok("person", "renumber", "vega", "--on", datetime.fromtimestamp(T0 + 50 * H, UTC).date(), "--yes")
+    send(books, (0, 1001))
+    assert seen_by(books, "ada") == [0, 1, 80]
+
+
+def test_an_undo_gives_back_one_of_two_logins(books):
+    send(books, (1, 1001))
+    send(books, (2, 1002), user="al")
+    books.ok("person", "join", "ada", "al", "--yes")
+    before = books.json("person", "list")
+    undo(books, dump(books, (4, 9999)))
+    assert books.json("person", "list") == before
+
+
+def test_withdrawing_runs_reverses_their_retirement(books):
+    send(books, (1, 1001))
+    send(books, (50, 9999))
+    day = datetime.fromtimestamp(T0 + 50 * H, UTC).date()
+    books.ok("undo", "--cluster", "vega", "--from", day, "--to", day, "--reason", "another cluster's", "--yes")
+    assert seen_by(books, "ada") == [1]
+
+
+def test_an_undo_leaves_alone_people_whom_an_admin_has_joined(books):
+    send(books, (1, 1001))
+    imported = dump(books, (4, 9999))
+    books.ok("person", "join", "north/ada", "ada~1", "--yes")
+    assert (undo(books, imported)["notes"], seen_by(books, "ada")) == ([], [1])
