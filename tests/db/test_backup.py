@@ -4,11 +4,13 @@ import gzip
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import make_url, select
 
 import joulebook.db.backup  # noqa: F401 - now, before the harness stands in for Database
 from joulebook.books.access.tables import sessions
@@ -39,6 +41,16 @@ def test_a_backup_restores_whole_and_takes_new_entries(books, on_sqlite, tmp_pat
     new.ok("grant", "chemistry", 1, "kWh")
     new.import_jobs(record(9, 0, H, nodes="n9", user="cy", energy_j=KWH))
     assert new.runs()["9"]["charge"] == 1
+
+
+def test_a_restore_leaves_every_index_and_trigger_in_place(new_sqlite, on_sqlite):
+    on_sqlite.ok("restore", on_sqlite.file(gzip.decompress((RELEASES / "0007.db.gz").read_bytes())))
+    schemas = []
+    with new_sqlite() as migrated:
+        for url in (on_sqlite.db.url, make_url(migrated)):
+            with closing(sqlite3.connect(url.database)) as connection:
+                schemas.append(connection.execute("SELECT type, name FROM sqlite_master ORDER BY name").fetchall())
+    assert schemas[0] == schemas[1]
 
 
 def test_a_backup_restores_while_a_job_waits_for_its_record(books, on_sqlite, tmp_path):
@@ -81,7 +93,7 @@ def test_a_killed_restore_leaves_no_copy(books, tmp_path):
     path = books.file(gzip.decompress((RELEASES / "0007.db.gz").read_bytes()))
     (temporary := tmp_path / "temporary").mkdir()
     room = os.path.dirname(books.db.url.database) if books.db.sqlite else temporary
-    killed_at("backup._insert", books, temporary, "restore", path)
+    killed_at("backup._insert = backup._insert_from", books, temporary, "restore", path)
     assert [file.stat().st_size for file in (tmp_path / room).glob("*/*")] == [0]
     books.ok("restore", path)
     assert len(books.runs()) == 4

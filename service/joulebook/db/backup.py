@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, MetaData, Table, func, select
+from sqlalchemy import URL, Connection, MetaData, Table, func, select
 from sqlalchemy.exc import DatabaseError
 
 from joulebook.db import bulk, scratch
@@ -37,9 +37,9 @@ def backup(db: Database, path: Path) -> None:
 
 
 def restore(db: Database, path: Path, finish: Callable[[Connection], T]) -> T:
-    """Load a backup into an empty database and call `finish`, in one transaction.
+    """Load a backup into an empty database, in one transaction.
 
-    A backup of an earlier release is migrated first.
+    A copy of the backup is first migrated, if it is of an earlier release, and then given to `finish` to change.
     """
     room = Path(db.url.database or "").parent if db.sqlite else Path(tempfile.gettempdir())
     with scratch.nameless_copy(path, room) as copy:
@@ -47,9 +47,14 @@ def restore(db: Database, path: Path, finish: Callable[[Connection], T]) -> T:
             raise Invalid(f"{path}: expected a file from joulebook backup, but it is another kind, or damaged")
         copy.migrate()
         db.migrate()
-        with db.write() as writing:
-            _copy(copy, writing)
-            return finish(writing)
+        with copy.write() as conn:
+            result = finish(conn)
+        if db.sqlite:
+            _copy_within_sqlite(copy, db)
+        else:
+            with db.write() as writing:
+                _copy(copy, writing)
+        return result
 
 
 def _is_intact(copy: Database) -> bool:
@@ -63,18 +68,49 @@ def _is_intact(copy: Database) -> bool:
         return False
 
 
+def _tables(conn: Connection, schema: str | None = None) -> dict[str, Table]:
+    """Return the tables that hold the books, each after those that it refers to."""
+    (found := MetaData(schema=schema)).reflect(conn)
+    return {table.name: table for table in found.sorted_tables if table.name != "alembic_version"}
+
+
+def _require_empty(conn: Connection, tables: Iterable[Table], url: URL) -> None:
+    if any(conn.execute(table.select().limit(1)).first() for table in tables):
+        raise Conflict(f"the database {url} is in use; restore into a new one")
+
+
+def _copy_within_sqlite(source: Database, target: Database) -> None:
+    """Let SQLite move the rows itself. It builds an index faster afterwards than row by row."""
+    with source.engine.connect() as conn:
+        conn.exec_driver_sql("ATTACH ? AS target", (target.url.database,))
+        for setting in ("foreign_keys=ON", "threads=4", "target.synchronous=FULL", "target.cache_size=-65536"):
+            conn.exec_driver_sql(f"PRAGMA {setting}")
+        conn.exec_driver_sql("BEGIN IMMEDIATE")
+        sources, targets = _tables(conn), _tables(conn, "target")
+        _require_empty(conn, targets.values(), target.url)
+        indexes = conn.exec_driver_sql(
+            "SELECT name, sql FROM target.sqlite_master WHERE sql LIKE 'CREATE INDEX %'"
+        ).all()
+        for index in indexes:
+            conn.exec_driver_sql(f'DROP INDEX target."{index.name}"')
+        for name, table in targets.items():
+            _insert_from(conn, table, sources[name])
+        for index in indexes:
+            conn.exec_driver_sql(index.sql.replace("CREATE INDEX ", "CREATE INDEX target.", 1))
+        conn.commit()
+        conn.exec_driver_sql("DETACH target")
+
+
+def _insert_from(conn: Connection, table: Table, source: Table) -> None:
+    conn.execute(table.insert().from_select(source.columns.keys(), source.select(), include_defaults=False))
+
+
 def _copy(source: Database, writing: Connection) -> None:
-    source_schema, target_schema = MetaData(), MetaData()
     with source.read() as reading:
-        source_schema.reflect(reading)
-        target_schema.reflect(writing)
-        tables = [table for table in target_schema.sorted_tables if table.name != "alembic_version"]
-        if any(writing.execute(table.select().limit(1)).first() for table in tables):
-            raise Conflict(f"the database {writing.engine.url} is in use; restore into a new one")
-        for table in tables:
-            rows = reading.execute(
-                source_schema.tables[table.name].select(), execution_options={"yield_per": ROWS_AT_ONCE}
-            )
+        sources, targets = _tables(reading), _tables(writing)
+        _require_empty(writing, targets.values(), writing.engine.url)
+        for name, table in targets.items():
+            rows = reading.execute(sources[name].select(), execution_options={"yield_per": ROWS_AT_ONCE})
             _insert(writing, table, list(rows.keys()), map(tuple, rows))
             if writing.dialect.name != "sqlite" and (serial := table.autoincrement_column) is not None:
                 sequence = func.pg_get_serial_sequence(table.name, serial.name)

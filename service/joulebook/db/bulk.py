@@ -27,6 +27,7 @@ from sqlalchemy.exc import DBAPIError
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
 MIN_ROWS_FOR_CONSTANTS = 200  # rows; for fewer, compiling a new statement takes longer than binding the values
+MANY_ROWS = 2000
 _ARRAYS = {int: "bigint", float: "float8", str: "text", bool: "boolean", bytes: "bytea"}
 
 
@@ -42,11 +43,29 @@ def total(column: ColumnElement[int]) -> ColumnElement[int]:
     return cast(func.sum(column), BigInteger).label(column.key)
 
 
-def load(conn: Connection, query: Select[*tuple[Any, ...]]) -> pl.DataFrame:
+def load(conn: Connection, query: Select[*tuple[Any, ...]], about: int = 0) -> pl.DataFrame:
+    """Return a query's rows. `about` is a guess at their number, which only chooses the quickest way to fetch them."""
+    schema = {name: DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
+    if about >= MANY_ROWS and conn.dialect.name == "sqlite" and pl.Binary not in schema.values():
+        return _load_as_json(conn, query, schema)
     with conn.execute(query) as result:
         rows = result.cursor.fetchall()
-    schema = {name: DTYPES[column.type.python_type] for name, column in query.selected_columns.items()}
     return pl.DataFrame(rows, schema, orient="row")
+
+
+def _load_as_json(conn: Connection, query: Select[*tuple[Any, ...]], schema: dict[str, Any]) -> pl.DataFrame:
+    """Have SQLite write each column as one JSON array. Python then makes no object for each value."""
+    columns = (_exact(column) if column.type.python_type is float else column for column in query.subquery().c)
+    arrays = conn.execute(select(*map(func.json_group_array, columns))).one()
+    written = (pl.List(pl.Int8 if dtype is pl.Boolean else dtype) for dtype in schema.values())
+    values = (pl.Series([array]).str.json_decode(dtype).item() for array, dtype in zip(arrays, written, strict=True))
+    return pl.DataFrame(dict(zip(schema, values, strict=True))).cast(pl.Schema(schema))
+
+
+def _exact(number: ColumnElement[float]) -> ColumnElement[Any]:
+    """SQLite's JSON rounds to 15 digits, so a fraction is written with 21, as in its own dumps."""
+    whole = cast(number, BigInteger)
+    return case((number == whole, whole), (number.is_not(None), func.json(func.printf("%!.20e", number))))
 
 
 def insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:

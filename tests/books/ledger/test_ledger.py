@@ -8,6 +8,7 @@ from math import factorial
 import pytest
 from sqlalchemy.exc import DatabaseError
 
+from joulebook.books.settlement import verify
 from tests.harness import KWH, T0, batch, iso, joules, meter, record
 
 H, DAY = 3600, 86400
@@ -252,6 +253,16 @@ def test_verify_finds_tampering(books, tampering, finding):
     result = books.run("verify")
     assert result.status == 1
     assert finding in result.out
+
+
+def test_verify_checks_every_portion_of_runs(books, monkeypatch):
+    monkeypatch.setattr(verify, "RUNS_AT_ONCE", 2)
+    books.apply(tariffs=ENERGY)
+    books.import_jobs(*(record(job, job * H, job * H + H) for job in range(1, 7)))
+    with books.db.write() as conn:
+        conn.exec_driver_sql("UPDATE runs SET cores = 4")
+    found = [problem.split(":")[1] for problem in books.run("verify").out.splitlines() if "do not add up" in problem]
+    assert found == ["1", "2", "3", "4", "5", "6"]
 
 
 def test_a_charge_is_explained_after_its_readings_are_gone(books):

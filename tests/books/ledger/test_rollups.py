@@ -62,6 +62,8 @@ def test_any_period_has_the_sums_of_just_its_own_runs(books):
     @example(0, 365)
     @example(1, 730)
     @example(31, 59)
+    @example(2, 728)  # two years, less two days at each end
+    @example(100, 500)
     def check(a, b):
         first, last = (FIRST + timedelta(days=day) for day in sorted([a, b]))
         within = [run for run in RUNS if first <= run["day"] <= last]

@@ -6,7 +6,7 @@ from typing import Literal
 from unicodedata import normalize
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, func, select
 
 from joulebook.books.access import former, spellings
 from joulebook.books.access.caller import Caller
@@ -158,9 +158,10 @@ def names(conn: Connection, kind: Kind, ids: Iterable[int]) -> dict[int, str]:
     namesakes = select(func.count(aliases.c.party_id.distinct())).where(
         aliases.c.kind == kind, aliases.c.name == table.c.name
     )
-    query = select(table.c.id, table.c.site, table.c.name, namesakes.scalar_subquery().label("namesakes"))
-    rows = conn.execute(query.where(bulk.among(conn, table.c.id, ids)))
-    shown = {row.id: f"{row.site}/{row.name}" if row.namesakes > 1 else row.name for row in rows}
+    called = case((namesakes.scalar_subquery() > 1, table.c.site + "/" + table.c.name), else_=table.c.name)
+    shown: dict[int, str] = dict(
+        conn.execute(select(table.c.id, called).where(bulk.among(conn, table.c.id, ids))).all()
+    )
     if kind == "project":  # a project that was joined into another keeps its stored name, because tariffs refer to it
         joined = select(former_aliases.c.party_id, table.c.name).join(table, table.c.id == former_aliases.c.party_id)
         gone = conn.execute(joined.where(former_aliases.c.kind == kind))

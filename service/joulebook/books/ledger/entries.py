@@ -30,7 +30,8 @@ def is_for_run(run: ColumnElement[int]) -> ColumnElement[bool]:
 
 def entries_of_runs(conn: Connection, runs: pl.Series) -> pl.DataFrame:
     """Load the runs' entries, in the order in which they were posted."""
-    return bulk.load(conn, select(run_entries).where(bulk.among(conn, run_entries.c.run, runs))).sort("id")
+    query = select(run_entries).where(bulk.among(conn, run_entries.c.run, runs))
+    return bulk.load(conn, query, about=len(runs)).sort("id")
 
 
 def last_entry(conn: Connection) -> int:

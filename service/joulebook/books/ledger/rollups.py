@@ -40,33 +40,42 @@ def rolled_up(days: pl.DataFrame) -> pl.DataFrame:
 
 
 def between(key: Key, first: int, last: int) -> Subquery:
-    """Return a faster substitute for the rows of `daily` from day `first` to day `last`.
+    """Return rows that add up to those of `daily` from day `first` to day `last`. Some may take away what others add.
 
     A query on it may group and filter only by site, unit and `key`. If `key` is `machine`, it may use the day too.
     """
     parts = [select(daily).where(false())]
-    for span, start, end in _pieces(SPANS[key], first, last + 1):
+    for span, start, end in _pieces(SPANS[key], first, last + 1) if first <= last else ():
         table = rollups if span else daily
-        part = select(*(table.c[column.name] for column in daily.c)).where(table.c.day >= start, table.c.day < end)
+        columns = (table.c[column.name] for column in daily.c)
+        signed = ((-c).label(c.name) if c.name in TOTALS and end < start else c for c in columns)
+        part = select(*signed).where(table.c.day >= min(start, end), table.c.day < max(start, end))
         parts.append(part.where(rollups.c.level == f"{key} {span}") if span else part)
     return union_all(*parts[len(parts) > 1 :]).subquery()
 
 
 def _pieces(spans: list[str], start: int, end: int) -> Iterator[tuple[str | None, int, int]]:
-    """Split the days into as many whole years or months as fit, and shorter spans for what is left at either end."""
-    if start >= end:
+    """Cover the days with the nearest whole years or months, and mend each end with shorter spans.
+
+    A piece that ends before it starts is to be taken away. So 3 January to 31 December is a year, less two days.
+    """
+    if start == end:
         return
     if not spans or spans[0] == "1d":
         yield next(iter(spans), None), start, end
         return
     span, *shorter = spans
-    inner = _floor(span, _floor(span, start - 1) + (366 if span == "1y" else 31)), _floor(span, end)
-    if inner[0] >= inner[1]:
+    near_start, near_end = _nearest_edge(span, start), _nearest_edge(span, end)
+    if abs(near_start - start) + abs(near_end - end) >= abs(end - start):
         yield from _pieces(shorter, start, end)
         return
-    yield span, *inner
-    yield from _pieces(shorter, start, inner[0])
-    yield from _pieces(shorter, inner[1], end)
+    yield span, near_start, near_end
+    yield from _pieces(shorter, start, near_start)
+    yield from _pieces(shorter, near_end, end)
+
+
+def _nearest_edge(span: str, day: int) -> int:
+    return _floor(span, day + (182 if span == "1y" else 15))
 
 
 def _floor(span: str, day: int) -> int:

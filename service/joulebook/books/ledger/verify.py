@@ -19,10 +19,13 @@ ENTRIES_AT_ONCE = 200_000
 
 def validate_reports(conn: Connection) -> Iterator[str]:
     key = [detailed.c[column.name] for column in daily.primary_key]
-    days = bulk.load(conn, select(*key, *(bulk.total(detailed.c[name]) for name in TOTALS)).group_by(*key))
-    for day in unequal(days, bulk.load(conn, select(daily)), TOTALS)["day"].unique():
+    sums = select(*key, *(bulk.total(detailed.c[name]) for name in TOTALS)).group_by(*key)
+    days, stored_days, stored_rollups = (
+        bulk.load(conn, query, about=last_entry(conn)) for query in (sums, select(daily), select(rollups))
+    )
+    for day in unequal(days, stored_days, TOTALS)["day"].unique():
         yield f"the report's totals for {clock.date_of(day)} are not the ledger's"
-    for day in unequal(rolled_up(days), bulk.load(conn, select(rollups)), TOTALS)["day"].unique():
+    for day in unequal(rolled_up(days), stored_rollups, TOTALS)["day"].unique():
         yield f"the site's totals from {clock.date_of(day)} are not the ledger's"
 
 
@@ -31,7 +34,7 @@ def validate_balances(conn: Connection) -> Iterator[str]:
     expected = [stored.clear()]
     for first in range(0, last_entry(conn) + 1, ENTRIES_AT_ONCE):
         some = spent.AMOUNTS.where(entries.c.id.between(first, first + ENTRIES_AT_ONCE - 1))
-        expected.append(spent.by_period(conn, bulk.load(conn, some)))
+        expected.append(spent.by_period(conn, bulk.load(conn, some, about=ENTRIES_AT_ONCE)))
     wrong = unequal(pl.concat(expected), stored, ["amount"]).select("project_id", "unit").unique()
     names = parties.names(conn, "project", wrong["project_id"])
     for project_id, unit in wrong.iter_rows():

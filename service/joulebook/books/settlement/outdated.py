@@ -21,6 +21,7 @@ from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import EDITION, TOTALS
 from joulebook.core.accounting.units import HOUR
 from joulebook.db import bulk
+from joulebook.db.memo import Memo
 
 col = pl.col
 ROUNDING = 10  # in the ledger's smallest steps
@@ -31,20 +32,26 @@ def charged_earlier(entered: pl.DataFrame) -> pl.Series:
     return entered.unique("run", keep="last").filter(col("edition") < EDITION)["run"]
 
 
-def would_change(conn: Connection, catalog: Catalog, rows: pl.DataFrame, entered: pl.DataFrame) -> pl.Series:
-    """The runs among `rows` that an earlier edition charged or attributed, and that today's would charge otherwise."""
+def would_change(
+    conn: Connection, catalog: Catalog, rows: pl.DataFrame, entered: pl.DataFrame, stays: pl.DataFrame, memo: Memo
+) -> pl.Series:
+    """The runs among `rows` that an earlier edition charged or attributed, and that today's would charge otherwise.
+
+    `stays` are the stored ones around them. `memo` keeps what is the same for every portion of runs.
+    """
     p = profiles.c
     in_old_hour = exists().where(
         tuple_(*hours.primary_key) == tuple_(p.cluster, p.node, p.hour), hours.c.edition < EDITION
     )
     attributed = conn.scalars(select(p.segment).where(bulk.among(conn, p.segment, rows["id"]), in_old_hour)).all()
-    unweighed = neighbours.without_stays(conn, catalog, rows)
+    unweighed = neighbours.without_stays(catalog, rows, stays)
     old = col("id").is_in([*attributed, *unweighed]).any().over("run")
     old |= col("run").is_in(charged_earlier(entered).implode())
     if (rows := rows.filter(old)).is_empty():
         return rows["run"]
-    today = _with_todays_defaults(catalog)
-    today = floors.foreseen(conn, today) if attributed else today
+    today = defaulted = memo.get("defaults", catalog, lambda: _with_todays_defaults(catalog))
+    if attributed:
+        today = memo.get("floors", catalog, lambda: floors.foreseen(conn, defaulted))
     found = list(attributed_again(conn, today, rows["id"].to_list()))
     # These runs have no stored stays, so their neighbours are looked for among themselves.
     expected = owed(conn, today, rows, found, stays=shared_figures.stays(segments(rows), today))

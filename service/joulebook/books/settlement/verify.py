@@ -1,7 +1,10 @@
 """Checking the books against the facts, from the meters to the balances."""
 
-from collections.abc import Iterator
-from itertools import islice
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,10 +17,11 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_hours, stale_runs
 from joulebook.books.facts.readings.profiles import Key, profiles_of, stored_profiles, unpack_profile
 from joulebook.books.facts.readings.tables import ENERGIES, FRESH, batches, cluster_hours, hours
+from joulebook.books.facts.runs import neighbours
 from joulebook.books.facts.runs.ids import run_id
 from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.entries import entries_of_runs, run_entries
+from joulebook.books.ledger.entries import run_entries
 from joulebook.books.ledger.tables import entries
 from joulebook.books.ledger.verify import validate_balances, validate_reports
 from joulebook.books.settlement import outdated
@@ -27,13 +31,18 @@ from joulebook.books.settlement.hours import HourRow, on_runs
 from joulebook.books.settlement.post import owed
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.ledger import EDITION, differences, standing, unequal
+from joulebook.core.accounting.ledger import ACCOUNT, EDITION, MEASURES, standing, unequal
+from joulebook.core.accounting.shared_figures import HAS_NODE_FIGURE
 from joulebook.db import bulk
 from joulebook.db.database import Database
+from joulebook.db.memo import Memo
 from joulebook.support import clock
 
 MAX_PROBLEMS = 100
 ROUNDED_MJ = 100  # how differently two editions of the rules may round an hour's total
+THREADS = min(os.cpu_count() or 1, 4)
+CHECKED = ("id", *ACCOUNT, *MEASURES, "site_id", "tariffs_id", "tariff", "factor", "edition")  # of a run's entries
+Check = Callable[[Connection], Iterable[str]]
 col = pl.col
 
 
@@ -56,39 +65,54 @@ class Verdict(TypedDict):
 
 
 def verify(db: Database, caller: Caller) -> Verdict:
+    """Make the checks side by side. Each reads its own snapshot, since what it checks holds at every moment."""
     caller.require_sites(None)
+    memo, old_runs = Memo(), dict[int, str]()
+
+    def problems_found_by(check: Check) -> list[str]:
+        with db.read() as conn:
+            return list(islice(check(conn), MAX_PROBLEMS))
+
     with db.read() as conn:
-
-        def count(table: Table, *where: Any) -> int:
-            return conn.scalar(select(func.count()).select_from(table).where(*where)) or 0
-
-        catalog, old_runs = load_catalog(conn), list[str]()
-        checks = (
-            validate_hours(conn, catalog),
-            unpriced(conn, most=MAX_PROBLEMS),
-            validate_charges(conn, catalog, old_runs),
-            validate_charges_have_runs(conn),
-            validate_cluster_totals(conn),
-            validate_reports(conn),
-            validate_balances(conn),
+        verdict, last_run = _counts(conn), conn.scalar(select(func.max(runs.c.id))) or 0
+    portions = [range(first, first + RUNS_AT_ONCE) for first in range(0, last_run + 1, RUNS_AT_ONCE)]
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        # The checks that cannot be divided start first, so that none is left running alone at the end.
+        of_facts = pool.map(problems_found_by, [validate_hours, partial(unpriced, most=MAX_PROBLEMS)])
+        of_sums = pool.map(
+            problems_found_by,
+            [validate_charges_have_runs, validate_cluster_totals, validate_reports, validate_balances],
         )
-        problems = [problem for check in checks for problem in islice(check, MAX_PROBLEMS)]
-        return Verdict(
-            ok=not problems,
-            node_hours=count(hours),
-            runs=count(runs, runs.c.final, runs.c.id == runs.c.run),
-            entries=count(entries),
-            pending=count(batches, FRESH) + count(stale_hours) + count(stale_runs),
-            problems=problems,
-            outdated=len(old_runs),
-            outdated_runs=old_runs[:MAX_PROBLEMS],
-            notes=[],
-        )
+        of_charges = pool.map(problems_found_by, [partial(validate_charges, ids, memo, old_runs) for ids in portions])
+        problems = [*chain(*of_facts), *list(chain(*of_charges))[:MAX_PROBLEMS], *chain(*of_sums)]
+    finally:
+        pool.shutdown(cancel_futures=True)
+    first_old = [old_runs[run] for run in sorted(old_runs)[:MAX_PROBLEMS]]
+    verdict.update({"ok": not problems, "problems": problems, "outdated": len(old_runs), "outdated_runs": first_old})
+    return verdict
 
 
-def validate_hours(conn: Connection, catalog: Catalog) -> Iterator[str]:
+def _counts(conn: Connection) -> Verdict:
+    def count(table: Table, *where: Any) -> int:
+        return conn.scalar(select(func.count()).select_from(table).where(*where)) or 0
+
+    return Verdict(
+        ok=True,
+        node_hours=count(hours),
+        runs=count(runs, runs.c.final, runs.c.id == runs.c.run),
+        entries=count(entries),
+        pending=count(batches, FRESH) + count(stale_hours) + count(stale_runs),
+        problems=[],
+        outdated=0,
+        outdated_runs=[],
+        notes=[],
+    )
+
+
+def validate_hours(conn: Connection) -> Iterator[str]:
     """Attribute the readings of each settled node-hour again, and compare the result with what is stored."""
-    key = tuple_(*hours.primary_key)
+    catalog, key = load_catalog(conn), tuple_(*hours.primary_key)
     is_stale = exists().where(tuple_(*stale_hours.primary_key) == key)
     page = select(hours).where(~is_stale).order_by(*hours.primary_key).limit(HOURS_AT_ONCE)
     rows = conn.execute(page).all()
@@ -118,32 +142,34 @@ def _problem_of_hour(conn: Connection, key: Key, stored: HourRow, expected: Hour
     return None
 
 
-def validate_charges(conn: Connection, catalog: Catalog, old_runs: list[str]) -> Iterator[str]:
-    """Price each settled run again, both from its facts and from the measures that its entries keep.
+def validate_charges(ids: range, memo: Memo, old_runs: dict[int, str], conn: Connection) -> Iterator[str]:
+    """Price each settled run of these ids again, both from its facts and from the measures that its entries keep.
 
     A run that differs because an earlier edition of the rules charged it is added to `old_runs` instead.
     """
-    for rows in _settled_runs(conn):
-        entered = entries_of_runs(conn, rows["run"])
-        expected = owed(conn, catalog, rows, profiles_of(conn, rows["id"].to_list()))
+    catalog = load_catalog(conn)
+    for rows in in_portions(conn, _settled_runs(conn, ids)):
+        theirs = select(*run_entries.c[CHECKED]).where(bulk.among(conn, run_entries.c.run, rows["run"]))
+        entered = bulk.load(conn, theirs, about=len(rows)).sort("id")
+        stays = neighbours.around(conn, rows.filter(HAS_NODE_FIGURE))
+        expected = owed(conn, catalog, rows, profiles_of(conn, rows["id"].to_list()), stays)
         names = rows.filter(col("id") == col("run")).select("run", name=run_id())
-        changed = outdated.would_change(conn, catalog, rows, entered)
-        old_runs.extend(names.filter(col("run").is_in(changed.implode()))["name"])
-        wrong = differences(expected, entered).filter(~col("run").is_in(outdated.charged_earlier(entered).implode()))
-        for name in names.join(wrong, on="run", how="semi")["name"]:
+        changed = outdated.would_change(conn, catalog, rows, entered, stays, memo)
+        old_runs.update(names.filter(col("run").is_in(changed.implode())).iter_rows())
+        amounts = [*ACCOUNT, *MEASURES]
+        differing = unequal(expected.select(amounts), entered.select(amounts), MEASURES)["run"]
+        wrong = col("run").is_in(differing.implode()) | ~col("run").is_in(entered["run"].implode())
+        for name in names.filter(wrong, ~col("run").is_in(outdated.charged_earlier(entered).implode()))["name"]:
             yield f"run {name}: its entries do not add up to what its record, readings and intensities cost"
         for name in names.join(_miscalculated(standing(entered), catalog), on="run", how="semi")["name"]:
             yield f"run {name}: its charge does not follow from its entries' inputs"
 
 
-def _settled_runs(conn: Connection) -> Iterator[pl.DataFrame]:
-    """Yield the segments of the finished runs that do not wait for settlement, a portion at a time."""
+def _settled_runs(conn: Connection, ids: range) -> pl.DataFrame:
+    """Load the segments of the finished runs that have these ids, and that do not wait for settlement."""
     waiting = set(conn.scalars(select(runs.c.run).join(stale_runs, stale_runs.c.segment == runs.c.id)))
-    page = select(runs.c.id).where(runs.c.final, runs.c.id == runs.c.run).order_by(runs.c.id).limit(RUNS_AT_ONCE)
-    ids = conn.scalars(page).all()
-    while ids:
-        yield from in_portions(conn, whole_runs(conn, set(ids) - waiting))
-        ids = conn.scalars(page.where(runs.c.id > ids[-1])).all()
+    finished = select(runs.c.id).where(runs.c.final, runs.c.id == runs.c.run, runs.c.id.between(ids[0], ids[-1]))
+    return whole_runs(conn, set(bulk.load(conn, finished, about=len(ids))["id"]) - waiting)
 
 
 def _miscalculated(charges: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:

@@ -29,7 +29,8 @@ TERMS = [
 
 def standing(entries: pl.DataFrame) -> pl.DataFrame:
     """Add up each account's entries, and keep the terms of its last one. `entries` are in the order posted."""
-    totals = entries.group_by(ACCOUNT, maintain_order=True).agg(pl.col(MEASURES).sum(), pl.col(TERMS).last())
+    terms = [name for name in TERMS if name in entries]
+    totals = entries.group_by(ACCOUNT, maintain_order=True).agg(pl.col(MEASURES).sum(), pl.col(terms).last())
     return totals.filter(pl.any_horizontal(pl.col(MEASURES) != 0))
 
 

@@ -4,7 +4,7 @@ from datetime import date
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from sqlalchemy import ColumnElement, Connection, Table, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Table, case, false, func, or_, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
@@ -60,8 +60,11 @@ class Period(BaseModel):
             by_site = or_(*((runs.c.site == name) & runs.c.end.between(a, b - 1) for name, (a, b) in today.items()))
             within = runs.c.end.between(min(starts), max(ends) - 1) & (within | func.coalesce(by_ledger, by_site))
         if under_way := [name for name, (start, end) in today.items() if running and start <= now < end]:
-            # The outer bound selects nothing more, but lets the database use the index on `end`.
-            within = (runs.c.end >= min(starts)) & (within | ((runs.c.end == FOREVER) & runs.c.site.in_(under_way)))
+            # The outer bound selects nothing more, but lets the database use the index on `end`. With an OR in place of
+            # the CASE, SQLite would sort all the runs for each page.
+            within = (runs.c.end >= min(starts)) & case(
+                (runs.c.end == FOREVER, runs.c.site.in_(under_way)), else_=within
+            )
         return within
 
 

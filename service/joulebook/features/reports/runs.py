@@ -67,7 +67,7 @@ def page(db: Database, caller: Caller, request: RunsRequest) -> Page[Run]:
         query = query.where(at < cursor if request.newest_first else at > cursor)
     with db.read() as conn:
         period = request.covers(load_catalog(conn), running=True)
-        rows = bulk.load(conn, query.where(period, *request.parties(conn, caller, runs)))
+        rows = bulk.load(conn, query.where(period, *request.parties(conn, caller, runs)), about=request.limit)
         return paged(describe(conn, rows), request.limit, lambda k: f"{rows[k, 'end']}.{rows[k, 'id']}")
 
 
@@ -75,7 +75,7 @@ def describe(conn: Connection, rows: pl.DataFrame) -> list[Run]:
     """Add names and charges to rows that were selected with `LISTED`."""
     e = run_entries.c
     query = select(e.id.label("entry"), e.run.label("id"), e.unit, e.machine, *(e[name] for name in TOTALS))
-    posted = bulk.load(conn, query.where(bulk.among(conn, e.run, rows["id"]))).sort("entry")
+    posted = bulk.load(conn, query.where(bulk.among(conn, e.run, rows["id"])), about=len(rows)).sort("entry")
     # A run on two sites' machines could owe in two units; `explain` shows both.
     unit = col("unit").last()
     sums = posted.group_by("id").agg(

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NotRequired
 
 import polars as pl
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, true
 from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
@@ -50,12 +50,12 @@ def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
     narrow = caller.is_user or request.project or request.user or request.mine
     table: Any = daily if narrow else rollups.between(ROLLED_UP.get(request.by, "machine"), *request.days)
     visible = caller.sees_people(table) if personal else caller.sees_totals(table)
-    days = table.c.day.between(*request.days)
+    days = daily.c.day.between(*request.days) if narrow else true()
     group = table.c[GROUPS[request.by]]
     query = select(group.label("key"), table.c.unit, *(bulk.total(table.c[name]) for name in TOTALS))
     with db.read() as conn:
         query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(group, table.c.unit)
-        sums = bulk.load(conn, query).filter(pl.any_horizontal(col(TOTALS) != 0))
+        sums = bulk.load(conn, query, about=0 if narrow else bulk.MANY_ROWS).filter(pl.any_horizontal(col(TOTALS) != 0))
         sums = sums.with_columns(key=_label(conn, request.by, sums["key"]))
     nothing = {**dict.fromkeys(FIGURES, 0.0), "runs": 0, "charges": {}}
     total: Any = sums_by(sums.with_columns(key=0)).get(0, nothing)

@@ -1,6 +1,7 @@
 """Commands that read the books."""
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import typer
@@ -29,9 +30,17 @@ def jobs(
         return answer(page["items"][::-1], as_json, lambda runs: show.runs(runs, more=bool(page["next"])))
     before = "["
     for runs in pages(routes.runs, **days(first, to), project=project, user=user):
-        typer.echo(before + ",\n ".join(map(json.dumps, runs)), nl=False)
+        print(before, _as_lines(runs), sep="", end="")
         before = ",\n "
     typer.echo("]")
+
+
+def _as_lines(runs: Sequence[object]) -> str:
+    """msgspec is several times as fast as json, but only json can escape what some locales cannot print."""
+    from msgspec.json import encode
+
+    text = b",\n ".join(map(encode, runs))
+    return text.decode() if text.isascii() else ",\n ".join(map(json.dumps, runs))
 
 
 @app.command()

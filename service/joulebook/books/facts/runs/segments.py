@@ -1,6 +1,6 @@
 """A run's segments. A run has one, and another each time that it is resized."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import polars as pl
 from sqlalchemy import Connection, select
@@ -28,9 +28,9 @@ def segments(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def whole_runs(conn: Connection, ids: Iterable[int]) -> pl.DataFrame:
+def whole_runs(conn: Connection, ids: Collection[int]) -> pl.DataFrame:
     """Given the ids of some segments, load all the segments of their runs. Unfinished runs are left out."""
-    rows = bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids), runs.c.final))
+    rows = bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids), runs.c.final), about=len(ids))
     resized = rows.filter((pl.col("id") != pl.col("run")) | (pl.col("since") != pl.col("began")))
     others = select(runs).where(
         bulk.among(conn, runs.c.job, resized["job"]), bulk.among(conn, runs.c.run, resized["run"])
