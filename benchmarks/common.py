@@ -1,5 +1,6 @@
 """What the service's benchmarks share: a site, its server, the peers, and CPU time."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -10,7 +11,8 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -18,6 +20,8 @@ import requests
 from sqlalchemy import create_engine, make_url
 
 from joulebook.books.access.caller import operator
+from joulebook.books.access.tables import tokens
+from joulebook.books.access.tokens import digest, new_secret
 from joulebook.books.intake.site.apply import ApplyRequest, apply
 from joulebook.db.database import Database
 
@@ -69,18 +73,86 @@ def _postgres(server: str) -> Iterator[str]:
             conn.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
-@contextmanager
-def serving(worker: bool = False) -> Iterator[tuple[int, int]]:
-    """The process id and port of a service."""
-    command = [*COMMAND, "serve", "--port=0", "--log-level=warning", *([] if worker else ["--settle-every=0"])]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout
-            port = int(server.stdout.readline().rpartition(":")[2])
-            requests.get(f"http://127.0.0.1:{port}/healthz", timeout=60).raise_for_status()
-            yield server.pid, port
-        finally:
-            server.terminate()
+@dataclass(frozen=True)
+class Release:
+    """A Joulebook to measure: this one, or another that is installed somewhere."""
+
+    command: list[str]
+
+    @classmethod
+    def at(cls, program: str) -> "Release":
+        return cls(["env", "--unset=PYTHONPATH", program])
+
+    def __str__(self) -> str:
+        return "this release" if self is OURS else self.command[-1]
+
+    def run(self, db: Database | Path, *args: object) -> None:
+        subprocess.run([*self.command, *map(str, args)], env=_acting_on(db), check=True, stdout=subprocess.DEVNULL)
+
+    @contextmanager
+    def copy_of(self, file: Path) -> Iterator[Database]:
+        """Copy a SQLite file's books: beside it, or to the PostgreSQL server that BENCH_DB names."""
+        with tempfile.TemporaryDirectory(dir=file.parent) as directory, ExitStack() as stack:
+            server = os.environ.get("BENCH_DB")
+            db = Database(stack.enter_context(_postgres(server)) if server else shutil.copy(file, directory))
+            stack.callback(db.engine.dispose)
+            if server:
+                self.run(db, "restore", file)
+            os.sync()  # or the first commits would wait for the copy to reach the disk
+            yield db
+
+    @contextmanager
+    def serving(self, db: Database | None, worker: bool) -> Iterator[tuple[int, int]]:
+        """The process id and port of a service. With no `db`, it serves that of `new_site`."""
+        command = [*self.command, "serve", "--port=0", "--log-level=warning", *([] if worker else ["--settle-every=0"])]
+        with subprocess.Popen(command, env=db and _acting_on(db), stdout=subprocess.PIPE, text=True) as server:
+            try:
+                assert server.stdout
+                port = int(server.stdout.readline().rpartition(":")[2])
+                requests.get(f"http://127.0.0.1:{port}/healthz", timeout=60).raise_for_status()
+                yield server.pid, port
+            finally:
+                server.terminate()
+
+
+OURS = Release(COMMAND)
+
+
+def _acting_on(db: Database | Path) -> dict[str, str]:
+    url = str(db) if isinstance(db, Path) else db.url.render_as_string(hide_password=False)
+    return os.environ | {"JOULEBOOK_DB": url}
+
+
+def serving(worker: bool = False) -> AbstractContextManager[tuple[int, int]]:
+    """The process id and port of this release's service, on the site of `new_site`."""
+    return OURS.serving(None, worker)
+
+
+def new_tokens(db: Database, roles: dict[str, str]) -> dict[str, str]:
+    """Make a token for each name, with its role, in one transaction. Return the secrets."""
+    secrets = {name: new_secret() for name in roles}
+    alike = {"cluster": "vega", "created_by": "benchmark", "created_at": 0}
+    rows = [{"name": name, "role": role, "digest": digest(secrets[name]), **alike} for name, role in roles.items()]
+    with db.append() as conn:
+        conn.execute(tokens.insert(), rows)
+    return secrets
+
+
+def request(path: str, headers: str, body: bytes) -> bytes:
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\nContent-Length: {len(body)}\r\n\r\n"
+    return head.encode() + body
+
+
+async def post(port: int, path: str, token: str, body: bytes) -> float:
+    """Send a request on a new connection, as the collector and Slurm's plugin do. Return the seconds that it took."""
+    began = time.perf_counter()
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    headers = f"Authorization: Bearer {token}\r\nContent-Type: application/json\r\nConnection: close"
+    writer.write(request(f"/v1/{path}", headers, body))
+    if not (reply := await reader.read()).startswith(b"HTTP/1.1 20"):
+        raise RuntimeError(reply)
+    writer.close()
+    return time.perf_counter() - began
 
 
 def peer(package: str) -> Path:

@@ -1,8 +1,9 @@
 """Readings taken in for each CPU-second of the server, beside Prometheus's remote write.
 
-    python benchmarks/ingest.py [--nodes N] [--trials N] [--victoria-metrics]
+    python benchmarks/ingest.py [--nodes N] [--trials N] [--minutes 1 5 60] [--connections 24 64] [--victoria-metrics]
 
-1,000 nodes with 8 meters, read every 10 s with 5% noise, over 64 connections.
+1,000 nodes with 8 meters, read every 10 s with 5% noise, and no jobs. All of a server's processes count. With the
+worker on, so does whatever attribution it does while the readings arrive.
 """
 
 import argparse
@@ -11,20 +12,19 @@ import json
 import statistics
 import struct
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 import cramjam
 import numpy as np
-from common import cpu_seconds, database_cpu_seconds, new_site, peer_serving, serving
+from common import cpu_seconds, database_cpu_seconds, new_site, new_tokens, peer_serving, request, serving
 
-from joulebook.books.access import tokens
-from joulebook.books.access.caller import operator
 from joulebook.db.database import Database
 
 NODES, CONNECTIONS, TRIALS = 1000, 64, 3
 KINDS = ["cpu", "cpu", "memory", "memory", "gpu", "gpu", "gpu", "gpu"]
-# Readings of each meter in a batch, and batches from each node. The first batch only warms up.
-SHAPES = {"1 min": (6, 21), "5 min": (30, 13), "1 h": (360, 3)}
+# By a batch's minutes: the readings of each meter in it, and the batches from each node. The first only warms up.
+SHAPES = {1: (6, 21), 5: (30, 13), 60: (360, 3)}
 
 Batch = tuple[str, list[int], list[list[float]]]
 
@@ -40,12 +40,6 @@ def workload(size: int, rounds: int, nodes: int, end: int = 0, digits: int = 3) 
             yield f"n{node:04}", t[span].tolist(), energy[node, :, span].tolist()
 
 
-def request(path: str, headers: str, body: bytes) -> bytes:
-    return (
-        f"POST {path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
-    )
-
-
 def as_json(batch: Batch) -> bytes:
     node, t, energy = batch
     meters = [{"id": f"m{k}", "kind": kind, "energy_j": energy[k]} for k, kind in enumerate(KINDS)]
@@ -53,7 +47,7 @@ def as_json(batch: Batch) -> bytes:
 
 
 def node_tokens(db: Database, nodes: Iterable[str]) -> dict[str, str]:
-    return {node: tokens.create(db, operator(), tokens.TokenRequest(name=node, role="node"))["token"] for node in nodes}
+    return new_tokens(db, dict.fromkeys(nodes, "node"))
 
 
 def for_prometheus(batch: Batch) -> bytes:
@@ -73,7 +67,9 @@ def for_prometheus(batch: Batch) -> bytes:
     return request("/api/v1/write", "Content-Encoding: snappy", bytes(cramjam.snappy.compress_raw(b"".join(series))))
 
 
-def push(port: int, requests_: list[bytes], nodes: int, cpu: Callable[[], float] = lambda: 0) -> float:
+def push(
+    port: int, requests_: list[bytes], nodes: int, cpu: Callable[[], float] = lambda: 0, connections: int = CONNECTIONS
+) -> float:
     """The CPU time of all rounds but the first. Prometheus refuses a node that lags by a round."""
 
     async def send(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, mine: list[bytes]) -> None:
@@ -83,10 +79,10 @@ def push(port: int, requests_: list[bytes], nodes: int, cpu: Callable[[], float]
                 raise RuntimeError(head)
 
     async def rounds() -> float:
-        lanes = [await asyncio.open_connection("127.0.0.1", port) for _ in range(min(CONNECTIONS, nodes))]
+        lanes = [await asyncio.open_connection("127.0.0.1", port) for _ in range(min(connections, nodes))]
         for first in range(0, len(requests_), nodes):
             some = requests_[first : first + nodes]
-            await asyncio.gather(*(send(*lane, some[k::CONNECTIONS]) for k, lane in enumerate(lanes)))
+            await asyncio.gather(*(send(*lane, some[k::connections]) for k, lane in enumerate(lanes)))
             if not first:
                 before = cpu()
         return cpu() - before
@@ -94,16 +90,19 @@ def push(port: int, requests_: list[bytes], nodes: int, cpu: Callable[[], float]
     return asyncio.run(rounds())
 
 
-def joulebook(batches: list[Batch], nodes: int) -> float:
-    with new_site() as (db, _), serving() as (pid, port):
+def joulebook(batches: list[Batch], bodies: list[bytes], nodes: int, connections: int, worker: bool) -> float:
+    with new_site() as (db, _), serving(worker) as (pid, port):
         secrets = node_tokens(db, (node for node, _, _ in batches[:nodes]))
-        sent = [request("/v1/readings", f"Authorization: Bearer {secrets[b[0]]}", as_json(b)) for b in batches]
-        return push(port, sent, nodes, lambda: cpu_seconds(pid) + database_cpu_seconds(db))
+        sent = [
+            request("/v1/readings", f"Authorization: Bearer {secrets[node]}", body)
+            for (node, _, _), body in zip(batches, bodies, strict=True)
+        ]
+        return push(port, sent, nodes, lambda: cpu_seconds(pid) + database_cpu_seconds(db), connections)
 
 
-def other(package: str, requests_: list[bytes], nodes: int) -> float:
+def other(package: str, requests_: list[bytes], nodes: int, connections: int) -> float:
     with peer_serving(package) as (pid, port, _):
-        return push(port, requests_, nodes, lambda: cpu_seconds(pid))
+        return push(port, requests_, nodes, lambda: cpu_seconds(pid), connections)
 
 
 def median_ratio(tops: list[float], bottoms: list[float]) -> float:
@@ -115,23 +114,26 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=NODES)
     parser.add_argument("--trials", type=int, default=TRIALS)
     parser.add_argument("--victoria-metrics", action="store_true", help="run that too")
+    parser.add_argument("--minutes", type=int, nargs="+", choices=SHAPES, default=SHAPES, help="a batch's lengths")
+    parser.add_argument("--connections", type=int, nargs="+", default=[24, CONNECTIONS])
     args = parser.parse_args()
     peers = ["prometheus", *["victoria-metrics"] * args.victoria_metrics]
-    for name, (size, rounds) in SHAPES.items():
+    for minutes in args.minutes:
+        size, rounds = SHAPES[minutes]
         batches = list(workload(size, rounds, args.nodes))
-        theirs = [for_prometheus(batch) for batch in batches]
-        trials = [
-            [joulebook(batches, args.nodes), *(other(package, theirs, args.nodes) for package in peers)]
-            for _ in range(args.trials)
-        ]
+        ours, theirs = list(map(as_json, batches)), list(map(for_prometheus, batches))
         millions = args.nodes * len(KINDS) * size * (rounds - 1) / 1e6
-        ours, *others = map(list, zip(*trials, strict=True))
-        line = f"Ingest, batches of {name}: {millions / statistics.median(ours):.2f} M readings a CPU-second"
-        for package, seconds in zip(peers, others, strict=True):
-            line += (
-                f"; {package} {millions / statistics.median(seconds):.2f} M, ratio {median_ratio(seconds, ours):.2f}"
-            )
-        print(line, flush=True)
+        for connections in args.connections:
+            seconds = defaultdict[str, list[float]](list)
+            for _ in range(args.trials):
+                for package in peers:
+                    seconds[package].append(other(package, theirs, args.nodes, connections))
+                for name, worker in ("joulebook, worker off", False), ("joulebook, worker on", True):
+                    seconds[name].append(joulebook(batches, ours, args.nodes, connections, worker))
+            print(f"Batches of {minutes} min, {connections} connections, in M readings a CPU-second:")
+            for name, taken in seconds.items():
+                rate, ratio = millions / statistics.median(taken), median_ratio(seconds["prometheus"], taken)
+                print(f"  {name:22} {rate:5.2f}, or {ratio:.2f} of Prometheus's", flush=True)
 
 
 if __name__ == "__main__":

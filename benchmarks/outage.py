@@ -12,8 +12,8 @@ import resource
 import time
 from collections import Counter
 
-from common import new_site, peak_memory_mb, serving
-from ingest import as_json, node_tokens, request, workload
+from common import new_site, peak_memory_mb, request, serving
+from ingest import as_json, node_tokens, workload
 from sqlalchemy import func, select
 
 from joulebook.books.facts.readings.tables import batches

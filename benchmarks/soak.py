@@ -1,154 +1,67 @@
 """A whole centre at once, in real time, against one service with its worker.
 
-    python benchmarks/soak.py [--nodes 10000] [--minutes 10] [--chores]
+    python benchmarks/soak.py [--minutes 10] [--chores] [--against /another/release/bin/joulebook]
 
-Each node has 8 meters, read every 10 s, and four jobs at a time: 100 a day, so 10,000 nodes run a million. Like the
-collector, it pushes every 5 minutes and when a job ends, on a new connection. Each job is admitted to an enforced
-project, and the records are imported every 30 s, as `joulebook sync` does. The hour before is stored first.
+`centre.py` describes the load. Each push is on a new connection. Each job is admitted to an enforced project, and the
+records are imported every 30 s, as `joulebook sync` does. The past runs, and the readings of the hour before, are
+stored first. With --against, the other release stores them, and then each release runs the soak on its own copy.
 """
 
 import argparse
 import asyncio
-import heapq
-import json
+import copy
+import gc
 import random
+import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from io import BytesIO
-from itertools import count
+from collections import Counter
+from pathlib import Path
 
-import msgspec
 import numpy as np
-from common import cpu_seconds, database_cpu_seconds, new_site, peak_memory_mb, serving
-from ingest import KINDS, node_tokens, request
+from centre import Job, Node, log_of, pushes, store_past
+from common import OURS, Release, cpu_by_process, database_cpu_seconds, new_tokens, peak_memory_mb, post, request
 from sqlalchemy import func, select
 
-from joulebook.books.access import tokens
-from joulebook.books.access.caller import operator
-from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.queues.tables import stale_hours
-from joulebook.books.facts.readings.tables import hours
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.intake.readings import receive
 from joulebook.books.ledger.entries import is_for_run
-from joulebook.books.ledger.grants import GrantRequest, grant
 from joulebook.books.ledger.tables import entries
-from joulebook.books.settlement.settle import settle_now
 from joulebook.db.database import Database
-from joulebook.schedulers.imports import JobsFile, import_jobs
 from joulebook.support import clock
 
-SITE = """
-[site.north]
-zone = "FR"
-[machine.gpu]
-site = "north"
-cluster = "vega"
-nodes = "n[00000-99999]"
-cores = 128
-cpu_tdp_w = 560
-gpus = 4
-"""
-MEAN_JOB_S, PUSH_S, SYNC_S, HISTORY_S, PROJECTS, PEOPLE = 86_400 * 4 / 100, 300, 30, 3600, 200, 2000
-rng, ids = np.random.default_rng(1), count(1)
+SYNC_S = 30
+CATCH_UP_CONNECTIONS = 128
+Secrets = dict[str, str]
 
 
-@dataclass
-class Job:
-    id: int
-    node: str
-    start: int
-    end: int
+async def catch_up(port: int, nodes: list[Node], secrets: Secrets) -> None:
+    """Send what the nodes have until now, and import the jobs that have ended, which charges them."""
+    waiting, ended = pushes(nodes, time.time()), list[Job]()
 
-    @property
-    def owner(self) -> tuple[str, str]:
-        return f"u{self.id % PEOPLE}", f"p{self.id % PROJECTS}"
+    async def send_some() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for _, _, body, jobs in waiting:
+            ended.extend(jobs)
+            writer.write(request("/v1/readings", f"Authorization: Bearer {secrets['admin']}", body))
+            if not (head := await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 204"):
+                raise RuntimeError(head)
+        writer.close()
 
-
-class Node:
-    def __init__(self, name: str, now: float) -> None:
-        self.name, self.read_until, self.push_at = name, now, now + random.uniform(1, PUSH_S)
-        self.jobs = [self._new_job(int(now)) for _ in range(4)]
-
-    def _new_job(self, start: int) -> Job:
-        return Job(next(ids), self.name, start, start + 5 + int(random.expovariate(1 / MEAN_JOB_S)))
-
-    @property
-    def due(self) -> float:
-        return min(self.push_at, *(job.end + 0.5 for job in self.jobs))
-
-    def push(self) -> tuple[bytes, list[Job]]:
-        """The batch that is due, and the jobs that end with it."""
-        now = round(max(self.due, self.read_until + 0.01), 3)
-        t = np.r_[np.arange(self.read_until, now - 0.002, 10), now].round(3)
-        busy = (np.diff(t, prepend=t[0]) * rng.normal(1, 0.05, (12, len(t)))).cumsum(axis=1)
-        energy, cpu_s = (busy[:8] * 200).round(3).tolist(), (busy[8:] * 25).round(3)
-        jobs = [
-            {"id": str(job.id), "start": job.start + 0.5, "cpus": 32, "gpus": [f"m{4 + k}"], "cpu_s": cpu_s[k].tolist()}
-            | ({"end": now} if job.end < now - 0.4 else {})
-            | {"memory_used_gb": [20] * len(t)}
-            for k, job in enumerate(self.jobs)
-        ]
-        meters = [{"id": f"m{k}", "kind": kind, "energy_j": energy[k]} for k, kind in enumerate(KINDS)]
-        whole = {"cpus": 128, "cpu_s": cpu_s.sum(axis=0).tolist(), "memory_used_gb": [90] * len(t)}
-        body = msgspec.json.encode({"node": self.name, "t": t.tolist(), "meters": meters, "jobs": jobs, **whole})
-        ended = [job for job in self.jobs if job.end < now - 0.4]
-        self.jobs = [self._new_job(job.end) if job in ended else job for job in self.jobs]
-        self.read_until, self.push_at = now, now + PUSH_S
-        return body, ended
-
-
-def pushes(nodes: list[Node], until: float) -> Iterator[tuple[float, Node, bytes, list[Job]]]:
-    queue = sorted((node.due, k) for k, node in enumerate(nodes))
-    while queue[0][0] < until:
-        due, k = queue[0]
-        yield due, nodes[k], *nodes[k].push()
-        heapq.heapreplace(queue, (nodes[k].due, k))
-
-
-def log_of(jobs: list[Job]) -> bytes:
-    lines = (
-        f"{job.id},{','.join(job.owner)},{job.node},32,1,{clock.iso(job.start * 1000)},{clock.iso(job.end * 1000)}\n"
-        for job in jobs
-    )
-    return "".join(["job_id,user,project,nodes,cores,gpus,start,end\n", *lines]).encode()
-
-
-def catch_up(db: Database, nodes: list[Node]) -> None:
-    """Store and settle what the nodes have until now."""
-    rows, ended = [], []
-    for _, _, body, jobs in pushes(nodes, time.time()):
-        rows.append((operator(), receive.prepare(operator(), "vega", body)))
-        ended += jobs
-    receive.save(db, rows)
+    await asyncio.gather(*(send_some() for _ in range(CATCH_UP_CONNECTIONS)))
     if ended:
-        import_jobs(db, operator(), BytesIO(log_of(ended)), JobsFile())
+        await post(port, "imports/jobs", secrets["slurm"], log_of(ended))
 
 
-async def live(
-    port: int, nodes: list[Node], secrets: dict[str, str], seconds: float
-) -> tuple[list[float], dict[str, float]]:
+async def live(port: int, nodes: list[Node], secrets: Secrets, seconds: float) -> tuple[list[float], dict[str, float]]:
     """How long each admission took, and when each job's last fact was sent."""
     admissions, last_fact, ended = [], {}, list[Job]()
 
-    async def post(path: str, sender: str, body: bytes) -> float:
-        began = time.perf_counter()
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        headers = f"Authorization: Bearer {secrets[sender]}\r\nContent-Type: application/json\r\nConnection: close"
-        writer.write(request(f"/v1/{path}", headers, body))
-        if not (reply := await reader.read()).startswith(b"HTTP/1.1 20"):
-            raise RuntimeError(reply)
-        writer.close()
-        return time.perf_counter() - began
-
     async def admit(job: Job) -> None:
         await asyncio.sleep(random.random())
-        asked = dict(zip(("user", "project"), job.owner, strict=True), cores=32, gpus=1, time_limit_s=14_400)
-        admissions.append(await post("admissions", "slurm", json.dumps(asked).encode()))
+        admissions.append(await post(port, "admissions", secrets["slurm"], job.submission()))
 
     async def push(node: Node, body: bytes, jobs: list[Job]) -> None:
-        await post("readings", node.name, body)
+        await post(port, "readings", secrets[node.name], body)
         ended.extend(jobs)
 
     async def sync() -> None:
@@ -156,7 +69,7 @@ async def live(
             await asyncio.sleep(SYNC_S - (time.time() - began) % SYNC_S)
             jobs, ended[:] = ended[:], []
             last_fact.update((str(job.id), time.time()) for job in jobs)
-            await post("imports/jobs", "slurm", log_of(jobs))
+            await post(port, "imports/jobs", secrets["slurm"], log_of(jobs))
 
     began = time.time()
     async with asyncio.TaskGroup() as tasks:
@@ -169,42 +82,74 @@ async def live(
     return admissions, last_fact
 
 
+def soak(release: Release, base: Path, nodes: list[Node], secrets: Secrets, args: argparse.Namespace) -> float:
+    """Run the soak on a copy of the base, print its figures, and return the cores that it used."""
+    random.seed(2)
+    with release.copy_of(base) as db:
+        with release.serving(db, worker=False) as (_, port):
+            for _ in range(3):  # each has less to catch up on
+                asyncio.run(catch_up(port, nodes, secrets))
+        if args.chores:
+            make_hours_due(db, nodes)
+        with release.serving(db, worker=True) as (pid, port):
+            gc.freeze()  # or the generator's own pauses would count as the service's
+            began, before = time.time(), cpu_by_process(pid) + Counter(postgresql=database_cpu_seconds(db))
+            admissions, last_fact = asyncio.run(live(port, nodes, secrets, args.minutes * 60))
+            used = cpu_by_process(pid) + Counter(postgresql=database_cpu_seconds(db)) - before
+            seconds, memory = time.time() - began, peak_memory_mb(pid)
+        delays = charge_delays(db, last_fact) if release is OURS else []  # another release has other tables
+    cores = used.total() / seconds
+    print(f"Soak of {release}, {args.nodes:,} nodes for {args.minutes:g} min: {cores:.3f} cores, {memory:.0f} MB")
+    print("  " + ", ".join(f"{name} {cpu_s / seconds:.3f}" for name, cpu_s in used.most_common()))
+    if delays:
+        print(f"  {len(delays):,} charges after their last fact: 50% {np.median(delays):.1f}, 100% {max(delays):.1f} s")
+    spread = ", ".join(f"{p}% {np.percentile(admissions, p) * 1000:.1f} ms" for p in (50, 90, 95, 99, 100))
+    print(f"  {len(admissions):,} admissions: {spread}", flush=True)
+    return cores
+
+
+def make_hours_due(db: Database, nodes: list[Node]) -> None:
+    """Make the current hour of every node due for attribution."""
+    hour = int(time.time() - 300) // 3600 * 3600 * 1000  # every node has pushed since it began
+    rows = [{"cluster": "vega", "node": node.name, "hour": hour, "due": clock.now()} for node in nodes]
+    with db.engine.begin() as conn:
+        if db.sqlite:
+            conn.exec_driver_sql("BEGIN")
+        conn.execute(stale_hours.delete().where(stale_hours.c.hour == hour))
+        conn.execute(stale_hours.insert(), rows)
+
+
+def charge_delays(db: Database, last_fact: dict[str, float]) -> list[float]:
+    latest = select(runs.c.job, func.max(entries.c.posted_at)).join(entries, is_for_run(runs.c.id))
+    with db.read() as conn:
+        posted = dict(conn.execute(latest.where(runs.c.end > clock.now() - 86_400_000).group_by(runs.c.job)).all())
+    return [posted[job] / 1000 - sent for job, sent in last_fact.items()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--chores", action="store_true", help="with every node's hours due, as happens once an hour")
+    parser.add_argument("--runs", type=int, default=1_000_000, help="how many past runs are stored")
+    parser.add_argument("--keep", type=Path, help="a file in which to keep the past runs for next time")
+    parser.add_argument("--history", type=float, default=60, help="the minutes of readings that are stored first")
+    parser.add_argument("--chores", action="store_true", help="with an hour of every node due, as happens once an hour")
+    parser.add_argument("--against", type=Release.at, help="the command of an earlier release, to compare with")
     args = parser.parse_args()
     random.seed(1)
-    with new_site(SITE) as (db, _):
-        nodes = [Node(f"n{k:05}", time.time() - HISTORY_S) for k in range(args.nodes)]
-        secrets = node_tokens(db, (node.name for node in nodes))
-        secrets["slurm"] = tokens.create(db, operator(), tokens.TokenRequest(name="slurm", role="scheduler"))["token"]
-        for k in range(PROJECTS):
-            grant(db, operator(), GrantRequest(project=f"p{k}", amount=10**6, unit="EBA-kWh", enforce=True))
-        catch_up(db, nodes)
-        settle_now(db, operator())
-        for _ in range(2):
-            catch_up(db, nodes)
-        if args.chores:
-            with db.write() as conn:
-                queue_hours(conn, hours.c.cluster == "vega", at_once=False)
-                conn.execute(stale_hours.update().values(due=clock.now()))
-        with serving(worker=True) as (pid, port):
-            began, before = time.time(), cpu_seconds(pid) + database_cpu_seconds(db)
-            admissions, last_fact = asyncio.run(live(port, nodes, secrets, args.minutes * 60))
-            cores = (cpu_seconds(pid) + database_cpu_seconds(db) - before) / (time.time() - began)
-            memory = peak_memory_mb(pid)
-        with db.read() as conn:
-            latest = select(runs.c.job, func.max(entries.c.posted_at)).join(entries, is_for_run(runs.c.id))
-            posted = dict(conn.execute(latest.group_by(runs.c.job)).all())
-    delays = [posted[job] / 1000 - sent for job, sent in last_fact.items()]
-    print(f"Soak, {args.nodes:,} nodes for {args.minutes:g} min: {cores:.2f} cores, {memory:.0f} MB at most")
-    print(
-        f"  {len(delays):,} charges after their last fact: median {np.median(delays):.1f} s, most {max(delays):.1f} s"
-    )
-    spread = ", ".join(f"{p}% {np.percentile(admissions, p) * 1000:.1f} ms" for p in (50, 90, 95, 99, 100))
-    print(f"  {len(admissions):,} admissions: {spread}")
+    earliest = args.against or OURS
+    with tempfile.TemporaryDirectory() as directory:
+        store_past(earliest, base := Path(directory) / "base.db", args.runs, args.keep)
+        nodes = [Node(f"n{k:05}", time.time() - 60 * args.history) for k in range(args.nodes)]
+        db = Database(str(base))
+        secrets = new_tokens(db, {node.name: "node" for node in nodes} | {"slurm": "scheduler", "admin": "admin"})
+        with earliest.serving(db, worker=False) as (_, port):
+            asyncio.run(catch_up(port, nodes, secrets))
+        db.checkpoint()
+        db.engine.dispose()
+        cores = [soak(one, base, copy.deepcopy(nodes), secrets, args) for one in filter(None, (OURS, args.against))]
+    if args.against:
+        print(f"This release used {cores[0] / cores[1]:.2f} of the other's CPU.")
 
 
 if __name__ == "__main__":
