@@ -100,7 +100,7 @@ def later_weeks(db: Database, start: int, copies: int) -> None:
         ids, days = k * size, k * SLICE_DAYS
         times = {name: r[name] + days * DAY for name in ("start", "end", "began", "since")}
         with db.write() as conn:
-            repeat(conn, runs, r.id <= size, id=r.id + ids, run=r.run + ids, job=f"{k}_" + r.job, **times)
+            repeat(conn, runs, r.id <= size, id=r.id + ids, run=r.run + ids, job=f"{k}-" + r.job, **times)
             moved = {"id": e.id + ids, "source_id": e.source_id + ids, "day": e.day + days}
             moved |= {name: e[name] + days * DAY for name in ("began", "ended")}
             repeat(conn, entries, e.id <= size, **moved)

@@ -7,6 +7,13 @@ from typing import Any
 
 ENERGY = {"J": 1, "Wh": 3600, "kWh": 3.6e6, "MWh": 3.6e9, "GWh": 3.6e12}
 CARBON = {"mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6}
+# The units of charge that a newcomer cannot be expected to know.
+MEANINGS = {
+    "EBA-kWh": "EBA-kWh (energy-based accounting) is the mean of the kWh that a job drew and the kWh that its hardware "
+    "is rated to draw in that time, cooling included.",
+    "gCO2e": "gCO2e is grams of CO2 equivalent: those of a job's electricity, and its share of making the hardware.",
+    "GFLOPS-h": "GFLOPS-h is the peak speed of the hardware that a job held, times the hours for which it held it.",
+}
 
 
 def number(value: float, digits: int = 4) -> str:

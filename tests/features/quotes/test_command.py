@@ -135,13 +135,18 @@ def test_a_script_and_flags_give_the_same_quote(books):
     apply(books, GPUS)
     books.import_jobs(*ran(2, 50, 3))
     token, flags = books.token("user", "ada"), ["-n", "8", "-t", "600", "-pcpu", "--job-name=sim"]
-    wanted = books.json("quote", *flags, token=token)
+
+    def figures(*words, token=None):
+        reply = books.json("quote", *words, token=token)
+        return reply | {"options": [option | {"command": ""} for option in reply["options"]]}
+
+    wanted = figures(*flags, token=token)
     assert wanted["options"][0]["charge"]["expected"] == pytest.approx(0.13)
     for content in (SCRIPT, SCRIPT.encode("latin-1"), "\ufeff" + SCRIPT.replace("\n", "\r\n")):
-        assert books.json("quote", books.file(content, "job.sh"), "input.dat", token=token) == wanted
+        assert figures(books.file(content, "job.sh"), "input.dat", token=token) == wanted
     assert "UTF-16 file; save it as UTF-8" in books.run("quote", books.file(SCRIPT.encode("utf-16"), "job.sh")).err
     named = books.file(SCRIPT.replace("-J sim", ""), "sim")
-    assert books.json("quote", named, "--user", "ada") == wanted
+    assert figures(named, "--user", "ada") == wanted
     assert books.json("quote", "-G1", named, token=token)["unfit"] == {"lean": "it has no GPUs"}
     bad = books.run("quote", books.file("#!/bin/sh\n#SBATCH -J 'x\n", "job.sh"))
     assert (bad.status, "job.sh, line 2: No closing quotation" in bad.err) == (1, True)
@@ -183,7 +188,8 @@ def test_the_table(books):
     forecast(books, (0, 5, 400), (5, 24, 100))
     text = books.ok("quote", "--user=ada", "-G2", books.file(SCRIPT), "--by", iso(NOW + DAY))
     assert " ".join(text.splitlines()[4].split()) == "m 2 h 1 kWh 400 g 1.38 EBA-kWh cheapest, cleanest, fastest"
-    assert "m: sbatch --partition=cpu\n  Rests on 2 like runs of yours." in text
+    command = f"sbatch --partition=cpu --begin=2026-01-21T05:00 --account=physics --gpus=2 {books.directory}/file.txt"
+    assert f"m: {command}\n  Rests on 2 like runs of yours." in text
     assert "With 1 GPU your like runs cost 29.3% less: 0.975 EBA-kWh, in 2.5 h." in text
     assert "for 300 g less carbon than now: --begin=2026-01-21T05:00" in text
     assert "lean does not fit: it has no GPUs." in text

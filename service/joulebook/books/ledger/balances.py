@@ -3,25 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NotRequired
+from typing import Any
 
 from sqlalchemy import Connection, Select, bindparam, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import parties
-from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.ledger import holds, spent
 from joulebook.books.ledger.spent import Overrun
 from joulebook.books.ledger.tables import grants
 from joulebook.core.accounting.ledger import Grant, draw, gaps
-from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
-from joulebook.db.database import Database
-from joulebook.support import clock
-from joulebook.support.fields import Text
 
 
 class _ByProject:
@@ -75,13 +68,6 @@ class Balance(TypedDict):
     charged: float
     held: float
     available: float
-
-
-class ProjectBalance(TypedDict):
-    project: str
-    enforced: bool
-    units: dict[str, Balance]
-    note: NotRequired[str]
 
 
 @dataclass
@@ -170,31 +156,3 @@ def accounts(conn: Connection, project_ids: Sequence[int], now: int) -> dict[int
         if account.grant_rows:
             found[project_id][unit] = account.funds(now)
     return found
-
-
-def by_unit(conn: Connection, project_id: int, now: int) -> dict[str, Balance]:
-    return _by_unit(accounts(conn, [project_id], now)[project_id])
-
-
-def _by_unit(account: dict[str, Funds]) -> dict[str, Balance]:
-    return {unit: funds.balance(scale_of(unit)) for unit, funds in account.items()}
-
-
-@operation("user", "billing")
-def balance(db: Database, caller: Caller, project: Text) -> dict[str, Balance]:
-    """Show the grants that are valid now, summed for each unit that the project has ever been granted."""
-    with db.read() as conn:
-        return by_unit(conn, parties.find(conn, "project", project, caller.knows(projects)), clock.now())
-
-
-@operation("user", "billing")
-def balances(db: Database, caller: Caller) -> list[ProjectBalance]:
-    """Show the balances of all the caller's projects."""
-    with db.read() as conn:
-        enforced = dict(conn.execute(select(projects.c.id, projects.c.enforced).where(caller.knows(projects))).all())
-        names, funded = parties.names(conn, "project", enforced), accounts(conn, list(enforced), clock.now())
-        notes = parties.twin_notes(conn, enforced) if caller.is_admin else {}
-    found = {k: ProjectBalance(project=names[k], enforced=on, units=_by_unit(funded[k])) for k, on in enforced.items()}
-    for project_id, note in notes.items():
-        found[project_id]["note"] = note
-    return sorted(found.values(), key=lambda row: row["project"])

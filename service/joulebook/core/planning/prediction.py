@@ -152,6 +152,31 @@ def _within_limit(ask: Ask, time_s: Floats, work_s: Floats, load: Floats, basis:
     return Prediction(np.minimum(time_s, ask.limit_s), np.minimum(work_s, load[-1] * ask.limit_s), load[-1], basis)
 
 
+class Overruns(NamedTuple):
+    """So many `runs`, `among` those that were compared, need the job's whole time limit or more."""
+
+    runs: int
+    among: int
+    time_s: float
+
+
+def overruns(ask: Ask, history: History, ratios: Ratios, of_others: bool) -> Overruns | None:
+    """Compare the latest runs that are most like the job with its time limit. Return None if they fit within it.
+
+    `time_s` is the longest of a user's own runs. Other people's count only as a mean, which reveals no one's run.
+    """
+    like = history.alike(ask) & (history.finished | (not of_others))
+    for closer in (history.same_size(ask), history.machine == ask.machine):
+        if len(set(history.person[like & closer])) >= (CROWD if of_others else 1):
+            like = like & closer
+    runs = history[like] if of_others else history[like][:NEAREST]
+    log_time, _ = _carried(ask._replace(limit_s=np.inf, stated=False), runs, ratios)
+    if of_others:
+        log_time = np.mean([log_time[runs.person == person].mean() for person in set(runs.person)], keepdims=True)
+    too_long = int((log_time >= np.log(ask.limit_s)).sum())
+    return Overruns(too_long, len(log_time), float(np.exp(log_time.max()))) if too_long else None
+
+
 def fewer_gpus(ask: Ask, own: History) -> dict[int, Prediction]:
     """Predict the job for each number of GPUs with which the user has run it here, up to the number asked for.
 

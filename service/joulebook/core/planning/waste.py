@@ -8,7 +8,7 @@ from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.model import Model
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.specs import Machine, Site, Tariff
-from joulebook.core.accounting.units import J_PER_UWH, SECOND, Columns, Floats, ratio
+from joulebook.core.accounting.units import J_PER_UWH, SECOND, Bools, Columns, Floats, ratio
 from joulebook.core.planning import plans
 
 Kind = Literal["idle_gpu", "unused_cores", "unused_memory"]
@@ -23,16 +23,22 @@ def unused(runs: Columns, machine: Machine) -> dict[Kind, Columns]:
 
     `runs` has the ledger's measures and shares, `elapsed`, `cpu_s` and `peak_gb` (NaN is "not known").
     """
-    seconds = runs["elapsed"] / SECOND
+    seconds, idle = runs["elapsed"] / SECOND, idle_gpus(runs, machine)
     gpu_j, gpus = runs["gpu_uwh"] * J_PER_UWH, runs["gpu_share"]
-    idle_w = machine.gpu_idle_w + GPU_IDLE * (machine.gpu_tdp_w - machine.gpu_idle_w)
-    idle = (runs["metered_uwh"] >= MOSTLY * tariffs.energy(runs.__getitem__)) & (gpu_j > 0)
-    idle &= gpu_j <= idle_w * gpus * seconds
     return {
         "idle_gpu": {"gpus": gpus * idle, "energy_j": gpu_j * idle},
         "unused_cores": {"cores": _spare(runs["cpu_share"] * machine.cores, ratio(runs["cpu_s"], seconds))},
         "unused_memory": {"memory_gb": _spare(runs["memory_share"] * (machine.memory_gb or 0), runs["peak_gb"])},
     }
+
+
+def idle_gpus(runs: Columns, machine: Machine) -> Bools:
+    """Whether the meters show that each run's cards drew hardly more than their idle power."""
+    gpu_j, card_seconds = runs["gpu_uwh"] * J_PER_UWH, runs["gpu_share"] * runs["elapsed"] / SECOND
+    idle_w = machine.gpu_idle_w + GPU_IDLE * (machine.gpu_tdp_w - machine.gpu_idle_w)
+    metered = runs["metered_uwh"] >= MOSTLY * tariffs.energy(runs.__getitem__)
+    idle: Bools = metered & (gpu_j > 0) & (gpu_j <= idle_w * card_seconds)
+    return idle
 
 
 def _spare(held: Floats, used: Floats) -> Floats:

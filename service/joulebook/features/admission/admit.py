@@ -21,6 +21,7 @@ from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import SECOND
 from joulebook.db.database import Database
 from joulebook.features.admission.asks import OwnedJob, PricedJob, price_job
+from joulebook.features.quotes.warnings import shortfall
 from joulebook.support import clock
 from joulebook.support.fields import Text
 from joulebook.support.quantities import amount, number
@@ -148,19 +149,10 @@ def _already_held(conn: Connection, cluster: str, priced: PricedJob, request: Ad
 def _refusal(request: AdmissionRequest, unit: str, needed: int, budget: _Budget) -> str | None:
     if not budget.enforced or not needed or budget.funds is None:
         return None
-    scale, funds = scale_of(unit), budget.funds
-    needs = f"the {'array' if request.tasks > 1 else 'job'} may cost up to {amount(needed / scale, unit)}"
-    needs += " more" * bool(request.job_id or request.hold)
-    if not funds.grants:
-        return f"{needs}, and project {request.project} has no grant in {unit} that is valid now"
-    if needed > funds.available:
-        held = f" ({number(funds.held / scale)} is held for other jobs)" * bool(funds.held)
-        has = f"{number(funds.available / scale)} available{held}" if budget.member else "less available"
-        return f"{needs}, and project {request.project} has {has}"
-    if budget.room is not None and needed > budget.room:
-        left = number(budget.room / scale) if budget.room > 0 else "nothing"
-        return f"{needs}, and {request.user} has {left} left of their cap in {request.project}"
-    return None
+    if not (why := shortfall(needed, unit, budget.funds, budget.room, request.user, request.project, budget.member)):
+        return None
+    needs = f"the {'array' if request.tasks > 1 else 'job'} may cost up to {amount(needed / scale_of(unit), unit)}"
+    return f"{needs}{' more' * bool(request.job_id or request.hold)}, and {why}"
 
 
 def _message(reply: Admission, request: AdmissionRequest, priced: PricedJob, member: bool) -> str:

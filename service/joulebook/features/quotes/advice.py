@@ -49,7 +49,7 @@ def later(estimator: Estimator, estimate: Estimate, supply: Supply, by: int) -> 
     starts = np.r_[now, np.arange(now // STEP * STEP + STEP, last + 1, STEP)]
     measures = estimate.expected(starts, supply)
     charges = estimate.task_charge(measures)
-    best = int(best_start(measures, charges, estimate.tariff))
+    best = int(best_start(measures, charges, estimate.tariff.method == "cost"))
     start, zone = int(starts[best]), ZoneInfo(estimate.site.timezone)
     then = replace(estimate, tariff=estimator.tariff(estimate.place.machine.spec.site, start))
     charge = then.in_units(then.task_charge(measures))[best]

@@ -6,6 +6,7 @@ from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import aliases, members, people, projects
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.support.errors import Forbidden, Invalid, NotFound
 
@@ -36,6 +37,14 @@ def project(conn: Connection, caller: Caller, catalog: Catalog, name: str | None
     if found := next((id_ for id_ in conn.scalars(latest).all() if id_ in ids), None):
         return int(found)
     raise Invalid(f"project: say which, of {', '.join(sorted(parties.names(conn, 'project', ids).values()))}")
+
+
+def account(conn: Connection, project_id: int | None, site: str) -> str | None:
+    """What a site's scheduler calls the project. If it has several names there, the project's own comes first."""
+    a = aliases.c
+    names = select(a.name).join(projects, projects.c.id == a.party_id).where(a.kind == "project", a.site == site)
+    name = conn.scalar(names.where(a.party_id == project_id).order_by(a.name != projects.c.name, a.name).limit(1))
+    return None if name == NO_PROJECT else name
 
 
 def _visible(caller: Caller, catalog: Catalog, kind: parties.Kind) -> ColumnElement[bool]:

@@ -2,19 +2,18 @@
 
 from typing import Any, cast
 
+import polars as pl
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.facts.runs.ids import Reference, named
-from joulebook.books.facts.runs.tables import runs
+from joulebook.books.facts.runs.ids import Reference, find_run
+from joulebook.books.ledger.entries import entries_of_runs
+from joulebook.core.accounting.ledger import standing
 from joulebook.db.database import Database
 from joulebook.features.quotes.hindsight import Evidence, alternatives
-from joulebook.features.quotes.history import RUNS
-from joulebook.features.reports.runs import LISTED
 from joulebook.support import clock
-from joulebook.support.errors import Conflict, NotFound
 
 
 class Alternative(TypedDict):
@@ -35,7 +34,8 @@ class Alternative(TypedDict):
 
 class Elsewhere(TypedDict):
     """`here` is the run with its energy spread evenly and no adjustment, so it may differ from the bill; it is
-    null for a run that was resized or is not yet charged. `later` is null if no start within 24 hours was better."""
+    null for a run that was resized, is not yet charged or was charged in two units. For a run that spanned machines,
+    its `machine` names them all. `later` is null if no start within 24 hours was better."""
 
     here: Alternative | None
     machines: list[Alternative]
@@ -46,13 +46,9 @@ class Elsewhere(TypedDict):
 def elsewhere(db: Database, caller: Caller, reference: Reference) -> Elsewhere:
     """Price a finished run on each other machine that fits, and at the best start in the 24 hours after its own."""
     with db.read() as conn:
-        found = conn.execute(LISTED.where(named(reference), caller.sees_people(runs)).limit(2)).all()
-        if not found:
-            raise NotFound(f"there is no run or job {reference!r}")
-        if len(found) > 1:
-            raise Conflict(f"{reference!r} has several runs; give the id of one, as `explain` lists them")
-        chosen = RUNS.where(runs.c.id == found[0].id)
-        rows = alternatives(conn, db.memo, load_catalog(conn), caller, chosen, found[0].person_id)
+        run, _ = find_run(conn, caller, reference)
+        books = standing(entries_of_runs(conn, pl.Series([run])))
+        rows = alternatives(conn, db.memo, load_catalog(conn), caller, books)
     here = next(rows.filter(kind="here").iter_rows(named=True), {})
 
     def of(kind: str) -> list[Alternative]:

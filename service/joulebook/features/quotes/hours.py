@@ -11,7 +11,6 @@ from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.outlook import Kind, kind, outlook
 from joulebook.core.accounting.sourced import Sourced
-from joulebook.core.accounting.specs import Tariff
 from joulebook.core.accounting.units import HOUR, Bools, Columns, Floats, Ints
 from joulebook.db.database import Database
 from joulebook.features.quotes import asker
@@ -98,15 +97,14 @@ def sources(intensity: Sourced, start: int, end: int) -> list[IntensitySource]:
     return [IntensitySource(kind=kind(source), source=source, hours=round(h, 6)) for source, h in each if h > 0][::-1]
 
 
-def best_start(measures: Columns, charges: Floats, tariff: Tariff, possible: Bools | bool = True) -> Ints:
-    """Choose the start that emits least, or under the `cost` tariff costs least. The last axis runs over the starts.
+def best_start(measures: Columns, charges: Floats, by_price: Bools | bool, possible: Bools | bool = True) -> Ints:
+    """Choose the start that emits least, or with `by_price` costs least. The last axis runs over the starts.
 
     The first start wins unless another is worth the wait. A start that uses a fallback intensity is never compared,
     since a fallback does not say which hour is cleaner.
     """
-    by_price = tariff.method == "cost"
-    score = charges if by_price else measures["operational_ug"].astype(float)
-    known = np.logical_and(possible, by_price or measures["fallback_uwh"] == 0)
+    score = np.where(by_price, charges, measures["operational_ug"])
+    known = np.logical_and(possible, np.logical_or(by_price, measures["fallback_uwh"] == 0))
     first = score[..., :1]
     better = known & np.broadcast_to(known, score.shape)[..., :1] & (score < first - WORTH_WAITING * abs(first))
     best: Ints = np.where(better, score, np.inf).argmin(axis=-1)

@@ -22,7 +22,7 @@ HAIR = 1e-6  # parts of a card may add up to a hair over a whole one
 class Place:
     machine: Version[Machine]
     nodes: int
-    cores: int  # cores and GPUs are as the scheduler will log them, so an exclusive job has all of them
+    cores: float  # cores and GPUs are as the scheduler will log them, so an exclusive job has all of them
     gpus: float  # a slice counts as one, and shards as the cards that they are
     cards: float
     memory_gb: float  # NaN if the job does not say

@@ -1,8 +1,7 @@
 """What a job would take, draw, emit and cost on each machine."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
-import numpy as np
 from pydantic import AwareDatetime, Field
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
@@ -11,11 +10,12 @@ from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.units import DAY, J_PER_UWH, SECOND, UG_PER_G, Floats
 from joulebook.core.planning.prediction import Basis, Source
 from joulebook.db.database import Database
-from joulebook.features.quotes import advice, asker, hours
+from joulebook.features.quotes import advice, asker, hours, warnings
 from joulebook.features.quotes.estimates import Estimator
 from joulebook.features.quotes.job import Job
 from joulebook.features.quotes.offers import offer
@@ -53,17 +53,23 @@ class RestsOn(TypedDict):
 class Option(TypedDict):
     """The job on one machine, starting now. `time_s` is for one task, and the other figures are for all the tasks.
 
-    `ceiling` is what admission would hold.
+    `ceiling` is what admission would hold. `account` is the project's name at the machine's site, if it has one there.
+    `flags` only choose the machine. `command` submits the whole job, at the best start if there is one.
     """
 
     machine: str
     cluster: str
     site: str
+    timezone: str
+    account: str | None
     nodes: int
     time_limit_s: float
+    time_limit_assumed: bool
     asked: bool
     marks: list[Mark]
     flags: str
+    command: NotRequired[str]  # the scheduler's own package adds it
+    warnings: list[str]
     time_s: Range
     energy_j: Range
     carbon_g: Range
@@ -104,8 +110,8 @@ def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
         person_id = asker.person(conn, caller, catalog, request.user)
         project_id = asker.project(conn, caller, catalog, request.project, person_id)
         estimator = Estimator(conn, db.memo, catalog, person_id, project_id, now)
-        options = [_option(estimator, request, place, by) for place in everywhere(setup, clusters, request)]
         user, project = _name(conn, "user", person_id), _name(conn, "project", project_id)
+        options = [_option(estimator, request, at, by, user, project) for at in everywhere(setup, clusters, request)]
     _mark(options)
     known = {name for machine in machines.values() for name in machine.partitions}
     notes = [f"no machine lists the partition {name!r}" for name in request.partitions if known and name not in known]
@@ -116,26 +122,38 @@ def _name(conn: Connection, kind: parties.Kind, id_: int | None) -> str | None:
     return parties.names(conn, kind, [id_])[id_] if id_ else None
 
 
-def _option(estimator: Estimator, job: Job, place: Place, by: int | None) -> Option:
+def _option(
+    estimator: Estimator, job: Job, place: Place, by: int | None, user: str | None, project: str | None
+) -> Option:
     estimate, now = estimator.estimate(job, place), estimator.now
     end = now + round(place.limit_s * SECOND)
     supply = estimator.supply(place, by or 0)
     time_s, work_s, _, basis = estimate.prediction
     measures = estimate.measure(now, time_s, work_s / time_s, supply)
+    needed = offer(estimator, estimate).ceiling * job.tasks
+    account = asker.account(estimator.conn, estimator.project_id, place.machine.spec.site)
+    if account or project in (None, NO_PROJECT):
+        about_money = warnings.about_money(estimator, needed, estimate.unit, user, project)
+    else:
+        about_money = [f"Project {project} has no account at {place.machine.spec.site}, so another would have to pay."]
     return Option(
         machine=place.machine.name,
         cluster=place.machine.spec.cluster,
         site=place.machine.spec.site,
+        timezone=estimate.site.timezone,
+        account=account,
         nodes=place.nodes,
         time_limit_s=place.limit_s,
+        time_limit_assumed=job.time_limit_s is None,
         asked=place.asked,
         marks=[],
         flags=place.flags,
+        warnings=about_money + warnings.about_time(estimator, estimate),
         time_s=_range(time_s),
         energy_j=_range(tariffs.energy(measures.__getitem__) * (J_PER_UWH * job.tasks)),
         carbon_g=_range(tariffs.carbon(measures.__getitem__) * (job.tasks / UG_PER_G)),
         charge=_range(estimate.in_units(estimate.task_charge(measures))),
-        ceiling=estimate.in_units(np.array(offer(estimator, estimate).ceiling, float)).item(),
+        ceiling=needed / tariffs.scale_of(estimate.unit),
         unit=estimate.unit,
         basis=RestsOn(source=basis.source, runs=basis.runs, carried_from=basis.origin or None, text=_in_words(basis)),
         intensity_sources=hours.sources(supply.intensity, now, end),

@@ -11,7 +11,8 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.ledger.balances import Balance, accounts, standing_grants
+from joulebook.books.ledger.available import OwnBalance, own_balances
+from joulebook.books.ledger.balances import accounts, standing_grants
 from joulebook.books.ledger.tables import daily
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import DAY, FOREVER
@@ -31,7 +32,7 @@ class Point(TypedDict):
     available: float
 
 
-class Burn(Balance):
+class Burn(OwnBalance):
     """`per_day` is the mean charge of the last 30 days, or since the first of them with a charge.
 
     At that pace, nothing is left on the day `runs_out`; or some is, and it `lapses` after that day; or it lasts
@@ -50,15 +51,15 @@ class Burn(Balance):
 def burn_down(db: Database, caller: Caller, project: Text, history: bool = True) -> list[Burn]:
     """Show how each of a project's balances has fallen, and when it will run out."""
     with db.read() as conn:
-        return burns(conn, parties.find(conn, "project", project, caller.knows(projects)), history)
+        return burns(conn, parties.find(conn, "project", project, caller.knows(projects)), caller.person_id, history)
 
 
-def burns(conn: Connection, project_id: int, history: bool) -> list[Burn]:
+def burns(conn: Connection, project_id: int, person_id: int | None, history: bool) -> list[Burn]:
     now = clock.now()
     home = conn.execute(select(projects.c.site).where(projects.c.id == project_id)).scalar_one()
     site = load_catalog(conn).at(now).sites[home].spec
     zone, found = ZoneInfo(site.timezone), []
-    today = clock.moment(now, zone).date()
+    today, balances = clock.moment(now, zone).date(), own_balances(conn, [project_id], person_id, now)[project_id]
     for unit, left in accounts(conn, [project_id], now)[project_id].items():
         scale = scale_of(unit)
         charged = _by_day(conn, project_id, unit, today - timedelta(days=HISTORY_DAYS if history else PACE_DAYS))
@@ -83,7 +84,7 @@ def burns(conn: Connection, project_id: int, history: bool) -> list[Burn]:
                 break
         found.append(
             Burn(
-                **left.balance(scale),
+                **balances[unit],
                 unit=unit,
                 per_day=pace * DAY / scale,
                 runs_out=None if lapses else last_day,

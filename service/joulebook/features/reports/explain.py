@@ -24,9 +24,11 @@ from joulebook.core.accounting.floors import Meter, floor_w
 from joulebook.core.accounting.ledger import EDITION, standing
 from joulebook.core.accounting.specs import Machine, Method, Site, Tariff
 from joulebook.core.accounting.units import FOREVER, SECOND
+from joulebook.core.planning.waste import idle_gpus
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.reports.figures import CHARGE, FIGURES, Figures, joules, share
+from joulebook.features.reports.memory import peak_memory_gb
 from joulebook.features.reports.runs import LISTED, Run, describe
 from joulebook.support import clock
 
@@ -52,6 +54,7 @@ class Part(Figures):
 
     `adjusted` is the part of the `charge` that is an admin's decision, or else the refund for a failed node.
     The `price` and `currency` of its `tariff` are those of the run's statement.
+    `tdp_w` is the rating of what it held, and `gpu_card_w` the mean power of one of its cards.
     """
 
     site: str
@@ -68,6 +71,9 @@ class Part(Figures):
     host_held_by: Literal["cores", "memory"]
     floor: FloorUsed | None
     tdp_j: float
+    tdp_w: float | None
+    gpu_card_w: float | None
+    gpu_idle: bool
     pue: float
     intensity_g_per_kwh: float
     intensity_sources: str
@@ -122,7 +128,11 @@ class Adjustment(TypedDict):
 
 
 class Explanation(Run):
+    """`busy_cores` is the logged CPU time over the run's time. `peak_memory_gb` is from its last hour's readings."""
+
     elapsed_s: float
+    busy_cores: float | None
+    peak_memory_gb: float | None
     logged_energy_j: float | None
     problem: str | None  # why it cannot be priced
     parts: list[Part]
@@ -142,7 +152,10 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         catalog, entries = load_catalog(conn), entries_of_runs(conn, rows["id"])
         record = segments(whole_runs(conn, rows["id"]))
         began, end = rows.select("began", "end").row(0)
-        parts = [_part(conn, account, catalog) for account in standing(entries).iter_slices(1)]
+        elapsed = clock.now() - began if end == FOREVER else int(record["elapsed"].sum())
+        accounts = standing(entries).with_columns(elapsed=pl.lit(elapsed))
+        parts = [_part(conn, account, catalog) for account in accounts.iter_slices(1)]
+        peak_gb = peak_memory_gb(conn, rows.row(0, named=True)) if accounts["metered_uwh"].sum() else 0
         known = causes.by_id(conn, entries["cause_id"].drop_nulls())
     history: Any = entries.select(
         "id",
@@ -157,9 +170,13 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
     ).to_dicts()
     for entry, cause in zip(history, map(known.get, entries["cause_id"]), strict=True):
         entry["cause"], entry["by"] = cause or (None, None)
+    # A scheduler that gathers no CPU time logs 0.
+    cpu_time_known = not record["cpu_s"].null_count() and record["cpu_s"].sum() > 0
     return Explanation(
         **found,
-        elapsed_s=float(clock.now() - began if end == FOREVER else record["elapsed"].sum()) / SECOND,
+        elapsed_s=elapsed / SECOND,
+        busy_cores=float(record["cpu_s"].sum()) * SECOND / elapsed if cpu_time_known and elapsed else None,
+        peak_memory_gb=peak_gb or None,
         logged_energy_j=float(record["energy_j"].sum()) or None,
         problem=problem,
         parts=parts,
@@ -216,7 +233,11 @@ def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog) -> Part:
     on_bill, billed_site = billed(catalog, at_close, project, entry["began"], entry["unit"], site_id, *tariff_id)
     money = {"price": on_bill.price, "currency": on_bill.currency or billed_site.currency}
     by_memory = bool(machine.reserves_memory) and entry["memory_share"] > entry["cpu_share"]
+    seconds, card_seconds = entry["elapsed"] / SECOND, entry["gpu_share"] * entry["elapsed"] / SECOND
     part.update(
+        tdp_w=part["tdp_j"] / seconds if seconds else None,
+        gpu_card_w=part["gpu_j"] / card_seconds if card_seconds else None,
+        gpu_idle=bool(idle_gpus(entry, machine)),
         host_held=entry["memory_share" if by_memory else "cpu_share"],
         host_held_by="memory" if by_memory else "cores",
         floor=_floor(catalog, entry) if entry["metered_uwh"] else None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from joulebook.support.quantities import amount, carbon, energy, number, percent
+from joulebook.support.quantities import amount, carbon, duration, energy, number, percent
 
 Lines = Iterator[tuple[str, str, str]]
 DONE = {
@@ -15,7 +15,7 @@ DONE = {
 
 
 def lines(part: Any, run: Any) -> Lines:
-    yield from (*_energy(part, run["logged_energy_j"]), *_carbon(part), *_charge(part, run))
+    yield from (*_energy(part, run["logged_energy_j"]), *_use(part, run), *_carbon(part), *_charge(part, run))
 
 
 def decision(adjustment: Any) -> str:
@@ -54,6 +54,25 @@ def _energy(part: Any, logged_j: float | None) -> Lines:
         yield "  estimated by", "the machine's model", basis
 
 
+def _use(part: Any, run: Any) -> Lines:
+    """How much of what the run held was in use, where that was measured."""
+    machine, whole = part["machine_definition"], " by the whole run" * (len(run["parts"]) > 1)
+    if run["busy_cores"] is not None:
+        held = sum(each["cpu_held"] * each["machine_definition"]["cores"] for each in run["parts"])
+        yield "Busy cores", number(run["busy_cores"], 3), f"of {number(held)} held{whole}, on average, by its CPU time"
+    if run["peak_memory_gb"] and len(run["parts"]) == 1 and machine["memory_gb"]:
+        held_gb = number(part["memory_held"] * machine["memory_gb"])
+        yield (
+            "Memory used",
+            f"{number(run['peak_memory_gb'], 3)} GB",
+            f"of {held_gb} GB held, at most, in its last hour",
+        )
+    if part["gpu_card_w"] and part["metered_share"]:
+        rating = f"a card idles at {machine['gpu_idle_w']:g} W, and its TDP is {machine['gpu_tdp_w']:g} W"
+        verdict = "idle: " * part["gpu_idle"]
+        yield "GPU power", f"{number(part['gpu_card_w'], 3)} W a card", verdict + rating
+
+
 def _floor(floor: Any) -> tuple[str, str, str]:
     meters = floor["learned"] or ["node", "cpu"]
     watts = [f"{number(floor[f'{meter}_w'])} W" for meter in meters]
@@ -89,7 +108,8 @@ def _charge(part: Any, run: Any) -> Lines:
     tariff, method = part["tariff"], part["method"]
     yield "Tariff", method, part["formula"]
     if method == "eba":
-        yield "  duration x TDP", energy(part["tdp_j"]), f"of the shares held; beta = {tariff['beta']:g}"
+        held = f"{duration(run['elapsed_s'])} x {number(part['tdp_w'])} W, the TDP " if part["tdp_w"] else ""
+        yield "  duration x TDP", energy(part["tdp_j"]), f"{held}of the shares held; beta = {tariff['beta']:g}"
     elif method == "runtime":
         yield "  core-hours", number(part["core_hours"]), ""
         yield "  GPU-hours", number(part["gpu_hours"]), f"gpu_weight = {tariff['gpu_weight']:g}"

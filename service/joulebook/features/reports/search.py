@@ -1,6 +1,8 @@
 """Finding runs: by what a person remembers of them, and by what they cost."""
 
+import re
 from typing import Any
+from unicodedata import normalize
 
 from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, func, or_, select, true, tuple_
@@ -69,23 +71,23 @@ def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
     """Find runs, newest first. A page may be short or empty, and still have a `next` that searches older runs."""
     at = tuple_(runs.c.end, runs.c.id)
     with db.read() as conn:
-        where = scope(conn, caller, request.project)
+        where, period = scope(conn, caller, request.project), []
         if request.model_fields_set & {"first", "last"}:
-            where.append(request.covers(load_catalog(conn, allow_empty=True)))
-        words, older = request.q.split(), None
-        by_id = named(request.q.strip())
-        if words and (ids := conn.scalars(select(runs.c.id).where(by_id)).all()):
-            # An id is found however old it is.
-            exact = bulk.among(conn, runs.c.id, ids)
-            if conn.scalar(select(runs.c.id).where(exact, *where).limit(1)):
-                where, words = [*where, exact], []
+            period.append(request.covers(load_catalog(conn, allow_empty=True), running=True))
+        words, older = normalize("NFC", request.q).split(), None
+        if words:
+            # An id is found however old it is, and also among the runs of the projects that a user manages.
+            by_id = [named(request.q.strip()), *(where if request.project else [caller.sees_people(runs)])]
+            if conn.scalar(select(runs.c.id).where(*by_id, *period).limit(1)):
+                where, words = by_id, []
+        where += period
         if request.cursor:
             where.append(at < tuple_(*map(int, request.cursor.split("."))))
         if words:
             last = select(runs.c.end, runs.c.id).where(*where).order_by(*NEWEST_FIRST).offset(SEARCHED).limit(1)
             if older := conn.execute(last).first():
                 where += [runs.c.end >= older.end, at >= tuple_(*older)]
-        query = LISTED.where(*where, *(_has(word) for word in words)).order_by(*NEWEST_FIRST)
+        query = LISTED.where(*where, *(_has(conn, word) for word in words)).order_by(*NEWEST_FIRST)
         rows = bulk.load(conn, query.limit(request.limit + 1))
         found = paged(describe(conn, rows), request.limit, lambda k: f"{rows[k, 'end']}.{rows[k, 'id']}")
     if older and not found["next"]:
@@ -93,16 +95,31 @@ def search(db: Database, caller: Caller, request: SearchRequest) -> Page[Run]:
     return found
 
 
-def _has(word: str) -> ColumnElement[bool]:
-    r = runs.c
+def _has(conn: Connection, word: str) -> ColumnElement[bool]:
+    r, a = runs.c, aliases.c
     texts: list[Any] = [r.name, r.label, r.state, r.home, r.partition, r.nodes]
-    called = select(aliases.c.party_id).where(
-        (aliases.c.name == word) | ((aliases.c.kind == "project") & (func.lower(aliases.c.name) == func.lower(word)))
-    )
+    called = select(a.party_id).where(func.length(a.name) == len(word), _contains(conn, a.name, word))
     return or_(
-        *(text.icontains(word, autoescape=True) for text in texts),
-        *(r[key].in_(called.where(aliases.c.kind == kind)) for kind, key in parties.ID.items()),
+        r.job == word,
+        *(_contains(conn, text, word) for text in texts),
+        *(r[key].in_(called.where(a.kind == kind)) for kind, key in parties.ID.items()),
     )
+
+
+def _contains(conn: Connection, text: ColumnElement[str], word: str) -> ColumnElement[bool]:
+    """Match in any letter case. A database may know the cases of ASCII alone, so other letters' are spelt out."""
+    if word.isascii():
+        return text.icontains(word, autoescape=True)
+    if conn.dialect.name == "sqlite":
+        glob = "".join(f"[{_cases(char)}]" if char.isalpha() or char in "*?[" else char for char in word)
+        return text.bool_op("GLOB")(f"*{glob}*")
+    return text.regexp_match("".join(f"[{_cases(char)}]" if char.isalpha() else re.escape(char) for char in word))
+
+
+def _cases(letter: str) -> str:
+    forms = {letter, letter.lower(), letter.upper(), letter.upper().lower()}
+    forms |= {"\N{GREEK SMALL LETTER FINAL SIGMA}"} if "\N{GREEK CAPITAL LETTER SIGMA}" in forms else set()
+    return "".join(sorted(form for form in forms if len(form) == 1))
 
 
 @operation("user")

@@ -7,22 +7,35 @@ import typer
 
 from joulebook.interfaces.cli.backend import call, items
 from joulebook.interfaces.cli.options import Json, R, answer
-from joulebook.interfaces.cli.show import table
+from joulebook.interfaces.cli.show import explain_units, table
 from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, number, time
 
 if TYPE_CHECKING:
-    from joulebook.books.ledger.balances import Balance, ProjectBalance
+    from joulebook.books.ledger.available import OwnBalance, ProjectBalance
 
 app = typer.Typer()
 
 Project = Annotated[str | None, typer.Argument(help="By default, all of yours.")]
 FIGURES: Final = "granted", "charged", "held", "available"
 HEADINGS = ["Unit", *(f">{name.capitalize()}" for name in FIGURES)]
+STILL_PRICED = "Its runs are still priced: see joulebook report."
+NO_PROJECTS = "No projects. To join one, ask its leader or the cluster's support to add you to its account."
 
 
-def _rows(units: "dict[str, Balance]") -> list[list[str]]:
+def _rows(units: "dict[str, OwnBalance]") -> list[list[str]]:
     return [[unit, *(number(row[name], 6) for name in FIGURES)] for unit, row in units.items()]
+
+
+def _cap_and_coming(project: str, units: "dict[str, OwnBalance]") -> None:
+    for unit, row in units.items():
+        if cap := row.get("cap"):
+            yours = f"Your cap in {project} is {amount(cap['amount'], unit, 6)}"
+            left = f"{number(cap['available'], 6)} is left" if cap["available"] > 0 else "it is used up"
+            refused = ", so your jobs are refused; an admin can raise it" * (cap["available"] <= 0)
+            typer.echo(f"{yours}, and {left}{refused if cap['enforced'] else ', but it is not enforced'}.")
+        for grant in row.get("coming", []):
+            typer.echo(f"A grant of {amount(grant['amount'], unit, 6)} to {project} starts on {grant['since']}.")
 
 
 def _notes(projects: "list[ProjectBalance]") -> None:
@@ -32,13 +45,18 @@ def _notes(projects: "list[ProjectBalance]") -> None:
 
 @app.command()
 def balance(project: Project = None, as_json: Json = False) -> None:
-    """Show what is left of a project's grants."""
+    """Show what is left of a project's grants, and of your own cap in it."""
 
-    def one(units: "dict[str, Balance]") -> None:
+    def one(units: "dict[str, OwnBalance]") -> None:
         if not units:
-            typer.echo(f"{project} has no grant. Its runs are still priced: see joulebook report.")
-            return _notes([p for p in call(routes.balances) if p["project"] == project])
+            found = [p for p in call(routes.balances) if p["project"] == project]
+            refused = any(p["enforced"] for p in found)
+            outcome = "It is enforced, so its jobs are refused." if refused else STILL_PRICED
+            typer.echo(f"{project} has no grant. {outcome}")
+            return _notes(found)
         table(HEADINGS, _rows(units))
+        _cap_and_coming(project or "", units)
+        explain_units(units)
 
     def several(projects: "list[ProjectBalance]") -> None:
         rows = (
@@ -46,7 +64,10 @@ def balance(project: Project = None, as_json: Json = False) -> None:
             for p in projects
             for row in _rows(p["units"]) or [["no grant"]]
         )
-        table(["Project", "Mode", *HEADINGS], rows) if projects else typer.echo("No projects.")
+        table(["Project", "Mode", *HEADINGS], rows) if projects else typer.echo(NO_PROJECTS)
+        for p in projects:
+            _cap_and_coming(p["project"], p["units"])
+        explain_units(unit for p in projects for unit in p["units"])
         _notes(projects)
 
     if project:

@@ -5,7 +5,7 @@ import re
 import sys
 from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,9 +14,12 @@ from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.files import read_text
 from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.operations import routes
-from joulebook.schedulers.slurm import sbatch
+from joulebook.schedulers.slurm import sbatch, sbatch_command
 from joulebook.support import text
 from joulebook.support.errors import Invalid
+
+if TYPE_CHECKING:
+    from joulebook.features.quotes.quote import Option
 
 app = typer.Typer()
 MAX_SCRIPT = 2**22  # Slurm's own default limit
@@ -56,25 +59,43 @@ def quote(
     typed, rest = sbatch.parse(words or [])
     if ("h", "") in typed:
         return typer.echo(context.get_help())
-    script: list[tuple[str, str]] = []
+    directives: list[tuple[str, str]] = []
+    after: list[tuple[str, str]] = []
     if rest:
-        script = _directives(rest[0])
-        if after := sbatch.parse(rest[1:])[0]:
-            typed += after
+        directives, (after, arguments) = _directives(rest[0]), sbatch.parse(rest[1:])
+        if after:
             typer.echo("joulebook: options after the script count here; sbatch takes only those before it", err=True)
+        # If sbatch has no use for some of them, they are probably the script's own, and stay where they are.
+        if all(name in sbatch.USED for name, _ in after):
+            rest = [rest[0], *arguments]
     elif not typed:
         raise typer.BadParameter("give a job script, or options such as -n 8 -t 2:00:00")
-    options = sbatch.merged(script, os.environ, typed)
+    options = sbatch.merged(directives, os.environ, typed + after)
     if unpriced := sbatch.unpriced(options):
         typer.echo(f"joulebook: a quote does not use {', '.join(unpriced)}, so the job may cost more or less", err=True)
-    if harmless := [sbatch.spelt(name) for name, _ in typed if name in sbatch.HARMLESS]:
+    if harmless := [sbatch.spelt(name) for name, _ in typed + after if name in sbatch.HARMLESS]:
         typer.echo(f"joulebook: a quote does not use {', '.join(harmless)}", err=True)
     listed = options.get("nodelist", "")
     if file := options.get("nodefile") or ("/" in listed and listed):
         options["nodelist"] = _nodes_in(Path(file))
     fields: dict[str, Any] = sbatch.job(options)
     fields["project"] = project or fields["project"]
-    answer(call(routes.quote, **fields, user=user, by=by), as_json, show_quote.quote)
+    found = call(routes.quote, **fields, user=user, by=by)
+    typed += [(name, value) for name, value in after if name in sbatch.USED]
+    if "wrap" not in options and rest[:1] in ([], ["-"]):
+        rest = [sbatch_command.SCRIPT, *rest[1:]]
+    for option in found["options"]:
+        command = sbatch_command.as_typed(typed, options, rest, option, found["options"])
+        option["command"] = _on_site_clock(option) + command
+    answer(found, as_json, show_quote.quote)
+
+
+def _on_site_clock(option: "Option") -> str:
+    """sbatch reads --begin in its shell's time zone. If this shell's is not the site's, the command must set that."""
+    if not (best := option["best_start"]) or not best["flags"]:
+        return ""
+    start = datetime.fromisoformat(best["start"])
+    return "" if start.astimezone().utcoffset() == start.utcoffset() else f"env TZ={option['timezone']} "
 
 
 def _nodes_in(file: Path) -> str:

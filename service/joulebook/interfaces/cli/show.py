@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from joulebook.support.quantities import amount, carbon, energy, number, percent, quality, time
+from joulebook.support.quantities import MEANINGS, amount, carbon, energy, number, percent, quality, time
 
 if TYPE_CHECKING:
     from joulebook.books.access.tokens import Token
@@ -34,6 +34,12 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], total: Sequence
         shown.add_row(*map(Text, row))
     # Wide enough never to cut a figure or an id short.
     Console(width=10_000).print(shown)
+
+
+def explain_units(units: Iterable[str]) -> None:
+    for unit in dict.fromkeys(units):
+        if unit in MEANINGS:
+            typer.echo(MEANINGS[unit])
 
 
 def runs(found: list[Run], more: bool) -> None:

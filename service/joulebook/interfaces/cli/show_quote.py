@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import typer
 
-from joulebook.interfaces.cli.show import table
-from joulebook.support.quantities import amount, carbon, duration, energy, number, percent, time
+from joulebook.interfaces.cli.show import explain_units, table
+from joulebook.support.quantities import amount, carbon, duration, energy, number, percent
 
 if TYPE_CHECKING:
     from joulebook.features.quotes.quote import Option, Quote, Range
@@ -20,8 +21,9 @@ def quote(result: Quote) -> None:
     array = f" The time is for one task; the other figures are for all {tasks:,}." if tasks > 1 else ""
     typer.echo(f"For {whose}. Below each figure is its 80% range.{array}\n")
     table(["Machine", ">Time", ">Energy", ">Carbon", ">Charge", "Best"], map(_row, options))
+    explain_units(option["unit"] for option in options)
     for option in options:
-        typer.echo(f"\n{option['machine']}: sbatch {option['flags']}".rstrip())
+        typer.echo(f"\n{option['machine']}: {option['command']}")
         for line in _details(option):
             typer.echo(f"  {line}")
     if others := [f"{name} does not fit: {why}." for name, why in result["unfit"].items()] + [
@@ -54,10 +56,12 @@ def _short(text: str) -> str:
 def _details(option: Option) -> list[str]:
     unit, sources = option["unit"], option["intensity_sources"]
     grid = ", ".join(f"{source['source']} for {duration(source['hours'] * 3600)}" for source in sources)
+    limit = f"{'an assumed' if option['time_limit_assumed'] else 'a'} limit of {duration(option['time_limit_s'])}"
     lines = [
+        *(f"Warning: {warning}" for warning in option["warnings"]),
         f"Rests on {option['basis']['text']}.",
         f"Intensity from {sources[0]['source'] if len(sources) == 1 else grid}.",
-        f"Submitting holds {amount(option['ceiling'], unit, 3)}, for a limit of {duration(option['time_limit_s'])}.",
+        f"Submitting holds {amount(option['ceiling'], unit, 3)}, for {limit}.",
     ]
     if fewer := option["fewer_gpus"]:
         lines.append(
@@ -83,4 +87,5 @@ def _start(option: Option) -> list[str]:
     saved = [_saving(best["carbon_saved_g"], lambda grams: _short(carbon(grams))) + " carbon"]
     if best["charge_saved"] and best["unit"] != "gCO2e":
         saved.append(_saving(best["charge_saved"], lambda value: amount(value, best["unit"], 3)))
-    return [f"Best start {time(best['start'])[:-3]}, for {' and '.join(saved)} than now: {best['flags']}"]
+    start = f"{datetime.fromisoformat(best['start']):%Y-%m-%d %H:%M} ({option['timezone']})"
+    return [f"Best start {start}, for {' and '.join(saved)} than now: {best['flags']}"]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import joulebook.books.intake.site.apply
     import joulebook.books.intake.site.fit
     import joulebook.books.intake.undo
-    import joulebook.books.ledger.balances
+    import joulebook.books.ledger.available
     import joulebook.books.ledger.grants
     import joulebook.books.ledger.limits
     import joulebook.books.ledger.transfers
@@ -53,7 +53,6 @@ if TYPE_CHECKING:
     import joulebook.features.quotes.changes
     import joulebook.features.quotes.elsewhere
     import joulebook.features.quotes.hours
-    import joulebook.features.quotes.quote
     import joulebook.features.quotes.savings
     import joulebook.features.reports.burn
     import joulebook.features.reports.explain
@@ -69,6 +68,7 @@ if TYPE_CHECKING:
     import joulebook.features.whatif.compare
     import joulebook.features.whatif.proposal
     import joulebook.schedulers.imports
+    import joulebook.schedulers.slurm.quotes
     import joulebook.support.paging
     from joulebook import books, features, schedulers, support
 else:
@@ -78,8 +78,8 @@ else:
     )
 
 # Grants, balances, adjustments and holds
-balance = Route("GET", "balance").to(books.ledger.balances.balance)
-balances = Route("GET", "balances").to(books.ledger.balances.balances)
+balance = Route("GET", "balance").to(books.ledger.available.balance)
+balances = Route("GET", "balances").to(books.ledger.available.balances)
 grant = Route("POST", "grants", 201).with_request(books.ledger.grants.grant, books.ledger.grants.GrantRequest)
 grants = Route("GET", "grants").with_request(books.ledger.grants.page, books.ledger.grants.GrantsRequest)
 amend = Route("PATCH", "grants/{grant_id}").with_argument_and_request(
@@ -217,7 +217,7 @@ join_projects = Route("POST", "project/join").with_request(
 )
 
 # What a job would cost
-quote = Route("POST", "quotes").with_request(features.quotes.quote.quote, features.quotes.quote.QuoteRequest)
+quote = Route("POST", "quotes").with_request(schedulers.slurm.quotes.quote, schedulers.slurm.quotes.ScriptRequest)
 outlook = Route("GET", "outlook").with_request(features.quotes.hours.coming_hours, features.quotes.hours.OutlookRequest)
 elsewhere = Route("GET", "alternatives/{reference}").to(features.quotes.elsewhere.elsewhere)
 savings = Route("GET", "savings").with_request(features.quotes.savings.savings, features.quotes.savings.SavingsRequest)

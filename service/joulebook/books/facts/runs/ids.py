@@ -5,7 +5,7 @@ from typing import Annotated
 
 import polars as pl
 from pydantic import StringConstraints
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, select, union_all
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
@@ -28,13 +28,23 @@ def run_id() -> pl.Expr:
 
 
 def named(reference: str) -> ColumnElement[bool]:
-    """Select the runs that a run id or a job id stands for."""
+    """Select the runs that a run id or a job id stands for. The id of an array stands for all its tasks."""
     if match := re.fullmatch(r"([^:]+):(.+):(\d{1,10})(?:\.(\d{3}))?", reference, re.ASCII):
         cluster, job, seconds, ms = match.groups()
         return (
             (runs.c.cluster == cluster) & (runs.c.job == job) & (runs.c.began == int(seconds) * SECOND + int(ms or 0))
         )
-    return (runs.c.job == reference) | (runs.c.label == reference)
+    other = runs.alias().c
+    matches = [column == reference for column in (other.job, other.label)]
+    # A task is 12_3 or 12[3], and a part of a heterogeneous job 12+1. An index serves the range, but not the prefix.
+    if array := re.fullmatch(r"(\d+)(?:\[\])?", reference, re.ASCII):
+        matches += [
+            column.between(f"{array[1]}{mark}0", f"{array[1]}{mark}9z")
+            & column.startswith(array[1] + mark, autoescape=True)
+            for column in (other.job, other.label)
+            for mark in "_[+"
+        ]
+    return runs.c.id.in_(union_all(*(select(other.id).where(match) for match in matches)))
 
 
 def find_run(conn: Connection, caller: Caller, reference: str) -> tuple[int, str]:
@@ -48,5 +58,6 @@ def find_run(conn: Connection, caller: Caller, reference: str) -> tuple[int, str
         users = parties.names(conn, "user", found["person_id"])
         rows = found.select("name", "person_id", "began", "state").iter_rows()
         listing = (f"  {name}  {users[person]}  {clock.iso(began)}  {state}" for name, person, began, state in rows)
-        raise Conflict("\n".join([f"job {reference} has several runs; name one of them:", *listing]))
+        rest = ["  and perhaps more"] * (len(found) == MAX_MATCHES)
+        raise Conflict("\n".join([f"job {reference} has several runs; name one of them:", *listing, *rest]))
     return found["id"].item(), found["name"].item()

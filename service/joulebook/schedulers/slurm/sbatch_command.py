@@ -1,0 +1,127 @@
+"""Writing the sbatch command that submits a quoted job. It is one line, quoted for a POSIX shell."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from joulebook.core.accounting.gpu_parts import ANY_GPU, MPS, SHARD
+from joulebook.schedulers.slurm import gres, sbatch
+from joulebook.schedulers.slurm.sbatch import Options
+
+if TYPE_CHECKING:
+    from joulebook.features.quotes.job import Job
+    from joulebook.features.quotes.quote import Option
+
+SCRIPT = "job.sh"  # stands in for a script that was not named
+# These are the short names, among the options that a quote sets, that `sbatch.parse` does not spell out.
+LONG = {"C": "constraint", "x": "exclude", "b": "begin"}
+
+
+def for_job(job: Job, option: Option, script: str) -> str:
+    """The command for a job that is known by its sizes. It states them all, so that they overrule the script's."""
+    nodes = option["nodes"]
+    cores = max(job.cores, nodes)
+    per_task = job.cores_per_task if cores % job.cores_per_task == 0 and cores >= nodes * job.cores_per_task else 1
+    options = {
+        **_set_by_quote(option),
+        "qos": job.qos,
+        "job-name": job.name,
+        "nodes": str(nodes),
+        "ntasks": str(cores // per_task),
+        "cpus-per-task": str(per_task),
+        **_gpus(job, nodes),
+        "mem": _memory(job, nodes),
+        "time": _time(option["time_limit_s"]),
+        "array": f"0-{job.tasks - 1}" if job.tasks > 1 else "",
+    }
+    given = [(name, value) for name, value in options.items() if value]
+    return _line([*given, *[("exclusive", "")] * job.exclusive], [script])
+
+
+def as_typed(
+    typed: Iterable[tuple[str, str]], in_force: Options, script: Sequence[str], option: Option, others: Iterable[Option]
+) -> str:
+    """The user's own command, changed to send the job to one machine.
+
+    `in_force` also has the options of the script and the environment, and `script` is its name with its arguments.
+    """
+    ours, theirs = _set_by_quote(option), {LONG.get(name, name): value for name, value in in_force.items()}
+    # sbatch keeps only the last of a repeated option, so these two must be combined with the user's.
+    if "exclude" in ours and theirs.get("exclude"):
+        ours["exclude"] += f",{theirs['exclude']}"
+    if wanted := theirs.get("constraint"):
+        of_machines = {_set_by_quote(other).get("constraint") for other in others}
+        parts = [ours.get("constraint"), *([] if wanted in of_machines else [wanted])]
+        ours["constraint"] = _all_of([part for part in parts if part])
+    replaced = {*ours, *([] if option["asked"] else ["partition"])}
+    kept = [(name, value) for name, value in typed if LONG.get(name, name) not in replaced]
+    return _line([*ours.items(), *kept], script)
+
+
+def _set_by_quote(option: Option) -> Options:
+    """The options that choose the machine, the account and the start."""
+    start = option["best_start"]
+    found, _ = sbatch.parse(shlex.split(f"{option['flags']} {start['flags'] if start else ''}"))
+    return dict(found) | ({"account": option["account"]} if option["account"] else {})
+
+
+def _all_of(constraints: list[str]) -> str:
+    """Slurm reads & and | from left to right, and does not take brackets within brackets."""
+    plain = len(constraints) < 2
+    return "&".join(c if plain or "|" not in c or "(" in c or "[" in c else f"({c})" for c in constraints)
+
+
+def _gpus(job: Job, nodes: int) -> Options:
+    """Ask for each node's share where that is a whole number, as every site takes --gres and not all take --gpus."""
+    on_each_node = _by_type(job.gpus_per_node, job.gpu_types_per_node)
+    in_all = gres.total([_by_type(job.gpus, job.gpu_types), gres.times(on_each_node, nodes)])
+    whole = {kind: n for kind, n in in_all.items() if kind not in (SHARD, MPS)}
+    uneven = whole if sum(whole.values()) > nodes and any(n % nodes for n in whole.values()) else {}
+    each = {kind: math.ceil(n / nodes) for kind, n in in_all.items() if kind not in uneven}
+    return {
+        "gres": ",".join(f"{'gpu:' * (kind not in gres.NAMES)}{kind}:{n}" for kind, n in each.items()),
+        "gpus": ",".join(str(n) if kind == ANY_GPU else f"{kind}:{n}" for kind, n in uneven.items()),
+    }
+
+
+def _by_type(gpus: int, gpu_types: str) -> Counter[str]:
+    named = (item.rpartition("=") for item in gpu_types.split(",") if item)
+    return gres.total([Counter({ANY_GPU: gpus}), Counter({kind: int(count) for kind, _, count in named})])
+
+
+def _memory(job: Job, nodes: int) -> str:
+    """Slurm takes the memory of one node, and takes 0 for all of it."""
+    if job.all_memory:
+        return "0"
+    megabytes = math.ceil(1024 * max((job.memory_gb or 0) / nodes, job.memory_gb_per_node))
+    if not megabytes:
+        return ""
+    return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
+
+
+def _time(seconds: float) -> str:
+    hours, minutes = divmod(math.ceil(round(seconds) / 60) or 1, 60)
+    return f"{hours}:{minutes:02}:00"
+
+
+def _line(options: Iterable[tuple[str, str]], script: Sequence[str]) -> str:
+    words = ["sbatch", *(_option(name, value) for name, value in options)]
+    return " ".join([*words, *map(_path, script[:1]), *map(shlex.quote, script[1:])])
+
+
+def _option(name: str, value: str) -> str:
+    flag = shlex.quote(sbatch.spelt(name))
+    if name in sbatch.BARE:
+        return flag + (f"{'=' * (len(name) > 1)}{shlex.quote(value)}" if value else "")
+    return f"{flag}{'=' if len(name) > 1 else ' '}{shlex.quote(value)}"
+
+
+def _path(script: str) -> str:
+    """Let the shell expand a leading ~, and keep sbatch from reading the name as an option."""
+    if script.startswith("~/"):
+        return "~/" + shlex.quote(script[2:])
+    return shlex.quote(f"./{script}" if script.startswith("-") else script)
