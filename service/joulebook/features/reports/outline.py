@@ -28,6 +28,12 @@ class Outline:
     sites: dict[str, Site]
     machines: dict[str, Machine]
     tariffs: dict[str, tuple[Tariff, ...]]  # by site; for admins only
+    usual_units: list[str]  # of the charges to a project that has no tariff of its own
+    machine_zones: dict[str, ZoneInfo]  # retired machines included
+
+    def zone_of(self, machine: str) -> ZoneInfo:
+        """The time zone of a machine's site, on whose calendar its runs are dated."""
+        return self.machine_zones.get(machine, self.zone)
 
     @property
     def soon(self) -> str:
@@ -44,13 +50,14 @@ class Outline:
 def outline(db: Database, caller: Caller, project: str | None = None) -> Outline:
     now, theirs = clock.now(), [caller.at_site(daily)]
     with db.read() as conn:
-        setup = load_catalog(conn, allow_empty=True).at(now)
+        catalog = load_catalog(conn, allow_empty=True)
         home = conn.scalar(select(people.c.site).where(people.c.id == caller.person_id))
         if project:
             theirs.append(daily.c.project_id == parties.find(conn, "project", project, caller.knows(projects)))
         elif caller.is_user:
             theirs.append(daily.c.person_id == caller.person_id)
         last = conn.scalar(select(func.max(daily.c.day)).where(*theirs))
+    setup = catalog.at(now)
     sites = {name: v.spec for name, v in setup.sites.items() if caller.is_user or caller.site in (None, name)}
     site = sites.get(home or "") or next(iter(sites.values()), None)
     zone = ZoneInfo(site.timezone if site else "UTC")
@@ -61,4 +68,6 @@ def outline(db: Database, caller: Caller, project: str | None = None) -> Outline
         sites,
         {name: v.spec for name, v in setup.machines.items() if v.spec.site in sites and not v.retired},
         {name: setup.tariffs[name].spec for name in sites if caller.is_admin},
+        list(dict.fromkeys(unit_of(catalog.tariff_for(name, "", now), spec) for name, spec in sites.items())),
+        {name: ZoneInfo(setup.sites[v.spec.site].spec.timezone) for name, v in setup.machines.items()},
     )

@@ -54,6 +54,15 @@ def test_a_user_reads_their_balance_finds_a_run_and_plans_a_job(site, sign_in):
     go(page, "Plan a job")
     fill(page, "Quote", cores="64", hours="8", name="ocean")
     expect(page.locator(".options .figure")).to_have_text("2 kWh")
+    expect(main).to_contain_text("Now is the best start")
+    page.get_by_role("button", name="Quote").focus()
+    for key in ("Tab", "Control+a", "Control+c"):
+        page.keyboard.press(key)
+    page.get_by_label("Script").press("Control+v")
+    sizes = "--nodes=1 --ntasks=64 --cpus-per-task=1 --time=8:00:00"
+    expect(page.get_by_label("Script")).to_have_value(f"sbatch --account=physics --job-name=ocean {sizes} job.sh")
+    fill(page, "Quote", hours="3")
+    expect(main).to_contain_text("Your last like run would not finish within the time limit of 3 h")
 
 
 def test_a_manager_sees_the_members_and_copies_the_methods(site, sign_in):

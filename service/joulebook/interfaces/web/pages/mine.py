@@ -3,9 +3,9 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from joulebook.books.ledger.available import balances
 from joulebook.features.quotes.changes import changes
 from joulebook.features.quotes.savings import SavingsRequest
-from joulebook.features.reports import projects
 from joulebook.features.reports.burn import burn_down
 from joulebook.features.reports.outline import outline
 from joulebook.features.reports.search import SearchRequest, search
@@ -14,9 +14,16 @@ from joulebook.interfaces.web.forms import Asked, parse
 from joulebook.interfaces.web.render import NAVIGATION, render
 from joulebook.interfaces.web.session import Db, Visitor
 from joulebook.interfaces.web.window import Window
+from joulebook.support.settings import Settings
 
 router = APIRouter()
 MOST_PROJECTS = 12
+
+
+class HelpSettings(Settings):
+    """`helpdesk` tells users whom to ask for a project or a grant. Addresses in it become links."""
+
+    helpdesk: str = "the cluster's support"
 
 
 @router.get("/")
@@ -24,7 +31,7 @@ def mine(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
     if not caller.is_user:
         return RedirectResponse(next(iter(NAVIGATION[caller.role].values())), 303)
     site = outline(db, caller)
-    window, names = Window.of(asked, site), projects.known(db, caller)
+    window, projects = Window.of(asked, site), balances(db, caller)
     used = report(db, caller, parse(ReportRequest, window.query, by=window.step, mine=True))
     return render(
         request,
@@ -32,8 +39,9 @@ def mine(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
         caller,
         site=site,
         window=window,
-        balances={name: burn_down(db, caller, name, history=False) for name in names[:MOST_PROJECTS]},
-        more_projects=len(names) > MOST_PROJECTS,
+        balances=[(p, burn_down(db, caller, p["project"], history=False)) for p in projects[:MOST_PROJECTS]],
+        more_projects=len(projects) > MOST_PROJECTS,
+        helpdesk=HelpSettings().helpdesk,
         total=used["total"],
         trends=window.trends(used),
         advice=changes(db, caller, SavingsRequest()),

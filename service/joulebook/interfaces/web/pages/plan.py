@@ -8,14 +8,16 @@ from pydantic import BaseModel, Field
 
 from joulebook.core.accounting.units import HOUR, SECOND
 from joulebook.features.quotes.hours import Outlook, OutlookRequest, coming_hours
-from joulebook.features.quotes.quote import MAX_DAYS_AHEAD, Quote, QuoteRequest, quote
+from joulebook.features.quotes.quote import MAX_DAYS_AHEAD, Quote
 from joulebook.features.reports import projects
 from joulebook.features.reports.outline import outline
 from joulebook.interfaces.web.filters import instant
 from joulebook.interfaces.web.forms import REFUSALS, Asked, parse
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Db, User, Visitor
+from joulebook.schedulers.slurm.quotes import ScriptRequest, quote
 from joulebook.support import charts, clock
+from joulebook.support.errors import Invalid
 
 router = APIRouter()
 
@@ -42,9 +44,9 @@ def plan(request: Request, db: Db, caller: User, asked: Asked) -> Response:
         caller,
         site=site,
         asked=asked or {"cores": "1", "hours": "1", "within": "48"},
-        projects=projects.known(db, caller) if caller.is_user else None,
+        projects=projects.known(db, caller),
         quote=found,
-        outlooks=[(outlook, _chart(outlook)) for outlook in ahead],
+        outlooks=[(outlook, ZoneInfo(outlook["timezone"]), _chart(outlook)) for outlook in ahead],
     )
 
 
@@ -52,7 +54,10 @@ def _quote(db: Db, caller: Visitor, asked: dict[str, str]) -> Quote:
     times = parse(Hours, asked)
     limit_s = times.hours and times.hours * HOUR / SECOND
     by = times.within and clock.moment(clock.now() + round(times.within * HOUR))
-    return quote(db, caller, parse(QuoteRequest, asked, time_limit_s=limit_s, by=by))
+    job = parse(ScriptRequest, asked, time_limit_s=limit_s, by=by)
+    if job.cores % job.cores_per_task:
+        raise Invalid(f"cores_per_task: enter a number that divides the {job.cores:,} cores evenly")
+    return quote(db, caller, job)
 
 
 def _chart(outlook: Outlook) -> Markup:

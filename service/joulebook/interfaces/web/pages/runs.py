@@ -1,23 +1,26 @@
 """The list of runs, and one run."""
 
+import re
 from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
 from markupsafe import Markup
 
 from joulebook.books.facts.runs.ids import Reference
 from joulebook.books.settlement.adjust import AdjustRequest, adjust
 from joulebook.features.quotes.elsewhere import elsewhere
-from joulebook.features.reports import lines
+from joulebook.features.reports import lines, projects
 from joulebook.features.reports.explain import explain
 from joulebook.features.reports.outline import outline
 from joulebook.features.reports.power import Power, power
 from joulebook.features.reports.search import SEARCHED, SearchRequest, search
-from joulebook.interfaces.web.filters import instant, run_link
+from joulebook.interfaces.web.filters import instant, link, run_link
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Admin, Db, User, Visitor
 from joulebook.support import charts, quantities
+from joulebook.support.errors import Conflict
 
 router = APIRouter()
 WATTS = {"W": 1, "kW": 1e3, "MW": 1e6}
@@ -27,13 +30,24 @@ COLOURS = {"CPU and host": 0, "GPUs": 1, "Memory": 4}
 @router.get("/runs")
 def listing(request: Request, db: Db, caller: User, asked: Asked) -> Response:
     found = search(db, caller, parse(SearchRequest, asked, limit=50))
-    kept = {name: asked.get(name, "") for name in ("q", "project", "from", "to")}
-    return render(request, "runs.html", caller, site=outline(db, caller), found=found, asked=kept, searched=SEARCHED)
+    return render(
+        request,
+        "runs.html",
+        caller,
+        site=outline(db, caller),
+        projects=projects.known(db, caller),
+        found=found,
+        asked={name: asked.get(name, "") for name in ("q", "project", "from", "to")},
+        searched=SEARCHED,
+    )
 
 
 @router.get("/runs/{reference}")
 def one(request: Request, db: Db, caller: User, reference: Reference) -> Response:
-    return _page(request, db, caller, reference, {})
+    try:
+        return _page(request, db, caller, reference)
+    except Conflict:  # an array, or a job that ran more than once
+        return RedirectResponse(link("/runs", q=reference), 303)
 
 
 @router.post("/runs/{reference}")
@@ -43,24 +57,27 @@ def adjust_charge(request: Request, db: Db, caller: Admin, reference: Reference,
         amounts = (f"{quantities.amount(p['amount'], p['unit'])} to {p['project']}" for p in posted)
         return f"Posted {' and '.join(amounts)}." if posted else "Recorded. The charge is as it was."
 
-    return submit(request, change, run_link(reference), lambda: _page(request, db, caller, reference, sent))
+    return submit(request, change, run_link(reference), lambda: _page(request, db, caller, reference))
 
 
-def _page(request: Request, db: Db, caller: Visitor, reference: str, sent: dict[str, str]) -> Response:
+def _page(request: Request, db: Db, caller: Visitor, reference: str) -> Response:
     run, site = explain(db, caller, reference), outline(db, caller)
-    drawn = power(db, caller, run["run_id"])
+    drawn, array = power(db, caller, run["run_id"]), re.match(r"\d+(?=[_\[]\d)", run["job_id"])
+    same_id = search(db, caller, SearchRequest(q=run["job_id"]))["items"]
     return render(
         request,
         "run.html",
         caller,
         site=site,
         run=run,
+        projects=projects.known(db, caller),
+        array=array and array[0],
+        attempts=[other for other in same_id if (other["cluster"], other["job_id"]) == (run["cluster"], run["job_id"])],
         power=drawn,
-        charts=_charts(drawn, site.zone) if drawn["t"] else [],
+        charts=_charts(drawn, site.zone_of(run["machine"])) if drawn["t"] else [],
         explained=[(part, list(lines.lines(part, run))) for part in run["parts"]],
         decisions=[(adjustment["at"], lines.decision(adjustment)) for adjustment in run["adjustments"]],
         elsewhere=elsewhere(db, caller, run["run_id"]) if run["parts"] else None,
-        sent=sent,
     )
 
 
