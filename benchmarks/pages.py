@@ -179,7 +179,7 @@ def addresses() -> dict[str, list[str]]:
         ],
         "admin": [
             *(f"{path}{span}" for path in ("/site?", "/projects?") for span in spans),
-            *(f"/site/{tab}" for tab in ("collectors", "grants", "tokens", "tariffs", "audit")),
+            *(f"/site/{tab}" for tab in ("collectors", "grants", "grants/1", "tokens", "tariffs", "audit")),
             *("/runs", "/runs?q=absent", "/runs?q=7", "/runs/7", "/billing", f"/billing?month={month}"),
             *(f"/billing/{tab}?{year}" for tab in ("year", "sustainability")),
             *(f"/v1/report?by={by}&{span}" for by in ("project", "user", "machine", "day") for span in spans[::2]),

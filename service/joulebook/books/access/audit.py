@@ -26,6 +26,7 @@ class AuditRecord(TypedDict):
     reason: str
     project: str | None
     user: str | None
+    site: str | None
 
 
 def record(
@@ -71,6 +72,7 @@ def page(db: Database, caller: Caller, request: AuditRequest) -> Page[AuditRecor
             reason=row.reason,
             project=project.get(row.project_id),
             user=user.get(row.person_id),
+            site=row.site,
         )
         for row in rows
     ]

@@ -58,6 +58,12 @@ def once(db: Database, form: SentForm, act: Callable[[], str], lifetime_ms: int)
     return answer_id, False
 
 
+def keep(db: Database, secret: str, text: str, lifetime_ms: int) -> int:
+    """Keep a text that was sent with a form, for a later page of the same session to `read`. Return its id."""
+    form = SentForm(secret, content=text, page="", adds=True, answer_shown=0, latest_answer=0)
+    return once(db, form, lambda: text, lifetime_ms)[0]
+
+
 def read(db: Database, secret: str, answer_id: int) -> str | None:
     """One of a session's answers, or None if its form has not been answered."""
     with db.read() as conn:

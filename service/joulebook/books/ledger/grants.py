@@ -71,8 +71,9 @@ class Granted(_Terms):
 
 
 class Listed(_Terms):
-    """`amount` is net of what was transferred out."""
+    """`amount` is net of what was `transferred` out."""
 
+    transferred: float
     spent: float
     by: str
     note: str
@@ -224,6 +225,7 @@ def page(db: Database, caller: Caller, request: GrantsRequest) -> Page[Listed]:
     found = [
         Listed(
             **_shown(row.id, names[row.project_id], row._asdict() | {"amount": by_id[row.id].amount}),
+            transferred=(row.amount - by_id[row.id].amount) / scale_of(row.unit),
             spent=drawn[by_id[row.id]] / scale_of(row.unit),
             by=row.granted_by,
             note=row.note,

@@ -20,7 +20,10 @@ from joulebook.support import clock
 
 @dataclass(frozen=True)
 class Outline:
-    """`last_used` is the latest day with a charge: of the project, if one was named, or else of a user's own."""
+    """`last_used` is the latest day with a charge: of the project, if one was named, or else of a user's own.
+
+    `zone` is that of the project's site, if one was named, or else of the reader's.
+    """
 
     zone: ZoneInfo
     today: date
@@ -40,6 +43,11 @@ class Outline:
         """A balance that runs out by this day gets a warning."""
         return str(self.today + timedelta(days=30))
 
+    def zone_at(self, site: str | None = None, cluster: str | None = None) -> ZoneInfo:
+        """The time zone of a site, or of a cluster's site. What belongs to neither is in the reader's zone."""
+        site = next((machine.site for machine in self.machines.values() if machine.cluster == cluster), site)
+        return ZoneInfo(self.sites[site].timezone) if site and site in self.sites else self.zone
+
     @property
     def units(self) -> list[str]:
         charged = (unit_of(tariff, self.sites[site]) for site, all_ in self.tariffs.items() for tariff in all_[::-1])
@@ -53,13 +61,16 @@ def outline(db: Database, caller: Caller, project: str | None = None) -> Outline
         catalog = load_catalog(conn, allow_empty=True)
         home = conn.scalar(select(people.c.site).where(people.c.id == caller.person_id))
         if project:
-            theirs.append(daily.c.project_id == parties.find(conn, "project", project, caller.knows(projects)))
+            project_id = parties.find(conn, "project", project, caller.knows(projects))
+            home = conn.scalar(select(projects.c.site).where(projects.c.id == project_id))
+            theirs.append(daily.c.project_id == project_id)
         elif caller.is_user:
             theirs.append(daily.c.person_id == caller.person_id)
         last = conn.scalar(select(func.max(daily.c.day)).where(*theirs))
     setup = catalog.at(now)
     sites = {name: v.spec for name, v in setup.sites.items() if caller.is_user or caller.site in (None, name)}
-    site = sites.get(home or "") or next(iter(sites.values()), None)
+    on_home_calendar = home in sites or bool(project)
+    site = setup.sites[home].spec if home and on_home_calendar else next(iter(sites.values()), None)
     zone = ZoneInfo(site.timezone if site else "UTC")
     return Outline(
         zone,

@@ -26,6 +26,19 @@ class Share(_Totals):
     change: float | None
 
 
+class Bill(TypedDict):
+    """What a project owes in one currency, before rounding. The total has no `project`.
+
+    A side is null if it has no price in this currency. `change` is how much more is owed than today: 0.1 is 10%.
+    """
+
+    project: str | None
+    currency: str
+    today: float | None
+    proposed: float | None
+    change: float | None
+
+
 class Allocation(TypedDict):
     """What is left of one grant. `to_grant` is all of `converted` in a new unit, and only the rise in the same.
 
@@ -54,8 +67,13 @@ class Comparison(TypedDict):
     projects: list[Share]
     users: list[Share]
     machines: list[Share]
+    bills: list[Bill]
     allocations: list[Allocation]
     notes: list[str]
+
+
+def money(cost: float | None, currency: str) -> str:
+    return "no price" if cost is None else f"{cost:,.2f} {currency}"
 
 
 def moving_most(rows: list[Share], count: int) -> list[Share]:

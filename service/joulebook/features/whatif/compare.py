@@ -18,7 +18,7 @@ from joulebook.core.accounting.adjustments import adjusted
 from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 from joulebook.db.database import Database
-from joulebook.features.whatif import outcome
+from joulebook.features.whatif import bills, outcome
 from joulebook.features.whatif.allocations import converted
 from joulebook.features.whatif.answer import Comparison
 from joulebook.features.whatif.changes import changes, left_alone
@@ -45,6 +45,8 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
     with db.read() as conn:
         now, stored = clock.now(), load_catalog(conn)
         today, proposed = sides(conn, stored, request, now)
+        if request.price is not None:
+            bills.require_currency(proposed, now, caller.site)
         where = [request.covers(stored), caller.at_site(runs)]
         history = PastRuns(conn, stored, where, sorted({"runs", *_measures(today), *_measures(proposed)}))
         names = dict(conn.execute(select(projects.c.id, projects.c.name).where(caller.at_site(projects))).all())
@@ -61,13 +63,16 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
             notes.append(f"runs that were waived, changed, moved or refunded stay so on both sides: {apart:,}")
         if len(exchanges) > 1:
             notes.append("units are never added, so each pair of units has an exchange rate of its own")
+        notes += bills.carried_prices(today, proposed, caller.site)
+        payers = parties.names(conn, "project", both["project_id"].unique())
         allocations = converted(conn, caller, today, proposed, exchanges, now, notes)
         return Comparison(
             changes=list(changes(today, proposed, now, caller.site)),
             exchanges=exchanges,
-            projects=outcome.shares(both, "project_id", parties.names(conn, "project", both["project_id"].unique())),
+            projects=outcome.shares(both, "project_id", payers),
             users=outcome.shares(both, "person_id", parties.names(conn, "user", both["person_id"].unique())),
             machines=outcome.shares(both, "machine", {name: name for name in both["machine"].unique()}),
+            bills=bills.bills(bills.costs(today, old, now), bills.costs(proposed, new, now), payers),
             allocations=allocations,
             notes=list(dict.fromkeys(notes)),
         )

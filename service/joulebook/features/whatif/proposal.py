@@ -25,24 +25,25 @@ PEAKS = ("cpu_gflops", "gpu_gflops")
 
 
 class Proposal(Period):
-    """`toml` is a whole site file, or only some `[[tariff]]` tables. `method` and the three weights then change
-    the general tariff. `against` puts another method in the place of today's."""
+    """`toml` is a whole site file, or only some `[[tariff]]` tables. `method`, `price` and the three weights
+    then change the general tariff. `against` puts another method in the place of today's."""
 
     toml: str = ""
     method: Method | None = None
     beta: Factor | None = None
     gpu_weight: Factor | None = None
     carbon_price_per_t: Figure | None = None
+    price: Figure | None = None
     against: Method | None = None
 
     @property
     def flags(self) -> dict[str, Any]:
-        return self.model_dump(include={"method", *FLAGS}, exclude_none=True)
+        return self.model_dump(include={"method", "price", *FLAGS}, exclude_none=True)
 
     @model_validator(mode="after")
     def _proposes_something(self) -> Self:
         if not (self.toml.strip() or self.flags or self.against):
-            raise ValueError("expected a proposal: a method, a weight, or a file with tariffs or a whole site")
+            raise ValueError("expected a proposal: a method, a price, a weight, or a file with tariffs or a whole site")
         return self
 
 

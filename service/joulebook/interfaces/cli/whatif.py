@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from joulebook.features.whatif.answer import Allocation, Comparison, Share, moving_most
+from joulebook.features.whatif.answer import Allocation, Comparison, Share, money, moving_most
 from joulebook.interfaces.cli.backend import call
 from joulebook.interfaces.cli.files import about, progress, read_text
 from joulebook.interfaces.cli.options import From, Json, To, answer, days
@@ -30,6 +30,7 @@ def whatif(
     beta: Annotated[float | None, typer.Option(help="The weight of TDP in eba.")] = None,
     gpu_weight: Annotated[float | None, typer.Option(help="Core-hours for a GPU-hour in runtime.")] = None,
     carbon_price_per_t: Annotated[float | None, typer.Option(help="In cost.")] = None,
+    price: Annotated[float | None, typer.Option(help="The price of one unit of charge.")] = None,
     against: Annotated[Method | None, typer.Option(help="Compare with this method instead of today's.")] = None,
     first: From = None,
     last: To = None,
@@ -41,7 +42,7 @@ def whatif(
     as_json: Json = False,
 ) -> None:
     """Compare today's charges with a proposed tariff or site file. Nothing is stored."""
-    if all(value is None for value in (file, against, method, beta, gpu_weight, carbon_price_per_t)):
+    if all(value is None for value in (file, against, method, beta, gpu_weight, carbon_price_per_t, price)):
         raise typer.BadParameter("give a proposal: a file, or an option such as --method cba")
     if chart and chart.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter(f"--chart: expected a name that ends in .html, got {chart}")
@@ -56,6 +57,7 @@ def whatif(
             beta=beta,
             gpu_weight=gpu_weight,
             carbon_price_per_t=carbon_price_per_t,
+            price=price,
         )
     answer(result, as_json, lambda result: _show(result, by))
     for note in result["notes"]:
@@ -83,6 +85,10 @@ def _show(result: Comparison, by: str | None, most: int = 10) -> None:
         moved = f" ({_signed(row['rate'] - 1)})" if row["rate"] and row["unit"] == row["proposed_unit"] else ""
         rate = f"1 {row['unit']} = {amount(row['rate'], row['proposed_unit'], 6)}" if row["rate"] else "none"
         typer.echo(f"{row['runs']:,} runs: {totals} proposed{moved}. The rate that keeps the total level: {rate}.")
+    for bill in (bill for bill in result["bills"] if bill["project"] is None):
+        today, proposed = (money(bill[side], bill["currency"]) for side in ("today", "proposed"))
+        moved = "" if bill["change"] is None else f" ({_signed(bill['change'])})"
+        typer.echo(f"In money: {today} today, {proposed} proposed{moved}.")
     tables = {"project": result["projects"], "user": result["users"], "machine": result["machines"]}
     for noun in [by] if by else tables:
         rows = tables[noun]

@@ -28,7 +28,15 @@ def span(first: str | date, last: str | date, zone: tzinfo = UTC) -> str:
 
 def last_day(until: str, zone: tzinfo = UTC) -> str:
     """The last day of something that ends at the instant `until`."""
-    return day((datetime.fromisoformat(until) - timedelta(milliseconds=1)).isoformat(), zone)
+    return day(last_date(until, zone))
+
+
+def date_at(iso: str, zone: tzinfo) -> date:
+    return datetime.fromisoformat(iso).astimezone(zone).date()
+
+
+def last_date(until: str, zone: tzinfo) -> date:
+    return (datetime.fromisoformat(until) - timedelta(milliseconds=1)).astimezone(zone).date()
 
 
 def count(n: int, noun: str) -> str:
@@ -38,7 +46,7 @@ def count(n: int, noun: str) -> str:
 def day(value: str | date, zone: tzinfo = UTC) -> str:
     """A day as it is, or the day of an instant in `zone`."""
     if isinstance(value, str):
-        value = date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value).astimezone(zone)
+        value = date.fromisoformat(value) if len(value) == 10 else date_at(value, zone)
     return f"{value.day} {value:%b %Y}"
 
 

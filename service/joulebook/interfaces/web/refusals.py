@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.datastructures import ImmutableMultiDict
 
@@ -65,6 +65,14 @@ def reasons_by_field(message: str, typed: ImmutableMultiDict[str, Any]) -> dict[
     return reasons
 
 
+class NewName(NamedTuple):
+    """A name that nothing has yet, the field that it was typed into, and the label of the box that confirms it."""
+
+    field: str
+    name: str
+    label: str
+
+
 @dataclass
 class Refusal:
     """What a page's fields need to show a refusal. It is false if nothing was refused.
@@ -75,6 +83,7 @@ class Refusal:
     reasons: dict[str, str] = field(default_factory=dict)
     typed: ImmutableMultiDict[str, Any] = field(default_factory=ImmutableMultiDict)
     action: str = ""  # the address to which the form was posted; a filter has none
+    new_name: NewName | None = None
     _taken: set[str] = field(default_factory=set)
     _in_another_form: bool = False
 

@@ -1,5 +1,6 @@
 """Templates, and what every page has around it."""
 
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -8,6 +9,8 @@ from fastapi.responses import HTMLResponse
 
 from joulebook.books.access.caller import Caller
 from joulebook.core.accounting import states
+from joulebook.core.accounting.tariffs import RULES
+from joulebook.features.reports import names
 from joulebook.interfaces.web import answers, assets, filters, session
 from joulebook.interfaces.web.refusals import Refusal, reasons_by_field
 from joulebook.support.templates import environment
@@ -24,6 +27,14 @@ NAVIGATION = {
         "What-if": "/whatif",
     },
 }
+METHODS = {
+    "eba": "Energy and power held (eba)",
+    "cba": "Carbon (cba)",
+    "energy": "Energy alone (energy)",
+    "runtime": "Core-hours (runtime)",
+    "peak": "Peak performance held (peak)",
+    "cost": "Cost of electricity and carbon (cost)",
+}
 ERROR_TITLES = {
     401: "You are not signed in",
     403: "That is not allowed",
@@ -38,6 +49,7 @@ ERROR_TITLES = {
 
 templates = environment(__package__, "templates", *filters.FILTERS)
 templates.globals.update(assets=assets.ADDRESSES, states=states, link=filters.link, run_link=filters.run_link)
+templates.globals.update(methods_in_words={method: METHODS.get(method, method) for method in RULES})
 
 
 def render(
@@ -57,6 +69,7 @@ def render(
         },
         form_notice=notice,
         form_refusal=refusal,
+        **(_lookups(request, caller) if caller else {}),
         **context,
     )
     response = HTMLResponse(page, 422 if refusal else status)
@@ -65,12 +78,19 @@ def render(
     return response
 
 
+def _lookups(request: Request, caller: Caller) -> dict[str, Any]:
+    """What an admin's forms may call, on whichever page they stand, to offer names and units."""
+    db = request.app.state.db
+    return {"known_names": partial(names.known, db, caller), "units_of": partial(names.units_of, db, caller)}
+
+
 def _refusal(request: Request) -> Refusal:
     if not (message := getattr(request.state, "refusal", None)):
         return Refusal()
     if request.method in session.SAFE_METHODS:
         return Refusal(reasons_by_field(message, request.query_params), request.query_params)
-    return Refusal(reasons_by_field(message, request.state.form), request.state.form, session.address(request))
+    typed, new_name = request.state.form, getattr(request.state, "new_name", None)
+    return Refusal(reasons_by_field(message, typed), typed, session.address(request), new_name)
 
 
 def error_page(request: Request, status: int, detail: str) -> HTMLResponse:

@@ -22,6 +22,7 @@ FORMATS = ["csv", "xlsx", "parquet", "focus", "html"]
 PATHS = [
     *("/", "/runs", "/projects", "/plan", "/plan?cores=8", "/plan?cores=8&user=evelyn", "/messages", "/whatif"),
     *("/site", "/site/collectors", "/site/grants", "/site/tokens", "/site/tariffs", "/site/audit"),
+    *("/site/grants/1", "/site/grants/4"),
     *("/billing?month=2026-01", "/billing/year?year=2026", "/billing/sustainability?year=2026"),
     *(f"/runs/{job}" for job, _ in JOBS.values()),
     *(f"/runs/vega:7103:{T0}", "/runs?q=7103", "/runs?q=bobby&project=physics", "/runs?project=chemistry"),
@@ -34,7 +35,10 @@ PATHS = [
 FORMS = {
     "/runs/7101": {"action": "waive", "reason": "mine"},
     "/projects/one?name=physics": {"user": "adaline", "role": "manager"},
-    "/site/grants": {"project": "physics", "amount": "5", "unit": "kWh"},
+    "/site/grants": {"project": "physics", "amount": "5", "unit": "EBA-kWh"},
+    "/projects/grant?name=physics": {"amount": "5"},
+    "/site/grants/1": {"amount": "8", "reason": "less"},
+    "/site/grants/2/withdraw": {"why": "a mistake"},
     "/site/tokens": {"name": "me", "role": "admin"},
     "/site/tokens/revoke": {"id": "1"},
     "/billing": {"month": "2026-02", "site": "north", "sure": "on"},

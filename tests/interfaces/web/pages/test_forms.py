@@ -199,3 +199,86 @@ def test_a_mistake_is_explained_beside_its_field_with_the_input_kept(site, page)
 def test_a_download_with_a_wrong_filter_gives_no_file(site):
     reply = signed_in(site).get(f"{site.url}/billing/export?month=2026-01&project=typo")
     assert (reply.status_code, "Content-Disposition" in reply.headers) == (404, False)
+
+
+@in_a_browser
+def test_an_unknown_name_is_questioned_before_anything_is_made(site, page):
+    as_admin(site, page, "/site/grants")
+    expect(page.locator("#project-known option")).to_have_attribute("value", "physics")
+    fill(page, project="phyiscs", amount="5")
+    press(page, "Grant")
+    expect(reason_at(page, "project")).to_have_text("There is no project “phyiscs”. Did you mean physics?")
+    page.get_by_label("Create the new project phyiscs").check()
+    fill(page, project="optics")  # the tick was for another name
+    press(page, "Grant")
+    page.get_by_label("Create the new project optics").check()
+    press(page, "Grant")
+    assert [(grant["project"], grant["amount"]) for grant in site.json("grants")] == [("optics", 5), ("physics", 10)]
+
+    page.goto(f"{site.url}/projects/one?name=physics")
+    page.get_by_text("Change a member").click()
+    fill(page, user="Ada")
+    page.get_by_label("Role").select_option("manager")
+    press(page, "Save")
+    expect(reason_at(page, "user")).to_have_text("There is no user “Ada”. Did you mean ada?")
+    assert site.run("person", "show", "Ada").status == 1
+    fill(page, user="ada")
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_have_text("ada is now a manager.")
+
+
+@only_on("sqlite")
+def test_a_token_is_not_made_for_a_mistyped_login_or_node(site):
+    site.apply(machine={"nodes": "n[1-2]"}, tariffs=[{"method": "energy"}])
+    browser = signed_in(site)
+    token = csrf(browser.get(f"{site.url}/site"))
+    for role, name in {"user": "adaa", "node": "n11"}.items():
+        reply = browser.post(f"{site.url}/site/tokens", {"csrf": token, "role": role, "name": name})
+        assert f"There is no {role} “{name}”. Did you mean {name[:-1]}?" in reply.text
+    assert site.json("token", "list") == []
+
+
+@only_on("sqlite")
+def test_a_grant_is_in_its_projects_unit(site):
+    site.apply(tariffs=[{"method": "energy"}, {"project": "physics", "method": "cba"}])
+    browser = signed_in(site)
+    form = {"csrf": csrf(browser.get(f"{site.url}/site")), "project": "physics", "amount": "5"}
+    assert "Choose gCO2e, in which" in browser.post(f"{site.url}/site/grants", form | {"unit": "kWh"}).text
+    assert "Granted 5 gCO2e to physics." in browser.post(f"{site.url}/site/grants", form | {"unit": ""}).text
+
+
+@in_a_browser
+def test_a_grant_is_amended_and_withdrawn_but_not_what_it_passed_on(site, page):
+    site.ok("member", "optics", "ada")
+    site.ok("transfer", "physics", "optics", 3, "kWh", "--reason=lent")
+    as_admin(site, page, "/projects/one?name=physics")
+    page.get_by_role("link", name="Amend or withdraw grant 1").click()
+    expect(page.get_by_label("Amount")).to_have_value("10")
+    fill(page, amount="20", until="2026-06-30", reason="More was agreed")
+    press_twice(page, "Amend")
+    expect(page.get_by_role("row", name="No. 1 for physics")).to_contain_text("1 Jan 2026 to 30 Jun 2026")
+    assert available(site) == 20 - 3 - 2
+    page.get_by_role("link", name="Amend or withdraw grant 1").click()
+    fill(page, why="It was another project's")
+    press_twice(page, "Withdraw grant 1")
+    expect(page.get_by_role("status")).to_contain_text("Withdrew grant 1, of 17 kWh, from physics.")
+    assert {grant["project"]: grant["amount"] for grant in site.json("grants")} == {"physics": 0, "optics": 3}
+
+
+@in_a_browser
+def test_what_if_shows_money_and_lets_one_go_back(site, page):
+    site.apply(tariffs=[{"method": "energy", "price": 2, "currency": "EUR"}])
+    as_admin(site, page, "/whatif")
+    page.get_by_text("Tariffs or a whole site file").click()
+    fill(page, toml='[[tariff]]\nmethod = "energy"\nprice = 4\ncurrency = "EUR"')
+    press(page, "Compare")
+    fill(page, price="1")
+    press(page, "Compare")
+    expect(page.get_by_role("row", name="physics 4.00 EUR 2.00 EUR -50%")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("row", name="All projects 4.00 EUR 8.00 EUR +100%")).to_be_visible()
+    fill(page, toml="[[tariff")
+    press(page, "Compare")
+    expect(reason_at(page, "toml")).to_be_visible()
+    expect(page.get_by_label("Or its text")).to_have_value("[[tariff")
+    assert "In money: 4.00 EUR today, 8.00 EUR proposed (+100%)." in site.ok("whatif", "--price=4")

@@ -1,18 +1,19 @@
-"""Grants, tokens and the audit trail."""
+"""Tokens and the audit trail."""
 
+from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from joulebook.books.access import audit, tokens
-from joulebook.books.ledger import grants
+from joulebook.features.reports import names
 from joulebook.features.reports.outline import outline
 from joulebook.interfaces.web.answers import Answer
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
+from joulebook.interfaces.web.new_names import confirm_if_new
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Admin, Db, Visitor
-from joulebook.support.quantities import amount
 
 router = APIRouter(prefix="/site")
 PAGE_SIZE = 50
@@ -26,22 +27,6 @@ def _page(request: Request, db: Db, caller: Visitor, name: str, found: Any, **mo
     return render(request, f"site_{name}.html", caller, site=outline(db, caller), found=found, **more)
 
 
-@router.get("/grants")
-def list_grants(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
-    found = grants.page(db, caller, parse(grants.GrantsRequest, asked, project=None, limit=PAGE_SIZE))
-    return _page(request, db, caller, "grants", found, sent=asked)
-
-
-@router.post("/grants")
-def give(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
-    def change() -> str:
-        given = grants.grant(db, caller, parse(grants.GrantRequest, sent))
-        done = f"Granted {amount(given['amount'], given['unit'], 12)} to {given['project']}."
-        return " ".join([done, *(f"Note: {note}." for note in given["notes"])])
-
-    return submit(request, change, "/site/grants", lambda: list_grants(request, db, caller, sent), adds=True)
-
-
 @router.get("/tokens")
 def list_tokens(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
     found = tokens.page(db, caller, parse(tokens.TokensRequest, asked, limit=4 * PAGE_SIZE))
@@ -51,7 +36,12 @@ def list_tokens(request: Request, db: Db, caller: Admin, asked: Asked) -> Respon
 @router.post("/tokens")
 def make_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
     def change() -> Answer:
-        made = tokens.create(db, caller, wanted := parse(tokens.TokenRequest, sent))
+        wanted = parse(tokens.TokenRequest, sent)
+        if wanted.role in ("user", "node"):
+            confirm_if_new(
+                request, db, replace(caller, site=caller.site or wanted.site), wanted.role, "name", wanted.name
+            )
+        made = tokens.create(db, caller, wanted)
         return Answer(text=f"Made token {made['id']} for {wanted.name}.", secret=made["token"] or "")
 
     return submit(request, change, "/site/tokens", lambda: list_tokens(request, db, caller, {}), adds=True)
@@ -68,6 +58,5 @@ def revoke_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respo
 
 @router.get("/audit")
 def trail(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
-    return _page(
-        request, db, caller, "audit", audit.page(db, caller, parse(audit.AuditRequest, asked, limit=PAGE_SIZE))
-    )
+    found = audit.page(db, caller, wanted := parse(audit.AuditRequest, asked, limit=PAGE_SIZE))
+    return _page(request, db, caller, "audit", found, asked=wanted, zones=names.project_zones(db, caller))

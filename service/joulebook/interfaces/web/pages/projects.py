@@ -10,17 +10,16 @@ from pydantic import BaseModel, Field
 from joulebook.books.ledger import grants
 from joulebook.core.accounting.units import DAY
 from joulebook.features.billing import statements
-from joulebook.features.people.members import Membership, set_member
 from joulebook.features.reports import projects
 from joulebook.features.reports.burn import Burn, burn_down
 from joulebook.features.reports.methods import MethodsRequest, methods
 from joulebook.features.reports.outline import outline
 from joulebook.features.reports.search import TopRequest, top
 from joulebook.features.reports.totals import ReportRequest, report
-from joulebook.interfaces.web.filters import instant, link
-from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
+from joulebook.interfaces.web.filters import instant
+from joulebook.interfaces.web.forms import Asked, parse
 from joulebook.interfaces.web.render import render
-from joulebook.interfaces.web.session import Admin, Db, Visitor
+from joulebook.interfaces.web.session import Db, Visitor
 from joulebook.interfaces.web.window import Window
 from joulebook.support import charts
 from joulebook.support.fields import Text
@@ -73,15 +72,6 @@ def one(request: Request, db: Db, caller: Visitor, name: Text, asked: Asked) -> 
         statements=statements.page(db, caller, statements.StatementsRequest(project=name, limit=12)),
         methods=methods(db, caller, parse(MethodsRequest, theirs))["text"],
     )
-
-
-@router.post("/projects/one")
-def change_member(request: Request, db: Db, caller: Admin, name: Text, sent: Posted) -> Response:
-    def change() -> str:
-        set_member(db, caller, member := parse(Membership, sent, project=name))
-        return f"{member.user} is {'no longer a member' if member.role == 'none' else f'now a {member.role}'}."
-
-    return submit(request, change, link("/projects/one", name=name), lambda: one(request, db, caller, name, {}))
 
 
 def _burn_chart(burn: Burn, zone: ZoneInfo) -> Markup:

@@ -8,6 +8,7 @@ from joulebook.core.accounting.tariffs import RULES
 from joulebook.features.reports.filters import Period
 from joulebook.features.reports.health import collectors, metered
 from joulebook.features.reports.outline import outline
+from joulebook.features.reports.tariffs import history
 from joulebook.features.reports.totals import ReportRequest, report
 from joulebook.interfaces.web.forms import Asked, parse
 from joulebook.interfaces.web.render import render
@@ -39,6 +40,7 @@ def overview(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
         machines=machines["rows"],
         projects=projects["rows"],
         metered=meters["total"],
+        health=collectors(db, caller),
         split=SPLIT,
         meters_chart=window.bars("At the meters", meters["days"], series, quantities.ENERGY, colour=(0, 7, 3)),
     )
@@ -51,4 +53,6 @@ def health(request: Request, db: Db, caller: Admin) -> Response:
 
 @router.get("/tariffs")
 def tariffs(request: Request, db: Db, caller: Admin) -> Response:
-    return render(request, "site_tariffs.html", caller, site=outline(db, caller), rules=RULES)
+    return render(
+        request, "site_tariffs.html", caller, site=outline(db, caller), history=history(db, caller), rules=RULES
+    )

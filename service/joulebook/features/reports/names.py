@@ -1,0 +1,74 @@
+"""The names that an admin's form offers, and what depends on the project that is chosen."""
+
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import select
+
+from joulebook.books.access import parties
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
+from joulebook.books.access.tables import departures, people, projects
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.ledger.grants import units_charged
+from joulebook.core.accounting.tariffs import units_due
+from joulebook.db.database import Database
+from joulebook.features.reports.meters import clusters_of
+from joulebook.features.reports.projects import known as known_projects
+from joulebook.support import clock
+from joulebook.support.errors import NotFound
+
+Kind = Literal["project", "user", "node"]
+
+
+@operation()
+def known(db: Database, caller: Caller, kind: Kind) -> list[str]:
+    """The caller's projects, the logins of people who have not left, or the nodes that the site file lists."""
+    if kind == "project":
+        return known_projects(db, caller)
+    with db.read() as conn:
+        if kind == "node":
+            listed = load_catalog(conn, allow_empty=True).at(clock.now()).listed
+            return sorted({node for cluster in clusters_of(conn, caller) for node in listed.get(cluster, {})})
+        present = select(people.c.id).where(caller.at_site(people), people.c.id.not_in(select(departures.c.person_id)))
+        return sorted(parties.names(conn, "user", conn.scalars(present).all()).values())
+
+
+@operation()
+def is_new(db: Database, caller: Caller, kind: Kind, name: str) -> bool:
+    """Whether nothing has this name yet. A node is not new while some machine lists no nodes, as it may be its."""
+    with db.read() as conn:
+        if kind == "node":
+            setup, clusters = load_catalog(conn).at(clock.now()), clusters_of(conn, caller)
+            machines = [v.spec for v in setup.machines.values() if v.spec.cluster in clusters and not v.retired]
+            return all(machine.nodes and name not in setup.listed[machine.cluster] for machine in machines)
+        try:
+            parties.find(conn, kind, name, caller.at_site(parties.TABLES[kind]))
+        except NotFound:
+            return True
+    return False
+
+
+@operation()
+def units_of(db: Database, caller: Caller, project: str) -> list[str]:
+    """The units in which a project's runs are charged from now on. The project need not exist yet."""
+    with db.read() as conn:
+        catalog, now = load_catalog(conn), clock.now()
+        try:
+            project_id = parties.find(conn, "project", project, caller.at_site(projects))
+        except NotFound:
+            sites = [name for name in catalog.at(now).sites if caller.site in (None, name)]
+            site, _, bare = project.partition("/")
+            places = [(site, bare)] if site in sites and bare else [(name, project) for name in sites]
+            return sorted({unit for site, name in places for unit in units_due(catalog, site, name, now)})
+        return sorted(units_charged(conn, catalog, conn.execute(select(projects).filter_by(id=project_id)).one()))
+
+
+@operation()
+def project_zones(db: Database, caller: Caller) -> dict[str, ZoneInfo]:
+    """The time zone of each project's site, by the project's name."""
+    with db.read() as conn:
+        sites = load_catalog(conn, allow_empty=True).at(clock.now()).sites
+        rows = conn.execute(select(projects.c.id, projects.c.site).where(caller.at_site(projects))).all()
+        names = parties.names(conn, "project", [row.id for row in rows])
+    return {names[row.id]: ZoneInfo(sites[row.site].spec.timezone) for row in rows}

@@ -1,0 +1,33 @@
+"""Asking before a form makes a new project or person, because an unknown name is more often a typing mistake."""
+
+from difflib import get_close_matches
+
+from fastapi import Request
+
+from joulebook.books.access.caller import Caller
+from joulebook.db.database import Database
+from joulebook.features.reports import names
+from joulebook.interfaces.web.forms import CREATE
+from joulebook.interfaces.web.refusals import NewName
+from joulebook.support.errors import NotFound
+
+LABELS = {
+    "project": "Create the new project {}",
+    "user": "Add {} as a new person",
+    "node": "Make a token for {} all the same",
+}
+
+
+def confirm_if_new(request: Request, db: Database, caller: Caller, kind: names.Kind, field: str, name: str) -> None:
+    """Refuse an unknown name, and put a box below its field. It passes once that box is ticked for this very name."""
+    if names.is_new(db, caller, kind, name):
+        request.state.new_name = NewName(field, name, LABELS[kind].format(name))
+        if request.state.form.get(CREATE) != name:
+            raise unknown(db, caller, kind, field, name)
+
+
+def unknown(db: Database, caller: Caller, kind: names.Kind, field: str, name: str) -> NotFound:
+    """The error for an unknown name, which suggests the known names that are most like it."""
+    known = {other.casefold(): other for other in names.known(db, caller, kind)}
+    alike = " or ".join(known[match] for match in get_close_matches(name.casefold(), known, n=2))
+    return NotFound(f"{field}: there is no {kind} “{name}”." + f" Did you mean {alike}?" * bool(alike))
