@@ -1,17 +1,18 @@
 """Opening the database, and its kinds of transaction."""
 
 import os
-import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, select
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from joulebook.db import tuning
+from joulebook.db.chores import Chore, PlannedWrite, Portion, claim
 from joulebook.db.memo import Memo
+from joulebook.db.reads import Reads
 from joulebook.db.tables import generation
 from joulebook.db.turns import Turns
 from joulebook.support.errors import Invalid, Unavailable
@@ -19,16 +20,9 @@ from joulebook.support.errors import Invalid, Unavailable
 LOCK_WAIT_S = 120
 BOOKS_LOCK = 0x4A6F756C65
 TRIES_WITHOUT_LOCK = 3
+LOOK_AGAIN_S = 0.02
 _GENERATION = select(generation.c.number)
 _NEXT_GENERATION = generation.update().values(number=generation.c.number + 1)
-
-
-class PlannedWrite(NamedTuple):
-    """A change to the books that has been worked out, and whether more of its kind may be waiting."""
-
-    write: Callable[[Connection], object]
-    more: bool = False
-
 
 Plan = Callable[[Connection], PlannedWrite | None]
 
@@ -49,7 +43,7 @@ class Database:
         self.memo = Memo()
         # PostgreSQL has its own fair queue, but each thread that waited there would keep a connection from readers.
         self._writers = Turns(self.url.database if self.sqlite else None)
-        self._revising = threading.Lock()  # two at once would each make the other's snapshot out of date
+        self._workers = Turns(self.url.database if self.sqlite else None, number=1)
         if self.sqlite:
             # Reuse the latest connection first, because its cache of pages is still valid.
             waiting, path = {"timeout": LOCK_WAIT_S}, str(self.url.database)
@@ -71,13 +65,19 @@ class Database:
 
     @contextmanager
     def append(self) -> Iterator[Connection]:
-        """Write rows that depend on no others. They are on disk when the block ends."""
+        """Write rows that no plan depends on, such as holds and new batches. They are on disk when the block ends.
+
+        On PostgreSQL this does not wait for the books' lock, but only for the rows that it touches.
+        """
         with self._locked() if self.sqlite else self.engine.begin() as conn:
             yield conn
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """Change the books. Only one such transaction runs at a time, across all processes."""
+        """Change the books. Only one such transaction runs at a time, across all processes.
+
+        So entries, runs and definitions are committed in the order of their ids, which closings and cursors rely on.
+        """
         with self._locked() as conn:
             yield conn
             if conn.in_transaction():  # a dry run has rolled it back
@@ -86,21 +86,44 @@ class Database:
     def revise(self, plan: Plan) -> bool:
         """Plan a change on a snapshot, and take the lock only to write it. Return whether more may be waiting.
 
-        If the books changed meanwhile, the change is planned again. The last try holds the lock throughout.
+        The change is planned again only if something that the plan read has changed meanwhile. The last try holds the
+        lock throughout.
         """
-        with self._revising:
-            for _ in range(TRIES_WITHOUT_LOCK):
-                with self.read() as conn:
-                    seen = conn.scalar(_GENERATION)
-                    if (change := plan(conn)) is None:
-                        return False
-                with self._locked() as conn:
-                    if conn.scalar(_GENERATION) == seen:
-                        _count_change(conn)
-                        change.write(conn)
-                        return change.more
-            with self.write() as conn:
-                return carry_out(conn, plan)
+        for _ in range(TRIES_WITHOUT_LOCK):
+            with self.read() as conn:
+                seen, reads = conn.scalar(_GENERATION), Reads(conn)
+                if (change := plan(reads.conn)) is None:
+                    return False
+            with self._locked() as conn:
+                if conn.scalar(_GENERATION) == seen or reads.are_unchanged(conn):
+                    _count_change(conn)
+                    change.write(conn)
+                    return change.more
+        with self.write() as conn:
+            if (change := plan(conn)) is None:
+                return False
+            change.write(conn)
+            return change.more
+
+    def work_on(self, chore: Chore, to_the_end: bool = False) -> bool:
+        """Claim a portion of a chore, and `revise` the books by it. Return whether more may be waiting.
+
+        With `to_the_end`, what other workers have claimed counts as waiting too.
+        """
+        with self._claimed(chore) as (rows, passed_over):
+            more = bool(rows) and self.revise(lambda conn: chore.plan(conn, rows))
+        if to_the_end and passed_over and not rows:
+            time.sleep(LOOK_AGAIN_S)
+        return more or len(rows) == chore.most or (to_the_end and passed_over)
+
+    @contextmanager
+    def _claimed(self, chore: Chore) -> Iterator[Portion]:
+        with self._workers.take(LOCK_WAIT_S), self.engine.connect() as conn:
+            try:
+                yield claim(conn, chore)
+            finally:
+                with suppress(DBAPIError):  # the server has dropped claims that were kept for too long
+                    conn.rollback()
 
     def checkpoint(self) -> None:
         """Copy SQLite's log into its main file. Otherwise some commit would do that while other writers wait."""
@@ -146,17 +169,9 @@ class Database:
                 raise Unavailable(f"the database {self.url} is of a newer release: {error}") from None
 
 
-def carry_out(conn: Connection, plan: Plan) -> bool:
-    """Like `Database.revise`, for a caller that already holds the lock."""
-    if (change := plan(conn)) is None:
-        return False
-    change.write(conn)
-    return change.more
-
-
 def _count_change(conn: Connection) -> None:
     if not conn.execute(_NEXT_GENERATION).rowcount:
         conn.execute(generation.insert().values(id=1, number=1))
 
 
-REVISION = "0017"
+REVISION = "0018"

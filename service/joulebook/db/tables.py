@@ -4,5 +4,5 @@ from sqlalchemy import BigInteger, Column
 
 from joulebook.db.columns import keyed, required
 
-# One row, which counts the changes to the books. Work planned on a snapshot is valid while the count is the same.
+# One row, which counts the changes to the books. While it is the same, a plan's reads need no checking.
 generation = keyed("generation", ["id"], Column("id", BigInteger, autoincrement=False), *required(BigInteger, "number"))

@@ -86,7 +86,7 @@ if __name__ == "__main__":
         for half in (set(names[::2]), set(names[1::2])):
             books = _new_site(directory)
             replay(books, [e for e in every if not workloads(e) & half])
-            with mock.patch("joulebook.books.settlement.floors.learn", return_value=None):
+            with mock.patch("joulebook.books.settlement.floors._new_floors", return_value=[]):
                 unseen += moves(replay(books, [e for e in every if workloads(e) <= half], APART_S))
             books.close()
         _show("With a floor learned from the other four workloads", unseen)

@@ -7,9 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+from sqlalchemy import func, select
 
+from joulebook.books.access.tables import causes
 from joulebook.books.settlement import hours, post, settle
 from joulebook.db import database
+from joulebook.db.chores import PlannedWrite
 from joulebook.interfaces.api import gate, ingest
 from tests.harness import KWH, T0, batch, joules, meter, record, site_file
 
@@ -95,14 +98,14 @@ def test_a_change_is_made_in_the_end_however_busy_the_books(books):
     tries = []
 
     def plan(conn):
-        if len(tries) < database.TRIES_WITHOUT_LOCK:
-            with books.db.write():
-                pass
-        tries.append("planned")
-        return database.PlannedWrite(lambda conn: tries.append("written"))
+        tries.append(conn.scalar(select(func.count()).select_from(causes)))
+        if len(tries) <= database.TRIES_WITHOUT_LOCK:
+            with books.db.write() as other:
+                other.execute(causes.insert().values(what="a test", by="ada"))
+        return PlannedWrite(lambda conn: tries.append("written"))
 
     books.db.revise(plan)
-    assert tries == ["planned"] * (database.TRIES_WITHOUT_LOCK + 1) + ["written"]
+    assert tries == [0, 1, 2, 3, "written"]
 
 
 def test_a_run_that_cannot_be_priced_holds_up_no_other(books, monkeypatch):

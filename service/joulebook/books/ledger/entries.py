@@ -1,7 +1,10 @@
 """Adding entries to the ledger, and reading them back with their terms and measures."""
 
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, literal_column, select
 
 from joulebook.books.ledger import spent
 from joulebook.books.ledger.rollups import by_day, rolled_up
@@ -11,6 +14,8 @@ from joulebook.support import clock
 
 RUN = "run"  # as an entry's `source`
 _TERMS = [column for column in terms.c if column is not terms.c.id]
+_TERM_NAMES = [column.name for column in _TERMS]
+_TERMS_OF_TARIFFS = select(terms.c.id, *_TERMS).where(terms.c.tariffs_id.in_(bindparam("tariffs", expanding=True)))
 _MEASURES = [column for column in run_measures.c if column is not run_measures.c.entry_id]
 
 # Each entry with its terms and measures. The measures are 0 if it is not for a run.
@@ -39,28 +44,48 @@ def last_entry(conn: Connection) -> int:
     return conn.scalar(select(func.max(entries.c.id))) or 0
 
 
+class Booking(NamedTuple):
+    """New entries, and what they add to the sums. It can be worked out on a snapshot and written later."""
+
+    new: pl.DataFrame
+    terms: list[
+        tuple[Any, ...]
+    ]  # the distinct ones; until it is written, an entry's `terms_id` is a place in this list
+    sums: dict[Table, pl.DataFrame]
+
+    @classmethod
+    def of(cls, conn: Connection, new: pl.DataFrame) -> Self:
+        """`new` has the columns of `entries` and `terms`, except the ids and `posted_at`.
+
+        For runs it also has those of `run_measures`.
+        """
+        distinct = new.select(_TERM_NAMES).unique(maintain_order=True)
+        new = new.join(distinct.with_row_index("terms_id"), on=_TERM_NAMES, maintain_order="left")
+        days = by_day(new)
+        return cls(new, distinct.rows(), {daily: days, rollups: rolled_up(days), spending: spent.by_period(conn, new)})
+
+    def write(self, conn: Connection) -> None:
+        """Append the entries. The caller holds the write lock, so that they are committed in the order of their ids."""
+        first = last_entry(conn) + 1
+        ids = pl.Series(np.arange(first, first + len(self.new)))
+        terms_ids = pl.Series(_ids_of_terms(conn, self.terms)).gather(self.new["terms_id"])
+        new = self.new.with_columns(id=ids, entry_id=ids, terms_id=terms_ids, posted_at=clock.now())
+        bulk.insert(conn, entries, new)
+        bulk.insert(conn, run_measures, new.filter(source=RUN))
+        for table, added in self.sums.items():
+            bulk.add_to(conn, table, added)
+
+
 def book(conn: Connection, new: pl.DataFrame) -> None:
-    """Append entries, and add them to the sums. The caller holds the write lock.
-
-    `new` has the columns of `entries` and `terms`, except the ids and `posted_at`. For runs it also has those of
-    `run_measures`.
-    """
-    first = last_entry(conn) + 1
-    new = _with_terms_id(conn, new).with_columns(id=pl.int_range(first, first + pl.len()), posted_at=clock.now())
-    bulk.insert(conn, entries, new)
-    bulk.insert(conn, run_measures, new.filter(source=RUN).rename({"id": "entry_id"}))
-    bulk.add_to(conn, daily, days := by_day(new))
-    bulk.add_to(conn, rollups, rolled_up(days))
-    bulk.add_to(conn, spending, spent.by_period(conn, new))
+    """Append entries, and add them to the sums. The caller holds the write lock."""
+    Booking.of(conn, new).write(conn)
 
 
-def _with_terms_id(conn: Connection, new: pl.DataFrame) -> pl.DataFrame:
-    """Find each entry's row of `terms`, adding those that are missing."""
-    names = [column.name for column in _TERMS]
-    wanted = new.select(names).unique(maintain_order=True)
-    query = select(terms.c.id.label("terms_id"), *_TERMS).where(terms.c.tariffs_id.in_(set(wanted["tariffs_id"])))
-    known = bulk.load(conn, query)
-    if len(missing := wanted.join(known, on=names, how="anti", maintain_order="left")):
-        bulk.insert(conn, terms, missing)
-        known = bulk.load(conn, query)
-    return new.join(known, on=names, maintain_order="left")
+def _ids_of_terms(conn: Connection, wanted: list[tuple[Any, ...]]) -> list[int]:
+    """Find each one's row of `terms`, adding those that are missing."""
+    tariffs = {row[_TERM_NAMES.index("tariffs_id")] for row in wanted}
+    known = {tuple(values): id_ for id_, *values in conn.execute(_TERMS_OF_TARIFFS, {"tariffs": list(tariffs)})}
+    for row in wanted:
+        if row not in known:
+            known[row] = conn.scalar(terms.insert().returning(terms.c.id), dict(zip(_TERM_NAMES, row, strict=True)))
+    return [known[row] for row in wanted]

@@ -40,6 +40,9 @@ run_measures = Table(
     *required(Double, "cpu_share", "memory_share", "gpu_share", "intensity", "price"),
 )
 
+# For a run with many entries, the sum of each account's entries up to `entry_id`: see subtotals.py.
+subtotals = keyed("subtotals", ["run", "entry_id"], *required(BigInteger, "run", "entry_id", *MEASURES))
+
 # Sums of the ledger, for reports.
 daily = keyed(
     "daily",

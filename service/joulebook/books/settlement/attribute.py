@@ -1,18 +1,20 @@
 """Working out node-hours from the stored readings and runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import BigInteger, Connection, column, func, select
 
 from joulebook.books.facts.grid.series import odd_edges
 from joulebook.books.facts.queues.tables import placements
 from joulebook.books.facts.readings import store
 from joulebook.books.facts.readings.blocks import Damaged
 from joulebook.books.facts.readings.profiles import Key, stored_profiles, unpack_profile
+from joulebook.books.facts.readings.store import Span
 from joulebook.books.facts.readings.tables import profiles
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.facts.runs.tables import runs
@@ -30,18 +32,19 @@ from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.timeline import SetAside, distinct
 from joulebook.core.accounting.units import FOREVER, HOUR, Ints
-from joulebook.db import bulk
+from joulebook.db import bulk, lookups
 
 Placed = list[tuple[Holder, Version[Machine]]]
 HOURS_AT_ONCE = 240
 WINDOW = 24 * HOUR
 
-_ON_NODE = select(runs.c.id).where(
-    runs.c.id == placements.c.segment,
-    placements.c.cluster == bindparam("cluster"),
-    placements.c.node == bindparam("node"),
-    placements.c.end >= bindparam("start"),
-    placements.c.since <= bindparam("end"),
+_ON_NODES = lookups.lookup(
+    [column("number", BigInteger), *placements.c["cluster", "node", "since", "end"]],
+    lambda wanted: select(wanted.c.number, placements.c.segment).where(
+        lookups.matching(placements, wanted, "cluster", "node"),
+        placements.c.end >= wanted.c.since,
+        placements.c.since <= wanted.c.end,
+    ),
 )
 
 
@@ -60,22 +63,15 @@ class Hour:
     thinned: bool = False  # if so, its runs' parts can no longer be worked out to the last mJ
 
 
-@dataclass(frozen=True)
-class _Window:
-    """Hours of one node that follow each other, and are worked out together."""
-
-    cluster: str
-    node: str
-    start: int
-    end: int
-
-
 def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterator[tuple[Key, Hour]]:
     """Attribute the energy of each node-hour. `keys` must be sorted."""
     windows = list(_windows(keys))
     holders = _holders(conn, catalog, windows)
     for cluster, of_cluster in groupby(windows, lambda window: window.cluster):
-        chains = {window: _load(conn, window) for window in of_cluster}
+        theirs = list(of_cluster)
+        chains = {
+            window: _decode(rows, window) for window, rows in zip(theirs, store.around(conn, theirs), strict=True)
+        }
         last_end = _last_ends(conn, cluster, [chain.batch for found in chains.values() for chain in found or ()])
         odd = odd_edges(conn, catalog.zones_of(cluster), min(w.start for w in chains), max(w.end for w in chains))
         for window, found in chains.items():
@@ -112,15 +108,15 @@ def attributed_again(
             yield from (Profile(id_, node, table) for id_, table in tables.items() if id_ in wanted)
 
 
-def _load(conn: Connection, window: _Window) -> list[Chain] | None:
+def _decode(rows: list[Any], window: Span) -> list[Chain] | None:
     try:
-        return store.load(conn, window.cluster, window.node, window.start, window.end)
+        return store.decode(rows, window)
     except Damaged:
         return None
 
 
 def _hours(
-    window: _Window, batches: list[Batch], placed: Placed, last_end: dict[str, int], odd: Ints, catalog: Catalog
+    window: Span, batches: list[Batch], placed: Placed, last_end: dict[str, int], odd: Ints, catalog: Catalog
 ) -> dict[int, Hour]:
     hours = {hour: Hour() for hour in range(window.start, window.end, HOUR)}
     try:
@@ -135,11 +131,13 @@ def _hours(
         if len(hours) == 1:
             return {window.start: Hour(problem=str(error) or type(error).__name__)}
         for hour in hours:
-            hours |= _hours(replace(window, start=hour, end=hour + HOUR), batches, placed, last_end, odd, catalog)
+            hours |= _hours(window._replace(start=hour, end=hour + HOUR), batches, placed, last_end, odd, catalog)
     return hours
 
 
-def _windows(keys: Sequence[Key]) -> Iterator[_Window]:
+def _windows(keys: Sequence[Key]) -> Iterator[Span]:
+    """Join the hours of a node that follow each other, since they are worked out together."""
+
     def stretch(item: tuple[int, Key]) -> tuple[str, str, int, int]:
         # An hour less its place in the list stays the same for as long as the hours are consecutive.
         index, (cluster, node, hour) = item
@@ -147,14 +145,12 @@ def _windows(keys: Sequence[Key]) -> Iterator[_Window]:
 
     for (cluster, node, _, _), items in groupby(enumerate(keys), stretch):
         hours = [key[2] for _, key in items]
-        yield _Window(cluster, node, hours[0], hours[-1] + HOUR)
+        yield Span(cluster, node, hours[0], hours[-1] + HOUR)
 
 
-def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict[_Window, Placed]:
-    on_node = {
-        w: conn.scalars(_ON_NODE, {**vars(w), "start": w.start - REACH, "end": w.end + REACH}).all() for w in windows
-    }
-    ids = {segment for found in on_node.values() for segment in found}
+def _holders(conn: Connection, catalog: Catalog, windows: list[Span]) -> dict[Span, Placed]:
+    stays = _ON_NODES(conn, ((k, w.cluster, w.node, w.start - REACH, w.end + REACH) for k, w in enumerate(windows)))
+    ids = {stay.segment for stay in stays}
     rows = allocate(segments(bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids)))), catalog)
     holders, places = {}, {}
     model = cache(lambda machine_id, fit_id: catalog.model(catalog.machine[machine_id], fit_id))
@@ -180,12 +176,12 @@ def _holders(conn: Connection, catalog: Catalog, windows: list[_Window]) -> dict
             first=row["since"] == row["began"],
             last=row["state"] != State.RESIZED,
         )
-    placed: dict[_Window, Placed] = {window: [] for window in windows}
-    for window, found in on_node.items():
-        for segment in found:
-            setup, partition, home = places[segment]
+    placed: dict[Span, Placed] = {window: [] for window in windows}
+    for stay in stays:
+        if stay.segment in places:
+            window, (setup, partition, home) = windows[stay.number], places[stay.segment]
             if machine := machine_of(setup, window.cluster, window.node, partition, home):
-                placed[window].append((holders[segment, machine.id], machine))
+                placed[window].append((holders[stay.segment, machine.id], machine))
     return placed
 
 
@@ -195,9 +191,7 @@ def _last_ends(conn: Connection, cluster: str, batches: list[Batch]) -> dict[str
     return dict(conn.execute(ended.where(bulk.among(conn, runs.c.job, jobs)).group_by(runs.c.job)).all())
 
 
-def _spans(
-    window: _Window, placed: Placed, catalog: Catalog
-) -> Iterator[tuple[int, int, Version[Machine], Floor | None]]:
+def _spans(window: Span, placed: Placed, catalog: Catalog) -> Iterator[tuple[int, int, Version[Machine], Floor | None]]:
     """Cut a window wherever the definition of its node's machine, or that machine's floor, changes."""
 
     def machine(span: tuple[int, int]) -> Version[Machine]:

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, null, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook.books.catalog.store import load_catalog
@@ -18,7 +19,7 @@ from joulebook.books.facts.runs.tables import runs
 from joulebook.books.settlement.post import Posting, Unpriceable
 from joulebook.core.accounting.units import SECOND
 from joulebook.db import bulk
-from joulebook.db.database import PlannedWrite
+from joulebook.db.chores import Chore, PlannedWrite, Rows
 from joulebook.support import clock
 from joulebook.support.errors import Conflict
 
@@ -27,21 +28,29 @@ col = pl.col
 
 RUNS_AT_ONCE = 20_000
 PROFILES_AT_ONCE = 100_000
+CLAIMED_TOGETHER = 16  # runs with consecutive ids, which saves locks
 RETRY_AFTER = 600 * SECOND
 
 
-def charge_stale_runs(
-    conn: Connection, most: int = RUNS_AT_ONCE, patient: bool = False, strict: bool = False
-) -> PlannedWrite | None:
-    """Price some stale runs.
+def charging(most: int = RUNS_AT_ONCE, cluster: str | None = None, strict: bool = False) -> Chore:
+    """The chore of pricing the stale runs.
 
-    If `patient`, take only those whose hours are ready. If `strict`, raise when a run fails that had not failed before.
+    Given a `cluster`, it takes only that cluster's runs whose hours are ready. If `strict`, it raises when a run fails
+    that had not failed before.
     """
+    segment, resting = stale_runs.c.segment, select(stuck_runs.c.segment).where(stuck_runs.c.retry_at > clock.now())
+    ready = select(segment).where(segment.not_in(resting)).order_by(segment)
+    if cluster is not None:
+        ready = ready.where(stale_runs.c.cluster == cluster, segment.not_in(waiting_for_hours(cluster)))
+    return Chore(
+        "runs", ready, most, partial(_charge, strict=strict), claim=lambda row: row.segment // CLAIMED_TOGETHER
+    )
+
+
+def _charge(conn: Connection, portion: Rows, strict: bool) -> PlannedWrite | None:
     segment, now = stale_runs.c.segment, clock.now()
-    ready = select(segment).where(segment.not_in(select(stuck_runs.c.segment).where(stuck_runs.c.retry_at > now)))
-    if patient:
-        ready = ready.where(segment.not_in(waiting_for_hours()))
-    if not (ids := conn.scalars(ready.order_by(segment).limit(most)).all()):
+    still_stale = select(segment).where(bulk.among(conn, segment, [row.segment for row in portion]))
+    if not (ids := conn.scalars(still_stale.order_by(segment)).all()):
         return None
     failed: dict[int, str] = {}
     portions = in_portions(conn, whole_runs(conn, ids))
@@ -52,11 +61,13 @@ def charge_stale_runs(
             posting.write(conn)
         conn.execute(stale_runs.delete().where(bulk.among(conn, segment, [id_ for id_ in ids if id_ not in failed])))
         conn.execute(stuck_runs.delete().where(bulk.among(conn, stuck_runs.c.segment, [*ids, *failed])))
-        problems = [(id_, now + RETRY_AFTER, problem) for id_, problem in failed.items()]
-        bulk.insert_rows(conn, stuck_runs, stuck_runs.columns.keys(), problems)
-        bulk.insert_rows(conn, stale_runs, ["segment"], [(id_,) for id_ in failed], bulk.IGNORE)
+        if failed:
+            problems = [(id_, now + RETRY_AFTER, problem) for id_, problem in failed.items()]
+            bulk.insert_rows(conn, stuck_runs, stuck_runs.columns.keys(), problems)
+            theirs = select(runs.c.id, null(), runs.c.cluster).where(bulk.among(conn, runs.c.id, failed))
+            conn.execute(bulk.insert_missing(conn, stale_runs, theirs))
 
-    return PlannedWrite(write, more=len(ids) == most)
+    return PlannedWrite(write)
 
 
 def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str], strict: bool) -> Iterator[Posting]:

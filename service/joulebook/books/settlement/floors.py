@@ -26,7 +26,7 @@ from joulebook.core.accounting.ledger import EDITION
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.units import DAY, FOREVER, HOUR, whole
 from joulebook.db import bulk
-from joulebook.db.database import PlannedWrite
+from joulebook.db.chores import Chore, PlannedWrite
 from joulebook.support import clock
 
 col = pl.col
@@ -54,10 +54,14 @@ def gather(conn: Connection, worked: Mapping[Key, Hour]) -> None:
     bulk.insert_rows(conn, hourly_loads, _COLUMNS, _rows_of(worked))
 
 
-def learn(conn: Connection) -> PlannedWrite | None:
+def learning() -> Chore:
+    """The chore of learning floors. One worker at a time does it, for all machines."""
+    any_fresh = select(hourly_loads.c.fresh).where(hourly_loads.c.fresh)
+    return Chore("floors", any_fresh, 1, lambda conn, _: learn(conn))
+
+
+def learn(conn: Connection) -> PlannedWrite:
     """Look at the machines that have fresh loads. If a floor changes, the hours that it holds for are queued."""
-    if conn.scalar(select(hourly_loads.c.hour).where(hourly_loads.c.fresh).limit(1)) is None:
-        return None
     catalog, now = load_catalog(conn), clock.now()
     rows = _marked(catalog, bulk.load(conn, select(hourly_loads)))
     found = _new_floors(catalog, rows, now)
@@ -72,13 +76,13 @@ def learn(conn: Connection) -> PlannedWrite | None:
             theirs = (h.cluster == machine.spec.cluster) & (h.hour >= since) & (h.edition == EDITION)
             queue_hours(conn, theirs, cause=Cause("a floor that was learned from new readings", SERVICE))
 
-    return PlannedWrite(write, more=bool(found))
+    return PlannedWrite(write)
 
 
 def foreseen(conn: Connection, catalog: Catalog) -> Catalog:
     """Add the first floors that the earliest hours of an earlier edition would teach, if they were attributed again."""
     h, found = hours.c, []
-    for cluster in {version.spec.cluster for version in catalog.machines}:
+    for cluster in catalog.clusters:
         old = select(h.node, h.hour).where(h.cluster == cluster, h.edition < EDITION)
         earliest = conn.execute(old.order_by(h.hour, h.node).limit(HOURS_AT_ONCE))
         worked = dict(work_out(conn, catalog, sorted((cluster, row.node, row.hour) for row in earliest)))

@@ -4,14 +4,15 @@ import json
 from typing import Any, NamedTuple, Self
 
 import polars as pl
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, Row, func, select
 
 from joulebook.books.access import causes
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.hours import AT_ONCE
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.queues.tables import stale_hours
 from joulebook.books.facts.readings import codec
-from joulebook.books.facts.readings.profiles import KEY, Key, stored_profiles
+from joulebook.books.facts.readings.profiles import KEY, Key
 from joulebook.books.facts.readings.tables import ENERGIES, awaited, cluster_hours, hours, profiles
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import run_entries
@@ -20,10 +21,12 @@ from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
 from joulebook.core.accounting.attribution import METERED
 from joulebook.core.accounting.ledger import EDITION
 from joulebook.core.accounting.units import Ints
-from joulebook.db import bulk
-from joulebook.db.database import PlannedWrite
+from joulebook.db import bulk, lookups
+from joulebook.db.chores import Chore, PlannedWrite, Rows
 
-_STORED = select(hours).where(*(hours.c[name] == bindparam(name) for name in KEY))
+_QUEUED = lookups.by_key(stale_hours, KEY, "cause_id")
+_STORED = lookups.by_key(hours, KEY)
+_PROFILES = lookups.by_key(profiles, KEY)
 _LAST_EDITION = select(func.max(run_entries.c.edition)).where(run_entries.c.run == runs.c.run).scalar_subquery()
 _OF_THIS_EDITION = func.coalesce(_LAST_EDITION, EDITION) == EDITION
 
@@ -61,17 +64,23 @@ class _ProfileRow(NamedTuple):
     data: bytes
 
 
-def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> PlannedWrite | None:
-    """Attribute some stale hours, and queue the runs whose part changed."""
-    h = stale_hours.c
-    first = select(stale_hours).where(h.due <= due_by).order_by(h.due, *stale_hours.primary_key)
-    cause_of = {(row.cluster, row.node, row.hour): row.cause_id for row in conn.execute(first.limit(most))}
+def attributing(due_by: int, most: int = HOURS_AT_ONCE, cluster: str | None = None) -> Chore:
+    """The chore of attributing the stale hours that are due by some time."""
+    h, key = stale_hours.c, stale_hours.primary_key
+    due = select(*key).where(h.due == AT_ONCE if due_by == AT_ONCE else h.due <= due_by).order_by(h.due, *key)
+    due = due if cluster is None else due.where(h.cluster == cluster)
+    return Chore("hours", due, most, _refresh, claim=lambda row: (row.cluster, row.node))
+
+
+def _refresh(conn: Connection, portion: Rows) -> PlannedWrite | None:
+    """Attribute these hours, and queue the runs whose part changed."""
+    cause_of = {(row.cluster, row.node, row.hour): row.cause_id for row in _QUEUED(conn, portion)}
     if not (keys := sorted(cause_of)):
         return None
     worked = dict(work_out(conn, load_catalog(conn), keys))
     rows = [HourRow.of(key, hour) for key, hour in worked.items()]
     unknown_jobs = [(*key, job) for key, hour in worked.items() for job in hour.awaited]
-    old = {_ProfileRow(key, id_, data) for key in keys for id_, data in stored_profiles(conn, key).items()}
+    old = {_ProfileRow((p.cluster, p.node, p.hour), p.segment, p.data) for p in _PROFILES(conn, keys)}
     new = {
         _ProfileRow(key, id_, codec.pack(table)) for key, hour in worked.items() for id_, table in hour.profiles.items()
     }
@@ -80,7 +89,7 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Planned
     changed: dict[int | None, set[int]] = {}  # segments, by the id of the cause
     for profile in (*gone, *added):
         changed.setdefault(cause_of[profile.key], set()).add(profile.segment)
-    stored = {key: row for key in keys for row in conn.execute(_STORED, dict(zip(KEY, key, strict=True)))}
+    stored = {(row.cluster, row.node, row.hour): row for row in _STORED(conn, keys)}
     differences = _cluster_differences(list(stored.values()), rows)
     # A run from an earlier edition keeps its charge unless it has new readings. `verify` lists it instead.
     same = {key for key, row in stored.items() if row.meter_mj == worked[key].meter}
@@ -99,7 +108,7 @@ def refresh(conn: Connection, due_by: int, most: int = HOURS_AT_ONCE) -> Planned
             theirs = bulk.among(conn, runs.c.id, segments) & (bulk.among(conn, runs.c.id, read_anew) | _OF_THIS_EDITION)
             queue_runs(conn, theirs, cause_id or causes.id_of(conn, causes.LATE_READINGS))
 
-    return PlannedWrite(write, more=len(keys) == most)
+    return PlannedWrite(write)
 
 
 def _cluster_differences(old: list[Row[Any]], new: list[HourRow]) -> pl.DataFrame:

@@ -14,7 +14,8 @@ from joulebook.books.facts.runs.neighbours import with_own_figures
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.facts.runs.tables import runs as runs_table
 from joulebook.books.ledger import holds
-from joulebook.books.ledger.entries import RUN, book, entries_of_runs
+from joulebook.books.ledger.entries import RUN, Booking
+from joulebook.books.ledger.subtotals import abridged_entries, keep, worth_keeping
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting import shared_figures
 from joulebook.core.accounting.adjustments import adjusted, itemised
@@ -41,15 +42,16 @@ class Posting(NamedTuple):
     It can be worked out on a snapshot and written later.
     """
 
-    new: pl.DataFrame
+    booking: Booking | None
     first: pl.DataFrame
+    subtotals: pl.DataFrame
 
     @classmethod
     def of(
         cls, conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
     ) -> Self:
         """Raise Unpriceable if any of the runs cannot be priced."""
-        books = entries_of_runs(conn, rows["run"])
+        books = abridged_entries(conn, rows["run"])
         try:
             new = itemised(differences(owed(conn, catalog, rows, profiles), books, kind))
         except SQLAlchemyError:
@@ -59,17 +61,19 @@ class Posting(NamedTuple):
             raise Unpriceable(TOO_LARGE if overflow else f"{type(error).__name__}: {error}"[:300]) from error
         if new.select(pl.any_horizontal(~col(MEASURES).is_between(-MAX_MEASURE, MAX_MEASURE)).any()).item():
             raise Unpriceable(TOO_LARGE)
-        return cls(new, rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode())))
+        first = rows.filter(col("id") == col("run"), ~col("run").is_in(books["run"].implode()))
+        return cls(_booking(conn, new), first, worth_keeping(books))
 
     def as_queued(self, conn: Connection, rows: pl.DataFrame) -> Self:
         """Give each run's corrections the cause for which it was queued, and not that of whoever settles it."""
-        if not self.new.select(IS_CORRECTION.any()).item():
+        if not self.booking or not _lacks_cause(self.booking):
             return self
         cause_id = col("run").replace_strict(queued_causes(conn, rows), default=None, return_dtype=pl.Int64)
-        return self._replace(new=self.new.with_columns(cause_id=pl.when(IS_CORRECTION).then(cause_id)))
+        return self._replace(booking=_with_cause(self.booking, cause_id))
 
     def write(self, conn: Connection) -> None:
-        _book(conn, self.new)
+        _write(conn, self.booking)
+        keep(conn, self.subtotals)
         holds.replace_by_charges(conn, self.first)
 
 
@@ -90,15 +94,25 @@ def post(
 
 def reverse(conn: Connection, runs: pl.Series) -> None:
     """Take back the charges of runs that later records have replaced."""
-    books = entries_of_runs(conn, runs)
-    _book(conn, differences(books.clear(), books))
+    books = abridged_entries(conn, runs)
+    _write(conn, _booking(conn, differences(books.clear(), books)))
 
 
-def _book(conn: Connection, new: pl.DataFrame) -> None:
-    if "cause_id" not in new and new.select(IS_CORRECTION.any()).item():
-        new = new.with_columns(cause_id=pl.when(IS_CORRECTION).then(causes.id_of(conn)))
-    if len(new):
-        book(conn, new.with_columns(source=pl.lit(RUN), source_id="run"))
+def _booking(conn: Connection, new: pl.DataFrame) -> Booking | None:
+    return Booking.of(conn, new.with_columns(source=pl.lit(RUN), source_id="run")) if len(new) else None
+
+
+def _write(conn: Connection, booking: Booking | None) -> None:
+    if booking:
+        (_with_cause(booking, causes.id_of(conn)) if _lacks_cause(booking) else booking).write(conn)
+
+
+def _lacks_cause(booking: Booking) -> bool:
+    return "cause_id" not in booking.new and booking.new.select(IS_CORRECTION.any()).item()
+
+
+def _with_cause(booking: Booking, cause_id: pl.Expr | int) -> Booking:
+    return booking._replace(new=booking.new.with_columns(cause_id=pl.when(IS_CORRECTION).then(cause_id)))
 
 
 def owed(

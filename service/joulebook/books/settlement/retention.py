@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.chains import Chain, link, thin, turning_points
 from joulebook.core.accounting.units import DAY, HOUR
 from joulebook.db import bulk
-from joulebook.db.database import PlannedWrite
+from joulebook.db.chores import Chore, PlannedWrite, Rows
 from joulebook.support import clock
+from joulebook.support.errors import Conflict
 
 log = logging.getLogger(__name__)
 
@@ -35,29 +37,33 @@ class Period(NamedTuple):
     end: int
 
 
-def compact(conn: Connection, most: int = PERIODS_AT_ONCE) -> PlannedWrite | None:
-    """Put the loose batches of some past periods into their blocks."""
-    p, clusters = periods.c, _clusters(load_catalog(conn, allow_empty=True))
-    past = select(p.cluster, p.node, p.end).where(p.cluster.in_(clusters), p.end < clock.now() - COMPACT_AFTER)
-    return _rewrite(conn, past.where(p.loose == True), most, lambda _, chains: chains, done=False)  # noqa: E712
+def tidying(catalog: Catalog, most: int = PERIODS_AT_ONCE) -> list[Chore]:
+    """The chores of putting past periods' loose batches into their blocks, and of thinning the blocks that are old.
 
-
-def thin_out(conn: Connection, most: int = PERIODS_AT_ONCE) -> PlannedWrite | None:
-    """Thin some blocks that are older than their retention period, once their hours have been attributed."""
-    p, catalog, now = periods.c, load_catalog(conn, allow_empty=True), clock.now()
+    A block is thinned only once its hours have been attributed.
+    """
+    p, now = periods.c, clock.now()
+    loose, compacted = (select(p.cluster, p.node, p.end).filter_by(loose=is_loose) for is_loose in (True, False))
+    past = loose.where(p.cluster.in_(catalog.clusters), p.end < now - COMPACT_AFTER)
+    chores = [Chore("periods", past, most, partial(_rewrite, past, lambda _, chains: chains, done=False))]
     unsettled = exists().where(*_on_node(stale_hours, p.cluster, p.node), stale_hours.c.hour < p.end)
-    settled = select(p.cluster, p.node, p.end).where(p.loose == False, ~unsettled)  # noqa: E712
-    for cluster in _clusters(catalog):
-        days = [catalog.at(now).sites[site].spec.keep_readings_days for site in catalog.sites_of(cluster)]
-        if None not in days:
-            old = settled.where(p.cluster == cluster, p.end < now - max(filter(None, days)) * DAY)
-            if change := _rewrite(conn, old, most, lambda *block: _thinned(conn, catalog, *block), done=True):
-                return change._replace(more=True)
-    return None
+    for cluster in catalog.clusters:
+        if (days := _days_kept(catalog, cluster)) is not None:
+            old = compacted.where(p.cluster == cluster, p.end < now - days * DAY, ~unsettled)
+            chores.append(Chore("periods", old, most, partial(_thin_out, old, days)))
+    return chores
 
 
-def _clusters(catalog: Catalog) -> list[str]:
-    return sorted({version.spec.cluster for version in catalog.machines})
+def _days_kept(catalog: Catalog, cluster: str) -> float | None:
+    days = [catalog.at(clock.now()).sites[site].spec.keep_readings_days for site in catalog.sites_of(cluster)]
+    return None if None in days else max(filter(None, days))
+
+
+def _thin_out(old: Select[str, str, int], days: float, conn: Connection, portion: Rows) -> PlannedWrite:
+    catalog = load_catalog(conn)
+    if _days_kept(catalog, portion[0].cluster) != days:
+        raise Conflict("keep_readings_days changed while old readings were being thinned; try again")
+    return _rewrite(old, partial(_thinned, conn, catalog), conn, portion, done=True)
 
 
 def _on_node(table: Table, cluster: Any, node: Any) -> list[ColumnElement[bool]]:
@@ -65,18 +71,17 @@ def _on_node(table: Table, cluster: Any, node: Any) -> list[ColumnElement[bool]]
 
 
 def _rewrite(
-    conn: Connection,
-    found: Select[str, str, int],
-    most: int,
+    waiting: Select[str, str, int],
     alter: Callable[[Period, list[Chain]], list[Chain]],
+    conn: Connection,
+    portion: Rows,
     done: bool,
-) -> PlannedWrite | None:
+) -> PlannedWrite:
     """Replace the rows of each period with one block.
 
     If `done`, also drop the period from those that await more work.
     """
-    if not (keys := [Period(**row._mapping) for row in conn.execute(found.limit(most))]):
-        return None
+    keys = [Period(*row) for row in portion if conn.execute(waiting.filter_by(**row._asdict())).first()]
     old, new = [], []
     for key in keys:
         rows = store.of_period(conn, *key)
@@ -100,7 +105,7 @@ def _rewrite(
         if not done:
             bulk.insert_rows(conn, periods, [*Period._fields, "loose"], [(*key, False) for key in keys])
 
-    return PlannedWrite(write, more=len(keys) == most)
+    return PlannedWrite(write)
 
 
 def _read(rows: Any) -> list[Chain]:

@@ -9,7 +9,8 @@ from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
-from joulebook.books.facts.queues.batches import QUEUED_AT_ONCE, queue_fresh
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.batches import queue_fresh
 from joulebook.books.facts.queues.hours import AT_ONCE
 from joulebook.books.facts.queues.tables import stuck_runs
 from joulebook.books.facts.readings.tables import FRESH, batches
@@ -17,13 +18,17 @@ from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement import floors, hours, retention
-from joulebook.books.settlement.charge import charge_stale_runs, unpriced
+from joulebook.books.settlement.charge import RUNS_AT_ONCE, charging, unpriced
+from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.units import FOREVER, HOUR
-from joulebook.db.database import Database, Plan, PlannedWrite, carry_out
+from joulebook.db.chores import Chore, PlannedWrite, carry_out
+from joulebook.db.database import Database
 from joulebook.support import clock
 
 # The worker's portions are small enough that each is written within milliseconds.
 BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2
+# A command's are larger, which costs less in all, and are written within some tens of milliseconds.
+COMMAND_BATCHES, COMMAND_RUNS = 2000, 2000
 # How long one kind of work may keep the others waiting.
 TURN_S = 5
 # Hours that are attributed before they are due, each round. It costs little, and keeps a small site's meters current.
@@ -37,57 +42,65 @@ class Settled(TypedDict):
 
 def settle(db: Database) -> None:
     """Charge every finished run by the facts at hand. Recent hours that no run waits for are left to the worker."""
-    _finish(db, _plans(clock.now() - HOUR))
+    _finish(db, _chores(clock.now() - HOUR))
 
 
 def settle_within(conn: Connection) -> None:
     """Settle inside the caller's transaction, and fail if its change has made a run impossible to price."""
-    for plan in _plans(clock.now() - HOUR, strict=True):
-        while carry_out(conn, plan):
+    for chore in _chores(clock.now() - HOUR, RUNS_AT_ONCE, strict=True):
+        while carry_out(conn, chore):
             pass
 
 
 def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
     """Do one round of the worker's: first all that charges wait for, then each other chore for up to `chores_s`."""
 
-    def repeat(plan: Plan, for_s: float) -> bool:
+    def repeat(chores: list[Chore], for_s: float) -> bool:
+        """Do a portion of each chore in turn, and return whether any has more."""
         until = time.monotonic() + for_s
-        while (more := db.revise(plan)) and go_on() and time.monotonic() < until:
+        while (chores := [chore for chore in chores if db.work_on(chore)]) and go_on() and time.monotonic() < until:
             db.checkpoint()
-        return more
+        return bool(chores)
 
-    pressing: list[Plan] = [
-        partial(_queue_fresh, most=BATCHES),
-        partial(hours.refresh, due_by=AT_ONCE, most=HOURS),
-        floors.learn,
-        partial(charge_stale_runs, most=RUNS, patient=True),
+    catalog = _catalog(db)
+    # Each cluster has chores of its own, so that none waits behind another's backlog.
+    pressing = [
+        [_queueing(BATCHES)],
+        [hours.attributing(AT_ONCE, HOURS, cluster) for cluster in catalog.clusters],
+        [floors.learning()],
+        [charging(RUNS, cluster) for cluster in catalog.clusters],
     ]
-    while sum(repeat(plan, TURN_S) for plan in pressing):
+    while sum(repeat(chores, TURN_S) for chores in pressing):
         if not go_on():
             return
-    if not repeat(partial(hours.refresh, due_by=clock.now(), most=HOURS), chores_s):
-        db.revise(partial(hours.refresh, due_by=FOREVER, most=SPARE_HOURS))
-    for tidy in (retention.compact, retention.thin_out):
-        repeat(partial(tidy, most=PERIODS), chores_s)
+    if not repeat([hours.attributing(clock.now(), HOURS)], chores_s) and SPARE_HOURS:
+        db.work_on(hours.attributing(FOREVER, SPARE_HOURS))
+    for chore in retention.tidying(catalog, PERIODS):
+        repeat([chore], chores_s)
     db.checkpoint()
 
 
-def _plans(due_by: int, strict: bool = False) -> list[Plan]:
-    attribute = partial(hours.refresh, due_by=due_by)
+def _chores(due_by: int, most_runs: int = COMMAND_RUNS, strict: bool = False) -> list[Chore]:
+    attributing = hours.attributing(due_by)
     # Attribution finds what a floor is learned from, and a new floor has its hours attributed again.
-    return [_queue_fresh, attribute, floors.learn, attribute, partial(charge_stale_runs, strict=strict)]
+    return [_queueing(COMMAND_BATCHES), attributing, floors.learning(), attributing, charging(most_runs, strict=strict)]
 
 
-def _finish(db: Database, plans: list[Plan]) -> None:
-    for plan in plans:
-        while db.revise(plan):
+def _finish(db: Database, chores: list[Chore]) -> None:
+    for chore in chores:
+        while db.work_on(chore, to_the_end=True):
             pass
 
 
-def _queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> PlannedWrite | None:
-    if not (count := len(conn.execute(select(batches.c.id).where(FRESH).limit(most)).all())):
-        return None
-    return PlannedWrite(partial(queue_fresh, most=most), more=count == most)
+def _queueing(most: int) -> Chore:
+    """The chore of queueing the hours of new batches. There is nothing to plan, so one worker at a time does it."""
+    change = PlannedWrite(partial(queue_fresh, most=most))
+    return Chore("batches", select(batches.c.id).where(FRESH), most, lambda *_: change, claim=lambda _: "all")
+
+
+def _catalog(db: Database) -> Catalog:
+    with db.read() as conn:
+        return load_catalog(conn, allow_empty=True)
 
 
 @operation()
@@ -96,7 +109,7 @@ def settle_now(db: Database, caller: Caller) -> Settled:
     with db.write() as conn:
         last = last_entry(conn)
         conn.execute(stuck_runs.update().values(retry_at=0))
-    _finish(db, [*_plans(FOREVER), retention.compact, retention.thin_out])
+    _finish(db, [*_chores(FOREVER), *retention.tidying(_catalog(db))])
     with db.read() as conn:
         return Settled(
             entries=conn.scalar(select(func.count()).where(entries.c.id > last, caller.at_site(entries))) or 0,

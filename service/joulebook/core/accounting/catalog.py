@@ -154,6 +154,10 @@ class Catalog:
         theirs = (v.spec for v in reversed(self.floors) if v.name == machine.name and v.since <= t)
         return next((floor for floor in theirs if floor.cores == machine.spec.cores), None)
 
+    @cached_property
+    def clusters(self) -> list[str]:
+        return sorted({version.spec.cluster for version in self.machines})
+
     def sites_of(self, cluster: str) -> set[str]:
         return {version.spec.site for version in self.machines if version.spec.cluster == cluster}
 

@@ -55,8 +55,10 @@ def queue_spans(conn: Connection, placed: pl.DataFrame) -> None:
         conn.execute(stale_hours.update().where(inside(stale_hours)).values(due=AT_ONCE), ended)
 
 
-def waiting_for_hours() -> Select[int]:
-    """Select the segments that cannot be priced until one of their hours has been attributed."""
+def waiting_for_hours(cluster: str) -> Select[int]:
+    """Select a cluster's segments that cannot be priced until one of their hours has been attributed."""
     h, p = stale_hours.c, placements.c
     touches = (p.end >= h.hour - HOOK_SLACK) & (p.since < h.hour + (HOUR + HOOK_SLACK))
-    return select(p.segment).where(h.due == AT_ONCE, p.cluster == h.cluster, p.node == h.node, touches)
+    return select(p.segment).where(
+        h.due == AT_ONCE, h.cluster == cluster, p.cluster == h.cluster, p.node == h.node, touches
+    )

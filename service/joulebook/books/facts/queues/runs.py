@@ -17,7 +17,8 @@ PROGRESS = {"elapsed", "cpu_s", "energy_j", "revised_at"}
 
 
 def queue_runs(conn: Connection, where: ColumnElement[bool], cause_id: int | None = None) -> None:
-    found = select(runs.c.id, literal(cause_id or causes.id_of(conn), BigInteger)).where(where, runs.c.final)
+    cause = literal(cause_id or causes.id_of(conn), BigInteger)
+    found = select(runs.c.id, cause, runs.c.cluster).where(where, runs.c.final)
     conn.execute(bulk.insert_missing(conn, stale_runs, found, latest="cause_id"))
     concerned = exists().where(runs.c.id == stuck_runs.c.segment, where)
     conn.execute(stuck_runs.update().where(concerned).values(retry_at=0))

@@ -16,7 +16,12 @@ stale_hours = keyed(
 )
 
 stale_runs = keyed(
-    "stale_runs", ["segment"], Column("segment", BigInteger, autoincrement=False), *optional(BigInteger, "cause_id")
+    "stale_runs",
+    ["segment"],
+    Column("segment", BigInteger, autoincrement=False),
+    *optional(BigInteger, "cause_id"),
+    Column("cluster", Text, nullable=False, server_default=""),
+    Index(None, "cluster", "segment"),
 )
 
 # The stale runs that could not be priced. They are passed over until `retry_at`.

@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import BigInteger, Connection, FromClause, Select, column, select
 
 from joulebook.books.facts.readings import blocks
 from joulebook.books.facts.readings.tables import batches
 from joulebook.core.accounting.chains import Chain, link
 from joulebook.core.accounting.holdings import REACH
 from joulebook.core.accounting.units import DAY
+from joulebook.db import lookups
 
 MAX_SPAN = 32 * DAY  # of one batch
 
@@ -25,26 +26,54 @@ class Row(NamedTuple):
     fresh: bool = True
 
 
+class Span(NamedTuple):
+    """Some time on one node."""
+
+    cluster: str
+    node: str
+    start: int
+    end: int
+
+
 def digest_of(data: bytes) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
 
 
-_STORED = (
-    select(batches.c.id, batches.c.data, batches.c.digest)
-    .where(batches.c.cluster == bindparam("cluster"), batches.c.node == bindparam("node"), ~batches.c.fresh)
-    .where(batches.c.end.between(bindparam("start"), bindparam("latest")), batches.c.start <= bindparam("end"))
+def _overlapping(wanted: FromClause) -> Select[*tuple[Any, ...]]:
+    b, w = batches.c, wanted.c
+    found = select(w.number, b.id, b.data, b.digest).where(lookups.matching(batches, wanted, "cluster", "node"))
+    return found.where(~b.fresh, b.end.between(w.start, w.latest), b.start <= w.end)
+
+
+_STORED = lookups.lookup(
+    [column("number", BigInteger), *batches.c["cluster", "node", "start", "end"], column("latest", BigInteger)],
+    _overlapping,
 )
 
 
 def of_period(conn: Connection, cluster: str, node: str, end: int) -> Sequence[Any]:
     """Return the `id`, `data` and `digest` of a period's block, and of its batches that are not yet in the block."""
-    span = {"start": end - blocks.PERIOD + 1, "end": end, "latest": end}
-    return conn.execute(_STORED, {"cluster": cluster, "node": node, **span}).all()
+    return _STORED(conn, [(0, cluster, node, end - blocks.PERIOD + 1, end, end)])
+
+
+def around(conn: Connection, spans: Sequence[Span]) -> list[list[Any]]:
+    """For each span, return the stored rows with all the readings that can affect it."""
+    wanted = (
+        (k, span.cluster, span.node, span.start - REACH, span.end + REACH, span.end + REACH + MAX_SPAN + blocks.PERIOD)
+        for k, span in enumerate(spans)
+    )
+    found: list[list[Any]] = [[] for _ in spans]
+    for row in _STORED(conn, wanted):
+        found[row.number].append(row)
+    return found
+
+
+def decode(rows: Sequence[Any], span: Span) -> list[Chain]:
+    start, end = span.start - REACH, span.end + REACH
+    return link(chain for row in rows for chain in blocks.decode(row.data, row.digest, start, end))
 
 
 def load(conn: Connection, cluster: str, node: str, start: int, end: int) -> list[Chain]:
     """Load all of a node's readings that can affect a span."""
-    start, end = start - REACH, end + REACH
-    span = {"start": start, "end": end, "latest": end + MAX_SPAN + blocks.PERIOD}
-    rows = conn.execute(_STORED, {"cluster": cluster, "node": node, **span})
-    return link(chain for row in rows for chain in blocks.decode(row.data, row.digest, start, end))
+    span = Span(cluster, node, start, end)
+    return decode(around(conn, [span])[0], span)
