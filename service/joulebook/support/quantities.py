@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 ENERGY = {"J": 1, "Wh": 3600, "kWh": 3.6e6, "MWh": 3.6e9, "GWh": 3.6e12}
@@ -47,6 +48,11 @@ def duration(seconds: float, digits: int = 4) -> str:
 
 def amount(value: float | None, unit: str | None, digits: int = 4) -> str:
     return "" if value is None else f"{number(value, digits)} {unit}"
+
+
+def money(due: Mapping[str, str]) -> str:
+    """Write exact sums, given by currency, with all of their digits."""
+    return " and ".join(f"{Decimal(exact):,f} {currency}" for currency, exact in due.items()) or "nothing"
 
 
 def percent(share: float, digits: int = 3) -> str:

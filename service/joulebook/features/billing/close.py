@@ -19,10 +19,14 @@ from joulebook.features.billing.statements import Summary, issued
 from joulebook.support import clock
 from joulebook.support.errors import Conflict
 from joulebook.support.fields import NeededReason, Text
+from joulebook.support.quantities import money
 
 
 class CloseRequest(BaseModel, extra="forbid"):
+    """`expected_due` is a safeguard, such as "1,250.50 EUR" or "nothing": any other total stops the close."""
+
     month: Month
+    expected_due: Text | None = None
     site: Text | None = None
     dry_run: bool = False
 
@@ -59,6 +63,8 @@ def close(db: Database, caller: Caller, request: CloseRequest) -> Preview:
         drafts = found["statements"]
     if request.dry_run:
         return found
+    if request.expected_due not in (None, due := money(found["billed"]["due"])):
+        raise Conflict(f"nothing was closed, because what is due has changed from {request.expected_due} to {due}")
     with db.write() as conn:
         closed = closed_months(conn, period.site)
         if period.month not in closed:  # or another request was quicker

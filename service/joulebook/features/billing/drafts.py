@@ -7,18 +7,27 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import polars as pl
+from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, Connection, or_, select
 
+from joulebook.books.access.caller import Caller
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
+from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import rollups
 from joulebook.books.ledger.entries import detailed
 from joulebook.core.accounting.ledger import TOTALS
 from joulebook.core.accounting.units import ALWAYS, DAY, FOREVER
 from joulebook.db import bulk
-from joulebook.features.billing.months import after, first_day
+from joulebook.db.database import Database
+from joulebook.features.billing.months import Month, after, first_day, sites_for
 from joulebook.features.billing.periods import Period, price_changes, price_list
 from joulebook.features.billing.postings import add_up, lines_of, net
+from joulebook.features.billing.selection import Selection
+from joulebook.features.billing.statements import Statement, payers
 from joulebook.support import clock
+from joulebook.support.errors import NotFound
+from joulebook.support.fields import Text
 
 col = pl.col
 
@@ -29,6 +38,26 @@ class Stretch(NamedTuple):
     days: range
     since: int
     until: int
+
+
+class DraftRequest(BaseModel, extra="forbid"):
+    month: Month
+    site: Text
+    project_id: int = Field(ge=1, le=2**62)
+
+
+@operation("billing")
+def draft(db: Database, caller: Caller, request: DraftRequest) -> Statement:
+    """A project's statement as it would be issued now, or as it was issued if its month is closed."""
+    with db.read() as conn:
+        catalog = load_catalog(conn)
+        (site,) = sites_for(caller, request.site, catalog)
+        period = Period.load(conn, catalog, site, request.month)
+        payer = payers(conn, period).filter(project_id=request.project_id)
+        found = Selection(conn, caller, period, "project", payer, narrowed=True, one_project=True).statements()
+    if not found:
+        raise NotFound(f"that project has no charges in {request.month} at {site}")
+    return found[0]
 
 
 def draft_lines(conn: Connection, period: Period) -> pl.DataFrame:

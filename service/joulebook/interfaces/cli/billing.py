@@ -15,6 +15,7 @@ from joulebook.interfaces.cli.files import progress
 from joulebook.interfaces.cli.options import Json, answer
 from joulebook.interfaces.operations import routes
 from joulebook.support.download import Download
+from joulebook.support.quantities import money
 
 app = typer.Typer()
 Site = Annotated[str | None, typer.Option(help="Only this site.")]
@@ -53,7 +54,7 @@ def close(
     if asks and not result["closed_at"]:
         if not result["refusal"]:
             typer.confirm(f"Close {month} anyway?" if result["warnings"] else f"Close {month}?", abort=True)
-        show.issued(call(routes.close, month=month, site=site))
+        show.issued(call(routes.close, month=month, site=site, expected_due=money(result["billed"]["due"])))
     elif dry_run:
         typer.echo("This was a dry run: nothing was closed.", err=True)
 

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from joulebook.interfaces.cli.show import table
-from joulebook.support.quantities import amount, carbon, energy, number, percent, quality
+from joulebook.support.quantities import amount, carbon, energy, money, number, percent, quality
 
 if TYPE_CHECKING:
     from joulebook.features.billing.centres import Assignment
@@ -27,8 +27,8 @@ def _charges(charges: dict[str, float], between: str = "\n") -> str:
     return between.join(amount(value, unit, 7) for unit, value in charges.items())
 
 
-def _due(due: dict[str, str], between: str = "\n") -> str:
-    return between.join(f"{Decimal(value):,f} {currency}" for currency, value in due.items())
+def _due(due: dict[str, str]) -> str:
+    return "\n".join(money({currency: exact}) for currency, exact in due.items())
 
 
 def _time(iso: str | None, timezone: str) -> str:
@@ -148,9 +148,7 @@ def statement(s: Statement) -> None:
             for line in s["lines"]
         ),
     )
-    typer.echo(
-        f"Charged {_charges(s['charges'], ' and ')}." + (f" Due: {_due(s['due'], ' and ')}." if s["due"] else "")
-    )
+    typer.echo(f"Charged {_charges(s['charges'], ' and ')}." + (f" Due: {money(s['due'])}." if s["due"] else ""))
     if s["projects"]:
         typer.echo("This adds up its projects' statements, and is not owed again.")
         statements(s["projects"])

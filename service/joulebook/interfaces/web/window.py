@@ -59,11 +59,14 @@ class Window:
     def query(self) -> dict[str, str]:
         return {"from": str(self.first), "to": str(self.last)}
 
-    @property
-    def choices(self) -> dict[str, "Window"]:
-        year = self._ending(self.last, 335).first.replace(day=1)
-        return {f"{days} days": self._ending(self.last, days) for days in (7, USUAL_DAYS, 90)} | {
-            "12 months": Window(year, self.last)
+    def choices(self, today: date) -> dict[str, "Window"]:
+        this_month, year = today.replace(day=1), self._ending(self.last, 335).first.replace(day=1)
+        end_of_last_month = this_month - timedelta(days=1)
+        return {
+            **{f"{days} days": self._ending(self.last, days) for days in (7, USUAL_DAYS, 90)},
+            "12 months": Window(year, self.last),
+            "This month": Window(this_month, today),
+            "Last month": Window(end_of_last_month.replace(day=1), end_of_last_month),
         }
 
     @property

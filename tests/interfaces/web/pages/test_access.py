@@ -30,6 +30,9 @@ PATHS = [
     *(f"/billing/statements/{number}" for number in ("north-000001", "north-000002", "south-000001")),
     *(f"/billing/export?month=2026-01&format={form}&by=run" for form in FORMATS),
     *(f"/billing/export?month=2026-01&format={form}&by=project" for form in ("csv", "html")),
+    *(f"/billing/draft?site=north&month=2026-01&project_id={k}" for k in (1, 2, 3)),
+    *(f"/billing/export/year?year=2026&report={report}" for report in ("fiscal-year", "sustainability")),
+    "/billing/export?month=2026-01&by=statement",
     *("/billing/export?month=2026-02", "/billing/export?month=2026-01&project=chemistry"),
 ]
 FORMS = {

@@ -1,21 +1,25 @@
 """The list of projects, and one project."""
 
 from itertools import pairwise
+from operator import itemgetter
+from typing import Any, Final
 from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Request, Response
 from markupsafe import Markup
 from pydantic import BaseModel, Field
 
+from joulebook.books.access.caller import Caller
 from joulebook.books.ledger import grants
 from joulebook.core.accounting.units import DAY
+from joulebook.db.database import Database
 from joulebook.features.billing import statements
 from joulebook.features.reports import projects
 from joulebook.features.reports.burn import Burn, burn_down
 from joulebook.features.reports.methods import MethodsRequest, methods
 from joulebook.features.reports.outline import outline
 from joulebook.features.reports.search import TopRequest, top
-from joulebook.features.reports.totals import ReportRequest, report
+from joulebook.features.reports.totals import ReportRequest, Total, report
 from joulebook.interfaces.web.filters import instant
 from joulebook.interfaces.web.forms import Asked, parse
 from joulebook.interfaces.web.render import render
@@ -26,6 +30,8 @@ from joulebook.support.fields import Text
 
 router = APIRouter()
 PAGE_SIZE = 20
+MEMBERS_SHOWN = 100
+SUMMED: Final = ("runs", "energy_j", "operational_g", "embodied_g")
 AHEAD = 365 * DAY
 
 
@@ -38,13 +44,16 @@ class Listing(BaseModel):
 def listing(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response:
     site, wanted = outline(db, caller), parse(Listing, asked)
     window = Window.of(asked, site)
-    used = {row["project"]: row for row in report(db, caller, parse(ReportRequest, window.query))["rows"]}
+    found = report(db, caller, parse(ReportRequest, window.query))
+    used = {row["project"]: row for row in found["rows"]}
     names = [name for name in projects.known(db, caller) if wanted.q.casefold() in name.casefold()]
     names.sort(key=lambda name: -used[name]["energy_j"] if name in used else 0)
     end = wanted.skip + PAGE_SIZE
     rows = [(name, used.get(name), burn_down(db, caller, name, history=False)) for name in names[wanted.skip : end]]
     skip = end if end < len(names) else None
-    return render(request, "projects.html", caller, site=site, window=window, rows=rows, q=wanted.q, skip=skip)
+    others = _rest(found["total"], [row for _, row, _ in rows if row])
+    sums = {"total": found["total"], "others": others}
+    return render(request, "projects.html", caller, site=site, window=window, rows=rows, q=wanted.q, skip=skip, **sums)
 
 
 # The name is in the query, as it may have any character.
@@ -66,12 +75,41 @@ def one(request: Request, db: Db, caller: Visitor, name: Text, asked: Asked) -> 
         burns=[(burn, _burn_chart(burn, site.zone)) for burn in burns],
         total=used["total"],
         trends=window.trends(used),
-        by_user={row["user"]: row for row in sorted(by_user, key=lambda row: -row["energy_j"])},
+        members=_members(project, by_user, used["total"], everyone="everyone" in asked),
         top=top(db, caller, parse(TopRequest, theirs, limit=5)) if personal else None,
         grants=grants.page(db, caller, grants.GrantsRequest(project=name, limit=24))["items"],
-        statements=statements.page(db, caller, statements.StatementsRequest(project=name, limit=12)),
+        statements=_statements(db, caller, name),
         methods=methods(db, caller, parse(MethodsRequest, theirs))["text"],
     )
+
+
+def _rest(total: Total, shown: list[Total]) -> dict[str, Any] | None:
+    """What the rows that a table leaves out add up to, or None if they add nothing."""
+    rest: dict[str, Any] = {name: round(total[name] - sum(row[name] for row in shown), 3) for name in SUMMED}
+    charges = {
+        unit: round(charge - sum(row["charges"].get(unit, 0) for row in shown), 6)
+        for unit, charge in total["charges"].items()
+    }
+    rest["charges"] = {unit: charge for unit, charge in charges.items() if charge}
+    return rest if rest["runs"] or rest["charges"] else None
+
+
+def _members(project: projects.Project, by_user: list[Total], total: Total, everyone: bool) -> dict[str, Any]:
+    """The table of members: those who used most, and then all the others as one row."""
+    used = {row["user"]: row for row in sorted(by_user, key=lambda row: -row["energy_j"])}
+    names = [*used, *sorted(project.members.keys() - used.keys())]
+    shown = names if everyone else names[:MEMBERS_SHOWN]
+    return {
+        "rows": [(name, used.get(name)) for name in shown],
+        "left_out": len(names) - len(shown),
+        "others": _rest(total, [used[name] for name in shown if name in used]),
+    }
+
+
+def _statements(db: Database, caller: Caller, project: str) -> list[statements.Summary]:
+    """All of a project's statements, the latest month first. An earlier month may have a later number."""
+    found = statements.page(db, caller, statements.StatementsRequest(project=project, limit=10_000))["items"]
+    return sorted(found, key=itemgetter("month"), reverse=True)
 
 
 def _burn_chart(burn: Burn, zone: ZoneInfo) -> Markup:
