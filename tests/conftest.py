@@ -106,6 +106,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "slurm" in item.fixturenames and _is_live(item):
             item.add_marker("slurm")
+        if "chromium" in item.fixturenames:
+            item.add_marker("browser")
         if group := _group(item):
             item.add_marker(pytest.mark.xdist_group(group))
 
@@ -141,6 +143,7 @@ def _leave_out_repeated_cases(config, items):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slurm: needs the live Slurm; given to each test that uses its fixture")
+    config.addinivalue_line("markers", "browser: needs Chromium; given to each test that uses its fixture")
     config.option.reportchars = config.option.reportchars.replace("a", "fExX")  # skips are counted by reason below
 
 
