@@ -181,6 +181,7 @@ def addresses() -> dict[str, list[str]]:
             *(f"{path}{span}" for path in ("/site?", "/projects?") for span in spans),
             *(f"/site/{tab}" for tab in ("collectors", "grants", "grants/1", "tokens", "tariffs", "audit")),
             *("/runs", "/runs?q=absent", "/runs?q=7", "/runs/7", "/billing", f"/billing?month={month}"),
+            f"/billing/draft?site=north&month={today - timedelta(days=31):%Y-%m}&project_id=1",
             *(f"/billing/{tab}?{year}" for tab in ("year", "sustainability")),
             *(f"/v1/report?by={by}&{span}" for by in ("project", "user", "machine", "day") for span in spans[::2]),
             *("/v1/balances", f"/v1/meters?from={today - timedelta(days=1)}"),

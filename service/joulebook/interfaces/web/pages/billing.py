@@ -121,14 +121,17 @@ def download_year(db: Db, caller: Billing, asked: Asked) -> Response:
     return streamed(export_year(db, caller, parse(YearExportRequest, asked)))
 
 
-def _year(asked: dict[str, str], site: Outline) -> YearRequest:
-    """The year that was chosen, or else that of the chosen month or of the latest run."""
-    return parse(YearRequest, {"year": asked.get("month", str(site.last_used or site.today))[:4]} | asked)
-
-
 def _year_context(asked: dict[str, str], site: Outline) -> dict[str, Any]:
-    site_choices = {"": "All"} | {name: name for name in site.sites}
-    return {"site": site, "asked": _year(asked, site), "chosen": _chosen(asked), "site_choices": site_choices}
+    """With no year chosen, take that of the chosen month or else of the latest run."""
+    usual = asked.get("month", str(site.last_used or site.today))[:4]
+    wanted = parse(YearRequest, {"year": usual} | asked)
+    return {
+        "site": site,
+        "asked": wanted,
+        "chosen": _chosen(asked),
+        "neighbours": {"Year before": after(wanted.year, -12), "Year after": after(wanted.year, 12)},
+        "site_choices": {"": "All"} | {name: name for name in site.sites},
+    }
 
 
 @router.get("/year")
