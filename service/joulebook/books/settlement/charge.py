@@ -98,6 +98,7 @@ def _price_or_halve(conn: Connection, rows: pl.DataFrame, failed: dict[int, str]
 def unpriced(conn: Connection, *where: ColumnElement[bool], most: int = 10) -> list[str]:
     """Say which of the runs that match `where` could not be priced, and why."""
     query = select(runs, stuck_runs.c.problem).join(stuck_runs, stuck_runs.c.segment == runs.c.id)
+    query = query.where(runs.c.id.in_(select(stuck_runs.c.segment)))  # or SQLite reads every run, to spare a sort
     rows = bulk.load(conn, query.where(runs.c.id == runs.c.run, *where).order_by(runs.c.id.desc()).limit(most + 1))
     said = [
         f"run {name}: it cannot be priced, so its charge is missing or out of date: {problem}"
