@@ -21,8 +21,10 @@ def test_nothing_is_queued_until_it_is_set_up(books):
 
 def test_a_job_is_summed_up_once_whatever_corrects_it(post, books):
     books.ok("grant", "physics", 100, "kWh")
+    books.ok("cap", "physics", "ada", 5, "kWh")
     books.import_jobs(job(1, kwh=2))
     (mail,) = post.round()
+    assert "Of that, you may use 3: your cap is 5 kWh." in mail.text
     assert (mail.to, mail["Subject"]) == (["ada@example.org"], "Job 1 on vega: completed, 2 kWh")
     for words in ("200 g CO2e", "8 core-hours", "physics has 98 of 100 kWh available", "joulebook explain vega:1:"):
         assert words in mail.text

@@ -113,7 +113,8 @@ def test_a_quote_warns_just_when_an_admission_would_refuse(books):
     assert not books.post("admissions", job | {"partition": "lean"})["admitted"]
     books.ok("cap", "physics", "ada", "0.4", "EBA-kWh")
     assert list(warned()) == ["m"]
-    assert books.post("admissions", job | {"partition": "lean"})["admitted"]
+    admitted = books.post("admissions", job | {"partition": "lean"})
+    assert admitted["message"].endswith("0.4 is held, and physics has 0.1 available; your cap has 0 left.")
     assert "has 0.1 available (0.4 is held for other jobs)" in warned()["lean"]
 
 

@@ -98,7 +98,7 @@ def _decide(conn: Connection, cluster: str, request: AdmissionRequest, priced: P
         unit=offer.unit,
         message="",
     )
-    reply["message"] = _message(reply, request, priced, budget.member)
+    reply["message"] = _message(reply, request, priced, budget)
     return reply
 
 
@@ -155,15 +155,17 @@ def _refusal(request: AdmissionRequest, unit: str, needed: int, budget: _Budget)
     return f"{needs}{' more' * bool(request.job_id or request.hold)}, and {why}"
 
 
-def _message(reply: Admission, request: AdmissionRequest, priced: PricedJob, member: bool) -> str:
+def _message(reply: Admission, request: AdmissionRequest, priced: PricedJob, budget: _Budget) -> str:
     unit, expected = reply["unit"], priced.dearest.expected
     if reply["reason"]:
         lines = [f"Joulebook: refused: {reply['reason']}.", "Ask for less time or fewer resources, or for a grant."]
     else:
         lines = [f"Joulebook: expect about {amount(reply['expected'], unit, 3)}"]
-        if member and reply["available"] is not None:
+        if budget.member and reply["available"] is not None:
             left = number(reply["available"])
             lines[0] += f"; {number(reply['amount'], 3)} is held, and {request.project} has {left} available"
+            if budget.room is not None:
+                lines[0] += f"; your cap has {number(max(budget.room / scale_of(unit) - reply['amount'], 0))} left"
         lines[0] += "."
     others = (o for o in priced.offers if not o.asked and o.unit == unit and o.flags)
     if (best := min(others, key=lambda o: o.expected, default=None)) and best.expected < CHEAPER * expected:

@@ -154,6 +154,8 @@ def _unused(conn: Connection, catalog: Catalog, books: pl.DataFrame) -> Iterator
         machine, site, tariff = catalog.machine[machine_id], catalog.site[site_id].spec, catalog.tariff(*tariff_id)
         given = {column.name: column.to_numpy() for column in rows if column.dtype.is_numeric()}
         for kind, part in waste.unused(given, machine.spec).items():
+            if not any(amounts.any() for amounts in part.values()):
+                continue
             saved = waste.cost(part, given, machine.spec, catalog.model(machine, fit_id), site, supply[site_id], tariff)
             theirs = rows.filter(saved > 0)
             evidence = (_evidence(kind, run, machine.spec) for run in theirs.select(_USE).iter_rows(named=True))

@@ -36,12 +36,13 @@ def about_money(estimator: Estimator, needed: int, unit: str, user: str | None, 
     if not (enforced or account.grant_rows):  # the project is only priced, and has no budget to exceed
         return []
     room = room_under_cap(conn, project_id, person_id, unit, now) if person_id else None
-    if not (why := shortfall(needed, unit, account.funds(now), room, user or "", project or "")):
+    funds = account.funds(now)
+    if not (why := shortfall(needed, unit, funds, room, user or "", project or "")):
         return []
     outcome = "It would be refused" if enforced else "It would still run, as the project's limits are not enforced"
     sentences = [f"The job may cost up to {amount(needed / scale_of(unit), unit)}, and {why}.", f"{outcome}."]
-    for grant in coming_grants(conn, project_id, unit, account, now)[:1]:
-        sentences.append(f"A grant of {amount(grant['amount'], unit)} starts on {grant['since']}.")
+    if needed > funds.available and (coming := coming_grants(conn, project_id, unit, account, now)):
+        sentences.append(f"A grant of {amount(coming[0]['amount'], unit)} starts on {coming[0]['since']}.")
     return [" ".join(sentences)]
 
 

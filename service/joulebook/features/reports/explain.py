@@ -1,6 +1,7 @@
 """A run's charge, factor by factor. All of it comes from the ledger, so it outlives the readings."""
 
 from typing import Any, Literal, get_args
+from zoneinfo import ZoneInfo
 
 import polars as pl
 from sqlalchemy import Connection, select
@@ -270,5 +271,7 @@ def _floor(catalog: Catalog, entry: dict[str, Any]) -> FloorUsed:
         node_w=floor_w(machine.spec, floor, "node"),
         cpu_w=floor_w(machine.spec, floor, "cpu"),
         learned=[meter for meter in get_args(Meter) if getattr(floor, f"{meter}_w", None) is not None],
-        learned_at=clock.iso(floor.learned_at) if floor else None,
+        learned_at=clock.iso(floor.learned_at, ZoneInfo(catalog.site[entry["site_id"]].spec.timezone))
+        if floor
+        else None,
     )

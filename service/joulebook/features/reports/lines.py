@@ -71,6 +71,8 @@ def _use(part: Any, run: Any) -> Lines:
         rating = f"a card idles at {machine['gpu_idle_w']:g} W, and its TDP is {machine['gpu_tdp_w']:g} W"
         verdict = "idle: " * part["gpu_idle"]
         yield "GPU power", f"{number(part['gpu_card_w'], 3)} W a card", verdict + rating
+    if part["tdp_w"] and part["method"] != "eba":  # that tariff's own lines give it
+        yield "TDP held", f"{number(part['tdp_w'])} W", "the rated power of the shares held"
 
 
 def _floor(floor: Any) -> tuple[str, str, str]:

@@ -34,7 +34,7 @@ class Outline:
     usual_units: list[str]  # of the charges to a project that has no tariff of its own
     machine_zones: dict[str, ZoneInfo]  # retired machines included
 
-    def zone_of(self, machine: str) -> ZoneInfo:
+    def zone_of_machine(self, machine: str) -> ZoneInfo:
         """The time zone of a machine's site, on whose calendar its runs are dated."""
         return self.machine_zones.get(machine, self.zone)
 

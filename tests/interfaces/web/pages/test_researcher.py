@@ -56,7 +56,20 @@ def test_a_run_on_two_machines_is_compared_whole(books):
         "another_hour": (1, approx(288)),
         "another_machine": (1, approx(128)),
     }
-    assert re.search("on (m and e|e and m) .* Charge 384 gCO2e .* As it ran 384 g 384", shown(books, "/runs/1", "ada"))
+    assert re.search(
+        "on (m and e|e and m) .* Charge 384 gCO2e .* TDP held 640 W .* As it ran 384 g 384",
+        shown(books, "/runs/1", "ada"),
+    )
+
+
+@only_on("sqlite")
+def test_a_run_that_is_charged_in_two_units_shows_both_and_is_not_compared(books):
+    south = toml("[site.south]", SITE) + machine("s", 320, site="south")
+    books.apply(machine={"nodes": "n1"}, tariffs=[*BY_ENERGY, {"site": "south", "method": "runtime"}], more=south)
+    books.import_jobs(record(1, 0, H, cores=128, nodes="n1,s1"))
+    assert get(books, "alternatives/1") == {"here": None, "machines": [], "later": None}
+    assert "Charge 64 core-h Charge 0.64 kWh" in shown(books, "/runs/1", "ada")
+    assert changes(books) == {}
 
 
 @only_on("sqlite")
@@ -98,8 +111,8 @@ def test_a_member_sees_their_cap_and_the_grant_to_come(books, at):
         assert "Your cap in physics is 2 kWh, and it is used up, so your jobs are refused" in text
         assert "A grant of 50 kWh to physics starts on 2026-04-01." in text
     for path in ("/", "/projects", "/projects/one?name=physics"):
-        said = "Your cap of 2 kWh is used up, so your jobs are refused A grant of 50 kWh starts on 1 Apr 2026"
-        assert said in shown(books, path, "ada")
+        said = "Your cap of 2 kWh is used up, so your jobs are refused .* A grant of 50 kWh starts on 1 Apr 2026"
+        assert re.search(said, shown(books, path, "ada"))
     assert "physics 0 kWh available to you" in shown(books, "/", "ada")
     books.ok("watch", "physics")
     assert re.search("available of 100 .* is used up, but is not enforced", shown(books, "/", "ada"))
@@ -180,3 +193,17 @@ def test_a_run_is_dated_on_its_own_sites_calendar(books, path):
     page = shown(books, path, "ada")
     assert "2 Jan 2026, 05:00 (Asia/Tokyo)" in page
     assert ("northern" in page) == (path == "/")
+
+
+@only_on("sqlite")
+def test_a_mistake_is_explained_at_its_field_and_no_other_job_is_quoted(books):
+    books.apply()
+    browser = signed_in(books)
+    for field, path in {
+        "cores_per_task": "/plan?cores=6&cores_per_task=4",
+        "project": "/plan?cores=6&project=fysics",
+        "script": "/plan?cores=6&script=a%0Ab",
+        "to": "/runs?from=2026-02-02&to=2026-02-01",
+    }.items():
+        page = browser.get(books.url + path).text
+        assert (f'id="{field}-reason"' in page, "sbatch" in page) == (True, False), path

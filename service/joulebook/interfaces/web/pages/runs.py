@@ -74,7 +74,7 @@ def _page(request: Request, db: Db, caller: Visitor, reference: str) -> Response
         array=array and array[0],
         attempts=[other for other in same_id if (other["cluster"], other["job_id"]) == (run["cluster"], run["job_id"])],
         power=drawn,
-        charts=_charts(drawn, site.zone_of(run["machine"])) if drawn["t"] else [],
+        charts=_charts(drawn, site.zone_of_machine(run["machine"])) if drawn["t"] else [],
         explained=[(part, list(lines.lines(part, run))) for part in run["parts"]],
         decisions=[(adjustment["at"], lines.decision(adjustment)) for adjustment in run["adjustments"]],
         elsewhere=elsewhere(db, caller, run["run_id"]) if run["parts"] else None,
