@@ -174,4 +174,4 @@ def _count_change(conn: Connection) -> None:
         conn.execute(generation.insert().values(id=1, number=1))
 
 
-REVISION = "0018"
+REVISION = "0019"

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import Engine, event
+
 MOUNTS = Path("/proc/self/mountinfo")
 # File systems that several hosts can mount at once, by their names in that table.
 SHARED_FILE_SYSTEMS = {
@@ -40,3 +42,13 @@ def tune_postgres(connection: Any) -> None:
     connection.rollback()
     if backend != connection.info.backend_pid:  # a pooler makes up the id that it announces
         connection.prepare_threshold = None
+
+
+def keep_cache_small(engine: Engine) -> None:
+    """For a process whose queries are all small. Call it before the first connection.
+
+    Any other connection's commit empties SQLite's cache. Filling a large one again takes fresh memory, which makes
+    reading a few hundred scattered rows nearly twice as slow.
+    """
+    if engine.dialect.name == "sqlite":
+        event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA cache_size=-800"))

@@ -181,6 +181,8 @@ def test_long_bodies_count_against_the_memory_until_their_senders_leave(books, m
 
 def test_senders_that_are_not_known_yet_are_limited_too(books, monkeypatch):
     books.apply()
+    from_before_the_start = books.token("node", "n1", cluster="vega")
+    books.http("GET", "whoami")
     old, new = (books.token("node", "n1", cluster="vega") for _ in range(2))
 
     def status(token):
@@ -188,7 +190,7 @@ def test_senders_that_are_not_known_yet_are_limited_too(books, monkeypatch):
 
     assert status(old) == 204
     monkeypatch.setattr(gate, "MAX_NEW_SENDERS", 0)
-    assert (status(old), status(new)) == (204, 503)
+    assert (status(from_before_the_start), status(old), status(new)) == (204, 204, 503)
 
 
 def test_a_run_too_large_for_the_ledger_is_named_and_the_rest_of_its_import_is_charged(books):

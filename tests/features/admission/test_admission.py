@@ -10,7 +10,10 @@ from unittest import mock
 import pytest
 import requests
 
+from joulebook.books.access import parties
+from joulebook.books.ledger import balances
 from joulebook.support import clock
+from tests.databases import only_on
 from tests.harness import BIN, KWH, MACHINE, SITE, T0, batch, meter, record, toml
 
 H = 3600
@@ -76,6 +79,19 @@ def test_admissions_through_two_processes_never_overdraw(books):
         with ThreadPoolExecutor(12) as pool:
             assert sum(reply.json()["admitted"] for reply in pool.map(submit, range(48))) == 13
     assert balance(books) == (39, 1)
+
+
+@only_on("postgresql")
+def test_an_admission_waits_only_for_its_own_project(books):
+    books.ok("grant", "chem", 100, "core-h", "--enforce")
+    books.http("GET", "whoami")
+    with ThreadPoolExecutor(1) as pool:
+        with books.db.write() as conn:  # as a long command would
+            balances.lock(conn, parties.find(conn, "project", "chem"))
+            theirs = pool.submit(admit, books, project="chem")
+            assert admit(books)["admitted"]
+            assert not theirs.done()
+        assert theirs.result()["admitted"]
 
 
 def test_the_hold_is_the_top_of_the_power_range_for_the_whole_limit_and_every_task(books):

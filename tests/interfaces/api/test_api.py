@@ -6,8 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+from sqlalchemy import select
 
+from joulebook.books.access import idempotency
+from joulebook.books.access.tables import replies
 from joulebook.db import database
+from joulebook.support import clock
 from tests.harness import MACHINE, SITE, T0, batch, iso, meter, record, site_file, toml
 from tests.interfaces.api.routes import AREAS
 
@@ -200,6 +204,29 @@ def test_an_idempotency_key_makes_a_write_happen_once(books):
     assert books.json("balance", "p")["kWh"]["granted"] == 5
     first, again = (post("tokens", "b", name="x", role="billing").json() for _ in range(2))
     assert again == first | {"token": None}
+
+
+def test_a_stored_reply_lasts_a_week_and_is_then_deleted(books, monkeypatch):
+    books.apply()
+    began, week = clock.now(), 7 * 24 * H * 1000
+
+    def grant(key, after_ms, amount=1):
+        monkeypatch.setattr(clock, "now", lambda: began + after_ms)
+        body = {"project": "p", "amount": amount, "unit": "kWh"}
+        return books.http("POST", "grants", json=body, headers={"Idempotency-Key": key}).json()["id"]
+
+    def keys():
+        with books.db.read() as conn:
+            return sorted(conn.scalars(select(replies.c.key)))
+
+    assert [grant(key, 0) for key in "abc"] + [grant("a", week - 1), grant("d", week - 1)] == [1, 2, 3, 1, 4]
+    assert [grant("a", week, amount=2) for _ in range(2)] == [5, 5]
+    assert keys() == ["a", "d"]
+    monkeypatch.setattr(idempotency, "SWEPT_AT_ONCE", 1)
+    for after_ms, left in (2 * week - 2, ["a", "d"]), (2 * week, []):
+        monkeypatch.setattr(clock, "now", lambda after_ms=after_ms: began + after_ms)
+        idempotency.delete_expired(books.db)
+        assert keys() == left
 
 
 def test_lists_are_paged_by_cursor(books):

@@ -131,6 +131,8 @@ replies = keyed(
     refers("token_id", "tokens.id"),
     *required(Text, "key", "digest", "reply"),
     *optional(BigInteger, "person_id"),
+    Column("stored_at", BigInteger, nullable=False, server_default="0"),
+    Index(None, "stored_at"),
 )
 
 # What was answered to each form that a browser sent: see form_answers.py. `session`, `form` and `page` are digests,

@@ -140,4 +140,15 @@ def authenticate(db: Database, secret: str) -> Caller:
         row = conn.execute(_VALID, {"digest": digest(secret)}).first()
     if row is None:
         raise Unauthenticated("send a valid token as Authorization: Bearer TOKEN")
+    return _caller(row)
+
+
+def valid_nodes(db: Database) -> dict[str, Caller]:
+    """Return the caller of each valid node token, by the token's digest."""
+    with db.read() as conn:
+        rows = conn.execute(select(tokens).where(tokens.c.role == "node", tokens.c.revoked_at.is_(None)))
+        return {row.digest: _caller(row) for row in rows}
+
+
+def _caller(row: Row[*tuple[Any, ...]]) -> Caller:
     return Caller(row.name, row.role, row.cluster, row.site, row.person_id, row.id)

@@ -1,6 +1,7 @@
 """Whether a job may be submitted, and the hold that it leaves."""
 
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,13 +22,17 @@ from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import SECOND
 from joulebook.db.database import Database
 from joulebook.features.admission.asks import OwnedJob, PricedJob, price_job
+from joulebook.features.quotes import history
+from joulebook.features.quotes.offers import offers
 from joulebook.features.quotes.warnings import shortfall
 from joulebook.support import clock
+from joulebook.support.errors import JoulebookError
 from joulebook.support.fields import Text
 from joulebook.support.quantities import amount, number
 
 UNBOUND_LIFE = 300 * SECOND  # how long a hold lasts unless it is bound to a job
 CHEAPER = 0.9  # another machine is mentioned if it costs less than this fraction of the expected charge
+NO_SUCH_ID = -1
 # Rows that another transaction is deleting are left to it: waiting could deadlock.
 _EXPIRED = select(holds.c.id).where(holds.c.expires <= bindparam("now")).with_for_update(skip_locked=True)
 _SWEEP = holds.delete().where(holds.c.id.in_(_EXPIRED))
@@ -77,6 +82,19 @@ def admit(db: Database, caller: Caller, request: AdmissionRequest) -> Admission:
     with db.append() as conn:
         decide = partial(_decide, conn, cluster, request, priced)
         return idempotency.once(conn, caller, request, decide, about=priced.person_id)
+
+
+def rehearse(db: Database) -> None:
+    """Price a small job on each cluster, so that no real admission has to read a new catalog or compile a query."""
+    history.prepare(db)
+    with db.read() as conn:
+        catalog, now = load_catalog(conn, allow_empty=True), clock.now()
+        for cluster in catalog.clusters:
+            with suppress(JoulebookError):
+                job = OwnedJob(user="nobody", project="nothing")
+                price_job(conn, db.memo, catalog, cluster, job, now)
+                offers(conn, catalog, cluster, NO_SUCH_ID, NO_SUCH_ID, job, now, db.memo)
+        balances.funds(conn, NO_SUCH_ID, "", now)
 
 
 def _decide(conn: Connection, cluster: str, request: AdmissionRequest, priced: PricedJob) -> Admission:

@@ -58,7 +58,7 @@ def charged(chosen: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
         .where(e.run == run.id, run.since == run.began, run.elapsed > 0)
         .group_by(run.end, run.id, e.machine, *facts)
         .having(func.sum(e.runs) > 0, energy > 0)
-        .order_by(run.end.desc(), run.id.desc())
+        .order_by(run.end.desc(), run.id.desc(), e.machine, *facts)  # as it is grouped, which saves a second sort
     )
 
 

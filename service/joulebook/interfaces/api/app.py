@@ -2,14 +2,20 @@
 
 import asyncio
 import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from sqlalchemy.exc import DBAPIError
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from joulebook.books.access import tokens
 from joulebook.db.database import Database
 from joulebook.interfaces.api import enrolment, problems, routes
+from joulebook.interfaces.api.admissions import Admissions
 from joulebook.interfaces.api.gate import Gate
 from joulebook.interfaces.api.metrics import Metrics
 from joulebook.interfaces.api.processes import Processes
@@ -19,8 +25,6 @@ from joulebook.interfaces.web.headers import with_headers
 from joulebook.interfaces.web.sign_in_settings import SignInSettings
 from joulebook.support.errors import Invalid
 
-AT_THE_FRONT = "/v1/admissions", "/metrics"  # and readings, which the gate takes
-
 
 def create_app(db: Database) -> ASGIApp:
     """The front and the back in one process."""
@@ -28,22 +32,41 @@ def create_app(db: Database) -> ASGIApp:
 
 
 def create_front(db: Database, back: ASGIApp, processes: Processes, certificate: Path | None = None) -> ASGIApp:
-    app, traffic = _new_app(db), Traffic()
-    app.add_route("/metrics", Metrics(db, [traffic, processes], certificate).answer)
-    app.include_router(routes.admissions)
-    front = with_headers(app, app.state.sign_in.https)
+    traffic, https = Traffic(), SignInSettings().https
+
+    def as_app(answer: Callable[[Request], Awaitable[Response]]) -> ASGIApp:
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            with suppress(ClientDisconnect):
+                await (await answer(Request(scope, receive)))(scope, receive, send)
+
+        return with_headers(app, https)
+
+    metrics = as_app(Metrics(db, [traffic, processes], certificate).answer)
+    own = {("POST", "/v1/admissions"): as_app(Admissions(db).answer)}  # and readings, which the gate takes
+    own |= {("GET", "/metrics"): metrics, ("HEAD", "/metrics"): metrics}
 
     async def either(scope: Scope, receive: Receive, send: Send) -> None:
-        await (front if scope.get("path") in AT_THE_FRONT else back)(scope, receive, send)
+        await own.get((scope.get("method", ""), scope.get("path", "")), back)(scope, receive, send)
 
-    return traffic.watch(Gate(either, db))
+    nodes = {}
+    with suppress(DBAPIError):  # the front must answer even while the database is away
+        nodes = tokens.valid_nodes(db)
+    return traffic.watch(Gate(either, db, nodes))
 
 
 def create_back(db: Database) -> ASGIApp:
-    app = _new_app(db)
+    app = FastAPI(
+        title="Joulebook",
+        summary="Energy- and carbon-aware accounting for HPC centres",
+        version=version("joulebook"),
+        docs_url=None,  # both viewers would be loaded from the internet
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys([*problems.HANDLED, Exception], problems.handle),
+    )
+    app.state.db, app.state.sign_in = db, SignInSettings()
     app.state.enrolment = enrolment.Desk(db)
     app.include_router(routes.router)
-    app.include_router(routes.admissions)  # for the OpenAPI document
     app.include_router(enrolment.router)
     app.include_router(sign_in.router)
     app.include_router(pages.router, include_in_schema=False)
@@ -55,20 +78,6 @@ def create_back(db: Database) -> ASGIApp:
         return {"status": "ok"}
 
     return with_headers(app, app.state.sign_in.https)
-
-
-def _new_app(db: Database) -> FastAPI:
-    app = FastAPI(
-        title="Joulebook",
-        summary="Energy- and carbon-aware accounting for HPC centres",
-        version=version("joulebook"),
-        docs_url=None,  # both viewers would be loaded from the internet
-        redoc_url=None,
-        redirect_slashes=False,
-        exception_handlers=dict.fromkeys([*problems.HANDLED, Exception], problems.handle),
-    )
-    app.state.db, app.state.sign_in = db, SignInSettings()
-    return app
 
 
 def listen(host: str, port: int) -> socket.socket:

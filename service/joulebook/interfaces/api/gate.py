@@ -20,7 +20,9 @@ MAX_NEW_SENDERS = 128
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, db: Database) -> None:
+    def __init__(self, app: ASGIApp, db: Database, nodes: dict[str, Caller]) -> None:
+        """`nodes` has the node tokens that were valid at the start, so that they need not be looked up one by one."""
+        self._nodes = nodes
         self._app, self._db, self._ingest = app, db, Ingest(db)
         self._munge = munge_users.MungeSettings()
         # A cache for readings only. It is safe because their commit checks again that the token has not been revoked.
@@ -46,21 +48,22 @@ class Gate:
             await problems.answer(error)(scope, receive, send)
 
     async def _identify_sender(self, credentials: bytes) -> Caller:
-        """Check the token of a node that is not in the cache.
+        """Check the token of a node that is not in the cache."""
+        secret = credentials.decode("latin-1").removeprefix("Bearer ")
+        caller = self._nodes.pop(tokens.digest(secret), None) or await self._identify_new_sender(credentials)
+        if caller.token_id:
+            self._senders[credentials] = caller
+        return caller
 
-        After a restart every node is new, so only a few are checked at once, or users' requests would queue behind
-        them.
-        """
+    async def _identify_new_sender(self, credentials: bytes) -> Caller:
+        """A whole cluster may have just enrolled, so only a few are checked at once, or users would queue behind."""
         if self._new_senders >= MAX_NEW_SENDERS:
             raise come_back_later()
         self._new_senders += 1
         try:
-            caller = await self._identify(credentials)
+            return await self._identify(credentials)
         finally:
             self._new_senders -= 1
-        if caller.token_id:
-            self._senders[credentials] = caller
-        return caller
 
     async def _identify(self, credentials: bytes) -> Caller:
         scheme, _, secret = credentials.decode("latin-1").partition(" ")

@@ -15,10 +15,9 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.readings import store
 from joulebook.books.intake.readings.receive import prepare_all, save
 from joulebook.db.database import Database
+from joulebook.interfaces.api.gathering import Gathering
 from joulebook.support.errors import JoulebookError, Unauthenticated
 
-# A batch waits this long, so that several can share one write to disk.
-GATHER_S = 0.02
 # Limits on the batches in memory that are not yet on disk. A node that is refused keeps its batch and tries again.
 MAX_WAITING = 1024
 MAX_WAITING_BYTES = 64 * 2**20
@@ -43,6 +42,7 @@ class Ingest:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._waiting: list[_Sent] = []
+        self._gathering = Gathering()
         self._writer: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "readings")  # so that no commit queues behind the checks of tokens
         self._requests = self._bytes = 0
@@ -101,7 +101,7 @@ class Ingest:
 
     async def _write(self) -> None:
         while self._waiting:
-            await asyncio.sleep(GATHER_S)
+            await self._gathering.wait(self._waiting)
             group, self._waiting = self._waiting, []
             try:
                 refusals = await asyncio.get_running_loop().run_in_executor(self._thread, self._save, group)

@@ -30,6 +30,7 @@ STATUS = {
     errors.Unavailable: 503,
 }
 HANDLED = (errors.JoulebookError, RequestValidationError, HTTPException, OperationalError, PoolTimeout)
+NOT_JSON = "body: expected valid JSON, sent with Content-Type: application/json"
 FOR_PROGRAMS = ("/v1/", "/healthz/")
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "30"}}
 
@@ -54,7 +55,7 @@ def answer(error: Exception) -> JSONResponse:
             status = next(status for kind, status in STATUS.items() if isinstance(error, kind))
             return problem(status, str(error))
         case RequestValidationError(body=bytes() | str()):
-            return problem(422, "body: expected valid JSON, sent with Content-Type: application/json")
+            return problem(422, NOT_JSON)
         case RequestValidationError():
             return problem(422, describe_all({**e, "loc": e["loc"][1:] or e["loc"]} for e in error.errors()))
         case HTTPException():

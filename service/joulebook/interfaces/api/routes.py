@@ -1,9 +1,8 @@
 """The endpoints under /v1: one for each operation, and a few that are written out by hand."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Depends, Header
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi import APIRouter, Depends
 from fastapi.security import HTTPBearer
 from typing_extensions import TypedDict
 
@@ -22,14 +21,11 @@ from joulebook.interfaces.web.session import Db
 from joulebook.interfaces.worker.poller import detached
 from joulebook.support.fields import Text
 
-Accept = Annotated[str, Header(include_in_schema=False)]
-
 router = APIRouter(
     prefix="/v1",
     dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the OpenAPI document; the gate checks tokens
     responses={"4XX": {"description": "Refused", "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}},
 )
-admissions = APIRouter(prefix="/v1", dependencies=router.dependencies, responses=router.responses)
 
 
 class Identity(TypedDict):
@@ -74,17 +70,13 @@ async def grid_fetch(db: Db, caller: Who, body: poll.FetchRequest) -> list[poll.
     return await detached(lambda: poll.fetch_now(db, caller, body))
 
 
-@admissions.post("/admissions", response_model=admit.Admission, responses={200: {"content": {"text/plain": {}}}})
-def admit_job(db: Db, caller: WhoWithKey, body: admit.AdmissionRequest, accept: Accept = "") -> Any:
+@router.post("/admissions", response_model=admit.Admission, responses={200: {"content": {"text/plain": {}}}})
+def admit_job(caller: WhoWithKey, body: admit.AdmissionRequest) -> Any:
     """Hold the most that the job should cost, unless its project is enforced and cannot pay that.
 
     As `text/plain`, for a hook with no JSON parser: `admitted HOLD` or `refused`, and below it the message.
     """
-    reply = admit.admit(db, caller, body)
-    if not accept.startswith("text/plain"):
-        return JSONResponse(reply)  # or FastAPI would check it again, on yet another thread
-    verdict = f"admitted {reply['hold'] or ''}".strip() if reply["admitted"] else "refused"
-    return PlainTextResponse(f"{verdict}\n{reply['message']}\n")
+    raise AssertionError("declared for the description only: the front answers admissions itself")
 
 
 for name, endpoint in routes.ALL.items():

@@ -9,15 +9,18 @@ import logging
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
 import uvloop
+from sqlalchemy.exc import DBAPIError
 
+from joulebook.db import tuning
 from joulebook.db.database import Database
+from joulebook.features.admission import admit
 from joulebook.features.quotes import history
 from joulebook.interfaces.api import relay
 from joulebook.interfaces.api.app import create_back, create_front
@@ -67,6 +70,7 @@ def serve(db_url: str, on: socket.socket, settle_every_s: float, tls: tuple[Path
 def _front(
     db: Database, on: socket.socket, tls: tuple[Path, Path] | None, hatch: socket.socket, processes: Processes
 ) -> None:
+    tuning.keep_cache_small(db.engine)
     cert, key = tls or (None, None)
     config = uvicorn.Config(
         create_front(db, relay.Relay(hatch), processes, cert),
@@ -80,19 +84,21 @@ def _front(
         ssl_certfile=cert,
         ssl_keyfile=key,
     )
-    with _prepared(db):
+    with _prepared(db, admit.rehearse):
         uvicorn.Server(config).run([on])
 
 
 def _back(db: Database, hatch: socket.socket) -> None:
     app = create_back(db)
-    with _prepared(db):
+    with _prepared(db, history.prepare):
         uvloop.run(relay.answer_relayed(app, hatch))
 
 
 @contextmanager
-def _prepared(db: Database) -> Iterator[None]:
-    """Keep what quotes and admissions need ready in this process's memory, so that no request has to work it out."""
+def _prepared(db: Database, prepare: Callable[[Database], None]) -> Iterator[None]:
+    """Keep what is slow to work out ready in this process's memory, so that no request has to wait for it."""
+    with suppress(DBAPIError):  # the next try logs it
+        prepare(db)
     gc.freeze()
-    with repeating("preparing quotes", PREPARE_EVERY_S, lambda _: history.prepare(db), first_after_s=0):
+    with repeating("preparing quotes", PREPARE_EVERY_S, lambda _: prepare(db)):
         yield

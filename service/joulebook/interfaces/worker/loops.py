@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from joulebook.books.access import idempotency
 from joulebook.books.settlement.settle import keep_up
 from joulebook.db.database import Database
 from joulebook.features.notices import rounds
@@ -20,6 +21,7 @@ PAUSE_S = 0.005
 def working(db: Database, every_s: float) -> Iterator[None]:
     with (
         messaging(db, every_s),
+        repeating("deleting old replies", 30 * every_s, lambda _: idempotency.delete_expired(db)),
         repeating("settlement", every_s, lambda stop: keep_up(db, every_s, lambda: not stop.wait(PAUSE_S))),
     ):
         yield
@@ -35,16 +37,12 @@ def messaging(db: Database, every_s: float) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def repeating(
-    name: str, every_s: float, work: Callable[[threading.Event], object], first_after_s: float | None = None
-) -> Iterator[None]:
+def repeating(name: str, every_s: float, work: Callable[[threading.Event], object]) -> Iterator[None]:
     """Call `work` again and again on its own thread. Leaving the block sets the event it was given, and waits."""
     stop = threading.Event()
 
     def repeat() -> None:
-        wait_s = every_s if first_after_s is None else first_after_s
-        while not stop.wait(wait_s):
-            wait_s = every_s
+        while not stop.wait(every_s):
             try:
                 work(stop)
             except Exception:
