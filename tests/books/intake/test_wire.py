@@ -65,5 +65,5 @@ def test_batches_that_are_checked_together_fare_each_by_itself(counters):
         if read != sorted(read) or -1 in read:
             assert str(row).startswith("meters[0].energy_j: expected values")
         else:
-            stored = codec.decode(row.data).values[1].tolist()
+            stored = codec.unpack(row.data)[0][1].tolist()
             assert (row.start, stored) == ((T0 + k) * 1000, [-1 if v is None else v * 1000 for v in counter])

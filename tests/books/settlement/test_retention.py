@@ -55,7 +55,7 @@ def test_whatever_was_compacted_when_the_attribution_is_that_of_the_batches_as_s
     holders = [Holder(k, str(k), T0 * 1000 + k * H * 500, (T0 + 3 * H) * 1000, True, 0.25, 0.25, 1) for k in (0, 1)]
     early = random.sample(chains, random.randint(0, len(chains)))
     late = [chain for chain in chains if random.random() < 0.2 or all(chain is not other for other in early)]
-    stored = blocks.decode(blocks.encode(link(early)), 0) if early else []
+    stored = blocks.decode([(blocks.encode(link(early)), 0)]) if early else []
     as_sent = sorted(chains, key=lambda chain: (chain.end, chain.start, chain.digests))
     assert attributed(link(late + stored), holders) == attributed(as_sent, holders)
 
@@ -67,13 +67,13 @@ def test_thinning_keeps_each_slots_energy(chains):
     meter, _, _, set_aside = attributed(full, [])
     if full and not set_aside:
         marks = np.concatenate([CUTS, *map(turning_points, full)])
-        assert attributed(blocks.decode(blocks.encode([thin(chain, marks) for chain in full]), 0), [])[0] == meter
+        assert attributed(blocks.decode([(blocks.encode([thin(chain, marks) for chain in full]), 0)]), [])[0] == meter
 
 
 @given(st.lists(st.lists(st.integers(-1, 9 * 10**18), min_size=3, max_size=3), min_size=1, max_size=3))
 def test_a_block_loses_nothing(rows):
     values = np.array([[0, 1, 2], *rows])
-    (chain,) = blocks.decode(blocks.encode([Chain.of(Batch(Layout((Meter("m", "cpu", 1),)), values), -7)]), 0)
+    (chain,) = blocks.decode([(blocks.encode([Chain.of(Batch(Layout((Meter("m", "cpu", 1),)), values), -7)]), 0)])
     assert (chain.batch.values.tolist(), chain.digests) == (values.tolist(), [-7])
 
 

@@ -108,7 +108,7 @@ def attributed_again(
             yield from (Profile(id_, node, table) for id_, table in tables.items() if id_ in wanted)
 
 
-def _decode(rows: list[Any], window: Span) -> list[Chain] | None:
+def _decode(rows: list[tuple[bytes, int]], window: Span) -> list[Chain] | None:
     try:
         return store.decode(rows, window)
     except Damaged:

@@ -159,7 +159,7 @@ def _later_floor(machine: Version[Machine], known: list[Floor], rows: pl.DataFra
 
 
 def _taught(rows: pl.DataFrame) -> float | None:
-    return floors.learn([Loads(*codec.unpack(data)[0] * 1.0) for data in rows["data"]])
+    return floors.learn([Loads(*table * 1.0) for table, _ in codec.unpack_all(rows["data"])])
 
 
 def _differs(watts: float | None, before: float | None) -> bool:

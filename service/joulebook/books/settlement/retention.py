@@ -29,6 +29,7 @@ PERIODS_AT_ONCE = 40
 COMPACT_AFTER = HOUR
 # Thirty times what a node with 64 jobs sends at 10 s. A period with more stays as it is.
 MAX_VALUES = 10_000_000
+BATCHES_AT_ONCE = 24  # are unpacked before their values are counted
 
 
 class Period(NamedTuple):
@@ -110,8 +111,8 @@ def _rewrite(
 
 def _read(rows: Any) -> list[Chain]:
     chains, size = [], 0
-    for row in rows:
-        chains += (found := blocks.decode(row.data, row.digest))
+    for first in range(0, len(rows), BATCHES_AT_ONCE):
+        chains += (found := blocks.decode([(row.data, row.digest) for row in rows[first : first + BATCHES_AT_ONCE]]))
         if (size := size + sum(chain.batch.values.size for chain in found)) > MAX_VALUES:
             raise OverflowError("it has too many readings")
     return link(chains)

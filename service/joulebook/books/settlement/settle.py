@@ -12,7 +12,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.batches import queue_fresh
 from joulebook.books.facts.queues.hours import AT_ONCE
-from joulebook.books.facts.queues.tables import stuck_runs
+from joulebook.books.facts.queues.tables import stale_hours, stuck_runs
 from joulebook.books.facts.readings.tables import FRESH, batches
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import last_entry
@@ -31,8 +31,9 @@ BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2
 COMMAND_BATCHES, COMMAND_RUNS = 2000, 2000
 # How long one kind of work may keep the others waiting.
 TURN_S = 5
-# Hours that are attributed before they are due, each round. It costs little, and keeps a small site's meters current.
-SPARE_HOURS = 8
+# So many hours are attributed before they are due, each round, which keeps a small site's meters current. If more than
+# `MOST_HOURS_KEPT_CURRENT` wait, new batches would undo that work faster than it is done.
+SPARE_HOURS, MOST_HOURS_KEPT_CURRENT = 8, 1200
 
 
 class Settled(TypedDict):
@@ -73,7 +74,7 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
     while sum(repeat(chores, TURN_S) for chores in pressing):
         if not go_on():
             return
-    if not repeat([hours.attributing(clock.now(), HOURS)], chores_s) and SPARE_HOURS:
+    if not repeat([hours.attributing(clock.now(), HOURS)], chores_s) and _has_few_hours(db):
         db.work_on(hours.attributing(FOREVER, SPARE_HOURS))
     for chore in retention.tidying(catalog, PERIODS):
         repeat([chore], chores_s)
@@ -96,6 +97,11 @@ def _queueing(most: int) -> Chore:
     """The chore of queueing the hours of new batches. There is nothing to plan, so one worker at a time does it."""
     change = PlannedWrite(partial(queue_fresh, most=most))
     return Chore("batches", select(batches.c.id).where(FRESH), most, lambda *_: change, claim=lambda _: "all")
+
+
+def _has_few_hours(db: Database) -> bool:
+    with db.read() as conn:
+        return conn.scalar(select(stale_hours.c.due).offset(MOST_HOURS_KEPT_CURRENT).limit(1)) is None
 
 
 def _catalog(db: Database) -> Catalog:

@@ -34,11 +34,11 @@ class Chain:
 
     @property
     def start(self) -> int:
-        return int(self.batch.values[0, 0])
+        return self.batch.start
 
     @property
     def end(self) -> int:
-        return int(self.batch.values[0, -1])
+        return self.batch.end
 
     def within(self, start: int, end: int) -> "Chain":
         """Keep only the batches that touch a span. The chain as a whole must touch it."""
@@ -72,7 +72,8 @@ def link(chains: Iterable[Chain]) -> list[Chain]:
 
 
 def _continues(a: Chain, b: Chain) -> bool:
-    if a.end != b.start or a.thinned or b.thinned or a.batch.layout != b.batch.layout:
+    alike = a.batch.layout is b.batch.layout or a.batch.layout == b.batch.layout
+    if not alike or a.end != b.start or a.thinned or b.thinned:
         return False
     left, right = a.batch.values, b.batch.values
     meeting = left[:, -1].tolist() + right[:, 0].tolist()
@@ -87,14 +88,16 @@ def _join(chains: Sequence[Chain]) -> Chain:
     layout, tables = chains[0].batch.layout, [chain.batch.values for chain in chains]
     sizes = [table.shape[1] - 1 for table in tables]
     # Each batch may count from a zero of its own.
-    shifts = np.array([a[:, -1] - b[:, 0] for a, b in pairwise(tables)]).cumsum(axis=0).T
+    joined, starts = np.concatenate(tables, axis=1), np.cumsum([size + 1 for size in sizes[:-1]])
+    shifts = (joined[:, starts - 1] - joined[:, starts]).cumsum(axis=1)
     shifts[layout.gauge_rows] = 0
-    later = np.concatenate([table[:, 1:] for table in tables[1:]], axis=1)
+    joined = np.delete(joined, starts, axis=1)  # each repeats the instant at which the batch before it ended
+    later = joined[:, sizes[0] + 1 :]
     later += np.repeat(shifts, sizes[1:], axis=1) * (later != NOT_READ)
     firsts = accumulate(sizes, initial=0)
     joints = [0, *(first + joint for chain, first in zip(chains, firsts, strict=False) for joint in chain.joints[1:])]
     digests = [digest for chain in chains for digest in chain.digests]
-    return Chain(Batch(layout, np.concatenate([tables[0], later], axis=1)), joints, digests)
+    return Chain(Batch(layout, np.ascontiguousarray(joined)), joints, digests)
 
 
 def turning_points(chain: Chain) -> Ints:

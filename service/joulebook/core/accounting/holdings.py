@@ -1,8 +1,9 @@
 """Who held what on a node in each interval. It starts from the scheduler's records and adds what the collector saw."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -73,11 +74,11 @@ def unrecorded(
 ) -> list[tuple[Holder, list[Seen]]]:
     """The jobs that the collector saw, but of which the scheduler has sent no record."""
     running = {h.job: h.start for h in holders if h.end == FOREVER}
-    taken = {start for start, _ in _hook_times(line, holders)}
+    taken = cache(lambda: {start for start, _ in _hook_times(line, holders)})
     found = []
     for job, seen in sorted(line.jobs.items()):
         if job in last_end:  # it ended, so without a new prolog this is only a cgroup that was left behind
-            seen = [s for s in seen if (s.sighting.start or 0) > last_end[job] and s.sighting.start not in taken]
+            seen = [s for s in seen if (s.sighting.start or 0) > last_end[job] and s.sighting.start not in taken()]
         if seen:
             start, end = min(s.start for s in seen), min(max(s.end for s in seen), running.get(job, FOREVER))
             if start < end:
@@ -123,9 +124,10 @@ def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: 
         memory_use=np.full(len(holder), np.nan),
         located=np.zeros(len(holder), bool),
     )
-    for (h, sightings), offset, begin, count in zip(holders, offsets, first, counts, strict=True):
+    instants = edges.tolist()
+    for (h, sightings), offset, begin, count in zip(holders, offsets.tolist(), first.tolist(), counts.tolist(), strict=True):
         for seen in sightings:
-            a, b = np.searchsorted(edges[begin : begin + count], [seen.start, seen.end])
+            a, b = (bisect_left(instants, t, begin, begin + count) - begin for t in (seen.start, seen.end))
             if a < b:
                 _apply_sighting(held, slice(offset + a, offset + b), h, seen, machine)
     return held
@@ -140,7 +142,9 @@ def _hook_times(line: Timeline, holders: Sequence[Holder]) -> list[tuple[int, in
     def nearest(holder: Holder, edge: str) -> int:
         logged: int = getattr(holder, edge)
         marks = {getattr(seen.sighting, edge) for seen in line.jobs.get(holder.job, ())} - {None}
-        mark: int = min(marks, key=lambda mark: (abs(mark - logged), mark), default=logged)
+        if not marks:
+            return logged
+        mark: int = min(marks, key=lambda mark: (abs(mark - logged), mark))
         # The hook belongs to whichever attempt of the job is nearest to it.
         best = min(abs(mark - getattr(other, edge)) for other in attempts[holder.job])
         return mark if abs(mark - logged) <= min(best, HOOK_SLACK) else logged
@@ -156,7 +160,7 @@ def _hook_times(line: Timeline, holders: Sequence[Holder]) -> list[tuple[int, in
 def _apply_sighting(held: Holdings, span: slice, holder: Holder, seen: Seen, machine: Machine) -> None:
     """Overwrite a holder's elements in `span` with what the collector saw."""
     job, size = seen.sighting, len(held.holder)
-    index = held.coarse[held.interval[span]] - seen.offset
+    index = held.line_interval[span] - seen.offset
     if seen.cpu_use is not None:
         overlay(held.cpu_use[span], seen.cpu_use[index])
     if seen.memory_use is not None:

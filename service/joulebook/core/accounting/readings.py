@@ -55,3 +55,11 @@ class Batch:
     @property
     def t(self) -> Ints:
         return self.values[0]  # type: ignore[no-any-return]
+
+    @property
+    def start(self) -> int:
+        return self.values.item(0, 0)
+
+    @property
+    def end(self) -> int:
+        return self.values.item(0, -1)

@@ -33,8 +33,7 @@ class Track:
     source: str | None
 
 
-@dataclass(frozen=True)
-class Seen:
+class Seen(NamedTuple):
     """A sighting from `start` to `end`. Its arrays begin at interval `offset`; NaN is "not read"."""
 
     sighting: Sighting
@@ -70,42 +69,65 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
     """Build the timeline from `cuts[0]` to `cuts[-1]`. Where batches overlap, the later one in the list wins."""
     edges = distinct(np.concatenate([cuts, *(batch.t for batch in batches)]).clip(cuts[0], cuts[-1]))
     size = len(edges) - 1
+    meter_count = len({(meter.kind, meter.id) for batch in batches for meter in batch.layout.meters})
+    room = MAX_VALUES - size * meter_count
+    spans = edges.searchsorted([(batch.start, batch.end) for batch in batches]).clip(max=size).tolist()
+    if room < sum(len(batch.values) * (last - first) for batch, (first, last) in zip(batches, spans, strict=True)):
+        raise OverflowError("more meters and readings than a node has")
     line = Timeline(edges, defaultdict(dict), np.full(size, np.nan), np.full(size, np.nan), {}, [])
-    room = MAX_VALUES - size * len({(meter.kind, meter.id) for batch in batches for meter in batch.layout.meters})
-    for batch in batches:
-        first, last = (int(i) for i in np.searchsorted(edges, batch.t[[0, -1]].clip(cuts[0], cuts[-1])))
+    # The tracks are rows of these two tables, so that all the meters of a batch are filled in at once.
+    watts, listed = np.full((meter_count, size), np.nan), np.zeros((meter_count, size), bool)
+    row_of: dict[tuple[str, str], int] = {}
+    meters = None
+    for batch, (first, last) in zip(batches, spans, strict=True):
         span, layout = slice(first, last), batch.layout
-        if (room := room - len(batch.values) * (last - first)) < 0:
-            raise OverflowError("more meters and readings than a node has")
-        rises = _rises(batch.t, batch.values)
-        jumps = _remove_jumps(batch, rises, limit_w)
-        step = batch.t.searchsorted(edges[first:last], "right") - 1  # the batch's step that contains each interval
-        rates, gauges = _counter_rates(rises, step, edges[first : last + 1]), _gauge_levels(batch, step)
-        line.set_aside.extend(jump for jump in jumps if cuts[0] <= jump.start < cuts[-1])
-        for meter in layout.meters:
-            tracks = line.meters[meter.kind]
-            if meter.id not in tracks:
-                tracks[meter.id] = Track(np.full(size, np.nan), np.zeros(size, bool), meter.source)
-            overlay(tracks[meter.id].watts[span], rates[meter.row])
-            tracks[meter.id].listed[span] = True
-        cpus = layout.cpus or cores
-        if layout.cpu_row:
-            overlay(line.cpu_use[span], rates[layout.cpu_row] / cpus)
-        if layout.memory_row:
-            overlay(line.memory_use[span], gauges[layout.memory_row])
+        if layout.meters != meters:
+            meters = layout.meters
+            for meter in meters:
+                if (meter.kind, meter.id) not in row_of:
+                    row = row_of[meter.kind, meter.id] = len(row_of)
+                    line.meters[meter.kind][meter.id] = Track(watts[row], listed[row], meter.source)
+            theirs = np.array([meter.row for meter in meters], int)
+            ours = np.array([row_of[meter.kind, meter.id] for meter in meters], int)
+        cpus, values = layout.cpus or cores, np.empty((len(batch.values), 0))
+        if first < last:
+            values, jumps = _in_intervals(batch, edges[first : last + 1], limit_w)
+            line.set_aside.extend(jump for jump in jumps if cuts[0] <= jump.start < cuts[-1])
+            read = values.take(theirs, axis=0)
+            watts[ours, span] = np.where(np.isnan(read), watts[ours, span], read)
+            listed[ours, span] = True
+            if layout.cpu_row:
+                overlay(line.cpu_use[span], values[layout.cpu_row] / cpus)
+            if layout.memory_row:
+                overlay(line.memory_use[span], values[layout.memory_row])
         for job in layout.jobs:
-            seen = Seen(
-                job,
-                start=max(int(batch.t[0]), job.start or 0),
-                end=min(int(batch.t[-1]), job.end or int(batch.t[-1])),
-                offset=first,
-                cpu_share=job.cpus / cpus if job.cpus else None,
-                cpu_use=rates[job.cpu_row] / cpus if job.cpu_row else None,
-                memory_use=gauges[job.memory_row] if job.memory_row else None,
-                gpu_use={gpu: rates[row] for gpu, row in job.gpu_rows.items()},
-            )
-            line.jobs.setdefault(job.job, []).append(seen)
+            line.jobs.setdefault(job.job, []).append(_seen(job, batch, first, values, cpus))
     return line
+
+
+def _seen(job: Sighting, batch: Batch, offset: int, values: Floats, cpus: int) -> Seen:
+    return Seen(
+        job,
+        start=max(batch.start, job.start or 0),
+        end=min(batch.end, job.end or batch.end),
+        offset=offset,
+        cpu_share=job.cpus / cpus if job.cpus else None,
+        cpu_use=values[job.cpu_row] / cpus if job.cpu_row else None,
+        memory_use=values[job.memory_row] if job.memory_row else None,
+        gpu_use={gpu: values[row] for gpu, row in job.gpu_rows.items()} if job.gpu_rows else {},
+    )
+
+
+def _in_intervals(batch: Batch, edges: Ints, limit_w: float) -> tuple[Floats, list[SetAside]]:
+    """Return each counter's rate and each gauge's level between the `edges`, and the jumps that were left out."""
+    rises = _rises(batch.t, batch.values)
+    jumps = _remove_jumps(batch, rises, limit_w)
+    step = batch.t[1:].searchsorted(edges[:-1], "right")  # the batch's step that contains each interval
+    values = _counter_rates(rises, step, edges)
+    if gauges := batch.layout.gauge_rows:
+        levels = batch.values.take(gauges, axis=0).take(step + 1, axis=1)  # as read at the end of the step
+        values[gauges] = np.where(levels == NOT_READ, np.nan, levels / 1000)
+    return values, jumps
 
 
 def distinct(times: Ints) -> Ints:
@@ -125,7 +147,7 @@ def _remove_jumps(batch: Batch, rises: _Rises, limit_w: float) -> list[SetAside]
     # The second of slack is for counters that move in ticks, read a few ms apart.
     absurd = rise > limit_w * (length + SECOND)
     jumps = []
-    if absurd.any():
+    if np.count_nonzero(absurd):
         starts, ends = np.broadcast_to(since, rise.shape), np.broadcast_to(since + length, rise.shape)
         for meter in batch.layout.meters:
             row = meter.row
@@ -138,22 +160,17 @@ def _remove_jumps(batch: Batch, rises: _Rises, limit_w: float) -> list[SetAside]
 
 def _counter_rates(rises: _Rises, step: Ints, edges: Ints) -> Floats:
     """Each counter's rise per ms in each interval."""
-    since, length, rise = (values.take(step, axis=1) for values in rises)
+    since, length, rise = [values.take(step, axis=1) for values in rises]
     # Rounding the running total, not the parts, makes the parts add up to the counter exactly.
-    at_start, at_end = (np.rint(rise * ((t - since) / length)) for t in (edges[:-1], edges[1:]))
-    rates: Floats = (at_end - at_start) / (edges[1:] - edges[:-1])
+    starts, ends = edges[:-1], edges[1:]
+    at_start, at_end = np.rint(rise * ((starts - since) / length)), np.rint(rise * ((ends - since) / length))
+    rates: Floats = (at_end - at_start) / (ends - starts)
     return rates
-
-
-def _gauge_levels(batch: Batch, step: Ints) -> dict[int, Floats]:
-    """By row, each gauge's level in each interval: the value that was read at the end of the step."""
-    levels = {row: batch.values[row, step + 1] for row in batch.layout.gauge_rows}
-    return {row: np.where(level == NOT_READ, np.nan, level / 1000) for row, level in levels.items()}
 
 
 def _rises(t: Ints, values: Ints) -> _Rises:
     read, count = values != NOT_READ, len(t)
-    if read.all():
+    if np.count_nonzero(read) == read.size:
         return _Rises(t[None, :-1], (t[1:] - t[:-1])[None], (values[:, 1:] - values[:, :-1]).astype(float))
     before = np.maximum.accumulate(np.where(read, np.arange(count), -1), axis=1)[:, :-1]
     after = np.minimum.accumulate(np.where(read, np.arange(count), count)[:, ::-1], axis=1)[:, -2::-1]

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from joulebook.books.facts.grid.tables import grid_values
 from joulebook.core.accounting.attribution import SLOT
@@ -28,6 +28,14 @@ SCHEMA = {
     "estimated": pl.Boolean,
     "revised_at": pl.Int64,
 }
+
+_WITH_ODD_EDGE = select(grid_values.c.start, grid_values.c.end).where(
+    grid_values.c.zone.in_(bindparam("zones", expanding=True)),
+    grid_values.c.signal.in_(BILLED),
+    grid_values.c.end > bindparam("first"),
+    grid_values.c.start <= bindparam("last"),
+    (grid_values.c.start % SLOT != 0) | (grid_values.c.end % SLOT != 0),
+)
 
 
 def load(conn: Connection, zone: str, signal: Signal, start: int, end: int) -> pl.DataFrame:
@@ -56,7 +64,8 @@ def supplies(conn: Connection, catalog: Catalog, start: int, end: int) -> dict[i
 
 def odd_edges(conn: Connection, zones: set[str], start: int, end: int) -> Ints:
     """Return the times at which a grid value begins or ends inside a slot. Attribution must cut the slot there."""
-    return np.unique(np.concatenate([off_slot(billed(conn, zone, start, end)) for zone in zones]))
+    rows = conn.execute(_WITH_ODD_EDGE, {"zones": sorted(zones), "first": start, "last": end})
+    return np.array(sorted({edge for row in rows for edge in row if edge % SLOT}), np.int64)
 
 
 def off_slot(values: pl.DataFrame) -> Ints:

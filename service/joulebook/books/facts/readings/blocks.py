@@ -1,6 +1,7 @@
 """Packing a node's chains of batches into one block of bytes, without loss."""
 
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
@@ -64,10 +65,13 @@ def encode(chains: list[Chain]) -> bytes:
     return MAGIC + msgspec.msgpack.encode(block)
 
 
-def decode(data: bytes, digest: int, start: int = ALWAYS, end: int = FOREVER) -> list[Chain]:
-    """Unpack the readings that overlap a span, from a block or from a single batch."""
+def decode(stored: Sequence[tuple[bytes, int]], start: int = ALWAYS, end: int = FOREVER) -> list[Chain]:
+    """Unpack the readings that overlap a span, from blocks and single batches. Each comes with its digest."""
+    single = [(data, digest) for data, digest in stored if not data.startswith(MAGIC)]
     try:
-        return _chains(data, start, end) if data.startswith(MAGIC) else [Chain.of(codec.decode(data), digest)]
+        batches = codec.decode_all(data for data, _ in single)
+        in_blocks = [chain for data, _ in stored if data.startswith(MAGIC) for chain in _chains(data, start, end)]
+        return in_blocks + [Chain.of(batch, digest) for batch, (_, digest) in zip(batches, single, strict=True)]
     except (ZstdError, ValueError, struct.error) as error:
         raise Damaged(f"stored readings are damaged: {error}") from None
 

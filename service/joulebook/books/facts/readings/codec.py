@@ -4,6 +4,7 @@ import struct
 import threading
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -72,11 +73,32 @@ def _planes(values: Ints) -> NDArray[np.uint8]:
 
 
 def unpack(data: bytes) -> tuple[Ints, bytes]:
-    raw = zstd.decompress(data)
-    rows, columns, size = _HEAD.unpack_from(raw)
-    planes = np.frombuffer(raw, np.uint8, offset=_HEAD.size + size).reshape(8, -1)
-    deltas = unzigzag(planes.T.copy().view("<u8").reshape(rows, columns))
-    return deltas.cumsum(axis=1).cumsum(axis=1), raw[_HEAD.size : _HEAD.size + size]
+    return unpack_all([data])[0]
+
+
+def unpack_all(packed: Iterable[bytes]) -> list[tuple[Ints, bytes]]:
+    """Return each one's table and layout. They are unpacked as one long row, which is much quicker for small tables."""
+    shapes, layouts, planes = [], [], []
+    for raw in map(zstd.decompress, packed):
+        rows, columns, size = _HEAD.unpack_from(raw)
+        shapes.append((rows, columns))
+        layouts.append(raw[_HEAD.size : _HEAD.size + size])
+        planes.append(np.frombuffer(raw, np.uint8, offset=_HEAD.size + size).reshape(8, rows * columns))
+    if not planes:
+        return []
+    numbers = unzigzag(np.stack([*np.concatenate(planes, axis=1)], axis=1).view("<u8").ravel())
+    row_counts, lengths = np.array(shapes).T
+    lengths = lengths.repeat(row_counts)
+    firsts = (lengths.cumsum() - lengths)[lengths > 0]
+    for _ in range(2):
+        # A running sum starts afresh in a row whose first number has had the sum of the row before taken off it.
+        numbers[firsts[1:]] -= np.add.reduceat(numbers, firsts)[:-1]
+        numbers.cumsum(out=numbers)
+    ends = accumulate(rows * columns for rows, columns in shapes)
+    return [
+        (numbers[end - rows * columns : end].reshape(rows, columns), layout)
+        for end, (rows, columns), layout in zip(ends, shapes, layouts, strict=True)
+    ]
 
 
 def layout_bytes(layout: Layout) -> bytes:
@@ -88,6 +110,5 @@ def layout_from(text: bytes) -> Layout:
     return _known_layout(text) if len(text) <= SMALL_LAYOUT else _read_layout(text)
 
 
-def decode(data: bytes) -> Batch:
-    values, layout = unpack(data)
-    return Batch(layout_from(layout), values)
+def decode_all(packed: Iterable[bytes]) -> list[Batch]:
+    return [Batch(layout_from(layout), values) for values, layout in unpack_all(packed)]

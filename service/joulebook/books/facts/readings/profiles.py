@@ -24,11 +24,15 @@ def stored_profiles(conn: Connection, key: Key) -> dict[int, bytes]:
 def profiles_of(conn: Connection, segments: Sequence[int]) -> list[Profile]:
     p = profiles.c
     query = select(p.segment, p.node, p.data).where(bulk.among(conn, p.segment, segments))
-    rows = conn.execute(query.order_by(p.segment, p.node, p.hour))
-    return [Profile(segment, node, unpack_profile(data)) for segment, node, data in rows]
+    rows = conn.execute(query.order_by(p.segment, p.node, p.hour)).all()
+    tables = codec.unpack_all(row.data for row in rows)
+    return [Profile(row.segment, row.node, _padded(table)) for row, (table, _) in zip(rows, tables, strict=True)]
 
 
 def unpack_profile(data: bytes) -> Ints:
+    return _padded(codec.unpack(data)[0])
+
+
+def _padded(table: Ints) -> Ints:
     """A profile from an earlier edition of the rules has fewer rows. The missing ones are 0."""
-    table, _ = codec.unpack(data)
     return table if len(table) == PROFILE_ROWS else np.pad(table, [(0, PROFILE_ROWS - len(table)), (0, 0)])

@@ -56,21 +56,20 @@ def of_period(conn: Connection, cluster: str, node: str, end: int) -> Sequence[A
     return _STORED(conn, [(0, cluster, node, end - blocks.PERIOD + 1, end, end)])
 
 
-def around(conn: Connection, spans: Sequence[Span]) -> list[list[Any]]:
-    """For each span, return the stored rows with all the readings that can affect it."""
+def around(conn: Connection, spans: Sequence[Span]) -> list[list[tuple[bytes, int]]]:
+    """For each span, return the `data` and `digest` of the rows with all the readings that can affect it."""
     wanted = (
         (k, span.cluster, span.node, span.start - REACH, span.end + REACH, span.end + REACH + MAX_SPAN + blocks.PERIOD)
         for k, span in enumerate(spans)
     )
-    found: list[list[Any]] = [[] for _ in spans]
-    for row in _STORED(conn, wanted):
-        found[row.number].append(row)
+    found: list[list[tuple[bytes, int]]] = [[] for _ in spans]
+    for number, _, data, digest in _STORED(conn, wanted):
+        found[number].append((data, digest))
     return found
 
 
-def decode(rows: Sequence[Any], span: Span) -> list[Chain]:
-    start, end = span.start - REACH, span.end + REACH
-    return link(chain for row in rows for chain in blocks.decode(row.data, row.digest, start, end))
+def decode(rows: Sequence[tuple[bytes, int]], span: Span) -> list[Chain]:
+    return link(blocks.decode(rows, span.start - REACH, span.end + REACH))
 
 
 def load(conn: Connection, cluster: str, node: str, start: int, end: int) -> list[Chain]:
