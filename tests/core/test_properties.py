@@ -159,7 +159,8 @@ def test_any_order_or_repetition_of_facts_ends_in_the_same_books(new_books, node
 
 @given(st.lists(st.lists(st.integers(-1, 9 * 10**18), min_size=3, max_size=3), min_size=1, max_size=4))
 def test_the_codec_loses_nothing(rows):
-    assert codec.unpack(codec.pack(np.array(rows)))[0].tolist() == rows
+    tables = [rows, np.array(rows).T.tolist(), rows[:1]]
+    assert [table.tolist() for table, _ in codec.unpack_all(codec.pack(np.array(t)) for t in tables)] == tables
 
 
 @given(

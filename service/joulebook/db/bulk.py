@@ -117,7 +117,10 @@ def insert_rows(
 
 
 def delete_rows(conn: Connection, table: Table, columns: Sequence[str], keys: Iterable[tuple[Any, ...]]) -> None:
-    matches = " AND ".join(f'"{name}" = {_mark(conn)}' for name in columns)
+    if conn.dialect.name != "sqlite":
+        statement = f"DELETE FROM {table.name} WHERE ({_names(columns)}) IN (SELECT * FROM {_unnested(table, columns)})"
+        return _execute_on_arrays(conn, statement, keys)
+    matches = " AND ".join(f'"{name}" = ?' for name in columns)
     with _cursor(conn) as cursor:
         cursor.executemany(f"DELETE FROM {table.name} WHERE {matches}", keys)
 
@@ -145,14 +148,26 @@ def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
 IGNORE = "ON CONFLICT DO NOTHING"
 
 
-def insert_new(conn: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> None:
-    """Insert the rows whose keys are not taken. PostgreSQL gets them as arrays, in one statement."""
-    if conn.dialect.name == "sqlite" or not rows:
-        return insert_rows(conn, table, columns, rows, IGNORE)
+def insert_new(
+    conn: Connection, table: Table, columns: Sequence[str], rows: Iterable[tuple[Any, ...]], on_conflict: str = IGNORE
+) -> None:
+    """Insert the rows whose keys are not taken. With another `on_conflict`, the rows' keys must be distinct."""
+    if conn.dialect.name == "sqlite":
+        return insert_rows(conn, table, columns, rows, on_conflict)
+    statement = f"INSERT INTO {table.name} ({_names(columns)}) SELECT * FROM {_unnested(table, columns)} {on_conflict}"
+    _execute_on_arrays(conn, statement, rows)
+
+
+def _unnested(table: Table, columns: Sequence[str]) -> str:
+    """PostgreSQL is much quicker to take rows as one array for each column than with a statement for each row."""
     arrays = ", ".join(f"%b::{_ARRAYS[table.c[name].type.python_type]}[]" for name in columns)
-    with _cursor(conn) as cursor:
-        statement = f"INSERT INTO {table.name} ({_names(columns)}) SELECT * FROM unnest({arrays}) {IGNORE}"
-        cursor.execute(statement, [list(column) for column in zip(*rows, strict=True)])
+    return f"unnest({arrays})"
+
+
+def _execute_on_arrays(conn: Connection, statement: str, rows: Iterable[tuple[Any, ...]]) -> None:
+    if arrays := [list(column) for column in zip(*rows, strict=True)]:
+        with _cursor(conn) as cursor:
+            cursor.execute(statement, arrays)
 
 
 def insert_missing(
@@ -178,14 +193,21 @@ def insert_missing(
 
 def upsert(conn: Connection, table: Table, frame: pl.DataFrame, assignment: str, where: str = "TRUE") -> None:
     """Insert the rows, or update those whose key is taken. In `assignment`, `{0}` stands for each column's name."""
-    key = table.primary_key.columns.keys()
-    changes = ", ".join(f'"{name}" = {assignment.format(name)}' for name in frame.columns if name not in key)
-    on_conflict = f"ON CONFLICT ({_names(key)}) DO UPDATE SET {changes} WHERE {where}"
-    insert_rows(conn, table, frame.columns, _rows(frame), on_conflict)
+    insert_rows(conn, table, frame.columns, _rows(frame), f"{_updating(table, frame, assignment)} WHERE {where}")
 
 
 def add_to(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
-    upsert(conn, table, frame, f"{table.name}.{{0}} + excluded.{{0}}")
+    """Add to a table of sums. The frame has each key once."""
+    adding = f"{table.name}.{{0}} + excluded.{{0}}"
+    if conn.dialect.name == "sqlite":
+        return upsert(conn, table, frame, adding)
+    insert_new(conn, table, frame.columns, frame.iter_rows(), _updating(table, frame, adding))
+
+
+def _updating(table: Table, frame: pl.DataFrame, assignment: str) -> str:
+    key = table.primary_key.columns.keys()
+    changes = ", ".join(f'"{name}" = {assignment.format(name)}' for name in frame.columns if name not in key)
+    return f"ON CONFLICT ({_names(key)}) DO UPDATE SET {changes}"
 
 
 def _names(columns: Iterable[str]) -> str:

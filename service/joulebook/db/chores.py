@@ -1,10 +1,11 @@
 """Work that waits in a table, and how workers share it out."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Select, text
+
+from joulebook.db.locks import number_of
 
 # The claims of each chore are spread over so many locks, since PostgreSQL has room for only a few thousand in all.
 LOCKS = 1024
@@ -29,7 +30,7 @@ class Chore(NamedTuple):
     """A kind of work that is done in portions of at most `most` of the `waiting` rows.
 
     `plan` is given a portion, and must check that it is still waiting. Rows with the same `claim` go to one worker at
-    a time.
+    a time. If the rows have a `cluster`, the plan may change only what belongs to those clusters, and add entries.
     """
 
     name: str
@@ -46,6 +47,10 @@ class Portion(NamedTuple):
     rows: Rows
     passed_over: bool = False  # some rows were left to the workers that had claimed them
 
+    @property
+    def clusters(self) -> set[str]:
+        return {row.cluster for row in self.rows} if "cluster" in self.rows[0]._fields else set()
+
 
 def claim(conn: Connection, chore: Chore) -> Portion:
     """Take the first rows that no other worker has, until the connection's transaction ends.
@@ -60,8 +65,8 @@ def claim(conn: Connection, chore: Chore) -> Portion:
     while len(ours) < chore.most and seen == pages * chore.most and (rows := chore.first(conn, after=seen)):
         if not seen:
             conn.exec_driver_sql(_EXPIRE)
-        locks = [_number(chore.claim(row)) % LOCKS for row in rows]
-        places = conn.scalars(_CLAIM, {"locks": locks, "chore": _number(chore.name), "most": chore.most - len(ours)})
+        locks = [number_of(chore.claim(row)) % LOCKS for row in rows]
+        places = conn.scalars(_CLAIM, {"locks": locks, "chore": number_of(chore.name), "most": chore.most - len(ours)})
         ours |= dict.fromkeys(rows[place - 1] for place in places)
         seen, pages = seen + len(rows), pages + 1
     return Portion(list(ours), passed_over=len(ours) < seen)
@@ -73,7 +78,3 @@ def carry_out(conn: Connection, chore: Chore) -> bool:
         return False
     change.write(conn)
     return change.more or len(rows) == chore.most
-
-
-def _number(name: object) -> int:
-    return zlib.crc32(str(name).encode()) >> 1

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from joulebook.db import tuning
 from joulebook.db.chores import Chore, PlannedWrite, Portion, claim
+from joulebook.db.locks import lock_books
 from joulebook.db.memo import Memo
 from joulebook.db.reads import Reads
 from joulebook.db.tables import generation
@@ -18,7 +19,6 @@ from joulebook.db.turns import Turns
 from joulebook.support.errors import Invalid, Unavailable
 
 LOCK_WAIT_S = 120
-BOOKS_LOCK = 0x4A6F756C65
 TRIES_WITHOUT_LOCK = 3
 LOOK_AGAIN_S = 0.02
 _GENERATION = select(generation.c.number)
@@ -74,47 +74,40 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        """Change the books. Only one such transaction runs at a time, across all processes.
-
-        So entries, runs and definitions are committed in the order of their ids, which closings and cursors rely on.
-        """
+        """Change the books. While this runs, nothing else changes them, in any process."""
         with self._locked() as conn:
             yield conn
             if conn.in_transaction():  # a dry run has rolled it back
                 _count_change(conn)
 
-    def revise(self, plan: Plan) -> bool:
+    def revise(self, plan: Plan, clusters: Collection[str] = ()) -> bool:
         """Plan a change on a snapshot, and take the lock only to write it. Return whether more may be waiting.
 
         The change is planned again only if something that the plan read has changed meanwhile. The last try holds the
-        lock throughout.
+        lock throughout. A change that is confined to some `clusters` need not wait for those of other clusters.
         """
         for _ in range(TRIES_WITHOUT_LOCK):
             with self.read() as conn:
                 seen, reads = conn.scalar(_GENERATION), Reads(conn)
                 if (change := plan(reads.conn)) is None:
                     return False
-            with self._locked() as conn:
+            with self._locked(clusters) as conn:
                 if conn.scalar(_GENERATION) == seen or reads.are_unchanged(conn):
-                    _count_change(conn)
-                    change.write(conn)
-                    return change.more
-        with self.write() as conn:
-            if (change := plan(conn)) is None:
-                return False
-            change.write(conn)
-            return change.more
+                    return _write(conn, change)
+        with self._locked(clusters) as conn:
+            return (change := plan(conn)) is not None and _write(conn, change)
 
     def work_on(self, chore: Chore, to_the_end: bool = False) -> bool:
         """Claim a portion of a chore, and `revise` the books by it. Return whether more may be waiting.
 
         With `to_the_end`, what other workers have claimed counts as waiting too.
         """
-        with self._claimed(chore) as (rows, passed_over):
-            more = bool(rows) and self.revise(lambda conn: chore.plan(conn, rows))
-        if to_the_end and passed_over and not rows:
+        with self._claimed(chore) as portion:
+            rows, awaited = portion.rows, to_the_end and portion.passed_over
+            more = bool(rows) and self.revise(lambda conn: chore.plan(conn, rows), portion.clusters)
+        if awaited and not rows:
             time.sleep(LOOK_AGAIN_S)
-        return more or len(rows) == chore.most or (to_the_end and passed_over)
+        return more or awaited or len(rows) == chore.most
 
     @contextmanager
     def _claimed(self, chore: Chore) -> Iterator[Portion]:
@@ -132,9 +125,9 @@ class Database:
                 conn.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
 
     @contextmanager
-    def _locked(self) -> Iterator[Connection]:
+    def _locked(self, clusters: Collection[str] = ()) -> Iterator[Connection]:
         with self._writers.take(LOCK_WAIT_S), self.engine.begin() as conn:
-            conn.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else f"SELECT pg_advisory_xact_lock({BOOKS_LOCK})")
+            lock_books(conn, clusters)
             yield conn
 
     def revision(self) -> str | None:
@@ -167,6 +160,12 @@ class Database:
                 command.upgrade(settings, "head")
             except util.CommandError as error:
                 raise Unavailable(f"the database {self.url} is of a newer release: {error}") from None
+
+
+def _write(conn: Connection, change: PlannedWrite) -> bool:
+    change.write(conn)
+    _count_change(conn)  # last, since every writer needs that row
+    return change.more
 
 
 def _count_change(conn: Connection) -> None:

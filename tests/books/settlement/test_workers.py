@@ -13,7 +13,7 @@ from joulebook.books.facts.queues.tables import stale_runs
 from joulebook.books.ledger import subtotals
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement import charge, post, settle
-from joulebook.db import database
+from joulebook.db import database, locks
 from tests import processes
 from tests.databases import briefly_on, only_on
 from tests.faults.processes import eventually
@@ -24,14 +24,17 @@ ENERGY = [{"method": "energy"}]
 OTHER_CLUSTER = toml("[machine.other]", MACHINE | {"cluster": "lyra"})
 
 
-def queue_metered_runs(books, count, cluster="vega", nodes=1):
+def queue_metered_runs(books, count, cluster="vega", nodes=1, first_id=0):
     """Whole-node runs of 10 s at 360 W, which is 1 Wh each."""
     each = count // nodes
     for node in range(nodes):
         books.post(
             f"readings?cluster={cluster}", batch([0, 10 * each], meter("node", [0, 3600 * each]), node=f"n{node}")
         )
-    runs = [record(k, 10 * (k % each), 10 * (k % each) + 10, cores=64, nodes=f"n{k // each}") for k in range(count)]
+    runs = [
+        record(first_id + k, 10 * (k % each), 10 * (k % each) + 10, cores=64, nodes=f"n{k // each}")
+        for k in range(count)
+    ]
     assert not books.post("runs", {"cluster": cluster, "runs": runs})["refusals"]
 
 
@@ -163,6 +166,34 @@ def test_a_worker_goes_on_past_the_claims_of_one_that_is_slow(books, admin, whil
     assert (left, priced, count(books, entries)) == ([15], [15], 60)
 
 
+@only_on("postgresql")
+def test_a_cluster_is_settled_while_another_is_locked(books, admin):
+    books.apply(tariffs=ENERGY, more=OTHER_CLUSTER)
+    queue_metered_runs(books, 3)
+    with admin.db.engine.begin() as conn:
+        locks.lock_books(conn, ["lyra"])
+        work(books)
+    assert count(books, entries) == 3
+
+
+@only_on("postgresql")
+def test_clusters_append_to_the_ledger_one_at_a_time(books, admin):
+    def waiting():
+        with admin.db.read() as conn:
+            ours = "database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+            return conn.exec_driver_sql(f"SELECT count(*) FROM pg_locks WHERE NOT granted AND {ours}").scalar()
+
+    books.apply(tariffs=ENERGY, more=OTHER_CLUSTER)
+    queue_metered_runs(books, 3)
+    with ThreadPoolExecutor(1) as pool, admin.db.engine.begin() as conn:
+        locks.lock_books(conn, ["lyra"])
+        locks.lock_ledger(conn)
+        worker = pool.submit(work, books)
+        eventually(lambda: waiting() or worker.done())
+        assert count(books, entries) == 0
+    assert count(books, entries) == 3
+
+
 def test_workers_that_run_together_price_each_run_once(books, tmp_path, monkeypatch):
     owed, priced = post.owed, Counter()
 
@@ -174,15 +205,16 @@ def test_workers_that_run_together_price_each_run_once(books, tmp_path, monkeypa
         with closing(Books(books.db_url, tmp_path)) as own:
             work(own)
 
-    books.apply(tariffs=ENERGY)
-    queue_metered_runs(books, 120, nodes=6)
+    books.apply(tariffs=ENERGY, more=OTHER_CLUSTER)
+    queue_metered_runs(books, 64, nodes=4)
+    queue_metered_runs(books, 64, "lyra", nodes=4, first_id=64)
     monkeypatch.setattr("joulebook.db.turns.PATIENCE_S", 60)
     monkeypatch.setattr(post, "owed", counted)
     monkeypatch.setattr(settle, "RUNS", 16)
     monkeypatch.setattr(settle, "HOURS", 2)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(worker, range(3)))
-    assert priced == dict.fromkeys(map(str, range(120)), 1)
+    assert priced == dict.fromkeys(map(str, range(128)), 1)
     assert books.energies() == joules(dict.fromkeys(priced, 3600))
 
 

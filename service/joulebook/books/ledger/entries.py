@@ -4,12 +4,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, literal_column, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, exists, func, literal_column, select
 
 from joulebook.books.ledger import spent
 from joulebook.books.ledger.rollups import by_day, rolled_up
 from joulebook.books.ledger.tables import daily, entries, rollups, run_measures, spending, terms
+from joulebook.core.accounting.ledger import EDITION
 from joulebook.db import bulk
+from joulebook.db.locks import lock_ledger
 from joulebook.support import clock
 
 RUN = "run"  # as an entry's `source`
@@ -31,6 +33,12 @@ run_entries = select(detailed, detailed.c.source_id.label("run")).where(detailed
 
 def is_for_run(run: ColumnElement[int]) -> ColumnElement[bool]:
     return (entries.c.source == RUN) & (entries.c.source_id == run)
+
+
+def is_charged_earlier(run: ColumnElement[int]) -> ColumnElement[bool]:
+    """Whether a run has entries, and all of them are from earlier editions of the rules."""
+    any_entry = exists().where(is_for_run(run)).correlate_except(entries, terms)
+    return any_entry & ~any_entry.where(terms.c.id == entries.c.terms_id, terms.c.edition >= EDITION)
 
 
 def entries_of_runs(conn: Connection, runs: pl.Series) -> pl.DataFrame:
@@ -65,7 +73,8 @@ class Booking(NamedTuple):
         return cls(new, distinct.rows(), {daily: days, rollups: rolled_up(days), spending: spent.by_period(conn, new)})
 
     def write(self, conn: Connection) -> None:
-        """Append the entries. The caller holds the write lock, so that they are committed in the order of their ids."""
+        """Append the entries. They are committed in the order of their ids, which closings and cursors rely on."""
+        lock_ledger(conn)
         first = last_entry(conn) + 1
         ids = pl.Series(np.arange(first, first + len(self.new)))
         terms_ids = pl.Series(_ids_of_terms(conn, self.terms)).gather(self.new["terms_id"])

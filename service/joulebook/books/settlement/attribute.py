@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby, pairwise
-from typing import Any
 
 import numpy as np
 from sqlalchemy import BigInteger, Connection, column, func, select

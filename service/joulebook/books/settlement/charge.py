@@ -39,7 +39,7 @@ def charging(most: int = RUNS_AT_ONCE, cluster: str | None = None, strict: bool 
     that had not failed before.
     """
     segment, resting = stale_runs.c.segment, select(stuck_runs.c.segment).where(stuck_runs.c.retry_at > clock.now())
-    ready = select(segment).where(segment.not_in(resting)).order_by(segment)
+    ready = select(segment, stale_runs.c.cluster).where(segment.not_in(resting)).order_by(segment)
     if cluster is not None:
         ready = ready.where(stale_runs.c.cluster == cluster, segment.not_in(waiting_for_hours(cluster)))
     return Chore(
@@ -57,8 +57,6 @@ def _charge(conn: Connection, portion: Rows, strict: bool) -> PlannedWrite | Non
     priced = [part for rows in portions for part in _price_or_halve(conn, rows, failed, strict)]
 
     def write(conn: Connection) -> None:
-        for posting in priced:
-            posting.write(conn)
         conn.execute(stale_runs.delete().where(bulk.among(conn, segment, [id_ for id_ in ids if id_ not in failed])))
         conn.execute(stuck_runs.delete().where(bulk.among(conn, stuck_runs.c.segment, [*ids, *failed])))
         if failed:
@@ -66,6 +64,8 @@ def _charge(conn: Connection, portion: Rows, strict: bool) -> PlannedWrite | Non
             bulk.insert_rows(conn, stuck_runs, stuck_runs.columns.keys(), problems)
             theirs = select(runs.c.id, null(), runs.c.cluster).where(bulk.among(conn, runs.c.id, failed))
             conn.execute(bulk.insert_missing(conn, stale_runs, theirs))
+        for posting in priced:  # last, since other clusters may wait for the ledger
+            posting.write(conn)
 
     return PlannedWrite(write)
 

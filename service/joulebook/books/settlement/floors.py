@@ -51,7 +51,7 @@ class _NewFloor(NamedTuple):
 def gather(conn: Connection, worked: Mapping[Key, Hour]) -> None:
     """Store the loads of node-hours that have just been attributed."""
     bulk.delete_rows(conn, hourly_loads, KEY, worked)
-    bulk.insert_rows(conn, hourly_loads, _COLUMNS, _rows_of(worked))
+    bulk.insert_new(conn, hourly_loads, _COLUMNS, _rows_of(worked))
 
 
 def learning() -> Chore:

@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple, Self
 
 import polars as pl
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, select
 
 from joulebook.books.access import causes
 from joulebook.books.catalog.store import load_catalog
@@ -15,7 +15,7 @@ from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.profiles import KEY, Key
 from joulebook.books.facts.readings.tables import ENERGIES, awaited, cluster_hours, hours, profiles
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.entries import run_entries
+from joulebook.books.ledger.entries import is_charged_earlier
 from joulebook.books.settlement import floors
 from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
 from joulebook.core.accounting.attribution import METERED
@@ -27,8 +27,7 @@ from joulebook.db.chores import Chore, PlannedWrite, Rows
 _QUEUED = lookups.by_key(stale_hours, KEY, "cause_id")
 _STORED = lookups.by_key(hours, KEY)
 _PROFILES = lookups.by_key(profiles, KEY)
-_LAST_EDITION = select(func.max(run_entries.c.edition)).where(run_entries.c.run == runs.c.run).scalar_subquery()
-_OF_THIS_EDITION = func.coalesce(_LAST_EDITION, EDITION) == EDITION
+_CHARGED_EARLIER = is_charged_earlier(runs.c.run)
 
 
 class HourRow(NamedTuple):
@@ -99,13 +98,15 @@ def _refresh(conn: Connection, portion: Rows) -> PlannedWrite | None:
         for table in (stale_hours, hours, awaited):
             bulk.delete_rows(conn, table, KEY, keys)
         bulk.delete_rows(conn, profiles, [*KEY, "segment"], [(*row.key, row.segment) for row in gone])
-        bulk.insert_rows(conn, hours, HourRow._fields, rows)
+        bulk.insert_new(conn, hours, HourRow._fields, rows)
         floors.gather(conn, worked)
         bulk.add_to(conn, cluster_hours, differences)
-        bulk.insert_rows(conn, profiles, [*KEY, "segment", "data"], [(*p.key, p.segment, p.data) for p in added])
-        bulk.insert_rows(conn, awaited, [*KEY, "job"], unknown_jobs)
+        bulk.insert_new(conn, profiles, [*KEY, "segment", "data"], [(*p.key, p.segment, p.data) for p in added])
+        bulk.insert_new(conn, awaited, [*KEY, "job"], unknown_jobs)
         for cause_id, segments in changed.items():
-            theirs = bulk.among(conn, runs.c.id, segments) & (bulk.among(conn, runs.c.id, read_anew) | _OF_THIS_EDITION)
+            theirs = bulk.among(conn, runs.c.id, segments) & (
+                bulk.among(conn, runs.c.id, read_anew) | ~_CHARGED_EARLIER
+            )
             queue_runs(conn, theirs, cause_id or causes.id_of(conn, causes.LATE_READINGS))
 
     return PlannedWrite(write)

@@ -11,7 +11,8 @@ from joulebook.books.facts.readings.tables import hours, profiles
 from joulebook.books.facts.runs import neighbours
 from joulebook.books.facts.runs.segments import segments
 from joulebook.books.facts.runs.tables import runs
-from joulebook.books.ledger.entries import run_entries
+from joulebook.books.ledger.entries import is_charged_earlier
+from joulebook.books.ledger.tables import terms
 from joulebook.books.settlement import floors
 from joulebook.books.settlement.attribute import attributed_again
 from joulebook.books.settlement.charge import RUNS_AT_ONCE
@@ -27,17 +28,27 @@ col = pl.col
 ROUNDING = 10  # in the ledger's smallest steps
 
 
-def charged_earlier(entered: pl.DataFrame) -> pl.Series:
-    """The runs among these entries whose latest entry is from an earlier edition."""
-    return entered.unique("run", keep="last").filter(col("edition") < EDITION)["run"]
+def charged_earlier(conn: Connection, among: pl.Series) -> pl.Series:
+    """Pick out the runs that an earlier edition charged."""
+    if conn.scalar(select(terms.c.id).where(terms.c.edition < EDITION).limit(1)) is None:
+        return among.clear()
+    query = select(runs.c.id).where(bulk.among(conn, runs.c.id, among), is_charged_earlier(runs.c.id))
+    return bulk.load(conn, query, about=len(among))["id"]
 
 
 def would_change(
-    conn: Connection, catalog: Catalog, rows: pl.DataFrame, entered: pl.DataFrame, stays: pl.DataFrame, memo: Memo
+    conn: Connection,
+    catalog: Catalog,
+    rows: pl.DataFrame,
+    entered: pl.DataFrame,
+    earlier: pl.Series,
+    stays: pl.DataFrame,
+    memo: Memo,
 ) -> pl.Series:
     """The runs among `rows` that an earlier edition charged or attributed, and that today's would charge otherwise.
 
-    `stays` are the stored ones around them. `memo` keeps what is the same for every portion of runs.
+    `earlier` are those that it charged, and `stays` the stored ones around them.
+    `memo` keeps what is the same for every portion of runs.
     """
     p = profiles.c
     in_old_hour = exists().where(
@@ -46,7 +57,7 @@ def would_change(
     attributed = conn.scalars(select(p.segment).where(bulk.among(conn, p.segment, rows["id"]), in_old_hour)).all()
     unweighed = neighbours.without_stays(catalog, rows, stays)
     old = col("id").is_in([*attributed, *unweighed]).any().over("run")
-    old |= col("run").is_in(charged_earlier(entered).implode())
+    old |= col("run").is_in(earlier.implode())
     if (rows := rows.filter(old)).is_empty():
         return rows["run"]
     today = defaulted = memo.get("defaults", catalog, lambda: _with_todays_defaults(catalog))
@@ -74,7 +85,7 @@ def queue_since(conn: Connection, catalog: Catalog, clusters: set[str], since: i
     h = hours.c
     queue_hours(conn, h.cluster.in_(clusters) & (h.hour > since - HOUR) & (h.edition < EDITION))
     theirs = runs.c.cluster.in_(clusters) & (runs.c.end >= since)
-    queue_runs(conn, theirs & exists().where(run_entries.c.run == runs.c.run, run_entries.c.edition < EDITION))
+    queue_runs(conn, theirs & is_charged_earlier(runs.c.run))
     weigh_again(conn, catalog, theirs)
 
 

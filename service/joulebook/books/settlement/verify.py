@@ -41,7 +41,7 @@ from joulebook.support import clock
 MAX_PROBLEMS = 100
 ROUNDED_MJ = 100  # how differently two editions of the rules may round an hour's total
 THREADS = min(os.cpu_count() or 1, 4)
-CHECKED = ("id", *ACCOUNT, *MEASURES, "site_id", "tariffs_id", "tariff", "factor", "edition")  # of a run's entries
+CHECKED = ("id", *ACCOUNT, *MEASURES, "site_id", "tariffs_id", "tariff", "factor")  # of a run's entries
 Check = Callable[[Connection], Iterable[str]]
 col = pl.col
 
@@ -154,12 +154,13 @@ def validate_charges(ids: range, memo: Memo, old_runs: dict[int, str], conn: Con
         stays = neighbours.around(conn, rows.filter(HAS_NODE_FIGURE))
         expected = owed(conn, catalog, rows, profiles_of(conn, rows["id"].to_list()), stays)
         names = rows.filter(col("id") == col("run")).select("run", name=run_id())
-        changed = outdated.would_change(conn, catalog, rows, entered, stays, memo)
+        earlier = outdated.charged_earlier(conn, names["run"])
+        changed = outdated.would_change(conn, catalog, rows, entered, earlier, stays, memo)
         old_runs.update(names.filter(col("run").is_in(changed.implode())).iter_rows())
         amounts = [*ACCOUNT, *MEASURES]
         differing = unequal(expected.select(amounts), entered.select(amounts), MEASURES)["run"]
         wrong = col("run").is_in(differing.implode()) | ~col("run").is_in(entered["run"].implode())
-        for name in names.filter(wrong, ~col("run").is_in(outdated.charged_earlier(entered).implode()))["name"]:
+        for name in names.filter(wrong, ~col("run").is_in(earlier.implode()))["name"]:
             yield f"run {name}: its entries do not add up to what its record, readings and intensities cost"
         for name in names.join(_miscalculated(standing(entered), catalog), on="run", how="semi")["name"]:
             yield f"run {name}: its charge does not follow from its entries' inputs"

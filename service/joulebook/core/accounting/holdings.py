@@ -125,7 +125,9 @@ def hold(line: Timeline, holders: Sequence[tuple[Holder, list[Seen]]], machine: 
         located=np.zeros(len(holder), bool),
     )
     instants = edges.tolist()
-    for (h, sightings), offset, begin, count in zip(holders, offsets.tolist(), first.tolist(), counts.tolist(), strict=True):
+    for (h, sightings), offset, begin, count in zip(
+        holders, offsets.tolist(), first.tolist(), counts.tolist(), strict=True
+    ):
         for seen in sightings:
             a, b = (bisect_left(instants, t, begin, begin + count) - begin for t in (seen.start, seen.end))
             if a < b:

@@ -33,7 +33,7 @@ from joulebook.support.quantities import amount, number
 UNBOUND_LIFE = 300 * SECOND  # how long a hold lasts unless it is bound to a job
 CHEAPER = 0.9  # another machine is mentioned if it costs less than this fraction of the expected charge
 NO_SUCH_ID = -1
-# Rows that another transaction is deleting are left to it: waiting could deadlock.
+# Rows that another transaction is changing are left to it: waiting could deadlock.
 _EXPIRED = select(holds.c.id).where(holds.c.expires <= bindparam("now")).with_for_update(skip_locked=True)
 _SWEEP = holds.delete().where(holds.c.id.in_(_EXPIRED))
 _ROLE = select(members.c.role).filter_by(person_id=bindparam("person"), project_id=bindparam("project"))
@@ -126,7 +126,8 @@ def _place_hold(
     conn.execute(_SWEEP, {"now": now})
     if request.job_id:
         # Date the job's present hold from now, so that a queue read before this change cannot shrink it.
-        conn.execute(holds.update().filter_by(cluster=cluster, job=request.job_id).values(placed_at=now))
+        its = select(holds.c.id).filter_by(cluster=cluster, job=request.job_id).with_for_update(skip_locked=True)
+        conn.execute(holds.update().where(holds.c.id.in_(its)).values(placed_at=now))
     hold = secrets.token_hex(10)
     row = priced.hold() | {"per_task": -(-needed // request.tasks), "tasks": request.tasks, "shape": ""}
     conn.execute(

@@ -70,12 +70,12 @@ def _queue_hours(conn: Connection, new: Sequence[_Fresh], awaited: set[int]) -> 
             else:
                 due.setdefault((batch.cluster, batch.node, hour), hour + COMPLETE_AFTER)
     rows = [(*key, at) for key, at in sorted(due.items())]
-    bulk.insert_rows(conn, stale_hours, ["cluster", "node", "hour", "due"], rows, _KEEP_SOONER)
+    bulk.insert_new(conn, stale_hours, ["cluster", "node", "hour", "due"], rows, _KEEP_SOONER)
 
 
 def _mark_periods_loose(conn: Connection, new: Sequence[_Fresh]) -> None:
     rows = sorted({(batch.cluster, batch.node, blocks.period_of(batch.end), True) for batch in new})
-    bulk.insert_rows(conn, periods, ["cluster", "node", "end", "loose"], rows, _SET_LOOSE)
+    bulk.insert_new(conn, periods, ["cluster", "node", "end", "loose"], rows, _SET_LOOSE)
 
 
 def _compacted_already(conn: Connection, rows: Sequence[_Fresh]) -> set[int]:

@@ -19,7 +19,7 @@ from joulebook.books.intake.jobs.arrivals import ARRIVAL
 from joulebook.books.intake.jobs.machines import check_sizes, on_machines, why_foreign
 from joulebook.books.intake.jobs.merge import Merged, as_records, merge, records_of
 from joulebook.books.intake.jobs.stand_ins import StandIns
-from joulebook.books.ledger.entries import RUN, entries_of_runs
+from joulebook.books.ledger.entries import RUN
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.adjust import pass_on_adjustments
 from joulebook.books.settlement.outdated import charged_earlier
@@ -183,7 +183,7 @@ def _without_old_runs_retyped(conn: Connection, stored: pl.DataFrame, changed: p
     retyped = changed.join(stored.filter(col("gpu_types").is_null()), on=others, how="semi", nulls_equal=True)
     if retyped.is_empty():
         return changed
-    old = retyped.filter(col("run").is_in(charged_earlier(entries_of_runs(conn, retyped["run"])).implode()))
+    old = retyped.filter(col("run").is_in(charged_earlier(conn, retyped["run"]).implode()))
     return changed.join(old, on="id", how="anti", maintain_order="left")
 
 

@@ -1,0 +1,35 @@
+"""The locks that keep changes to the books apart. Each lasts until its transaction ends.
+
+SQLite has a single lock. On PostgreSQL they are advisory locks, always taken in the order in which they appear here.
+"""
+
+import zlib
+from collections.abc import Collection
+
+from sqlalchemy import Connection
+
+BOOKS = 0x4A6F756C65
+
+
+def lock_books(conn: Connection, clusters: Collection[str] = ()) -> None:
+    """Keep every other change out. Given `clusters`, let in those that are confined to other clusters."""
+    if conn.dialect.name == "sqlite":
+        conn.exec_driver_sql("BEGIN IMMEDIATE")
+    elif not clusters:
+        conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({BOOKS})")
+    else:
+        conn.execution_options(shares_the_books=True)
+        conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock_shared({BOOKS})")
+        for cluster in sorted(map(number_of, clusters)):
+            conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({number_of('cluster')}, {cluster})")
+
+
+def lock_ledger(conn: Connection) -> None:
+    """All clusters share the ledger and its sums, so their entries are appended by one transaction at a time."""
+    if conn.get_execution_options().get("shares_the_books"):
+        conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({number_of('ledger')}, 0)")
+
+
+def number_of(name: object) -> int:
+    """A number for an advisory lock, which is the same in every process."""
+    return zlib.crc32(str(name).encode()) >> 1
