@@ -37,6 +37,10 @@ def test_a_closed_month_shows_what_was_billed_and_an_open_one_what_will_be(books
     assert "changed by 6 kWh since then" in listed
     assert listed.index("Total 6 kWh 1.50 EUR") < listed.index("Cost centres add up") < listed.index("north-000003")
 
+    books.ok("adjust", 3, "--waive", "--reason", "a bad node")
+    books.ok("adjust", 4, "--waive", "--reason", "a bad node")
+    assert pick([preview(books, "2026-02")["billed"]], "runs", "charges", "due") == [(2, {"kWh": 0}, {"EUR": "0.00"})]
+
 
 def test_a_draft_prices_each_run_by_its_start_and_warns_of_any_that_has_no_price(books):
     later, by_time = PRICED | {"from": "2026-01-15", "price": 1}, {"project": "biology", "method": "runtime"}

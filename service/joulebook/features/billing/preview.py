@@ -150,7 +150,7 @@ def look_over(conn: Connection, period: Period, lines: pl.DataFrame | None = Non
         notes=_history(conn, period) + warnings + unpriced(conn, runs.c.site == site, ended),
         warnings=warnings,
         billed=Billed(
-            charges=_by_unit(lines),
+            charges=dict.fromkeys(sorted(set(lines["unit"])), 0.0) | _by_unit(lines),  # 0 if all is waived
             due=written(total_due(statements)),
             **lines.select(col(TOTALS).sum()).select("runs", **FIGURES).row(0, named=True),
         ),

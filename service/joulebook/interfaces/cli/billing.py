@@ -190,5 +190,7 @@ def sustainability(
 def _export_year(
     report: Literal["fiscal-year", "sustainability"], year: str, site: str | None, project: str | None, output: Path
 ) -> None:
-    form: Literal["csv", "xlsx"] = "xlsx" if _ending(output) == "xlsx" else "csv"
+    if (ending := _ending(output)) not in ("csv", "xlsx", ""):
+        raise typer.BadParameter(f"expected a .csv or .xlsx file, got {output.name}", param_hint="--output")
+    form: Literal["csv", "xlsx"] = "xlsx" if ending == "xlsx" else "csv"
     _deliver(call(routes.export_year, report=report, format=form, year=year, site=site, project=project), output)

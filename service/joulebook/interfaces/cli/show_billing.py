@@ -90,7 +90,8 @@ def statements(found: list[Summary]) -> None:
         _statement_table(centres, "Projects owe")
     if void := [s for s in found if s["void"]]:
         typer.echo("\nVoid, and not owed:")
-        _statement_table(void, "Was due")
+        # A cost centre's figures repeat its projects'.
+        _statement_table([s if s["project"] else s | {"charges": {}, "due": {}} for s in void], "Was due")
 
 
 def _total(owed: list[Summary]) -> list[str]:
