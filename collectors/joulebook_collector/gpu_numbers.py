@@ -83,6 +83,8 @@ def _orders(slots: list[Slot], gres: Gres | None, option: str) -> dict[str, Orde
         return {"Cray's counters": slots}
     gres = gres or Gres()
     listed, slots = {"gres.conf": _listed(slots, gres)}, _countable(slots, gres)
+    if not slots and gres.autodetect != "off":  # Slurm then does not go by the order of the listed files
+        return {}
     plain: dict[str, Order] = {BY_FILE: sorted(slots, key=_file_key), BY_BUS: slots}
     detected = dict(_autodetect_orders(slots, gres))
     orders = listed | plain | detected if gres.autodetect == "off" else detected | listed | plain

@@ -135,9 +135,10 @@ def test_an_amd_die_is_known_by_its_uuid(slurm, node):
     assert slurm.held(1) == {"AMD-0000:d1:00.0": 0.5}
 
 
-def test_numbers_are_not_guessed_while_a_card_that_slurm_counts_is_missing(slurm, node):
+@pytest.mark.parametrize("listed", ["", "Name=gpu File=/dev/dri/renderD[128-129]"])
+def test_numbers_are_not_guessed_while_a_card_that_slurm_counts_is_missing(slurm, node, listed):
     node.add_amd_die("c6", 129, 100)
-    slurm.configure("AutoDetect=rsmi", "NodeName=g07 Gres=gpu:2")
+    slurm.configure(f"AutoDetect=rsmi\n{listed}", "NodeName=g07 Gres=gpu:2")
     assert slurm.each_number(2) == [None, None]
 
 
