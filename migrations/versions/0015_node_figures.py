@@ -1,4 +1,4 @@
-"""Keep with each stay what its node drew meanwhile."""
+"""Keep with each stay what its node drew meanwhile, and how many nodes its run had."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,3 +9,4 @@ down_revision = "0014"
 
 def upgrade() -> None:
     op.add_column("stays", sa.Column("node_j", sa.Double()))
+    op.add_column("stays", sa.Column("node_count", sa.BigInteger()))

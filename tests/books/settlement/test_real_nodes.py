@@ -148,8 +148,9 @@ def test_a_node_meter_that_lags_does_not_scale_down_a_cards_counter(books):
     assert books.node()["meter_j"] == pytest.approx(node[-1])
 
 
-@pytest.mark.parametrize(("figure_w", "billed_w"), [(100, 100 + 800), (200, 260), (300, 300)])
+@pytest.mark.parametrize(("figure_w", "billed_w"), [(200, 200 + 800), (210, 260), (300, 300)])
 def test_a_figure_below_idle_power_does_not_make_the_gpus_free(books, figure_w, billed_w):
+    """The node idles at 160 W without its cards and 260 W with them. As a ratio, 204 W is halfway."""
     books.apply(machine=GPUS)
     sacct(books, (1, "cpu=64,gres/gpu=2", figure_w * H))
     assert books.energies() == joules({"1": billed_w * H})
@@ -223,3 +224,30 @@ def test_a_figure_is_compared_with_the_idle_power_of_the_whole_node(books):
     assert books.energies() == joules({"1": 200 * H, "2": 88 * H})
     books.record(record(3, 0, H, nodes="n2", cores=16, gpus=1, energy_j=170 * H, node_wide=True))
     assert books.energies()["3"] == pytest.approx((160 + 400) * H)
+
+
+def test_a_figure_below_idle_power_from_busy_cpus_cannot_include_the_gpus(books):
+    books.apply(machine=GPUS)
+    books.record(on_n1(1, 0, 1, 250, cores=64, gpus=2, cpu_s=64 * H))
+    assert books.energies() == joules({"1": (250 + 800) * H})
+
+
+def test_a_run_with_all_the_cores_does_not_pay_for_the_idle_cards_in_its_figure(books):
+    books.apply(machine=GPUS)
+    books.record(on_n1(1, 0, 1, 640 + 2 * 50, cores=64, gpus=0))
+    assert books.energies() == joules({"1": 640 * H})
+
+
+def test_a_short_run_that_ends_later_still_tells_what_the_node_drew_beside_a_long_one(books):
+    """The node draws 300 W for nine hours, and 900 W in the two hours of the short run, one of which is shared."""
+    books.apply(machine=GPUS)
+    size = {"cores": 32, "gpus": 1}
+    books.record(on_n1(1, 0, 10, 9 * 300 + 900, **size), on_n1(2, 9, 11, 2 * 900, **size))
+    assert books.energies() == joules({"1": (9 * 300 + 450) * H, "2": 1800 * 2 / 3 * H})
+
+
+def test_a_short_run_on_two_nodes_tells_what_each_drew_beside_a_long_one(books):
+    books.apply(machine=GPUS)
+    long = [on_n1(k, 0, 10, 9 * 300 + 900, cores=32, gpus=1, nodes=f"n{k}") for k in (1, 2)]
+    books.record(*long, on_n1(3, 9, 10, 2 * 900, cores=64, gpus=2, nodes="n[1-2]"))
+    assert books.energies() == joules({"1": 3150 * H, "2": 3150 * H, "3": 900 * H})

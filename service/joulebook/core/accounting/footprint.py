@@ -141,10 +141,13 @@ def _reported(given: Columns, power: Model, machine: Machine) -> _Reported:
     of_run = figures.as_given(given["energy_j"] * SECOND, machine)
     if not node_wide.any():
         return _Reported(of_run.mj, ~np.isnan(of_run.mj), of_run.covers)
-    of_nodes = figures.for_nodes(of_run.mj, given["node_count"], lasted, power, machine)
+    of_nodes = figures.for_nodes(of_run.mj, given["node_count"], lasted, given["busy_ms"], power, machine)
+    # Only a run that has all the cores pays the figure itself. The site pays for the idle cards that it did not hold.
+    free_cards = (given["node_count"] * machine.gpus - given["gpu"]).clip(0) * given["whole_nodes"]
+    nodes_mj = of_nodes.mj - free_cards * lasted * power.gpu_idle_w * Parts(*of_nodes.covers).gpu
     # A node's counter runs on while the job is suspended, often for the job that took its place.
     not_suspended = np.where(running < lasted, ratio(running, lasted), 1)
-    mj = np.where(node_wide, of_nodes.mj * given["own_part"] * not_suspended, of_run.mj)
+    mj = np.where(node_wide, nodes_mj * given["own_part"] * not_suspended, of_run.mj)
     own = ~np.isnan(mj) & (~node_wide | given["whole_nodes"])
     return _Reported(mj, own, np.where(node_wide, of_nodes.covers, of_run.covers))
 

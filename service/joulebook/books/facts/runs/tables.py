@@ -69,5 +69,6 @@ stays = keyed(
     *required(Text, "cluster", "node"),
     *required(BigInteger, "end", "segment", "since", "weight", "length"),
     Column("node_j", Double),
+    Column("node_count", BigInteger),
     Index(None, "length"),
 )
