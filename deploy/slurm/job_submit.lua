@@ -234,16 +234,37 @@ local function add_comment(job, mark)
 end
 
 -- By default Slurm's log has no GPUs, but it keeps the comment. The sync reads this mark if it has missed the job.
--- For a range of nodes it counts the fewest, which the job is sure to get.
-local function mark_gpus(job, partitions)
-    local size = describe(function(field) return field ~= "max_nodes" and given(job, field) or nil end, partitions)
-    if not size or (size.gpus == 0 and not size.gpu_types) then return end
-    local types = size.gpu_types and ":" .. size.gpu_types or ""
-    add_comment(job, string.format("joulebook-gpus:%.0f%s", size.gpus, types))
+-- It is written as sbatch's options, since the number of GPUs may depend on how many nodes the job gets.
+local GPU_OPTIONS = {
+    { "gpus", "tres_per_job" }, { "gres", "tres_per_node" }, { "gpus-per-socket", "tres_per_socket" },
+    { "tres-per-task", "tres_per_task" }, { "ntasks-per-gpu", "ntasks_per_tres" },
+}
+local COUNT_OPTIONS = {
+    { "ntasks", "num_tasks" }, { "ntasks-per-node", "ntasks_per_node" }, { "sockets-per-node", "sockets_per_node" },
+}
+
+local function as_options(job, fields, options)
+    for _, pair in ipairs(fields) do
+        local value = given(job, pair[2])
+        if type(value) == "number" then
+            options[#options + 1] = value > 0 and string.format("--%s=%.0f", pair[1], value) or nil
+        elseif value and value:find("gres") then
+            if pair[1]:find("^gpus") then value = value:gsub("gres[:/]gpu[:=]", "") end
+            options[#options + 1] = "--" .. pair[1] .. "=" .. value:gsub("[^%w_.+:/=,-]", ""):sub(1, MAX_NAME)
+        end
+    end
+    return options
+end
+
+local function mark_gpus(job)
+    local options = as_options(job, GPU_OPTIONS, {})
+    if options[1] then as_options(job, COUNT_OPTIONS, options) end
+    if given(job, "shared") == slurm.JOB_SHARED_NONE then options[#options + 1] = "--exclusive" end
+    if options[1] then add_comment(job, "joulebook-gpus:" .. table.concat(options, ";")) end
 end
 
 local function submit(job, partitions)
-    mark_gpus(job, partitions)
+    mark_gpus(job)
     local request, task_count = describe(function(field) return given(job, field) end, partitions)
     if request then request.tasks = count_tasks(job.array_inx) end
     local verdict, hold, message = ask(request)

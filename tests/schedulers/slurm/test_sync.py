@@ -63,6 +63,8 @@ class Slurm:
             return "ClusterName = vega\nSlurmUser = slurm(64030)\n" + self.config
         if name == "sacctmgr":
             return "Operator\n"
+        if name == "sinfo":
+            return options["--format"].replace("%N", "n1").replace("%G", "gpu:a100:2(S:0),shard:8") + "\n"
         if name == "squeue":
             fields = [field.split(":") for field in options["--Format"].split(",")]
             jobs = self.started if "--states" in options else self.queue
@@ -346,8 +348,12 @@ def test_the_type_of_a_logged_gpu_is_added_and_survives_an_import(books, slurm, 
 @pytest.mark.parametrize(
     ("traces", "charge"),
     [
-        ({"AdminComment": "joulebook-gpus:2:a100=2 joulebook:1f", "SubmitLine": "sbatch job.sh"}, 208),
-        ({"AdminComment": "joulebook-gpus:0:shard=2"}, 58),
+        ({"AdminComment": "joulebook-gpus:--gres=gres:gpu:a100:2 joulebook:1f", "SubmitLine": "sbatch job.sh"}, 208),
+        ({"AdminComment": "joulebook-gpus:--gres=gres/shard:2"}, 58),
+        ({"AdminComment": "joulebook-gpus:--gpus=1;--exclusive"}, 208),
+        ({"AdminComment": "joulebook-gpus:--gres=gres:gpu:1", "AllocTRES": "cpu=8,node=2"}, 208),
+        ({"SubmitLine": "srun --exact ./train --gpus=2"}, 8),
+        ({"SubmitLine": "srun -C a100 --exact --gres=gpu:1 --overlap ./train --gpus=2"}, 108),
         ({"SubmitLine": "sbatch -n2 --gpus-per-task 1 job.sh --gpus=4"}, 208),
         ({"SubmitLine": "/usr/bin/srun --pty --gres=gpu:1 bash"}, 108),
         ({"SubmitLine": "sbatch --wrap train --gpus 2"}, 8),
@@ -361,6 +367,17 @@ def test_a_job_that_slurm_forgot_unseen_pays_for_the_gpus_that_it_asked_for(slur
     slurm.job(1, 0, H, **traces)
     sync.cycle()
     assert gpu_site.charges() == {f"1:{T0}": charge}
+
+
+def test_what_a_job_asked_for_does_not_replace_what_it_is_known_to_have_held(slurm, gpu_site, tmp_path):
+    sync = gpu_site.start()
+    slurm.start(1, "gpu:2")
+    sync.cycle()
+    slurm.now, slurm.queue, slurm.started, slurm.details = H, {}, {}, {}
+    slurm.job(1, 0, H, SubmitLine="sbatch --gres=gpu:1 job.sh")
+    sync.cycle()
+    Sync(ConnectedBooks(), None, tmp_path / "new state", T0, mirror=False).cycle()
+    assert gpu_site.charges() == {f"1:{T0}": 208}
 
 
 def test_gpus_are_saved_though_the_service_has_never_answered(slurm, gpu_site):

@@ -44,6 +44,7 @@ class Follower:
         self._cursor_file, self._refused_file = (directory / f"{self.cluster}.{end}" for end in ("cursor", "refused"))
         # The books may have been restored from a backup, or have had a newer job imported by hand.
         marks = [mark for mark in (self._saved(), _seconds(position["last_end"])) if mark is not None]
+        self._stored_until = min(marks) if position["last_end"] else 0
         self._cursor = min([*(marks if since is None else [since]), time.time()])
         self._open = {
             job: _OpenJob(_seconds(start) or 0, self._cursor)
@@ -69,7 +70,7 @@ class Follower:
         while (end := start + WINDOW_S) < now:
             # A job that ended later waits for its own window. If it were stored now, a restart would skip to its end.
             ended = [record for record in sacct.between(start, end) if record.end and record.end <= end]
-            members |= self._send(self._gpus.complete(ended), queued)
+            members |= self._send(self._gpus.complete(ended, self._stored_until), queued)
             start = end
         records = sacct.between(start, now + OVERLAP_S)
         if missing := self._open.keys() - queued.keys() - self._ended(records):
@@ -77,7 +78,7 @@ class Follower:
             known = {record.digest for record in records}
             found = sacct.of_jobs(missing, earliest, now + OVERLAP_S)
             records += [record for record in found if record.job in missing and record.digest not in known]
-        records = self._gpus.complete(records)
+        records = self._gpus.complete(records, self._stored_until)
         members |= self._send(records, queued)
         self._sent = {record.digest for record in records}
 

@@ -83,14 +83,17 @@ class UnloggedGpus:
         """Drop the jobs that had left slurmctld by a time up to which every record has been sent."""
         self._held = {raw_id: held for raw_id, held in self._held.items() if (held.gone_at or before) >= before}
 
-    def complete(self, records: list[Record]) -> list[Record]:
-        """Add each job's GPUs to its record."""
+    def complete(self, records: list[Record], stored_until: float) -> list[Record]:
+        """Add each job's GPUs to its record.
+
+        What a job asked for is a poorer fact than what it was given, so it is not used for stored jobs.
+        """
         lacking = [r for r in records if r.row["Start"].isdigit() and self._may_omit_gpus(r.row["AllocTRES"])]
         recent = self._looked_at - CLOCKS_DIFFER_S
         if any(int(r.row["Start"]) > recent and self._of(r) is None for r in lacking):
             self._save_started()  # it may have started since the last look
         given = {id(record): self._of(record, or_like=True) for record in lacking}
-        forgotten = [record for record in lacking if given[id(record)] is None and record.end and self._unlogged]
+        forgotten = [r for r in lacking if given[id(r)] is None and (r.end or 0) > stored_until and self._unlogged]
         asked = asked_gpus.of(forgotten) if forgotten else {}
         given |= {id(record): asked.get(record.job) for record in forgotten}
         completed = {}
@@ -98,13 +101,13 @@ class UnloggedGpus:
             if (counts := given[id(record)]) is not None:
                 row = record.row | {"AllocTRES": _with(record.row["AllocTRES"], counts)}
                 completed[id(record)] = replace(record, row=row, lines=["|".join(row.values()), *record.lines[1:]])
-            elif self._unlogged and record.end and not self._warned:
-                self._warned = True
-                log.warning(
-                    "slurmctld had forgotten job %s before the sync saw it, and its record has no trace of GPUs. "
-                    "To be sure of such jobs, install the plugin, or list GPUs in AccountingStorageTRES",
-                    record.job,
-                )
+        if forgotten and not self._warned:
+            self._warned = True
+            log.warning(
+                "slurmctld had forgotten job %s before the sync saw it, so such jobs pay for the GPUs that they are "
+                "known to have asked for. To charge those that they held, list GPUs in AccountingStorageTRES",
+                forgotten[0].job,
+            )
         return [completed.get(id(record), record) for record in records]
 
     def _may_omit_gpus(self, tres: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from unittest import mock
 
 import pytest
@@ -37,15 +38,15 @@ def test_the_sync_charges_the_gpus_of_jobs_that_it_never_saw_running(books, clus
 
 
 def test_the_log_keeps_a_trace_of_the_gpus_that_a_job_asked_for(cluster, service):  # noqa: F811
-    script = cluster.directory / "jobs/gpus.sh"
-    script.write_text("#!/bin/sh\n#SBATCH --gres=gpu:v100:2\n")
-    by_script = cluster.user("sbx1", "sbatch", "--parsable", script).stdout.strip()
-    by_tasks, no_gpus = cluster.sbatch("sbx1", "-N1", "-n6", "--ntasks-per-gpu=2"), cluster.sbatch("sbx1")
-    jobs, now = [by_script, by_tasks, no_gpus], time.time()
+    asks, jobs = JOBS | {"--gpus=v100:2": 2, "--gpus-per-node=3": 3}, {}
+    for k, (options, gpus) in enumerate(asks.items()):
+        (script := cluster.directory / f"jobs/gpus-{k}.sh").write_text(f"#!/bin/sh\n#SBATCH {options}\n")
+        jobs[cluster.user("sbx1", "sbatch", "--parsable", script).stdout.strip()] = gpus
+    window = time.time() - 60, time.time() + 600
     with mock.patch.dict(os.environ, SLURM_CONF=str(cluster.directory / "etc/slurm.conf")):
-        soon(lambda: sum(bool(record.end) for record in sacct.of_jobs(jobs, now - 60, now + 600)) == len(jobs))
-        asked = asked_gpus.of(sacct.of_jobs(jobs, now - 60, now + 600))
-    assert asked == {by_script: {"v100": 2}, by_tasks: {"gpu": 3}}
+        soon(lambda: sum(bool(record.end) for record in sacct.of_jobs(jobs, *window)) == len(jobs))
+        asked = asked_gpus.of(sacct.of_jobs(jobs, *window))
+    assert {job: asked.get(job, Counter()).total() for job in jobs} == jobs
 
 
 def test_the_plugin_and_the_sync_both_keep_the_types(cluster, service):  # noqa: F811
