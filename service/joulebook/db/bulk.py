@@ -125,6 +125,12 @@ def delete_rows(conn: Connection, table: Table, columns: Sequence[str], keys: It
         cursor.executemany(f"DELETE FROM {table.name} WHERE {matches}", keys)
 
 
+def run_plainly(conn: Connection, statement: str) -> list[Any]:
+    """Return the rows of a statement that has no parameters. It skips SQLAlchemy, which takes longer than SQLite."""
+    with _cursor(conn) as cursor:
+        return list(cursor.execute(statement))
+
+
 def _mark(conn: Connection) -> str:
     return "?" if conn.dialect.name == "sqlite" else "%s"
 

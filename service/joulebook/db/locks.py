@@ -8,13 +8,15 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
+from joulebook.db import bulk
+
 BOOKS = 0x4A6F756C65
 
 
 def lock_books(conn: Connection, clusters: Collection[str] = ()) -> None:
     """Keep every other change out. Given `clusters`, let in those that are confined to other clusters."""
     if conn.dialect.name == "sqlite":
-        conn.exec_driver_sql("BEGIN IMMEDIATE")
+        bulk.run_plainly(conn, "BEGIN IMMEDIATE")
     elif not clusters:
         conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({BOOKS})")
     else:

@@ -28,7 +28,7 @@ class Turns:
     """A queue for this process's threads. Given a SQLite file, it also has the processes that use the same `number`."""
 
     def __init__(self, sqlite_file: str | None = None, number: int = 0) -> None:
-        self._file, self._number = sqlite_file, number
+        self._file, self._number = sqlite_file and os.path.realpath(sqlite_file), number
         self._threads = deque[threading.Event]()
         self._changing = threading.Lock()
 
@@ -75,7 +75,7 @@ class _Place:
             return None
         for journal in ("-wal", "-journal"):
             with suppress(OSError):
-                descriptor = os.open(os.path.realpath(sqlite_file) + journal, os.O_RDONLY)
+                descriptor = os.open(sqlite_file + journal, os.O_RDONLY)
                 try:
                     return cls(descriptor, number * PLACES)
                 except OSError:

@@ -75,7 +75,7 @@ def save(db: Database, sent: Sequence[tuple[Caller, Row]]) -> set[int | None]:
     """Store many batches with one sync to disk. Leave out those of revoked tokens, and return those tokens' ids."""
     with db.append() as conn:
         ids = ", ".join({f"{caller.token_id or 0:d}" for caller, _ in sent} | {"0"})
-        revoked = set(conn.exec_driver_sql(f"{_REVOKED_AMONG} ({ids})").scalars())
+        revoked = {id_ for (id_,) in bulk.run_plainly(conn, f"{_REVOKED_AMONG} ({ids})")}
         rows = [row for caller, row in sent if caller.token_id not in revoked]
         bulk.insert_new(conn, batches, Row._fields, rows)
     return revoked

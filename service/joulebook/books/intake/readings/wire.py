@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
-from math import nan
+from math import isnan, nan
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -116,11 +116,13 @@ def checked(batches: Sequence[Received], now: int) -> Ints:
     outlines = [batch.outline for batch in batches]
     numbers = np.frombuffer(b"".join([batch.numbers for batch in batches])).reshape(-1, batches[0].instants)
     firsts = list(accumulate([outline.rows for outline in outlines[:-1]], initial=0))
-    if (wrong := (numbers < 0) | (numbers > MAX_VALUE)).any():
+    least, most = numbers.min(), numbers.max()
+    gaps = isnan(least)
+    if not (least >= 0 and most <= MAX_VALUE) and (wrong := (numbers < 0) | (numbers > MAX_VALUE)).any():
         raise _wrong(outlines[0], int(wrong.any(axis=1).argmax()), f"expected values from 0 to {MAX_VALUE:g}")
-    gaps = np.isnan(numbers).any()
     falls = numbers[:, 1:] < (np.fmax.accumulate(numbers, axis=1) if gaps else numbers)[:, :-1]
-    falls[[first + row for first, outline in zip(firsts, outlines, strict=True) for row in outline.gauges]] = False
+    if gauges := [first + row for first, outline in zip(firsts, outlines, strict=True) for row in outline.gauges]:
+        falls[gauges] = False
     if falls.any():
         row, column = np.argwhere(falls)[0].tolist()
         raise _wrong(outlines[0], row, f"expected values that never fall, but [{column + 1}] does")
