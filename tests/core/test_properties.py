@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from joulebook.books.facts.readings import codec
 from joulebook.books.intake.readings.wire import Readings, parse
+from joulebook.core.accounting import ledger
 from joulebook.core.accounting.attribution import METERED, SLOT, attribute
 from joulebook.core.accounting.holdings import Holder
 from joulebook.core.accounting.specs import Machine
@@ -173,3 +174,21 @@ def test_a_mean_is_the_mean_of_every_millisecond(changes, start, length):
     each = [changes[max(edge for edge in changes if edge <= t)] for t in range(start, start + length)]
     steps = Steps(np.array(list(changes)), np.array(list(changes.values())))
     assert steps.mean(np.array([start]), np.array([start + length]))[0] == pytest.approx(sum(each) / length, abs=1e-5)
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.integers(0, 8), st.integers(1, 5)), max_size=6),
+    st.dictionaries(st.integers(0, 14), st.integers(-5, 12)),
+)
+def test_grants_are_drawn_on_as_if_each_instant_looked_at_them_all(terms, spending):
+    grants = [ledger.Grant(k, amount, since, since + length) for k, (amount, since, length) in enumerate(terms)]
+    drawn = dict.fromkeys(range(len(grants)), 0)
+    for instant, owed in sorted(spending.items()):
+        valid = sorted((g for g in grants if g.valid_at(instant)), key=lambda g: (g.until, g.since, g.id))
+        for grant in valid:
+            part = owed if grant is valid[-1] else min(owed, max(grant.amount - drawn[grant.id], 0))
+            drawn[grant.id] += part
+            owed -= part
+    assert ledger.draw(grants, spending) == drawn
+    uncovered = [t for t in range(15) if any(g.until <= t for g in grants) and not any(g.valid_at(t) for g in grants)]
+    assert [t for t in range(15) if any(since <= t < until for since, until in ledger.gaps(grants))] == uncovered

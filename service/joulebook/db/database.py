@@ -77,8 +77,7 @@ class Database:
         """Change the books. While this runs, nothing else changes them, in any process."""
         with self._locked() as conn:
             yield conn
-            if conn.in_transaction():  # a dry run has rolled it back
-                _count_change(conn)
+            _count_change(conn)
 
     def revise(self, plan: Plan, clusters: Collection[str] = ()) -> bool:
         """Plan a change on a snapshot, and take the lock only to write it. Return whether more may be waiting.
@@ -173,4 +172,4 @@ def _count_change(conn: Connection) -> None:
         conn.execute(generation.insert().values(id=1, number=1))
 
 
-REVISION = "0019"
+REVISION = "0020"

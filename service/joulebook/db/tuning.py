@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Engine, event
+from sqlalchemy import Connection, Engine, event
 
 MOUNTS = Path("/proc/self/mountinfo")
 # File systems that several hosts can mount at once, by their names in that table.
@@ -52,3 +52,9 @@ def keep_cache_small(engine: Engine) -> None:
     """
     if engine.dialect.name == "sqlite":
         event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA cache_size=-800"))
+
+
+def leave_no_trace(conn: Connection) -> None:
+    """Have SQLite overwrite whatever this connection deletes from now on."""
+    if conn.dialect.name == "sqlite":
+        conn.exec_driver_sql("PRAGMA secure_delete=ON")

@@ -7,7 +7,7 @@ import polars as pl
 from pydantic import Field
 
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import operation
+from joulebook.books.access.operation import operation, rehearsed_if_dry_run
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.imports.recording import Delivery, Import, Loaded, Upload
@@ -34,6 +34,7 @@ class JobsFile(Options, Upload):
 
 
 @operation("scheduler")
+@rehearsed_if_dry_run
 def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile) -> Loaded:
     """Store and charge the file's runs, a chunk at a time. Importing it again finishes an import that was cut short."""
     with db.read() as conn:

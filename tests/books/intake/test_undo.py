@@ -143,7 +143,7 @@ def test_an_undo_that_was_cut_short_can_be_finished(books, monkeypatch):
     with mock.patch.object(jobs_undo, "load_catalog", wraps=jobs_undo.load_catalog) as loading:
         loading.side_effect = [mock.DEFAULT, OSError("the disk is full")]
         assert books.run("undo", 1, "--reason", "x").status == 1
-    assert list(books.runs()) == ["2"]
+    assert [run["job_id"] for run in books.json("jobs")] == ["2"]
     assert undo(books, 1)["removed"] == 1
     assert books.runs() == {}
 

@@ -36,14 +36,26 @@ def because(what: str) -> AbstractContextManager[None]:
     return _unless_set(_what, what)
 
 
-def authored_by(name: str) -> AbstractContextManager[None]:
+def authored_by(name: str, even_if_set: bool = False) -> AbstractContextManager[None]:
     """Name the author of the changes in a block. Every operation names its caller."""
-    return _unless_set(_by, name)
+    return _set(_by, name) if even_if_set else _unless_set(_by, name)
 
 
 @contextmanager
-def _unless_set(variable: ContextVar[str | None], value: str) -> Iterator[None]:
-    token = variable.set(variable.get() or value)
+def resumed(conn: Connection, cause_id: int) -> Iterator[None]:
+    """Go on with a change that someone began earlier. Its cause counts, whatever block this is in."""
+    cause = by_id(conn, [cause_id])[cause_id]
+    with _set(_what, cause.what), _set(_by, cause.by):
+        yield
+
+
+def _unless_set(variable: ContextVar[str | None], value: str) -> AbstractContextManager[None]:
+    return _set(variable, variable.get() or value)
+
+
+@contextmanager
+def _set(variable: ContextVar[str | None], value: str) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from joulebook.books.access import causes, idempotency
 from joulebook.books.access.caller import Caller, Role
 from joulebook.db.database import Database
+from joulebook.db.rehearsal import rehearsal
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,6 +41,19 @@ def operation(
     With `once`, its endpoint accepts an Idempotency-Key, and the function must write through `idempotency.once`.
     """
     return lambda use_case: Operation(use_case, roles, once)
+
+
+def rehearsed_if_dry_run(use_case: Callable[Concatenate[Database, P], R]) -> Callable[Concatenate[Database, P], R]:
+    """Give an operation a rehearsal for its database, if its request has `dry_run` set."""
+
+    @wraps(use_case)
+    def run(db: Database, /, *args: P.args, **fields: P.kwargs) -> R:
+        if not any(getattr(given, "dry_run", False) for given in (*args, *fields.values())):
+            return use_case(db, *args, **fields)
+        with rehearsal(db) as stand_in:
+            return use_case(stand_in, *args, **fields)
+
+    return run
 
 
 def write_once(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
 from typing import Any, BinaryIO
 
 import polars as pl
@@ -10,13 +11,13 @@ from sqlalchemy import Connection, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import operation
+from joulebook.books.access.operation import operation, rehearsed_if_dry_run
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.intake import grant_history
 from joulebook.books.intake.imports.recording import Import, Loaded, Upload
+from joulebook.books.ledger import edges
 from joulebook.books.ledger.grants import GrantRequest, add, change, set_enforced, terms_of
 from joulebook.books.ledger.tables import grants
-from joulebook.core.accounting.catalog import Catalog
 from joulebook.db.database import Database
 from joulebook.files import table
 from joulebook.files.cells import Cells
@@ -43,6 +44,7 @@ class _Row(GrantRequest):
 
 
 @operation()
+@rehearsed_if_dry_run
 def import_grants(db: Database, caller: Caller, file: BinaryIO, request: Upload) -> Loaded:
     """Load a CSV with project, amount and unit, and optionally from, until, note, id and enforce."""
     delivery = Import(db, caller, request, "grants")
@@ -51,8 +53,8 @@ def import_grants(db: Database, caller: Caller, file: BinaryIO, request: Upload)
         problems = []
         for row in outcome.keep(cells).iter_rows(named=True):
             try:
-                with delivery.write() as conn:  # a row at a time, so that admissions get their turn
-                    outcome.count(stored=_load(conn, caller, load_catalog(conn), row, delivery), of=1)
+                # A row at a time, so that admissions get their turn.
+                edges.change_grants(db, partial(_load, caller=caller, row=row, delivery=delivery), delivery.write)
             except (Invalid, ValidationError) as error:
                 reason = describe_all(error.errors()) if isinstance(error, ValidationError) else str(error)
                 problems.append((row["line"], reason))
@@ -100,13 +102,13 @@ def _look_alikes(conn: Connection, project_id: int, terms: dict[str, Any], row: 
     ]
 
 
-def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any], delivery: Import) -> bool:
-    """Add or change the grant of one row. Return whether anything changed."""
+def _load(conn: Connection, caller: Caller, row: dict[str, Any], delivery: Import) -> None:
+    """Add or change the grant of one row, and count it."""
     given = {name: row[name] for name in ("project", "unit", "until", "enforce")}
     request = _Row(**given, amount=row["amount"], since=row["from"], note=row["note"] or "")
     project_id, new = parties.find_or_add(conn, caller, "project", request.project)
     old = conn.execute(select(grants).filter_by(project_id=project_id, ref=row["ref"])).first()
-    terms, notes = terms_of(conn, catalog, project_id, request, old.since if old else None)
+    terms, notes = terms_of(conn, load_catalog(conn), project_id, request, old.since if old else None)
     if old is None:
         notes += _look_alikes(conn, project_id, terms, row)
         grant_id = add(conn, caller, project_id, terms | {"ref": row["ref"]}, request.note)
@@ -128,4 +130,4 @@ def _load(conn: Connection, caller: Caller, catalog: Catalog, row: dict[str, Any
     grant = conn.execute(select(grants).filter_by(id=grant_id)).one()
     grant_history.keep(conn, grant, delivery.id, request.enforce, began_enforcing)
     delivery.replaced += changed and old is not None
-    return began_enforcing or changed
+    delivery.outcome.count(stored=began_enforcing or changed, of=1)

@@ -1,5 +1,6 @@
 """The terms that each import gave a grant, and putting grants back as they would be without one."""
 
+from functools import partial
 from itertools import dropwhile, pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import audit as trail
 from joulebook.books.intake.imports.steps import Steps, Taken
 from joulebook.books.intake.imports.tables import NO_IMPORT, grant_versions, imports
-from joulebook.books.ledger import spent
+from joulebook.books.ledger import edges
 from joulebook.books.ledger.amounts import in_words
 from joulebook.books.ledger.balances import lock
 from joulebook.books.ledger.grants import change, set_enforced
@@ -26,7 +27,7 @@ def _terms(row: AnyRow) -> dict[str, int]:
 
 
 def _versions(conn: Connection, grant: AnyRow) -> list[AnyRow]:
-    query = select(grant_versions).filter_by(project_id=grant.project_id, grant_id=grant.id)
+    query = select(grant_versions).filter_by(grant_id=grant.id)
     return list(conn.execute(query.order_by(v.id)))
 
 
@@ -54,13 +55,16 @@ def undo_import(db: Database, steps: Steps, import_id: int, caller: Caller, reas
     with db.read() as conn:
         given = grants_of_import(conn, import_id)
     taken = Taken()
+
+    def take_back(version: AnyRow, conn: Connection) -> None:
+        lock(conn, version.project_id)
+        if grant := conn.execute(select(grants).filter_by(id=version.grant_id)).first():
+            _put_back(conn, caller, grant, import_id, reason, taken, notes)
+        if version.began_enforcing:
+            _stop_enforcing(conn, caller, version, reason)
+
     for version in given:
-        with steps.write() as conn:
-            lock(conn, version.project_id)
-            if grant := conn.execute(select(grants).filter_by(id=version.grant_id)).first():
-                _put_back(conn, caller, grant, import_id, reason, taken, notes)
-            if version.began_enforcing:
-                _stop_enforcing(conn, caller, version, reason)
+        edges.change_grants(db, partial(take_back, version), steps.write)
     return taken
 
 
@@ -74,14 +78,14 @@ def _put_back(
     conn.execute(grant_versions.delete().where(v.id.in_([row.id for row in versions if row not in left])))
     terms = _replayed(conn, versions, left) if left else _terms(grant) | {"amount": 0}
     transferred = -sum(conn.scalars(select(grants.c.amount).filter_by(project_id=grant.project_id, amends=grant.id)))
-    if transferred > terms["amount"]:
-        terms["amount"] = transferred
-        notes.append(f"grant {grant.id} keeps the {in_words(transferred, grant.unit)} that were transferred out of it")
     if left or transferred:
-        taken.restored += change(conn, caller, grant, terms | {"unit": grant.unit}, reason)
+        amount = max(terms["amount"], transferred)
+        taken.restored += change(conn, caller, grant, terms | {"unit": grant.unit, "amount": amount}, reason)
+        if amount > terms["amount"]:
+            notes.append(f"grant {grant.id} keeps the {in_words(amount, grant.unit)} that were transferred out of it")
         return
-    conn.execute(grants.delete().filter_by(id=grant.id))
-    spent.rebuild(conn, grant.project_id, grant.unit, grant.since)
+    with edges.moving(conn, grant.project_id, grant.unit, [grant.since, grant.until]):
+        conn.execute(grants.delete().filter_by(id=grant.id))
     what = f"grant {grant.id} of {in_words(grant.amount, grant.unit)} is removed"
     audit.record(conn, caller, "amend", what, reason, project_id=grant.project_id)
     taken.removed += 1

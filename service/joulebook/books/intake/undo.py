@@ -1,24 +1,27 @@
 """Undoing an import, and withdrawing runs that no recorded import brought."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 from sqlalchemy import Connection, Row, func, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access import audit
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.causes import because
-from joulebook.books.access.operation import operation
+from joulebook.books.access.causes import authored_by, because
+from joulebook.books.access.operation import operation, rehearsed_if_dry_run
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake import grant_history
 from joulebook.books.intake.grid import store as grid
 from joulebook.books.intake.imports.recording import Kind, describe
 from joulebook.books.intake.imports.steps import Charged, Steps, Taken
-from joulebook.books.intake.imports.tables import imports
+from joulebook.books.intake.imports.tables import imports, undos
 from joulebook.books.intake.jobs import handovers
 from joulebook.books.intake.jobs import undo as jobs
+from joulebook.books.settlement.settle import Settled, settle_now
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, NotFound
@@ -46,6 +49,10 @@ class WithdrawRequest(BaseModel, extra="forbid"):
             raise ValueError("expected a last day that is not before the first")
         return self
 
+    @property
+    def what(self) -> str:
+        return f"the runs of {self.cluster} from {self.since} to {self.until}"
+
 
 class Undone(TypedDict):
     """`removed` counts the runs, values or grants that are gone, and `restored` those that other sources also gave."""
@@ -58,9 +65,43 @@ class Undone(TypedDict):
     notes: list[str]
 
 
+_REQUEST: TypeAdapter[UndoRequest | WithdrawRequest] = TypeAdapter(UndoRequest | WithdrawRequest)
+
+
+class _StoppedError(Exception):
+    """The worker is stopping, and leaves the rest of an undo for later."""
+
+
+class _UndoSteps(Steps):
+    """The steps of an undo. Until they are over, a row of `undos` has the request, so that others can finish them."""
+
+    def __init__(
+        self, db: Database, request: UndoRequest | WithdrawRequest, go_on: Callable[[], bool] = lambda: True
+    ) -> None:
+        super().__init__(db, request.dry_run)
+        self._request, self._go_on = request.model_dump_json(), go_on
+
+    def begin(self, conn: Connection, caller: Caller) -> None:
+        conn.execute(undos.insert().values(request=self._request, by=caller.name, alive_at=clock.now()))
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        if not self._go_on():
+            raise _StoppedError
+        with super().write() as conn:
+            conn.execute(undos.update().filter_by(request=self._request).values(alive_at=clock.now()))
+            yield conn
+
+    def finish(self) -> None:
+        with self.db.write() as conn:
+            conn.execute(undos.delete().filter_by(request=self._request))
+        self.settle()
+
+
 @operation()
+@rehearsed_if_dry_run
 def undo(db: Database, caller: Caller, request: UndoRequest) -> Undone:
-    """Leave the books as if an import had never been. If this is cut short, asking again finishes it."""
+    """Leave the books as if an import had never been. If this is cut short, the worker finishes it."""
     return take_back(db, caller, request.import_id, request.reason, request.dry_run)
 
 
@@ -73,14 +114,20 @@ def take_back(db: Database, caller: Caller, import_id: int, reason: str, dry_run
         _require_reach(conn, caller, found)
         if found.undone_at and not _has_leftovers(conn, found):
             raise Conflict(f"import {import_id} was undone at {clock.iso(found.undone_at)}")
+    steps = _UndoSteps(db, UndoRequest(import_id=import_id, reason=reason, dry_run=dry_run))
+    with db.write() as conn:  # first, so that an import that is still running stops
+        if conn.execute(
+            imports.update().filter_by(id=import_id, undone_at=None).values(undone_at=clock.now())
+        ).rowcount:
+            audit.record(conn, caller, "undo", describe(found.id, found.kind, found.target), reason, site=found.site)
+        steps.begin(conn, caller)
+    return _undo_import(db, caller, steps, import_id, reason)
+
+
+def _undo_import(db: Database, caller: Caller, steps: _UndoSteps, import_id: int, reason: str) -> Undone:
+    with db.read() as conn:
+        found = conn.execute(select(imports).filter_by(id=import_id)).one()
         notes = _later_refusals(conn, found)
-    what = describe(found.id, found.kind, found.target)
-    if not dry_run and not found.undone_at:
-        with db.write() as conn:  # first, so that an import that is still running stops
-            conn.execute(imports.update().filter_by(id=import_id).values(undone_at=clock.now()))
-            audit.record(conn, caller, "undo", what, reason, site=found.site)
-    steps = Steps(db, dry_run, tally=True)
-    steps.settle()  # so that little other work is left to do under the lock
     with because(f"the undo of import {import_id}"):
         if found.kind == "jobs":
             with steps.write() as conn:
@@ -90,7 +137,7 @@ def take_back(db: Database, caller: Caller, import_id: int, reason: str, dry_run
             taken = grid.undo_import(db, steps, import_id, found.target)
         else:
             taken = grant_history.undo_import(db, steps, import_id, caller, reason, notes)
-    return _undone(what, found.kind, taken, steps, notes)
+    return _undone(describe(found.id, found.kind, found.target), found.kind, taken, steps, notes)
 
 
 def _require_reach(conn: Connection, caller: Caller, found: Row[*tuple[Any, ...]]) -> None:
@@ -104,7 +151,7 @@ def _require_reach(conn: Connection, caller: Caller, found: Row[*tuple[Any, ...]
 def _has_leftovers(conn: Connection, found: Row[*tuple[Any, ...]]) -> bool:
     if found.kind == "grid":
         return not grid.values_of_import(conn, found.id, found.target).is_empty()
-    return bool((jobs.jobs_of_import if found.kind == "jobs" else grant_history.grants_of_import)(conn, found.id))
+    return len((jobs.jobs_of_import if found.kind == "jobs" else grant_history.grants_of_import)(conn, found.id)) > 0
 
 
 def _later_refusals(conn: Connection, found: Row[*tuple[Any, ...]]) -> list[str]:
@@ -115,6 +162,7 @@ def _later_refusals(conn: Connection, found: Row[*tuple[Any, ...]]) -> list[str]
 
 
 @operation()
+@rehearsed_if_dry_run
 def withdraw(db: Database, caller: Caller, request: WithdrawRequest) -> Undone:
     """Take out a cluster's runs of some days, if they came from a sync, a request, or before imports were recorded."""
     with db.read() as conn:
@@ -131,19 +179,46 @@ def withdraw(db: Database, caller: Caller, request: WithdrawRequest) -> Undone:
         ids = sorted({int(id_) for row in imported for id_ in row.imports.split(",")})
         count = sum(row.runs for row in imported)
         notes.append(f"runs that stay until their imports ({', '.join(map(str, ids))}) are undone: {count:,}")
-    what = f"the runs of {cluster} from {request.since} to {request.until}"
-    if not request.dry_run:
-        with db.write() as conn:
-            audit.record(conn, caller, "undo", what, request.reason, site=min(sites) if len(sites) == 1 else None)
-    steps = Steps(db, request.dry_run, tally=True)
-    steps.settle()
-    with because(f"the withdrawal of {what}"):
+    steps = _UndoSteps(db, request)
+    with db.write() as conn:
+        audit.record(conn, caller, "undo", request.what, request.reason, site=min(sites) if len(sites) == 1 else None)
+        steps.begin(conn, caller)
+    return _withdraw(db, caller, steps, request, notes)
+
+
+def _withdraw(db: Database, caller: Caller, steps: _UndoSteps, request: WithdrawRequest, notes: list[str]) -> Undone:
+    with because(f"the withdrawal of {request.what}"):
         with steps.write() as conn:
+            catalog, cluster = load_catalog(conn), request.cluster
+            days = jobs.Days.of(catalog, catalog.sites_of(cluster), request.since, request.until)
             notes += handovers.drop_uids_of_period(conn, caller, cluster, days.start, days.end)
-        return _undone(what, "jobs", jobs.withdraw(db, steps, cluster, days), steps, notes)
+        taken = jobs.withdraw(db, steps, cluster, days)
+    return _undone(request.what, "jobs", taken, steps, notes)
 
 
-def _undone(what: str, kind: Kind, taken: Taken, steps: Steps, notes: list[str]) -> Undone:
+def finish_undos(db: Database, silent_for: int = 0, go_on: Callable[[], bool] = lambda: True) -> None:
+    """Take over each undo that has made no step for so long, as its command may have been killed."""
+    with db.read() as conn:
+        silent = conn.execute(select(undos).where(undos.c.alive_at <= clock.now() - silent_for)).all()
+    for row in silent:
+        request, caller = _REQUEST.validate_json(row.request), Caller(row.by, "admin")
+        steps = _UndoSteps(db, request, go_on)
+        with authored_by(row.by, even_if_set=True), suppress(_StoppedError):
+            if isinstance(request, UndoRequest):
+                _undo_import(db, caller, steps, request.import_id, request.reason)
+            else:
+                _withdraw(db, caller, steps, request, [])
+
+
+@operation()
+def settle_all(db: Database, caller: Caller) -> Settled:
+    """Do all of the worker's work, due or not, and count the entries that settlement posts."""
+    finish_undos(db)
+    return settle_now(db, caller)
+
+
+def _undone(what: str, kind: Kind, taken: Taken, steps: _UndoSteps, notes: list[str]) -> Undone:
+    steps.finish()
     if taken.adjusted:
         jobs_named = ", ".join(taken.adjusted[:10]) + ", ..." * (len(taken.adjusted) > 10)
         notes = [

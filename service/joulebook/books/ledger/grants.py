@@ -8,12 +8,12 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Row, select
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, parties
+from joulebook.books.access import audit, idempotency, parties
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import operation, write_once
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, projects
 from joulebook.books.catalog.store import load_catalog
-from joulebook.books.ledger import spent
+from joulebook.books.ledger import edges
 from joulebook.books.ledger.amounts import in_words, known_unit, to_steps
 from joulebook.books.ledger.balances import funds, load_with_overruns, lock
 from joulebook.books.ledger.tables import grants
@@ -79,9 +79,17 @@ class Listed(_Terms):
     note: str
 
 
-@write_once()
-def grant(conn: Connection, caller: Caller, request: GrantRequest) -> Granted:
+@operation(once=True)
+def grant(db: Database, caller: Caller, request: GrantRequest) -> Granted:
     """Give a project an amount to spend."""
+
+    def give_once(conn: Connection) -> Granted:
+        return idempotency.once(conn, caller, request, lambda: _give(conn, caller, request))
+
+    return edges.change_grants(db, give_once)
+
+
+def _give(conn: Connection, caller: Caller, request: GrantRequest) -> Granted:
     catalog = load_catalog(conn)
     project_id, new = parties.find_or_add(conn, caller, "project", request.project)
     terms, notes = terms_of(conn, catalog, project_id, request)
@@ -126,8 +134,8 @@ def add(conn: Connection, caller: Caller, project_id: int, terms: dict[str, Any]
     added = grants.insert().values(
         **terms, project_id=project_id, note=note, granted_by=caller.name, granted_at=clock.now()
     )
-    grant_id: int = conn.execute(added.returning(grants.c.id)).scalar_one()
-    spent.rebuild(conn, project_id, terms["unit"], terms["since"])
+    with edges.moving(conn, project_id, terms["unit"], [terms["since"], terms["until"]]):
+        grant_id: int = conn.execute(added.returning(grants.c.id)).scalar_one()
     audit.record(conn, caller, "grant", f"grant {grant_id}: {_in_words(terms)}", note, project_id=project_id)
     return grant_id
 
@@ -160,7 +168,8 @@ def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
 def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest) -> Granted:
     """Change a grant's amount or dates, as if it had always had them."""
     query = select(grants, projects.c.site, projects.c.name).join(projects).where(caller.at_site(projects))
-    with db.write() as conn:
+
+    def write(conn: Connection) -> Granted:
         if not (old := conn.execute(query.where(grants.c.id == grant_id, grants.c.amends.is_(None))).first()):
             raise NotFound(f"there is no grant {grant_id}")
         catalog = load_catalog(conn)
@@ -171,7 +180,9 @@ def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest
         gone = _transferred(conn, old)
         notes = [f"{in_words(gone, old.unit)} of that has been transferred to other projects"] * bool(gone)
         notes += stopped(conn, catalog, old.project_id)
-    return Granted(**_shown(grant_id, old.name, terms), notes=notes)
+        return Granted(**_shown(grant_id, old.name, terms), notes=notes)
+
+    return edges.change_grants(db, write)
 
 
 def _transferred(conn: Connection, grant: Row[*tuple[Any, ...]]) -> int:
@@ -185,9 +196,8 @@ def change(conn: Connection, caller: Caller, old: Row[*tuple[Any, ...]], terms: 
     lock(conn, old.project_id)
     if terms["amount"] < (gone := _transferred(conn, old)):
         raise Invalid(f"amount: {in_words(gone, old.unit)} of grant {old.id} has been transferred; give at least that")
-    conn.execute(grants.update().where(grants.c.id == old.id).values(**terms))
-    if (terms["since"], terms["until"]) != (old.since, old.until):
-        spent.rebuild(conn, old.project_id, old.unit, min(terms["since"], old.since))
+    with edges.moving(conn, old.project_id, old.unit, {terms["since"], terms["until"]} ^ {old.since, old.until}):
+        conn.execute(grants.update().where(grants.c.id == old.id).values(**terms))
     what = f"grant {old.id}: {_in_words(terms)}; it was {_in_words(old._asdict())}"
     audit.record(conn, caller, "amend", what, reason, project_id=old.project_id)
     return True

@@ -7,7 +7,7 @@ each period, and a charge falls in the period in which its use ended.
 from typing import NamedTuple
 
 import polars as pl
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, select
 
 from joulebook.books.ledger.tables import entries, grants, spending
 from joulebook.db import bulk
@@ -54,13 +54,3 @@ def by_period(conn: Connection, charges: pl.DataFrame) -> pl.DataFrame:
         .join_asof(edges, left_on="ended", right_on="since", by=account, check_sortedness=False)
     )
     return placed.drop_nulls("since").group_by(*account, "since", "person_id").agg(pl.sum("amount"))
-
-
-def rebuild(conn: Connection, project_id: int, unit: str, since: int) -> None:
-    """Sum the entries again, from the period that contains `since`. A grant's new dates move the periods' edges."""
-    theirs = (spending.c.project_id == project_id) & (spending.c.unit == unit)
-    first = conn.scalar(select(func.max(spending.c.since)).where(theirs, spending.c.since <= since))
-    first = since if first is None else first
-    charges = bulk.load(conn, AMOUNTS.filter_by(project_id=project_id, unit=unit).where(entries.c.ended >= first))
-    conn.execute(spending.delete().where(theirs, spending.c.since >= first))
-    bulk.add_to(conn, spending, by_period(conn, charges))

@@ -71,7 +71,9 @@ grants = Table(
     *required(BigInteger, "amount", "since", "until", "granted_at"),
     *optional(BigInteger, "amends"),
     *optional(Text, "ref"),
-    Index(None, "project_id"),
+    Index("grants_by_start", "project_id", "unit", "since"),
+    Index("grants_by_end", "project_id", "unit", "until"),
+    Index("grants_by_ref", "project_id", "ref"),
 )
 
 # Sums of the ledger between the starts and ends of a project's grants, for balances and caps.

@@ -5,7 +5,6 @@ from dataclasses import replace
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, exists, select, tuple_
 
-from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.readings.tables import hours, profiles
 from joulebook.books.facts.runs import neighbours
@@ -15,12 +14,10 @@ from joulebook.books.ledger.entries import is_charged_earlier
 from joulebook.books.ledger.tables import terms
 from joulebook.books.settlement import floors
 from joulebook.books.settlement.attribute import attributed_again
-from joulebook.books.settlement.charge import RUNS_AT_ONCE
 from joulebook.books.settlement.post import owed
 from joulebook.core.accounting import shared_figures
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.ledger import EDITION, TOTALS
-from joulebook.core.accounting.units import HOUR
 from joulebook.db import bulk
 from joulebook.db.memo import Memo
 
@@ -80,20 +77,9 @@ def _with_todays_defaults(catalog: Catalog) -> Catalog:
     return Catalog(catalog.sites, machines, catalog.tariffs, catalog.fits, catalog.floors)
 
 
-def queue_since(conn: Connection, catalog: Catalog, clusters: set[str], since: int) -> None:
-    """Queue whatever an earlier edition worked out for these clusters from an instant on."""
-    h = hours.c
-    queue_hours(conn, h.cluster.in_(clusters) & (h.hour > since - HOUR) & (h.edition < EDITION))
-    theirs = runs.c.cluster.in_(clusters) & (runs.c.end >= since)
-    queue_runs(conn, theirs & is_charged_earlier(runs.c.run))
-    weigh_again(conn, catalog, theirs)
-
-
 def weigh_again(conn: Connection, catalog: Catalog, where: ColumnElement[bool]) -> None:
     """Store the stays of runs that share a figure afresh, and queue the runs that this may reprice."""
     sharing = select(runs).where(where, runs.c.final, runs.c.node_wide, runs.c.energy_j.is_not(None))
-    page, last = sharing.order_by(runs.c.id).limit(RUNS_AT_ONCE), 0
-    while len(rows := bulk.load(conn, page.where(runs.c.id > last))):
+    if len(rows := bulk.load(conn, sharing)):
         beside = neighbours.replace(conn, catalog, rows, rows)
         queue_runs(conn, bulk.among(conn, runs.c.id, pl.concat([rows["id"], beside])))
-        last = rows["id"][-1]

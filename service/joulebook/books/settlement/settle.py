@@ -1,7 +1,8 @@
 """Settlement: from new facts to ledger entries. Any process may take any step, and holds the lock only to write it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from sqlalchemy import Connection, func, select
@@ -17,8 +18,8 @@ from joulebook.books.facts.readings.tables import FRESH, batches
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import last_entry
 from joulebook.books.ledger.tables import entries
-from joulebook.books.settlement import floors, hours, retention
-from joulebook.books.settlement.charge import RUNS_AT_ONCE, charging, unpriced
+from joulebook.books.settlement import floors, hours, retention, sweeps
+from joulebook.books.settlement.charge import charging, unpriced
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.units import FOREVER, HOUR
 from joulebook.db.chores import Chore, PlannedWrite, carry_out
@@ -29,6 +30,7 @@ from joulebook.support import clock
 BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2
 # A command's are larger, which costs less in all, and are written within some tens of milliseconds.
 COMMAND_BATCHES, COMMAND_RUNS = 2000, 2000
+REHEARSAL_SCALE = 20  # a rehearsal keeps nobody waiting
 # How long one kind of work may keep the others waiting.
 TURN_S = 5
 # So many hours are attributed before they are due, each round, which keeps a small site's meters current. If more than
@@ -46,9 +48,20 @@ def settle(db: Database) -> None:
     _finish(db, _chores(clock.now() - HOUR))
 
 
+@contextmanager
+def settled(db: Database) -> Iterator[Connection]:
+    """Settle, and then read a snapshot. If more work has come meanwhile, do that first, so no change is half in it."""
+    for tries_left in reversed(range(3)):
+        settle(db)
+        with db.read() as conn:
+            if not (tries_left and (sweeps.unfinished(conn) or charging(most=1).first(conn))):
+                yield conn
+                return
+
+
 def settle_within(conn: Connection) -> None:
-    """Settle inside the caller's transaction, and fail if its change has made a run impossible to price."""
-    for chore in _chores(clock.now() - HOUR, RUNS_AT_ONCE, strict=True):
+    """Settle a rehearsal in large portions, and fail if its change has made a run impossible to price."""
+    for chore in _chores(clock.now() - HOUR, rehearsed=True):
         while carry_out(conn, chore):
             pass
 
@@ -67,6 +80,7 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
     # Each cluster has chores of its own, so that none waits behind another's backlog.
     pressing = [
         [_queueing(BATCHES)],
+        [sweeps.sweeping()],
         [hours.attributing(AT_ONCE, HOURS, cluster) for cluster in catalog.clusters],
         [floors.learning()],
         [charging(RUNS, cluster) for cluster in catalog.clusters],
@@ -81,10 +95,12 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
     db.checkpoint()
 
 
-def _chores(due_by: int, most_runs: int = COMMAND_RUNS, strict: bool = False) -> list[Chore]:
+def _chores(due_by: int, rehearsed: bool = False) -> list[Chore]:
     attributing = hours.attributing(due_by)
+    scale = REHEARSAL_SCALE if rehearsed else 1
+    queueing = _queueing(COMMAND_BATCHES), sweeps.sweeping(scale)
     # Attribution finds what a floor is learned from, and a new floor has its hours attributed again.
-    return [_queueing(COMMAND_BATCHES), attributing, floors.learning(), attributing, charging(most_runs, strict=strict)]
+    return [*queueing, attributing, floors.learning(), attributing, charging(COMMAND_RUNS * scale, strict=rehearsed)]
 
 
 def _finish(db: Database, chores: list[Chore]) -> None:

@@ -27,3 +27,6 @@ hourly_loads = keyed(
     *required(Boolean, "light", "fresh"),
     *required(LargeBinary, "data"),
 )
+
+# Changes that have been decided, and have yet to reach all their runs or hours: see sweeps.py. `rest` is JSON.
+sweeps = Table("sweeps", metadata, serial(), *required(Text, "rest"), *required(BigInteger, "cause_id"))

@@ -24,7 +24,7 @@ from joulebook.books.facts.runs.tables import runs
 from joulebook.books.ledger.entries import run_entries
 from joulebook.books.ledger.tables import entries
 from joulebook.books.ledger.verify import validate_balances, validate_reports
-from joulebook.books.settlement import outdated
+from joulebook.books.settlement import outdated, sweeps
 from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
 from joulebook.books.settlement.charge import RUNS_AT_ONCE, in_portions, unpriced
 from joulebook.books.settlement.hours import HourRow, on_runs
@@ -39,6 +39,7 @@ from joulebook.db.memo import Memo
 from joulebook.support import clock
 
 MAX_PROBLEMS = 100
+UNDER_WAY = "a change is still on its way to some runs, so no charge was priced again; first run: joulebook settle"
 ROUNDED_MJ = 100  # how differently two editions of the rules may round an hour's total
 THREADS = min(os.cpu_count() or 1, 4)
 CHECKED = ("id", *ACCOUNT, *MEASURES, "site_id", "tariffs_id", "tariff", "factor")  # of a run's entries
@@ -102,16 +103,18 @@ def _counts(conn: Connection) -> Verdict:
         node_hours=count(hours),
         runs=count(runs, runs.c.final, runs.c.id == runs.c.run),
         entries=count(entries),
-        pending=count(batches, FRESH) + count(stale_hours) + count(stale_runs),
+        pending=count(batches, FRESH) + count(stale_hours) + count(stale_runs) + sweeps.unfinished(conn),
         problems=[],
         outdated=0,
         outdated_runs=[],
-        notes=[],
+        notes=[UNDER_WAY] if sweeps.unfinished(conn) else [],
     )
 
 
 def validate_hours(conn: Connection) -> Iterator[str]:
     """Attribute the readings of each settled node-hour again, and compare the result with what is stored."""
+    if sweeps.unfinished(conn):
+        return
     catalog, key = load_catalog(conn), tuple_(*hours.primary_key)
     is_stale = exists().where(tuple_(*stale_hours.primary_key) == key)
     page = select(hours).where(~is_stale).order_by(*hours.primary_key).limit(HOURS_AT_ONCE)
@@ -147,6 +150,8 @@ def validate_charges(ids: range, memo: Memo, old_runs: dict[int, str], conn: Con
 
     A run that differs because an earlier edition of the rules charged it is added to `old_runs` instead.
     """
+    if sweeps.unfinished(conn):
+        return
     catalog = load_catalog(conn)
     for rows in in_portions(conn, _settled_runs(conn, ids)):
         theirs = select(*run_entries.c[CHECKED]).where(bulk.among(conn, run_entries.c.run, rows["run"]))

@@ -4,7 +4,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Generic, NamedTuple, TypeVar
 
 from joulebook.core.accounting.floors import Floor
 from joulebook.core.accounting.hostlists import expand
@@ -36,11 +37,6 @@ class DatedTariff(NamedTuple):
     position: int  # in the site's list of tariffs
     tariff: Tariff
 
-    def covers(self, project: Any, began: Any) -> Any:
-        """Whether it can apply to a run. The arguments are one run's values, or the columns of a frame of runs."""
-        started = began >= self.since
-        return started & (project == self.tariff.project) if self.tariff.project else started
-
 
 def by_priority(tariffs: Sequence[Tariff], site: Site) -> list[DatedTariff]:
     """Order a site's tariffs so that, of those that cover a run, the last one applies.
@@ -52,6 +48,12 @@ def by_priority(tariffs: Sequence[Tariff], site: Site) -> list[DatedTariff]:
     )
     # The first one also covers all earlier time, so that every run has a tariff.
     return [DatedTariff(since if rank else ALWAYS, k, tariffs[k]) for rank, (_, _, since, k) in enumerate(ranked)]
+
+
+def latest_begun(schedule: Sequence[DatedTariff], t: int) -> Tariff | None:
+    """Return the tariff that a schedule has in force at an instant, if any has begun."""
+    begun = bisect_right(schedule, t, key=attrgetter("since"))
+    return schedule[begun - 1].tariff if begun else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +89,26 @@ class Setup:
         return next((version for version in versions if partition in version.spec.partitions), only)
 
     def tariffs_at(self, site: str) -> list[DatedTariff]:
-        return by_priority(self.tariffs[site].spec, self.sites[site].spec)
+        return self._ranked_tariffs[site]
+
+    @cached_property
+    def _ranked_tariffs(self) -> dict[str, list[DatedTariff]]:
+        return {site: by_priority(version.spec, self.sites[site].spec) for site, version in self.tariffs.items()}
+
+    @cached_property
+    def schedules(self) -> dict[str, dict[str | None, list[DatedTariff]]]:
+        """Each site's tariffs in order of date, by project. Those for all projects are under None.
+
+        A tariff is left out if another beats it from its first day.
+        """
+        found: dict[str, dict[str | None, list[DatedTariff]]] = {site: {} for site in self.tariffs}
+        for site, by_project in found.items():
+            for rule in self.tariffs_at(site):
+                schedule = by_project.setdefault(rule.tariff.project or None, [])
+                while schedule and schedule[-1].since >= rule.since:
+                    schedule.pop()
+                schedule.append(rule)
+        return found
 
 
 @dataclass(frozen=True)
@@ -135,7 +156,10 @@ class Catalog:
 
     def tariff_for(self, site: str, project: str, t: int) -> Tariff:
         """The tariff for a run of this project that starts at `t`."""
-        return [rule.tariff for rule in self.at(t).tariffs_at(site) if rule.covers(project, t)][-1]
+        schedules = self.at(t).schedules[site]
+        return (
+            latest_begun(schedules.get(project, []), t) or latest_begun(schedules[None], t) or schedules[None][0].tariff
+        )
 
     @property
     def latest_fit(self) -> int:

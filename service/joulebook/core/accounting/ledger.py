@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from heapq import heappop, heappush
+from operator import attrgetter
 
 import polars as pl
 
@@ -67,8 +69,12 @@ class Grant:
 
 def gaps(grants: Sequence[Grant]) -> list[tuple[int, int]]:
     """The spans of time that follow a grant's expiry, and in which no grant is valid."""
-    starts = {g.until for g in grants if g.until < FOREVER and not any(other.valid_at(g.until) for other in grants)}
-    return [(start, min((g.since for g in grants if g.since > start), default=FOREVER)) for start in sorted(starts)]
+    found, covered_until = [], min((grant.since for grant in grants), default=FOREVER)
+    for grant in sorted(grants, key=attrgetter("since")):
+        if covered_until < grant.since:
+            found.append((covered_until, grant.since))
+        covered_until = max(grant.until, covered_until)
+    return found if covered_until == FOREVER else [*found, (covered_until, FOREVER)]
 
 
 def draw(grants: Sequence[Grant], spending: Mapping[int, int]) -> dict[int, int]:
@@ -79,10 +85,31 @@ def draw(grants: Sequence[Grant], spending: Mapping[int, int]) -> dict[int, int]
     Nothing depends on when a charge was posted, so a refund goes back to the grant that paid.
     """
     drawn = dict.fromkeys((grant.id for grant in grants), 0)
-    for since, owed in sorted(spending.items()):
-        valid = sorted((g for g in grants if g.valid_at(since)), key=lambda g: (g.until, g.since, g.id))
-        for grant in valid:
-            part = owed if grant is valid[-1] else min(owed, max(grant.amount - drawn[grant.id], 0))
+    in_order = sorted(grants, key=attrgetter("until", "since", "id"))
+    to_start = sorted(range(len(in_order)), key=lambda place: in_order[place].since, reverse=True)
+    # Heaps of places in `in_order`, so that no instant needs a look at every grant.
+    started: list[int] = []
+    with_room: list[int] = []
+    last = 0
+    for instant, owed in sorted(spending.items()):
+        while to_start and in_order[to_start[-1]].since <= instant:
+            heappush(started, place := to_start.pop())
+            heappush(with_room, place)
+            last = max(last, place)
+        for heap in (started, with_room):
+            while heap and in_order[heap[0]].until <= instant:
+                heappop(heap)
+        if not started:
+            continue
+        if owed < 0:  # a refund gives the first grant room again
+            drawn[in_order[started[0]].id] += owed
+            heappush(with_room, started[0])
+            continue
+        while owed and with_room:
+            grant = in_order[with_room[0]]
+            part = min(owed, max(grant.amount - drawn[grant.id], 0))
             drawn[grant.id] += part
-            owed -= part
+            if owed := owed - part:
+                heappop(with_room)
+        drawn[in_order[last].id] += owed
     return drawn

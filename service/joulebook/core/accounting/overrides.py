@@ -3,7 +3,8 @@
 That is worked out when a file is applied, so each stored tariff is whole, and never changes its meaning.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from datetime import date
 from typing import Any
 
@@ -11,6 +12,9 @@ from joulebook.core.accounting.specs import Tariff
 
 SCOPE = {"since", "site", "project"}
 INHERITABLE = [key for key in Tariff.model_fields if key not in {*SCOPE, "inherited"}]
+WIDTHS = [(False, False), (False, True), (True, False), (True, True)]
+# The tariffs of each width and project, in order of date.
+Series = dict[tuple[tuple[bool, bool], str | None], list[Tariff]]
 
 
 def as_written(tariff: Tariff) -> dict[str, Any]:
@@ -25,8 +29,10 @@ def from_keys(keys: dict[str, Any]) -> Tariff:
 def inherit(tariffs: Iterable[Tariff]) -> tuple[Tariff, ...]:
     """Fill in what one site's tariffs leave out. An override is repeated at each date on which a wider one begins."""
     by_scope = {(tariff.since, tariff.site, tariff.project): tariff for tariff in tariffs}
-    written = list(by_scope.values())
-    return tuple(whole for tariff in written for whole in _filled_in(tariff, written))
+    series: Series = {}
+    for tariff in sorted(by_scope.values(), key=lambda t: (_width(t), _start(t))):
+        series.setdefault((_width(tariff), tariff.project or None), []).append(tariff)
+    return tuple(whole for tariff in by_scope.values() for whole in _filled_in(tariff, series))
 
 
 def _width(tariff: Tariff) -> tuple[bool, bool]:
@@ -38,17 +44,23 @@ def _start(tariff: Tariff) -> date:
     return tariff.since or date.min
 
 
-def _filled_in(tariff: Tariff, written: Sequence[Tariff]) -> Iterator[Tariff]:
-    covering = sorted((t for t in written if t.project in (None, tariff.project)), key=lambda t: (_width(t), _start(t)))
-    wider = [t for t in covering if _width(t) < _width(tariff)]
-    if not wider:
+def _begun(tariffs: list[Tariff], day: date) -> int:
+    """Count the tariffs that have begun by a day. They must be in order of date."""
+    return bisect_right(tariffs, day, key=_start)
+
+
+def _filled_in(tariff: Tariff, series: Series) -> Iterator[Tariff]:
+    scopes = [(width, project) for width in WIDTHS if width < _width(tariff) for project in {None, tariff.project}]
+    if not (wider := [series[scope] for scope in scopes if scope in series]):
         yield tariff
         return
-    successors = (_start(t) for t in covering if _width(t) == _width(tariff) and _start(t) > _start(tariff))
-    end = min(successors, default=date.max)
-    for day in sorted({_start(tariff), *(_start(t) for t in wider if _start(tariff) < _start(t) < end)}):
+    start, peers = _start(tariff), series[_width(tariff), tariff.project or None]
+    end = _start(peers[after]) if (after := _begun(peers, start)) < len(peers) else date.max
+    meanwhile = (t for one in wider for t in one[_begun(one, start) : bisect_left(one, end, key=_start)])
+    for day in sorted({start, *map(_start, meanwhile)}):
         # A site's first tariff also covers all time before it.
-        layers = [*{_width(t): t for t in wider if _start(t) <= day or t is wider[0]}.values(), tariff]
+        layers = [wider[0][0], *(one[count - 1] for one in wider if (count := _begun(one, day))), tariff]
+        layers = list({_width(layer): layer for layer in layers}.values())
         setter = {key: layer for layer in layers for key in INHERITABLE if key in layer.model_fields_set}
         own = {key for key, layer in setter.items() if layer is tariff or layer.project}
         yield tariff.model_copy(

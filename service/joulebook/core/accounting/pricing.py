@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.allocation import allocate, machine_of
-from joulebook.core.accounting.catalog import Catalog, Setup
+from joulebook.core.accounting.catalog import Catalog, DatedTariff, Setup
 from joulebook.core.accounting.footprint import INPUTS, Slots, footprint
 from joulebook.core.accounting.ledger import ACCOUNT, EDITION, MEASURES, TERMS
 from joulebook.core.accounting.sourced import Sourced, Supply
@@ -117,9 +118,7 @@ def _day(instant: pl.Expr, timezone: str) -> pl.Expr:
 
 def apply_tariffs(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
     """Charge each run under the tariff that was in force for its project when it started."""
-    chosen = pl.lit(None, pl.Int64)
-    for rule in setup.tariffs_at(site):
-        chosen = pl.when(rule.covers(col("project"), col("began"))).then(rule.position).otherwise(chosen)
+    chosen = pl.Series(_tariff_positions(runs, setup.schedules[site]))
     charged, spec = [], setup.sites[site].spec
     for (index,), rows in runs.with_columns(tariff=chosen).partition_by("tariff", as_dict=True).items():
         tariff = setup.tariffs[site].spec[index]
@@ -127,3 +126,17 @@ def apply_tariffs(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFr
         rows = rows.with_columns(factor=factor, unit=pl.lit(tariffs.unit_of(tariff, spec)))
         charged.append(rows.with_columns(amount=tariffs.charge(tariff, spec), adjusted=pl.lit(0, pl.Int64)))
     return charged
+
+
+def _tariff_positions(runs: pl.DataFrame, schedules: dict[str | None, list[DatedTariff]]) -> Ints:
+    """Return the position of each run's tariff in its site's list. A project's own beats the one for all projects."""
+    began, positions = runs["began"].to_numpy(), np.zeros(len(runs), np.int64)
+    groups: dict[str | None, Ints] = {None: np.arange(len(runs))}
+    if own := [project for project in schedules if project]:
+        theirs = runs.select("project").with_row_index().filter(col("project").is_in(own))
+        groups |= {name: np.array(rows) for name, rows in theirs.group_by("project").agg("index").iter_rows()}
+    for project, rows in groups.items():
+        starts, listed = np.array([(rule.since, rule.position) for rule in schedules[project]]).T
+        latest = np.searchsorted(starts, began[rows], side="right") - 1
+        positions[rows[latest >= 0]] = listed[latest[latest >= 0]]
+    return positions

@@ -102,8 +102,7 @@ def lacks(tariff: Tariff, site: Site, machine: Machine) -> str | None:
 
 def units_due(catalog: Catalog, site: str, project: str, now: int) -> set[str]:
     """The units in which a project's runs will be charged at a site, from now on."""
-    dates = [rule.since for epoch in catalog.changes for rule in catalog.at(epoch).tariffs_at(site)]
-    units = set()
-    for t in {max(t, now) for t in (*catalog.changes, *dates)}:
-        units.add(unit_of(catalog.tariff_for(site, project, t), catalog.at(t).sites[site].spec))
-    return units
+    instants = {max(epoch, now) for epoch in catalog.changes}
+    schedules = (catalog.at(t).schedules[site].get(whose, []) for t in instants for whose in (None, project))
+    instants |= {rule.since for schedule in schedules for rule in schedule if rule.since > now}
+    return {unit_of(catalog.tariff_for(site, project, t), catalog.at(t).sites[site].spec) for t in instants}

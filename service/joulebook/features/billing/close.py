@@ -8,8 +8,9 @@ from joulebook.books.access import audit
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation, write_once
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.intake.undo import finish_undos
 from joulebook.books.ledger.closings import closed_months, issue, last_closed, withdraw
-from joulebook.books.settlement.settle import settle
+from joulebook.books.settlement.settle import settled
 from joulebook.db.database import Database
 from joulebook.features.billing.months import Month
 from joulebook.features.billing.periods import Period
@@ -49,9 +50,9 @@ class Withdrawn(TypedDict):
 @operation()
 def close(db: Database, caller: Caller, request: CloseRequest) -> Preview:
     """Settle what is due, and freeze the month. Asking again gives the same statements."""
-    settle(db)
+    finish_undos(db)
     # A large month takes seconds to add up, so that is done on a snapshot, while others go on posting.
-    with db.read() as conn:
+    with settled(db) as conn:
         catalog = load_catalog(conn)
         period = Period.load(conn, catalog, one_site(caller, request.site, catalog), request.month)
         if not period.provisional:
@@ -72,8 +73,9 @@ def close(db: Database, caller: Caller, request: CloseRequest) -> Preview:
                 raise Conflict(f"another month was closed at {period.site} meanwhile; nothing was changed")
             issue(conn, period.site, period.month, period.closing, lines, drafts)
             audit.record(conn, caller, "close", f"{period.month}, with {len(drafts)} statements", site=period.site)
-        found["can_withdraw"] = True
         found["closed_at"] = clock.iso(closed_months(conn, period.site)[period.month].closed_at or 0)
+    with db.read() as conn:
+        found["can_withdraw"] = True
         found["latest_closed"] = max([period.month, *closed])
         found["statements"] = issued(conn, period.site, period.month)
     return found

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
 
@@ -13,10 +13,10 @@ from joulebook.books.ledger.closings import Closing, closed_months
 from joulebook.books.ledger.entries import detailed, last_entry
 from joulebook.books.ledger.tables import entries
 from joulebook.core.accounting.billed import billed
-from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.specs import Site
+from joulebook.core.accounting.catalog import Catalog, latest_begun
+from joulebook.core.accounting.specs import Site, Tariff
 from joulebook.core.accounting.tariffs import unit_of
-from joulebook.core.accounting.units import FOREVER
+from joulebook.core.accounting.units import ALWAYS, FOREVER
 from joulebook.db import bulk
 from joulebook.features.billing.money import price_of
 from joulebook.features.billing.months import after, first_date, first_day
@@ -104,14 +104,22 @@ def price_list(catalog: Catalog, site: str, began: int) -> dict[str | None, tupl
     setup = catalog.at(began)
     if site not in setup.sites:
         return {}
-    spec = setup.sites[site].spec
-    in_force = (rule.tariff for rule in setup.tariffs_at(site) if rule.since <= began)
-    return {tariff.project or None: (unit_of(tariff, spec), *price_of(tariff, spec)) for tariff in in_force}
+    in_force = {project: latest_begun(schedule, began) for project, schedule in setup.schedules[site].items()}
+    return {project: _rate(tariff, setup.sites[site].spec) for project, tariff in in_force.items() if tariff}
+
+
+def _rate(tariff: Tariff, site: Site) -> tuple[str, str, str]:
+    return unit_of(tariff, site), *price_of(tariff, site)
 
 
 def price_changes(catalog: Catalog, site: str) -> list[int]:
     """Return the instants at which a site's price list changes, starting with `ALWAYS`."""
-    setups = map(catalog.at, catalog.changes)
-    dates = {rule.since for setup in setups if site in setup.sites for rule in setup.tariffs_at(site)}
-    instants = sorted(dates | set(catalog.changes))
-    return [next(alike) for _, alike in groupby(instants, lambda instant: price_list(catalog, site, instant))]
+    found = {ALWAYS}
+    for since, until in pairwise([*catalog.changes, FOREVER]):
+        if since > ALWAYS and price_list(catalog, site, since) != price_list(catalog, site, since - 1):
+            found.add(since)
+        setup = catalog.at(since)
+        for schedule in setup.schedules.get(site, {}).values():
+            alike = groupby(schedule, lambda rule: _rate(rule.tariff, setup.sites[site].spec))  # noqa: B023
+            found |= {start for _, rules in alike if since < (start := next(rules).since) < until}
+    return sorted(found)

@@ -8,6 +8,7 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import aliases, departures, former_aliases, handovers, members, projects
 from joulebook.books.intake.jobs.moves import hand_over, move_runs
+from joulebook.books.ledger import edges
 from joulebook.books.ledger.grants import set_enforced
 from joulebook.books.ledger.tables import grants
 from joulebook.books.settlement.settle import settle
@@ -69,34 +70,37 @@ def join_projects(db: Database, caller: Caller, request: JoinRequest) -> person.
 
     If the names differ only in letter case, the projects become one, with all their runs and grants.
     """
-    with db.write() as conn:
-        keep, other = _both(conn, caller, "project", request)
-        keep, other = (whole := twins.plan(conn, keep, other)) or (keep, other)
-        now, names = clock.now(), parties.names(conn, "project", [keep, other])
-        for gone in conn.scalars(select(former_aliases.c.party_id).filter_by(kind="project")):
-            if gone in names:
-                raise Conflict(f"{names[gone]} has been joined to another project")
-        kept, old = (conn.execute(select(projects).filter_by(id=id_)).one() for id_ in (keep, other))
-        if old.enforced and not kept.enforced and not whole:
-            raise Conflict(f"{request.other} is enforced and {request.keep} is not; make them alike first")
+    changed = edges.change_grants(db, lambda conn: _join_projects(conn, caller, request))
+    settle(db)
+    return changed
 
-        taken = bulk.load(conn, select(aliases).filter_by(kind="project", party_id=other))
-        former.give_up(conn, ["project"], other, ALWAYS if whole else now, called := former.handle(old.name, other))
-        bulk.insert(conn, aliases, taken.with_columns(party_id=keep))
-        theirs = bulk.load(conn, select(members).filter_by(project_id=other)).with_columns(project_id=keep)
-        bulk.insert_rows(conn, members, theirs.columns, theirs.rows(), bulk.IGNORE)
-        audit.record(conn, caller, "project join", f"the names of {called}", project_id=keep)
-        notes = [f"the earlier runs and statements of {request.other} are under {called}"]
-        if whole:
-            twins.merge(conn, keep, other)
-            set_enforced(conn, caller, keep, kept.enforced or old.enforced, f"as {called} was")
-            set_enforced(conn, caller, other, False, "joined")
-            notes = [f"it also has the runs, grants and caps of {old.name}, whose statements are under {called}"]
-            if twins.with_own_tariff(conn, [other]):
-                notes.append(f"a tariff names {old.name}; to use it for new jobs, apply the site file again")
-        elif conn.scalar(select(grants.c.id).filter_by(project_id=other).where(grants.c.until > now).limit(1)):
-            notes.append(f"{called} keeps its grants and caps; `joulebook transfer` moves what is left")
-        name = parties.names(conn, "project", [keep])[keep]
+
+def _join_projects(conn: Connection, caller: Caller, request: JoinRequest) -> person.Changed:
+    keep, other = _both(conn, caller, "project", request)
+    keep, other = (whole := twins.plan(conn, keep, other)) or (keep, other)
+    now, names = clock.now(), parties.names(conn, "project", [keep, other])
+    for gone in conn.scalars(select(former_aliases.c.party_id).filter_by(kind="project")):
+        if gone in names:
+            raise Conflict(f"{names[gone]} has been joined to another project")
+    kept, old = (conn.execute(select(projects).filter_by(id=id_)).one() for id_ in (keep, other))
+    if old.enforced and not kept.enforced and not whole:
+        raise Conflict(f"{request.other} is enforced and {request.keep} is not; make them alike first")
+
+    taken = bulk.load(conn, select(aliases).filter_by(kind="project", party_id=other))
+    former.give_up(conn, ["project"], other, ALWAYS if whole else now, called := former.handle(old.name, other))
+    bulk.insert(conn, aliases, taken.with_columns(party_id=keep))
+    theirs = bulk.load(conn, select(members).filter_by(project_id=other)).with_columns(project_id=keep)
+    bulk.insert_rows(conn, members, theirs.columns, theirs.rows(), bulk.IGNORE)
+    audit.record(conn, caller, "project join", f"the names of {called}", project_id=keep)
+    notes = [f"the earlier runs and statements of {request.other} are under {called}"]
     if whole:
-        settle(db)
+        twins.merge(conn, keep, other)
+        set_enforced(conn, caller, keep, kept.enforced or old.enforced, f"as {called} was")
+        set_enforced(conn, caller, other, False, "joined")
+        notes = [f"it also has the runs, grants and caps of {old.name}, whose statements are under {called}"]
+        if twins.with_own_tariff(conn, [other]):
+            notes.append(f"a tariff names {old.name}; to use it for new jobs, apply the site file again")
+    elif conn.scalar(select(grants.c.id).filter_by(project_id=other).where(grants.c.until > now).limit(1)):
+        notes.append(f"{called} keeps its grants and caps; `joulebook transfer` moves what is left")
+    name = parties.names(conn, "project", [keep])[keep]
     return person.Changed(name=name, notes=notes)

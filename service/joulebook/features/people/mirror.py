@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 import polars as pl
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, tuple_
 from typing_extensions import TypedDict
 
 from joulebook.books.access import audit, parties
@@ -19,11 +19,14 @@ from joulebook.books.access.tables import members
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import runs
 from joulebook.db import bulk
+from joulebook.db.chores import Rows
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.fields import Text
 
 Pair = tuple[int, int]  # person, project
+Claims = dict[str, str]  # the role that each cluster gives a membership
+NAMES_AT_ONCE, CHANGES_AT_ONCE = 2000, 100
 RANKS = ["none", "member", "manager"]
 
 
@@ -49,40 +52,53 @@ class Mirrored(TypedDict):
 @operation("scheduler")
 def mirror(db: Database, caller: Caller, request: Accounts) -> Mirrored:
     """Make the cluster's memberships match the list. Roles that an admin has set with `member` stay as they are."""
-    with db.write() as conn:
+    with db.read() as conn:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)
-        machines = catalog.at(clock.now()).machines.values()
-        sites = sorted({machine.spec.site for machine in machines if machine.spec.cluster == cluster})
-        listed = _listed(conn, sites, request.accounts)
-        before, claims = _stored(conn, cluster, listed)
-        rows = []
-        for pair in claims.keys() | (listed.keys() - before.keys()):
-            roles = {name: role for name, role in claims.get(pair, {}).items() if name != cluster}
-            roles |= {cluster: listed[pair]} if pair in listed else {}
-            if roles != claims.get(pair):
-                rows.append((*pair, max(roles.values(), key=RANKS.index, default="none"), json.dumps(roles)))
-        # Whoever is removed keeps a row, so that an old job of theirs cannot enrol them again.
-        columns = ["person_id", "project_id", "role", "set_by"]
-        bulk.upsert(conn, members, pl.DataFrame(rows, columns, orient="row"), "excluded.{0}")
-
-        counts = Mirrored(added=0, changed=0, removed=0)
-        for person, project, role, _ in sorted(rows):
-            if (person, project) not in before:
-                counts["added"] += 1
-            elif role != before[person, project]:
-                counts["removed" if role == "none" else "changed"] += 1
-                audit.record(conn, caller, "member", role, f"as on {cluster}", project_id=project, person_id=person)
-        if counts["added"]:
-            audit.record(
-                conn, caller, "mirror", f"{counts['added']:,} memberships added", f"as on {cluster}", site=sites[0]
-            )
+    machines = catalog.at(clock.now()).machines.values()
+    sites = sorted({machine.spec.site for machine in machines if machine.spec.cluster == cluster})
+    listed = _listed(db, sites, request.accounts)
+    with db.read() as conn:  # this reads runs and every membership, so it must not hold the lock
+        stored = conn.execute(select(members)).all()
+        ran = _by_their_jobs(conn, _enrolled(stored) - listed.keys())
+    due = sorted(_changes(stored, cluster, listed, ran))
+    counts = Mirrored(added=0, changed=0, removed=0)
+    for first in range(0, len(due), CHANGES_AT_ONCE):
+        with db.write() as conn:
+            pairs = due[first : first + CHANGES_AT_ONCE]
+            query = select(members).where(members.c.person_id.in_({person for person, _ in pairs}))
+            stored = conn.execute(query.where(tuple_(members.c.person_id, members.c.project_id).in_(pairs))).all()
+            changes = _changes(stored, cluster, {pair: listed[pair] for pair in pairs if pair in listed}, ran)
+            _store(conn, caller, cluster, stored, changes, counts)
+    if counts["added"]:
+        with db.write() as conn:
+            what = f"{counts['added']:,} memberships added"
+            audit.record(conn, caller, "mirror", what, f"as on {cluster}", site=sites[0])
     return counts
 
 
-def _listed(conn: Connection, sites: list[str], accounts: list[Account]) -> dict[Pair, str]:
+def _store(
+    conn: Connection, caller: Caller, cluster: str, stored: Rows, changes: dict[Pair, Claims], counts: Mirrored
+) -> None:
+    before = {(row.person_id, row.project_id): row.role for row in stored}
+    rows = [
+        (*pair, max(claims.values(), key=RANKS.index, default="none"), json.dumps(claims))
+        for pair, claims in sorted(changes.items())
+    ]
+    # Whoever is removed keeps a row, so that an old job of theirs cannot enrol them again.
+    columns = ["person_id", "project_id", "role", "set_by"]
+    bulk.upsert(conn, members, pl.DataFrame(rows, columns, orient="row"), "excluded.{0}")
+    for person, project, role, _ in rows:
+        if (person, project) not in before:
+            counts["added"] += 1
+        elif role != before[person, project]:
+            counts["removed" if role == "none" else "changed"] += 1
+            audit.record(conn, caller, "member", role, f"as on {cluster}", project_id=project, person_id=person)
+
+
+def _listed(db: Database, sites: list[str], accounts: list[Account]) -> dict[Pair, str]:
+    """Return each listed membership's role, and add the projects and people that are new."""
     projects = [(site, normalize("NFC", account.name)) for site in sites for account in accounts]
-    parties.identify(conn, "project", pl.DataFrame(projects, ["site", "project"], orient="row"))
     rows = [
         (site, normalize("NFC", account.name), normalize("NFC", login), role)
         for role in ("member", "manager")  # the later one counts
@@ -91,36 +107,41 @@ def _listed(conn: Connection, sites: list[str], accounts: list[Account]) -> dict
         for login in (account.members if role == "member" else account.managers)
     ]
     named = pl.DataFrame(rows, dict.fromkeys(["site", "project", "user", "role"], pl.String), orient="row")
-    found = parties.identify(conn, "user", parties.identify(conn, "project", named))
-    return {(person, project): role for person, project, role in found["person_id", "project_id", "role"].iter_rows()}
+    for some in pl.DataFrame(projects, ["site", "project"], orient="row").iter_slices(NAMES_AT_ONCE):
+        with db.write() as conn:
+            parties.identify(conn, "project", some)
+    listed: dict[Pair, str] = {}
+    for some in named.iter_slices(NAMES_AT_ONCE):
+        with db.write() as conn:
+            found = parties.identify(conn, "user", parties.identify(conn, "project", some))
+        listed |= {(person, project): role for person, project, role in found["person_id", "project_id", "role"].rows()}
+    return listed
 
 
-def _stored(
-    conn: Connection, cluster: str, listed: dict[Pair, str]
-) -> tuple[dict[Pair, str], dict[Pair, dict[str, str]]]:
-    """Return every membership's role.
-
-    Also return, for those that a cluster may change, the role that each cluster gives.
-    """
-    roles, claims, enrolled = {}, {}, set()
-    for row in conn.execute(select(members)):
-        pair = (row.person_id, row.project_id)
-        roles[pair] = row.role
-        if row.set_by is None and row.role == "member":  # only an admin can have set another role
-            enrolled.add(pair)
-        elif row.set_by not in (None, "admin"):
-            claims[pair] = json.loads(row.set_by)
-    claims |= {pair: {} for pair in enrolled & listed.keys()}
-    claims |= {pair: ran for pair, ran in _by_their_jobs(conn, enrolled - listed.keys()).items() if cluster in ran}
-    return roles, claims
+def _enrolled(stored: Rows) -> set[Pair]:
+    """Return the memberships that a job brought. Only an admin can have set another role."""
+    return {(row.person_id, row.project_id) for row in stored if row.set_by is None and row.role == "member"}
 
 
-def _by_their_jobs(conn: Connection, pairs: set[Pair]) -> dict[Pair, dict[str, str]]:
+def _changes(stored: Rows, cluster: str, listed: dict[Pair, str], ran: dict[Pair, Claims]) -> dict[Pair, Claims]:
+    """Return the new claims of each membership that the cluster's list changes. `ran` is from `_by_their_jobs`."""
+    enrolled, known = _enrolled(stored), {(row.person_id, row.project_id): row.set_by for row in stored}
+    old: dict[Pair, Claims] = {pair: json.loads(by) for pair, by in known.items() if by not in (None, "admin")}
+    old |= {pair: {} for pair in enrolled & listed.keys()}
+    old |= {pair: ran[pair] for pair in enrolled & ran.keys() if cluster in ran[pair]}
+    new = {}
+    for pair in old.keys() | (listed.keys() - known.keys()):
+        claims = {name: role for name, role in old.get(pair, {}).items() if name != cluster}
+        new[pair] = claims | ({cluster: listed[pair]} if pair in listed else {})
+    return {pair: claims for pair, claims in new.items() if claims != old.get(pair)}
+
+
+def _by_their_jobs(conn: Connection, pairs: set[Pair]) -> dict[Pair, Claims]:
     """Count someone as a member on each cluster where they ran in the project, until that cluster's list says
     otherwise.
     """
     query = select(runs.c.person_id, runs.c.project_id, runs.c.cluster).distinct()
-    claims: dict[Pair, dict[str, str]] = {}
+    claims: dict[Pair, Claims] = {}
     theirs = bulk.among(conn, runs.c.person_id, {person for person, _ in pairs})
     for person, project, cluster in conn.execute(query.where(theirs)):
         if (person, project) in pairs:

@@ -20,7 +20,7 @@ from joulebook.books.access.tables import (
 )
 from joulebook.books.catalog.tables import definitions
 from joulebook.books.facts.runs.tables import disputes, runs
-from joulebook.books.intake.imports.tables import imports
+from joulebook.books.intake.imports.tables import imports, undos
 from joulebook.books.ledger.tables import caps, daily, entries, grants, holds, rollups, spending
 from joulebook.books.settlement.tables import adjustments
 from joulebook.features.notices.tables import ended_jobs, outbox, recipients
@@ -41,6 +41,7 @@ SIGNATURES: list[tuple[Column[str], ColumnElement[bool]]] = [
     (definitions.c.applied_by, true()),
     (grants.c.granted_by, true()),
     (imports.c.by, true()),
+    (undos.c.by, true()),
     (tokens.c.created_by, true()),
     (tokens.c.name, tokens.c.role.in_(["admin", "billing"])),  # staff sign with their token's label
 ]

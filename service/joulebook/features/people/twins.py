@@ -1,16 +1,19 @@
 """Making one project of two whose names differ only in letter case, with all their runs and grants."""
 
+from contextlib import ExitStack
+from itertools import product
+
 from sqlalchemy import Connection, select
 
 from joulebook.books.access import spellings
 from joulebook.books.access.tables import projects
-from joulebook.books.facts.queues.runs import queue_runs
-from joulebook.books.facts.runs.tables import disputes, runs
+from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.imports.tables import grant_versions
 from joulebook.books.intake.jobs.moves import hand_over
-from joulebook.books.ledger import balances, spent
+from joulebook.books.ledger import balances, edges
 from joulebook.books.ledger.tables import caps, grants, holds
-from joulebook.core.accounting.units import ALWAYS
+from joulebook.books.settlement import sweeps
+from joulebook.books.settlement.sweep_kinds import MoveProjectsRecords, MoveProjectsRuns
 from joulebook.features.billing.tables import cost_centres
 
 
@@ -41,14 +44,15 @@ def merge(conn: Connection, keep: int, other: int) -> None:
     """Settlement then posts the pairs of entries that move the charges."""
     for project_id in sorted([keep, other]):
         balances.lock(conn, project_id)
-    queue_runs(conn, runs.c.project_id == other)
-    conn.execute(runs.update().filter_by(moved_from=other).values(moved_from=keep))
+    sweeps.start(conn, MoveProjectsRuns(old=other, new=keep), MoveProjectsRecords(old=other, new=keep))
     # A file knows a grant by its `ref`, which must stay unique within the project.
     taken = conn.scalars(select(grants.c.ref).filter_by(project_id=keep).where(grants.c.ref.is_not(None))).all()
     conn.execute(grants.update().filter_by(project_id=other).where(grants.c.ref.in_(taken)).values(ref=None))
-    units = set(conn.scalars(select(grants.c.unit).filter_by(project_id=other)))
-    for table in (runs, disputes, grants, grant_versions, holds, caps, cost_centres):
-        hand_over(conn, table, other, keep, "project_id")
-    for unit in units:
-        for project_id in (keep, other):
-            spent.rebuild(conn, project_id, unit, ALWAYS)
+    dates: dict[str, set[int]] = {}
+    for grant in conn.execute(select(grants).filter_by(project_id=other)):
+        dates.setdefault(grant.unit, set()).update([grant.since, grant.until])
+    with ExitStack() as moving:
+        for project_id, unit in product([keep, other], dates):
+            moving.enter_context(edges.moving(conn, project_id, unit, dates[unit]))
+        for table in (grants, grant_versions, holds, caps, cost_centres):
+            hand_over(conn, table, other, keep, "project_id")

@@ -101,7 +101,7 @@ def _replaces(new: Tariff, old: Tariff) -> bool:
 
 def _in_force(site: Site, tariffs: tuple[Tariff, ...], t: int) -> dict[str | None, Tariff]:
     """The tariff that applies at `t` to each project that has its own, and to all others."""
-    started = (rule.tariff for rule in by_priority(tariffs, site) if rule.covers(rule.tariff.project, t))
+    started = (rule.tariff for rule in by_priority(tariffs, site) if rule.since <= t)
     return {tariff.project: tariff.model_copy(update={"since": None, "site": None}) for tariff in started}
 
 

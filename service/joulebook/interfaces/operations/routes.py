@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     import joulebook.books.ledger.limits
     import joulebook.books.ledger.transfers
     import joulebook.books.settlement.adjust
-    import joulebook.books.settlement.settle
     import joulebook.features.admission.admit
     import joulebook.features.admission.holds
     import joulebook.features.admission.queue
@@ -161,7 +160,7 @@ create_token = Route("POST", "tokens", 201).with_request(books.access.tokens.cre
 tokens = Route("GET", "tokens").with_request(books.access.tokens.page, books.access.tokens.TokensRequest)
 revoke_token = Route("DELETE", "tokens/{token_id}", 204).to(books.access.tokens.revoke)
 audit = Route("GET", "audit").with_request(books.access.audit.page, books.access.audit.AuditRequest)
-settle = Route("POST", "settle").to(books.settlement.settle.settle_now)
+settle = Route("POST", "settle").to(books.intake.undo.settle_all)
 verify = Route("GET", "verify").to(features.billing.verify.verify)
 
 # Messages to users

@@ -1,8 +1,9 @@
 """The changes that admins make to stored runs. The caller sees to it that the runs are priced again."""
 
-from sqlalchemy import ColumnElement, Connection, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 
-from joulebook.books.facts.runs.tables import disputes, runs
+from joulebook.books.facts.runs.tables import runs
+from joulebook.db.tuning import leave_no_trace
 
 
 def move_to_project(conn: Connection, run: int, project_id: int) -> bool:
@@ -18,11 +19,12 @@ def use_fit(conn: Connection, where: ColumnElement[bool], fit_id: int) -> None:
     conn.execute(runs.update().where(where).values(fit_id=fit_id))
 
 
-def erase_job_names(conn: Connection, person_id: int) -> None:
-    """Erase the names from every record of the person's runs, also from one that gives another user, such as a UID."""
-    theirs = disputes.alias()
-    disputed = select(theirs.c.cluster, theirs.c.job, theirs.c.start).where(theirs.c.person_id == person_id)
-    for table in (runs, disputes):
-        nameless = table.update().where(table.c.name.is_not(None)).values(name=None)
-        conn.execute(nameless.filter_by(person_id=person_id))
-        conn.execute(nameless.where(tuple_(table.c.cluster, table.c.job, table.c.start).in_(disputed)))
+def submitted_from(table: Table, site: str | None, since: int) -> ColumnElement[bool]:
+    """Select the runs or records whose login is looked up at `site` from `since` on, as in `parties.identify`."""
+    submitted = func.coalesce(table.c.submit, table.c.start) >= since
+    return submitted & (table.c.site == site) if site else submitted
+
+
+def erase_job_names(conn: Connection, table: Table, where: ColumnElement[bool]) -> None:
+    leave_no_trace(conn)
+    conn.execute(table.update().where(where, table.c.name.is_not(None)).values(name=None))

@@ -1,5 +1,6 @@
 """Taking in intensities, forecasts and prices, and queueing the runs that a new value reprices."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -13,13 +14,11 @@ from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.series import BILLED, SCHEMA, Signal, load, off_slot
 from joulebook.books.facts.grid.tables import grid_values
-from joulebook.books.facts.queues.hours import queue_hours
-from joulebook.books.facts.queues.runs import queue_runs
-from joulebook.books.facts.readings.tables import hours
-from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.imports.recording import Delivery
 from joulebook.books.intake.imports.steps import Steps, Taken
 from joulebook.books.intake.imports.tables import NO_IMPORT, grid_versions
+from joulebook.books.settlement import sweeps
+from joulebook.books.settlement.sweep_kinds import AnySweep, AttributeHours, RepriceRuns
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.electricity_price import electricity_price
 from joulebook.core.accounting.holdings import HOOK_SLACK
@@ -38,7 +37,7 @@ Basis = Literal["lifecycle", "direct", "unstated", "marginal"]
 # A value is replaced by a measured one, or by a revision that is not older.
 BETTER = "(NOT excluded.estimated, excluded.revised_at) >= (NOT {0}.estimated, {0}.revised_at)"
 KEY = ["start", "end", "basis", "source"]
-VALUES_AT_ONCE = 500  # in an undo, which prices their runs again under the lock
+VALUES_AT_ONCE = 1000  # in one transaction
 
 
 class Value(BaseModel, extra="forbid", allow_inf_nan=False):
@@ -88,28 +87,32 @@ def deliver(delivery: Delivery, caller: Caller, zone: str, signal: Signal, rows:
     check(rows, signal)
     outcome = delivery.outcome
     values = outcome.keep(rows).select(*SCHEMA).with_columns(pl.col("revised_at").fill_null(delivery.revision()))
-    with delivery.write() as conn, because("new grid data"):
+    with delivery.db.read() as conn:
         catalog = load_catalog(conn)
-        if not sites_in(catalog, caller, zone):
-            outcome.note(f"no site is in zone {zone}, so these values price nothing yet")
-        if values.is_empty():
-            return
-        span: Any = values.select(pl.min("start"), pl.max("end")).row(0)
-        before = load(conn, zone, signal, *span)
-        _keep_versions(conn, zone, signal, values, before, delivery.id)
-        _upsert(conn, grid_values, zone, signal, values)
-        after = load(conn, zone, signal, *span)
-        changed = news(after, before)
-        outcome.count(stored=len(changed), of=len(values))
-        delivery.replaced += len(changed.join(before, on=KEY, how="semi"))
-        _queue_repriced(conn, catalog, zone, signal, before, after, span)
-        if signal == "price":
-            paid = {v.spec.day_ahead_currency for v in catalog.sites if v.spec.zone == zone}
-            for currency in set(values["basis"]) - paid:
-                outcome.note(
-                    f"these prices are in {currency}, and no site in {zone} pays them: "
-                    "that takes the same currency, a price_per_kwh and day_ahead = true"
-                )
+    if not sites_in(catalog, caller, zone):
+        outcome.note(f"no site is in zone {zone}, so these values price nothing yet")
+    for some in values.sort("start", maintain_order=True).iter_slices(VALUES_AT_ONCE):
+        with delivery.write() as conn, because("new grid data"):
+            _store_some(conn, delivery, zone, signal, some)
+    if signal == "price":
+        paid = {v.spec.day_ahead_currency for v in catalog.sites if v.spec.zone == zone}
+        for currency in set(values["basis"]) - paid:
+            outcome.note(
+                f"these prices are in {currency}, and no site in {zone} pays them: "
+                "that takes the same currency, a price_per_kwh and day_ahead = true"
+            )
+
+
+def _store_some(conn: Connection, delivery: Delivery, zone: str, signal: Signal, values: pl.DataFrame) -> None:
+    span: Any = values.select(pl.min("start"), pl.max("end")).row(0)
+    before = load(conn, zone, signal, *span)
+    _keep_versions(conn, zone, signal, values, before, delivery.id)
+    _upsert(conn, grid_values, zone, signal, values)
+    after = load(conn, zone, signal, *span)
+    changed = news(after, before)
+    delivery.outcome.count(stored=len(changed), of=len(values))
+    delivery.replaced += len(changed.join(before, on=KEY, how="semi"))
+    sweeps.start(conn, *_repricing(load_catalog(conn), zone, signal, before, after, span))
 
 
 def _upsert(conn: Connection, table: Table, zone: str, signal: Signal, values: pl.DataFrame) -> None:
@@ -167,28 +170,23 @@ def _take_back(conn: Connection, import_id: int, zone: str, signal: Signal, valu
     after = load(conn, zone, signal, *span)
     taken.removed += len(before.join(after, on=KEY, how="anti"))
     taken.restored += len(news(after, before))
-    _queue_repriced(conn, load_catalog(conn), zone, signal, before, after, span)
+    sweeps.start(conn, *_repricing(load_catalog(conn), zone, signal, before, after, span))
 
 
-def _queue_repriced(
-    conn: Connection,
-    catalog: Catalog,
-    zone: str,
-    signal: Signal,
-    before: pl.DataFrame,
-    after: pl.DataFrame,
-    span: tuple[int, int],
-) -> None:
+def _repricing(
+    catalog: Catalog, zone: str, signal: Signal, before: pl.DataFrame, after: pl.DataFrame, span: tuple[int, int]
+) -> Iterator[AnySweep]:
+    """Yield the sweeps that find the hours and runs which a change of values may reprice."""
     if signal not in BILLED:
         return
     clusters, sites = clusters_in(catalog, zone), [v.spec for v in catalog.sites if v.spec.zone == zone]
-    queue_cut_hours(conn, clusters, pl.concat([news(after, before), news(before, after)]))
+    yield from cut_hours(clusters, pl.concat([news(after, before), news(before, after)]))
     if signal == "intensity":
         for site in sites[:1]:  # sites differ only in the fallback, which any value replaces
-            _queue_runs(conn, clusters, intensity(before, site), intensity(after, site))
+            yield from _runs_between(clusters, intensity(before, site), intensity(after, site))
         return
     for site in sites:
-        _queue_runs(conn, clusters, electricity_price(before, site, *span), electricity_price(after, site, *span))
+        yield from _runs_between(clusters, *(electricity_price(values, site, *span) for values in (before, after)))
 
 
 def news(values: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
@@ -213,16 +211,17 @@ def check(rows: Rows, signal: Signal) -> None:
     )
 
 
-def queue_cut_hours(conn: Connection, clusters: set[str], values: pl.DataFrame) -> None:
-    """Queue the hours in which a value begins or ends inside a slot."""
-    cut = bulk.among(conn, hours.c.hour, np.unique(off_slot(values) // HOUR * HOUR).tolist())
-    queue_hours(conn, hours.c.cluster.in_(clusters) & cut)
+def cut_hours(clusters: set[str], values: pl.DataFrame) -> Iterator[AttributeHours]:
+    """Yield the sweeps that find the hours in which a value begins or ends inside a slot."""
+    if cut := tuple(np.unique(off_slot(values) // HOUR * HOUR).tolist()):
+        yield from (AttributeHours(cluster=cluster, since=cut[0], only=cut) for cluster in sorted(clusters))
 
 
-def _queue_runs(conn: Connection, clusters: set[str], old: Sourced, new: Sourced) -> None:
+def _runs_between(clusters: set[str], old: Sourced, new: Sourced) -> Iterator[RepriceRuns]:
+    """Yield the sweep that finds the runs from the first difference between two series to the last."""
     edges = np.union1d(old.steps.edges, new.steps.edges)
     was, now = (np.array(side.sources)[side.source_at(edges)] for side in (old, new))
     (differ,) = np.nonzero((was != now) | (old.steps.at(edges) != new.steps.at(edges)))
     if len(differ):
         start, end = int(edges[differ[0]]) - HOOK_SLACK, int(edges[differ[-1] + 1]) + HOOK_SLACK
-        queue_runs(conn, runs.c.cluster.in_(clusters) & (runs.c.end >= start) & (runs.c.since <= end))
+        yield RepriceRuns(clusters=tuple(sorted(clusters)), since=start, began_by=end)

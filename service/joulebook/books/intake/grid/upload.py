@@ -3,7 +3,7 @@
 from typing import BinaryIO
 
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import operation
+from joulebook.books.access.operation import operation, rehearsed_if_dry_run
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.intake.grid.imports import GridFile, read
 from joulebook.books.intake.grid.store import deliver, sites_in
@@ -16,6 +16,7 @@ class GridUpload(GridFile, Upload):
 
 
 @operation()
+@rehearsed_if_dry_run
 def import_grid(db: Database, caller: Caller, file: BinaryIO, request: GridUpload) -> Loaded:
     with db.read() as conn:
         sites = sites_in(load_catalog(conn), caller, request.zone)

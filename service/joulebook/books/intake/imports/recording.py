@@ -87,14 +87,13 @@ class Import(Delivery):
                 self.id = committed or self._begin(conn)
                 yield conn
                 self._save_counts(conn)
-            committed = None if self.steps.dry_run else self.id
+            committed = self.id
         finally:
             self.id = committed
 
     def finish(self) -> Loaded:
-        if not self.steps.dry_run:
-            with self.write() as conn:
-                conn.execute(imports.update().filter_by(id=self.id).values(finished=True))
+        with self.write() as conn:
+            conn.execute(imports.update().filter_by(id=self.id).values(finished=True))
         return super().finish()
 
     def _begin(self, conn: Connection) -> int:

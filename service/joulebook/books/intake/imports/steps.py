@@ -1,17 +1,16 @@
-"""Changing the books in short transactions, which a dry run tries and rolls back."""
+"""Changing the books in short transactions, and adding up what that charges."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, true
 from typing_extensions import TypedDict
 
-from joulebook.books.access import parties
-from joulebook.books.ledger.entries import last_entry
+from joulebook.books.access import causes, parties
+from joulebook.books.ledger.entries import RUN, last_entry
 from joulebook.books.ledger.tables import entries
-from joulebook.books.settlement.settle import settle, settle_within
+from joulebook.books.settlement.settle import settle
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -33,41 +32,38 @@ class Taken:
 
 
 class Steps:
-    """With `tally`, each step is settled at once, so that what it charges can be told from other work."""
+    """In a dry run, `db` must be a rehearsal. Nobody else writes there, so all its new entries are of these steps."""
 
-    def __init__(self, db: Database, dry_run: bool = False, tally: bool = False) -> None:
-        self._db, self.dry_run, self._tally = db, dry_run, tally or dry_run
-        self._charged = Counter[tuple[str, str]]()
+    def __init__(self, db: Database, dry_run: bool = False) -> None:
+        self.db, self.dry_run = db, dry_run
+        self._after: int | None = None
+        self._cause_id = 0
+        self.new_runs: list[int] = []  # whose first charge counts as ours, though it has no cause
+        if dry_run:
+            settle(db)
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._db.write() as conn:
-            if not self._tally:
-                yield conn
-                return
-            settle_within(conn)
-            before = last_entry(conn)
+        with self.db.write() as conn:
+            first = self._after is None
+            after, cause_id = (last_entry(conn), causes.id_of(conn)) if first else (self._after, self._cause_id)
             yield conn
-            settle_within(conn)
-            self._add_entries_after(conn, before)
-            if self.dry_run:
-                conn.rollback()
+        self._after, self._cause_id = after, cause_id
 
     def settle(self) -> None:
-        if not self.dry_run:
-            settle(self._db)
+        settle(self.db)
 
     def charges(self) -> list[Charged]:
+        """Add up what has been posted for the steps so far, by any process."""
+        if self._after is None:
+            return []
+        with self.db.read() as conn:
+            e = entries.c
+            ours = (e.cause_id == self._cause_id) | ((e.source == RUN) & bulk.among(conn, e.source_id, self.new_runs))
+            query = select(e.project_id, e.unit, bulk.total(e.amount)).group_by(e.project_id, e.unit)
+            rows = conn.execute(query.where(e.id > self._after, true() if self.dry_run else ours)).all()
+            names = parties.names(conn, "project", [row.project_id for row in rows])
+        charged = sorted((names[row.project_id], row.unit, row.amount) for row in rows if row.amount)
         return [
-            Charged(project=project, unit=unit, amount=amount / scale_of(unit))
-            for (project, unit), amount in sorted(self._charged.items())
-            if amount
+            Charged(project=project, unit=unit, amount=amount / scale_of(unit)) for project, unit, amount in charged
         ]
-
-    def _add_entries_after(self, conn: Connection, before: int) -> None:
-        e = entries.c
-        query = select(e.project_id, e.unit, bulk.total(e.amount)).where(e.id > before).group_by(e.project_id, e.unit)
-        rows = conn.execute(query).all()
-        names = parties.names(conn, "project", [row.project_id for row in rows])
-        for row in rows:
-            self._charged[names[row.project_id], row.unit] += row.amount

@@ -38,4 +38,8 @@ grant_versions = Table(
     *optional(BigInteger, "import_id"),
     *required(Boolean, "enforces", "began_enforcing"),
     Index(None, "project_id"),
+    Index(None, "grant_id"),
 )
+
+# The undos that are under way, with their `request` as JSON. Each step sets `alive_at`.
+undos = Table("undos", metadata, serial(), *required(Text, "request", "by"), *required(BigInteger, "alive_at"))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, exists, select
 
 from joulebook.books.access import former
-from joulebook.books.access.tables import departures, people, projects
+from joulebook.books.access.tables import departures, people, projects, uids
 from joulebook.books.facts.runs.tables import disputes
 from joulebook.books.intake.jobs.limits import NO_PROJECT
 from joulebook.db import bulk
@@ -33,10 +33,11 @@ class StandIns:
     def among(cls, conn: Connection, records: pl.DataFrame) -> Self:
         unnamed = _unnamed(conn, bulk.among(conn, people.c.id, records["person_id"].unique()))
         named = select(projects).where(bulk.among(conn, projects.c.id, records["project_id"].unique()))
+        forgotten = set(conn.scalars(select(departures.c.person_id).filter_by(how="forgotten")))
         return cls(
             unnamed=set(unnamed["id"]),
             projects={row.id: row.name for row in conn.execute(named)},
-            forgotten={*conn.scalars(_FORGOTTEN), *_of_forgotten(conn, unnamed)},
+            forgotten=forgotten | _of_forgotten(conn, unnamed, forgotten),
         )
 
     def may_be_one(self, person_id: int, other_id: int) -> bool:
@@ -55,12 +56,12 @@ class StandIns:
         return records.with_columns(name=pl.when(~col("person_id").is_in(twins["person_id"].implode())).then("name"))
 
 
-_FORGOTTEN = select(departures.c.person_id).filter_by(how="forgotten")
-
-
-def of_forgotten(conn: Connection) -> set[int]:
-    """Return the unnamed people who are known to stand for someone who has been forgotten."""
-    return _of_forgotten(conn, _unnamed(conn))
+def of_person(conn: Connection, person_id: int) -> set[int]:
+    """Return the unnamed people who stand for a person: a log gave that UID with their login, or they share a run."""
+    unnamed, ids = _unnamed(conn), former.all_ids(conn, person_id)
+    theirs = bulk.load(conn, select(uids.c.site, uids.c.uid).where(uids.c.person_id.in_(ids)))
+    by_uid = unnamed.join(theirs.select("site", name=col("uid").cast(pl.String)), on=["site", "name"], how="semi")
+    return {*by_uid["id"], *_sharing_a_run(conn, unnamed, {person_id})}
 
 
 def _unnamed(conn: Connection, *where: ColumnElement[bool]) -> pl.DataFrame:
@@ -68,14 +69,18 @@ def _unnamed(conn: Connection, *where: ColumnElement[bool]) -> pl.DataFrame:
     return found.filter(col("name").str.contains(r"^\d+$") | col("name").str.ends_with(CUT_MARK))
 
 
-def _of_forgotten(conn: Connection, unnamed: pl.DataFrame) -> set[int]:
-    """It is known if a log once gave that UID with their login, or if one run has a record under each name."""
-    if unnamed.is_empty():
+def _of_forgotten(conn: Connection, unnamed: pl.DataFrame, forgotten: set[int]) -> set[int]:
+    if unnamed.is_empty() or not forgotten:
         return set()
-    twin, theirs = disputes.alias().c, disputes.alias().c
-    same_run = (twin.cluster == theirs.cluster) & (twin.job == theirs.job) & (twin.start == theirs.start)
-    twins = select(twin.person_id).where(same_run, theirs.person_id.in_(_FORGOTTEN)).distinct()
-    found = set(conn.scalars(twins)) & set(unnamed["id"])
+    found = _sharing_a_run(conn, unnamed, forgotten)
     if (past := former.holders(conn, former.UID, unnamed["name"])) is not None:
         found |= set(unnamed.join(past, on=["site", "name"], how="semi")["id"])
     return found
+
+
+def _sharing_a_run(conn: Connection, unnamed: pl.DataFrame, person_ids: set[int]) -> set[int]:
+    """Return the unnamed people who have a record of a run of which one of these people has a record too."""
+    twin, theirs = disputes.alias().c, disputes.alias().c
+    same_run = (twin.cluster == theirs.cluster) & (twin.job == theirs.job) & (twin.start == theirs.start)
+    shares = exists().where(same_run, twin.person_id == people.c.id, bulk.among(conn, theirs.person_id + 0, person_ids))
+    return set(conn.scalars(select(people.c.id).where(bulk.among(conn, people.c.id, unnamed["id"]), shares)))

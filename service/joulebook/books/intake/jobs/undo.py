@@ -1,12 +1,12 @@
 """Taking records of jobs back out. Each job is then merged again from the records that are left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date
 from itertools import pairwise
 from typing import NamedTuple, Self
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, case, or_, select, union
+from sqlalchemy import ColumnElement, Connection, case, or_, select
 
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.runs.tables import disputes, runs
@@ -22,13 +22,16 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 
 col = pl.col
-JOBS_AT_ONCE = 5000
+JOBS_AT_ONCE, RUNS_BESIDE = 300, 3000
 Revisions = dict[str, int]
 
 
-def jobs_of_import(conn: Connection, import_id: int) -> list[str]:
-    theirs = (select(table.c.job).where(arrivals.brought_by(table, import_id)) for table in (runs, disputes))
-    return sorted(conn.scalars(union(*theirs)))
+def jobs_of_import(conn: Connection, import_id: int) -> pl.DataFrame:
+    """Return the `job` and `end` of each record that an import brought."""
+    theirs = (
+        select(table.c.job, table.c.end).where(arrivals.brought_by(table, import_id)) for table in (runs, disputes)
+    )
+    return pl.concat(bulk.load(conn, query) for query in theirs)
 
 
 def undo_import(db: Database, steps: Steps, import_id: int, cluster: str) -> Taken:
@@ -36,8 +39,8 @@ def undo_import(db: Database, steps: Steps, import_id: int, cluster: str) -> Tak
         return arrivals.without_import(jobs.records, import_id, revisions)
 
     with db.read() as conn:
-        names = jobs_of_import(conn, import_id)
-    return _merge_again(steps, cluster, names, left)
+        found = jobs_of_import(conn, import_id)
+    return _merge_again(steps, cluster, found, left)
 
 
 class Days(NamedTuple):
@@ -70,7 +73,7 @@ class Days(NamedTuple):
 def withdraw(db: Database, steps: Steps, cluster: str, days: Days) -> Taken:
     """Take out the records that came from no import, of the runs of these days."""
     with db.read() as conn:
-        found = bulk.load(conn, select(runs.c.id, runs.c.job).where(runs.c.cluster == cluster, days.chosen))
+        found = bulk.load(conn, select(runs.c.id, runs.c.job, runs.c.end).where(runs.c.cluster == cluster, days.chosen))
 
     def left(jobs: Jobs, revisions: Revisions) -> pl.DataFrame:
         chosen = jobs.stored.join(found, on="id", how="semi")
@@ -82,16 +85,28 @@ def withdraw(db: Database, steps: Steps, cluster: str, days: Days) -> Taken:
         goes = col("index").is_in(pairs.filter(during | in_period)["index"].implode())
         return pl.concat([records.filter(~goes), arrivals.imported_only(records.filter(goes), revisions)]).drop("index")
 
-    return _merge_again(steps, cluster, sorted(set(found["job"])), left)
+    return _merge_again(steps, cluster, found, left)
+
+
+def _portions(db: Database, found: pl.DataFrame) -> Iterator[pl.Series]:
+    """Yield a few jobs at a time. They ended close together, since a step also reads the runs that were beside them."""
+    jobs = found.group_by("job").agg(pl.min("end")).sort("end", "job")
+    next_ends = select(runs.c.end).order_by(runs.c.end).offset(RUNS_BESIDE).limit(1)
+    while len(some := jobs.head(JOBS_AT_ONCE)):
+        with db.read() as conn:
+            too_late = conn.scalar(next_ends.where(runs.c.end > some["end"][0])) or FOREVER
+        some = some.filter(col("end") <= too_late)
+        yield some["job"]
+        jobs = jobs[len(some) :]
 
 
 def _merge_again(
-    steps: Steps, cluster: str, names: list[str], left: Callable[[Jobs, Revisions], pl.DataFrame]
+    steps: Steps, cluster: str, found: pl.DataFrame, left: Callable[[Jobs, Revisions], pl.DataFrame]
 ) -> Taken:
     taken = Taken()
-    for first in range(0, len(names), JOBS_AT_ONCE):
+    for names in _portions(steps.db, found):
         with steps.write() as conn:
-            theirs = bulk.among(conn, runs.c.job, names[first : first + JOBS_AT_ONCE])
+            theirs = bulk.among(conn, runs.c.job, names)
             ids = bulk.load(conn, select(runs.c.job, runs.c.label).where(runs.c.cluster == cluster, theirs))
             jobs = Jobs(conn, load_catalog(conn), cluster, ids)
             revisions = {str(row.id): row.at for row in conn.execute(select(imports.c.id, imports.c.at))}
@@ -101,6 +116,7 @@ def _merge_again(
             adjusted = jobs.stored.filter(col("run").is_in(decided.all()) | col("moved_from").is_not_null())
             merged, changed = jobs.replace_records(left(jobs, revisions), jobs.records.clear())
             taken.adjusted += adjusted.join(merged.rows, on="job", how="anti")["job"].unique().sort().to_list()
+            steps.new_runs += changed.join(jobs.stored.filter("final"), on="run", how="anti")["run"].to_list()
             taken.restored += changed["run"].n_unique()
             taken.removed += max(jobs.stored["run"].n_unique() - merged.rows["run"].n_unique(), 0)
     return taken

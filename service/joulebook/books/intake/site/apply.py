@@ -1,42 +1,36 @@
 """Applying a site file: storing what changed, and correcting the charges that it affects."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, causes, parties
+from joulebook.books.access import audit, causes
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import add_definition, earlier_applies, load_catalog
 from joulebook.books.facts.grid import series
-from joulebook.books.facts.queues.hours import queue_hours
-from joulebook.books.facts.queues.runs import queue_runs
-from joulebook.books.facts.readings.tables import hours
-from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.grid.feeds import replace_feeds
-from joulebook.books.intake.grid.store import queue_cut_hours
+from joulebook.books.intake.grid.store import cut_hours
 from joulebook.books.intake.site import checks, tariff_names
 from joulebook.books.intake.site.consequences import consequences
+from joulebook.books.intake.site.corrections import Correction, Tally, for_audit, foreseen
 from joulebook.books.intake.site.edits import Edit, edits, entering_service
 from joulebook.books.intake.site.file import SiteFile, parse
 from joulebook.books.intake.site.takeovers import takes_over
-from joulebook.books.ledger.entries import last_entry
-from joulebook.books.ledger.tables import entries
-from joulebook.books.settlement import outdated
-from joulebook.books.settlement.settle import settle_within
+from joulebook.books.settlement import sweeps
+from joulebook.books.settlement.settle import settle
+from joulebook.books.settlement.sweep_kinds import AnySweep, AttributeHours, RepriceRuns, UpdateRuns
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.hostlists import expand
-from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import ALWAYS, FOREVER, HOUR
-from joulebook.db import bulk
 from joulebook.db.database import Database
+from joulebook.db.rehearsal import rehearsal
 from joulebook.support import clock
 from joulebook.support.fields import Day
-
-AUDITED_CORRECTIONS = 5
 
 
 class ApplyRequest(BaseModel, extra="forbid"):
@@ -56,57 +50,83 @@ class DefinitionChange(TypedDict):
     defaults: dict[str, float | str]
 
 
-class Correction(TypedDict):
-    project: str
-    unit: str
-    amount: float
-    runs: int
-
-
 class Applied(TypedDict):
     changes: list[DefinitionChange]
     corrections: list[Correction]
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class _Decision:
+    """What a site file changes, as a rehearsal has shown it."""
+
+    now: int
+    earlier_applies: list[int]
+    old: Catalog
+    new: Catalog
+    file: SiteFile
+    edits: list[Edit]
+    sweeps: list[AnySweep]
+    changes: list[DefinitionChange]
+    corrections: list[Correction]
+
+
 @operation()
 def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
     caller.require_sites(None)
     given = parse(request.toml)
-    backdated = f" --from {request.since}" if request.since else ""
-    with db.write() as conn, causes.because(f"apply{backdated}"):
-        now, old = clock.now(), load_catalog(conn, allow_empty=True)
+    with causes.because(f"apply --from {request.since}" if request.since else "apply"):
+        corrections = None
+        while corrections is None:
+            decided = _rehearse(db, caller, given, request)
+            corrections = decided.corrections if request.dry_run else _carry_out(db, caller, decided, request.since)
+    with db.read() as conn:
+        unmatched = list(tariff_names.unmatched(conn, given.tariff, given.machine.values()))
+    notes = [*unmatched, *consequences(decided.file, decided.edits, decided.new, request.since)]
+    return Applied(changes=decided.changes, corrections=corrections, notes=list(dict.fromkeys(notes)))
+
+
+def _rehearse(db: Database, caller: Caller, given: SiteFile, request: ApplyRequest) -> _Decision:
+    """Work out and check the change. All that can take long, or can refuse it, happens here, with no lock."""
+    with rehearsal(db) as stand_in, stand_in.write() as conn:
+        now, old, earlier = clock.now(), load_catalog(conn, allow_empty=True), earlier_applies(conn)
         file = tariff_names.resolved(conn, given, {*given.site, *old.at(now).sites})
         made = _edits(conn, file, old, request.since, now)
-        before = last_entry(conn)
-        for edit in made:
-            for since, (spec, retired) in edit.versions.items():
-                add_definition(conn, edit.kind, edit.name, since, spec, by=caller.name, at=now, retired=retired)
+        _store(conn, caller, made, now)
         new = load_catalog(conn)
+        needed, corrections = list(_sweeps(conn, file, made, old, new, request.since)), []
         if made or request.since:
             checks.require_figures(new)
             checks.require_grants(conn, old, new, now)
-            for edit in made:
-                _queue(conn, edit, new)
-            for cluster in {version.spec.cluster for version in old.machines}:
-                for zone in new.zones_of(cluster) - old.zones_of(cluster):
-                    queue_cut_hours(conn, {cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
-            if request.since:
-                for name, site in file.site.items():
-                    clusters = {machine.cluster for machine in file.machine.values() if machine.site == name}
-                    outdated.queue_since(conn, new, clusters, site.midnight(request.since))
-            settle_within(conn)
+        if request.since or (made and request.dry_run):
+            sweeps.start(conn, *needed)
+            corrections = foreseen(conn)
         changes = [*map(_describe, made), *_set_feeds(conn, file, old, now)]
-        corrections = corrections_after(conn, before, causes.id_of(conn))
-        if changes or corrections:
-            said = [f"{change['change']} {change['kind']} {change['name']}" for change in changes]
-            audit.record(conn, caller, "apply", for_audit(said, request.since, corrections))
-        if request.dry_run:
-            conn.rollback()
+    return _Decision(now, earlier, old, new, file, made, needed, changes, corrections)
+
+
+def _carry_out(db: Database, caller: Caller, decided: _Decision, since: date | None) -> list[Correction] | None:
+    """Commit the change, and then correct the charges. Return None if another apply has come in between."""
+    with db.write() as conn:
+        if earlier_applies(conn) != decided.earlier_applies:
+            return None
+        tally = Tally(conn)
+        _store(conn, caller, decided.edits, decided.now)
+        _set_feeds(conn, decided.file, decided.old, decided.now)
+        sweeps.start(conn, *decided.sweeps)
+        if decided.changes or decided.corrections:
+            said = [f"{change['change']} {change['kind']} {change['name']}" for change in decided.changes]
+            audit.record(conn, caller, "apply", for_audit(said, since, decided.corrections))
+    if decided.edits or since:
+        settle(db)
     with db.read() as conn:
-        unmatched = list(tariff_names.unmatched(conn, given.tariff, given.machine.values()))
-    notes = [*unmatched, *consequences(file, made, new, request.since)]
-    return Applied(changes=changes, corrections=corrections, notes=list(dict.fromkeys(notes)))
+        return tally.so_far(conn)
+
+
+def _store(conn: Connection, caller: Caller, made: list[Edit], now: int) -> None:
+    for edit in made:
+        for since, (spec, retired) in edit.versions.items():
+            add_definition(conn, edit.kind, edit.name, since, spec, by=caller.name, at=now, retired=retired)
 
 
 def _edits(conn: Connection, file: SiteFile, old: Catalog, day: date | None, now: int) -> list[Edit]:
@@ -127,19 +147,34 @@ def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list
     ]
 
 
-def _queue(conn: Connection, edit: Edit, catalog: Catalog) -> None:
-    """Queue what the edit may reprice."""
+def _sweeps(
+    conn: Connection, file: SiteFile, made: list[Edit], old: Catalog, new: Catalog, day: date | None
+) -> Iterator[AnySweep]:
+    """Yield the sweeps that find what the edits may reprice, and with a `day` what an earlier edition worked out."""
+    for cluster in sorted({version.spec.cluster for version in old.machines}):
+        for zone in sorted(new.zones_of(cluster) - old.zones_of(cluster)):
+            yield from cut_hours({cluster}, series.billed(conn, zone, ALWAYS, FOREVER))
+    for edit in made:
+        yield from _sweeps_of(edit, new)
+    for name, site in file.site.items():
+        clusters = tuple(sorted({machine.cluster for machine in file.machine.values() if machine.site == name}))
+        if day and clusters:
+            since = site.midnight(day)
+            yield from (AttributeHours(cluster=one, since=since - HOUR + 1, outdated=True) for one in clusters)
+            yield UpdateRuns(clusters=clusters, since=since)
+
+
+def _sweeps_of(edit: Edit, catalog: Catalog) -> Iterator[AnySweep]:
     if edit.before is None and edit.since == ALWAYS:
         if edit.kind == "machine":  # it takes over no run, but its nodes may have readings already
-            theirs = bulk.among(conn, hours.c.node, expand(edit.spec.nodes))
-            queue_hours(conn, (hours.c.cluster == edit.spec.cluster) & theirs)
+            yield AttributeHours(cluster=edit.spec.cluster, hostlist=edit.spec.nodes)
     elif edit.kind == "machine":
-        clusters = {version.spec.cluster for version in catalog.machines if version.name == edit.name}
-        queue_hours(conn, hours.c.cluster.in_(clusters) & (hours.c.hour > edit.since - HOUR))
-        queue_runs(conn, runs.c.cluster.in_(clusters) & (runs.c.end >= edit.since))
+        clusters = tuple(sorted({version.spec.cluster for version in catalog.machines if version.name == edit.name}))
+        yield from (AttributeHours(cluster=cluster, since=edit.since - HOUR + 1) for cluster in clusters)
+        yield RepriceRuns(clusters=clusters, since=edit.since)
     else:
         there = {version.spec.cluster for version in catalog.machines if version.spec.site == edit.name}
-        queue_runs(conn, runs.c.cluster.in_(there) & (runs.c.end >= edit.since) & (runs.c.began >= edit.since))
+        yield RepriceRuns(clusters=tuple(sorted(there)), since=edit.since, began_from=edit.since)
 
 
 def _describe(edit: Edit) -> DefinitionChange:
@@ -156,23 +191,3 @@ def _describe(edit: Edit) -> DefinitionChange:
         keys=list(edit.keys),
         defaults=defaults,
     )
-
-
-def for_audit(changes: list[str], since: date | None, corrections: list[Correction]) -> str:
-    parts = [", ".join(changes), f"from {since}" if since else ""]
-    parts += [f"corrected {c['project']} by {c['amount']:+g} {c['unit']}" for c in corrections[:AUDITED_CORRECTIONS]]
-    if len(corrections) > AUDITED_CORRECTIONS:
-        parts.append(f"and {len(corrections) - AUDITED_CORRECTIONS} more")
-    return "; ".join(filter(None, parts))
-
-
-def corrections_after(conn: Connection, after: int, cause_id: int | None = None) -> list[Correction]:
-    e = entries.c
-    query = select(e.project_id, e.unit, bulk.total(e.amount), func.count(e.source_id.distinct()).label("runs"))
-    query = query.where(e.id > after, e.kind == "correction", *([e.cause_id == cause_id] if cause_id else []))
-    rows = conn.execute(query.group_by(e.project_id, e.unit).order_by(e.project_id, e.unit)).all()
-    names = parties.names(conn, "project", [row.project_id for row in rows])
-    return [
-        Correction(project=names[row.project_id], unit=row.unit, amount=row.amount / scale_of(row.unit), runs=row.runs)
-        for row in rows
-    ]

@@ -14,9 +14,11 @@ def require_figures(catalog: Catalog) -> None:
     """Refuse a tariff if a machine or a site lacks a figure that it charges by, as runs there would be free."""
     for since in catalog.changes:
         setup = catalog.at(since)
+        # What a tariff needs depends only on its method and currency.
+        kinds = {name: {(t.method, t.currency): t for t in version.spec} for name, version in setup.tariffs.items()}
         for machine in setup.machines.values():
             site = setup.sites[machine.spec.site]
-            for _, _, tariff in setup.tariffs_at(site.name):
+            for tariff in kinds[site.name].values():
                 if not machine.retired and (missing := lacks(tariff, site.spec, machine.spec)):
                     raise Invalid(f"the {tariff.method} tariff cannot price machine {machine.name}: it needs {missing}")
 

@@ -6,7 +6,6 @@ from datetime import date
 from joulebook.books.intake.site.edits import Edit, unchanged_pasts
 from joulebook.books.intake.site.file import SiteFile
 from joulebook.core.accounting.catalog import Catalog
-from joulebook.core.accounting.specs import Tariff
 
 
 def consequences(file: SiteFile, made: Sequence[Edit], new: Catalog, day: date | None) -> Iterator[str]:
@@ -23,6 +22,10 @@ def consequences(file: SiteFile, made: Sequence[Edit], new: Catalog, day: date |
 
 def _of_overrides(edit: Edit) -> Iterator[str]:
     stored = {(t.since, t.site, t.project): t for t in edit.before or ()}
+    methods_by_price: dict[object, set[str]] = {}  # of the tariffs that set a price themselves
+    for tariff in edit.spec:
+        if "price" not in tariff.inherited:
+            methods_by_price.setdefault(tariff.price, set()).add(tariff.method)
     for tariff in edit.spec:
         whose = f"the tariff of {tariff.project or tariff.site}"
         was = stored.get((tariff.since, tariff.site, tariff.project))
@@ -30,12 +33,6 @@ def _of_overrides(edit: Edit) -> Iterator[str]:
             keys := [k for k in tariff.inherited if k not in was.inherited and getattr(was, k) != getattr(tariff, k)]
         ):
             yield f"{whose} now inherits {', '.join(keys)}"
-        if _priced_in_another_unit(tariff, edit.spec):
+        inherits_price = "price" in tariff.inherited and tariff.price and tariff.method != "cost"
+        if inherits_price and tariff.method not in methods_by_price.get(tariff.price, ()):
             yield f"{whose} has the method {tariff.method}, but inherits the price of another method; give it its own"
-
-
-def _priced_in_another_unit(tariff: Tariff, others: Sequence[Tariff]) -> bool:
-    if "price" not in tariff.inherited or not tariff.price or tariff.method == "cost":
-        return False
-    setters = (other for other in others if other.price == tariff.price and "price" not in other.inherited)
-    return all(other.method != tariff.method for other in setters)

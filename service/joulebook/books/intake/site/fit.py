@@ -1,6 +1,7 @@
 """Fitting each machine's model to its own measured runs."""
 
 from collections.abc import Iterator
+from datetime import date
 
 import polars as pl
 from pydantic import BaseModel
@@ -12,13 +13,12 @@ from joulebook.books.access.caller import Caller
 from joulebook.books.access.causes import because
 from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import add_definition, load_catalog
-from joulebook.books.facts.queues.runs import revisit
-from joulebook.books.facts.runs.edits import use_fit
 from joulebook.books.facts.runs.segments import segments, whole_runs
-from joulebook.books.facts.runs.tables import runs
-from joulebook.books.intake.site.apply import Correction, corrections_after, for_audit
-from joulebook.books.ledger.entries import last_entry, run_entries
-from joulebook.books.settlement.settle import settle, settle_within
+from joulebook.books.intake.site.corrections import Correction, Tally, for_audit, foreseen
+from joulebook.books.ledger.entries import run_entries
+from joulebook.books.settlement import sweeps
+from joulebook.books.settlement.settle import settle
+from joulebook.books.settlement.sweep_kinds import UseFit
 from joulebook.core.accounting import fitting
 from joulebook.core.accounting.allocation import allocate
 from joulebook.core.accounting.catalog import Catalog, Version
@@ -27,6 +27,7 @@ from joulebook.core.accounting.tariffs import ENERGY
 from joulebook.core.accounting.units import ALWAYS, FOREVER
 from joulebook.db import bulk
 from joulebook.db.database import Database
+from joulebook.db.rehearsal import rehearsal
 from joulebook.support import clock
 from joulebook.support.fields import Day
 
@@ -68,29 +69,36 @@ def fit(db: Database, caller: Caller, request: FitRequest) -> Fits:
         catalog = load_catalog(conn)
         found = dict(_fit_each(conn, catalog, caller, now))
     fitted = {machine: result for machine, result in found.items() if result}
-    with db.write() as conn, because(f"fit --from {request.since}"):
-        before = last_entry(conn)
-        for machine, result in fitted.items():
-            add_definition(conn, "fit", machine.name, ALWAYS, result.fit, by=caller.name, at=now)
-        if request.since:
-            latest = load_catalog(conn).latest_fit
-            for machine in fitted:
-                start = catalog.at(now).sites[machine.spec.site].spec.midnight(request.since)
-                theirs = (runs.c.cluster == machine.spec.cluster) & (runs.c.end >= start)
-                use_fit(conn, theirs, latest)
-                revisit(conn, theirs)
-            settle_within(conn)
-        corrections = corrections_after(conn, before)
-        if fitted:
-            said = [f"machine {machine.name}" for machine in fitted]
-            audit.record(conn, caller, "fit", for_audit(said, request.since, corrections))
-        if request.dry_run:
-            conn.rollback()
+    corrections: list[Correction] = []
+    with because(f"fit --from {request.since}"):
+        if fitted and request.since:
+            with rehearsal(db) as stand_in, stand_in.write() as conn:
+                _store(conn, caller, fitted, request.since, now)
+                corrections = foreseen(conn)
+        if fitted and not request.dry_run:
+            with db.write() as conn:
+                tally, said = Tally(conn), [f"machine {machine.name}" for machine in fitted]
+                _store(conn, caller, fitted, request.since, now)
+                audit.record(conn, caller, "fit", for_audit(said, request.since, corrections))
+            settle(db)
+            with db.read() as conn:
+                corrections = tally.so_far(conn)
     return Fits(
         fitted=[_describe(machine, result) for machine, result in fitted.items()],
         too_few_runs=[machine.name for machine in found if machine not in fitted],
         corrections=corrections,
     )
+
+
+def _store(
+    conn: Connection, caller: Caller, fitted: dict[Version[Machine], fitting.Fitted], day: date | None, now: int
+) -> None:
+    for machine, result in fitted.items():
+        add_definition(conn, "fit", machine.name, ALWAYS, result.fit, by=caller.name, at=now)
+    if day:
+        catalog = load_catalog(conn)
+        starts = [(m.spec.cluster, catalog.at(now).sites[m.spec.site].spec.midnight(day)) for m in fitted]
+        sweeps.start(conn, *(UseFit(clusters=(one,), since=t, fit_id=catalog.latest_fit) for one, t in starts))
 
 
 def _fit_each(

@@ -1,0 +1,232 @@
+"""The kinds of sweep. Each knows how far it has come, and its `step` does a little and returns what is left, if any.
+
+They are stored as JSON, so a later release must be able to read their fields.
+"""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Column, ColumnElement, Connection, literal, select, true, tuple_
+
+from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.hours import queue_hours
+from joulebook.books.facts.queues.runs import queue_runs, revisit
+from joulebook.books.facts.readings.tables import hours
+from joulebook.books.facts.runs import edits
+from joulebook.books.facts.runs.tables import disputes, runs
+from joulebook.books.ledger.entries import is_charged_earlier
+from joulebook.books.settlement.outdated import weigh_again
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.ledger import EDITION
+from joulebook.core.accounting.units import ALWAYS, FOREVER
+from joulebook.db import bulk
+
+# A step queues at most this many runs or hours. It takes fewer where there is more to do for each.
+ROWS = 5000
+NODES = 25
+r, h = runs.c, hours.c
+
+
+class AttributeHours(BaseModel, frozen=True):
+    """Queue a cluster's node-hours from `since` on. The other fields may narrow that down."""
+
+    kind: Literal["attribute hours"] = "attribute hours"
+    cluster: str
+    since: int = ALWAYS
+    hostlist: str | None = None
+    only: tuple[int, ...] | None = None  # the hours' starts
+    outdated: bool = False  # only those that an earlier edition of the rules attributed
+    reached: tuple[str, int] = ("", FOREVER)  # the last node and hour that are done
+
+    def step(self, conn: Connection, scale: int = 1) -> Self | None:
+        (node, done), most = self.reached, max(ROWS * scale // NODES, 1)
+        listed = None if self.hostlist is None else set(expand(self.hostlist))
+        wanted = true() if self.only is None else bulk.among(conn, h.hour + 0, self.only)
+        wanted &= h.edition < EDITION if self.outdated else true()
+        for _ in range(NODES * scale):
+            if done == FOREVER:
+                later = select(h.node).where(h.cluster == self.cluster, h.node > node).order_by(h.node)
+                if (found := conn.scalar(later.limit(1))) is None:
+                    return None
+                node, done = found, self.since - 1 if listed is None or found in listed else FOREVER
+            left = (h.cluster == self.cluster) & (h.node == node) & (h.hour > done)
+            last = conn.scalar(select(h.hour).where(left).order_by(h.hour).offset(most - 1).limit(1))
+            done = FOREVER if last is None else last
+            queue_hours(conn, left & (h.hour <= done) & wanted)
+        return self.model_copy(update={"reached": (node, done)})
+
+
+class _Walk(BaseModel, frozen=True):
+    """A sweep through the rows in its `scope`, in the order of an index that finds them."""
+
+    order: ClassVar[tuple[Column[Any], ...]] = (r.end, r.id)
+    effort: ClassVar[int] = 1  # for each row, if queueing it is 1
+    reached: tuple[int, ...] = ()
+
+    def scope(self) -> ColumnElement[bool]:
+        return true()
+
+    @abstractmethod
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None: ...
+
+    def step(self, conn: Connection, scale: int = 1) -> Self | None:
+        most, id_ = max(ROWS * scale // self.effort, 1), self.order[-1]
+        left = select(*self.order).where(self.scope()).order_by(*self.order)
+        if reached := self.reached or self.before_first():
+            left = left.where(tuple_(*self.order) > tuple_(*(literal(value, id_.type) for value in reached)))
+        if keys := conn.execute(left.limit(most)).all():
+            self.visit(conn, bulk.among(conn, id_, [key.id for key in keys]))
+        return self.model_copy(update={"reached": tuple(keys[-1])}) if len(keys) == most else None
+
+    def before_first(self) -> tuple[int, ...]:
+        return ()
+
+
+class _OfClusters(_Walk, frozen=True):
+    """A sweep through some clusters' runs that ended from `since` on."""
+
+    clusters: tuple[str, ...]
+    since: int
+
+    def before_first(self) -> tuple[int, ...]:
+        return self.since, 0
+
+    def ours(self) -> ColumnElement[bool]:
+        return r.cluster.in_(self.clusters)
+
+
+class RepriceRuns(_OfClusters, frozen=True):
+    kind: Literal["reprice runs"] = "reprice runs"
+    began_from: int = ALWAYS
+    began_by: int = FOREVER
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        queue_runs(conn, rows & self.ours() & (r.began >= self.began_from) & (r.since <= self.began_by))
+
+    def widened(self, other: Self) -> Self | None:
+        """Return one sweep that does the work of both, if this one has not begun and only their times differ."""
+        if self.reached or (self.clusters, self.began_from) != (other.clusters, other.began_from):
+            return None
+        wider = {"since": min(self.since, other.since), "began_by": max(self.began_by, other.began_by)}
+        return self.model_copy(update=wider)
+
+
+class UseFit(_OfClusters, frozen=True):
+    """Estimate the runs with the power models that had been fitted by `fit_id`."""
+
+    kind: Literal["use fit"] = "use fit"
+    effort = 10
+    fit_id: int
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        edits.use_fit(conn, rows & self.ours() & (r.fit_id < self.fit_id), self.fit_id)
+        revisit(conn, rows & self.ours())
+
+
+class UpdateRuns(_OfClusters, frozen=True):
+    """Queue the runs that an earlier edition of the rules charged, and weigh again those that share a figure."""
+
+    kind: Literal["update runs"] = "update runs"
+    effort = 10
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        queue_runs(conn, rows & self.ours() & is_charged_earlier(r.run))
+        weigh_again(conn, load_catalog(conn), rows & self.ours())
+
+
+class _OfPerson(_Walk, frozen=True):
+    effort = 5
+    person_id: int
+
+    def scope(self) -> ColumnElement[bool]:
+        return self.order[-1].table.c.person_id == self.person_id
+
+
+class MovePersonsRuns(_OfPerson, frozen=True):
+    """Give a person's runs to another: all of them, or only those that were submitted at `site` from `since` on."""
+
+    kind: Literal["move a person's runs"] = "move a person's runs"
+    new: int
+    site: str | None = None
+    since: int = ALWAYS
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        moved = rows & edits.submitted_from(runs, self.site, self.since)
+        queue_runs(conn, moved)
+        conn.execute(runs.update().where(moved).values(person_id=self.new))
+
+
+class MovePersonsRecords(_OfPerson, frozen=True):
+    """The same for the records of jobs in dispute."""
+
+    kind: Literal["move a person's records"] = "move a person's records"
+    order = (disputes.c.id,)
+    new: int
+    site: str | None = None
+    since: int = ALWAYS
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        moved = rows & edits.submitted_from(disputes, self.site, self.since)
+        conn.execute(disputes.update().where(moved).values(person_id=self.new))
+
+
+class EraseNamesOfRuns(_OfPerson, frozen=True):
+    kind: Literal["erase the names of runs"] = "erase the names of runs"
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        edits.erase_job_names(conn, runs, rows)
+
+
+class EraseNamesOfRecords(_OfPerson, frozen=True):
+    """Erase the names from every record of the person's disputed runs, also from one that gives another user."""
+
+    kind: Literal["erase the names of records"] = "erase the names of records"
+    order = (disputes.c.id,)
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        theirs = select(*disputes.c["cluster", "job", "start"]).where(rows).correlate(None)
+        jobs = bulk.load(conn, theirs)["job"]
+        for table in (runs, disputes):
+            same_run = tuple_(*table.c["cluster", "job", "start"]).in_(theirs)
+            edits.erase_job_names(conn, table, bulk.among(conn, table.c.job, jobs) & same_run)
+
+
+class MoveProjectsRuns(_Walk, frozen=True):
+    """Give a project's runs to another. It walks all runs, to find those that an admin has moved out of the project."""
+
+    kind: Literal["move a project's runs"] = "move a project's runs"
+    order, effort = (r.id,), 3
+    old: int
+    new: int
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        theirs = rows & (r.project_id + 0 == self.old)  # + 0 keeps to the index on `id`
+        queue_runs(conn, theirs)
+        conn.execute(runs.update().where(theirs).values(project_id=self.new))
+        conn.execute(runs.update().where(rows, r.moved_from == self.old).values(moved_from=self.new))
+
+
+class MoveProjectsRecords(_Walk, frozen=True):
+    kind: Literal["move a project's records"] = "move a project's records"
+    order = (disputes.c.id,)
+    old: int
+    new: int
+
+    def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
+        conn.execute(disputes.update().where(rows, disputes.c.project_id == self.old).values(project_id=self.new))
+
+
+AnySweep = Annotated[
+    AttributeHours
+    | RepriceRuns
+    | UseFit
+    | UpdateRuns
+    | MovePersonsRuns
+    | MovePersonsRecords
+    | EraseNamesOfRuns
+    | EraseNamesOfRecords
+    | MoveProjectsRuns
+    | MoveProjectsRecords,
+    Field(discriminator="kind"),
+]
