@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from joulebook.core.accounting.tariffs import RULES, scale_of, unit_of
-from joulebook.features.whatif.answer import Bill
+from joulebook.features.whatif.answer import Bill, Exchange
 from joulebook.features.whatif.proposal import Side
 from joulebook.support.errors import Invalid
+from joulebook.support.quantities import number
 
 col = pl.col
 COSTS = {"project_id": pl.Int64, "currency": pl.String, "cost": pl.Float64}
@@ -45,10 +46,14 @@ def require_currency(side: Side, now: int, only: str | None) -> None:
         raise Invalid("price: the site has no currency, so propose a tariff with both a price and a currency")
 
 
-def carried_prices(today: Side, proposed: Side, only: str | None) -> Iterator[str]:
-    """Point out a price that stays the same figure although its unit changes."""
+def carried_prices(today: Side, proposed: Side, exchanges: list[Exchange], only: str | None) -> Iterator[str]:
+    """Point out a price that stays the same figure although its unit changes, and the price that would suit."""
+    rates = {(row["unit"], row["proposed_unit"]): row["rate"] for row in exchanges}
     for site in (name for name in today.tariffs if only in (None, name)):
         old, new = today.tariffs[site][None], proposed.tariffs[site][None]
         was, unit = RULES[old.method].unit, RULES[new.method].unit
-        if was and unit and was != unit and new.price and new.price == old.price:
-            yield f"the price of {new.price:g} for each {was} is now asked for each {unit}; propose a price to suit it"
+        if was and unit and was != unit and new.price and new.price == old.price and (rate := rates.get((was, unit))):
+            yield (
+                f"the price of {new.price:g} for each {was} is now asked for each {unit}; "
+                f"a price of {number(new.price / rate)} would keep the total level"
+            )

@@ -63,7 +63,7 @@ def compare(db: Database, caller: Caller, request: Proposal) -> Comparison:
             notes.append(f"runs that were waived, changed, moved or refunded stay so on both sides: {apart:,}")
         if len(exchanges) > 1:
             notes.append("units are never added, so each pair of units has an exchange rate of its own")
-        notes += bills.carried_prices(today, proposed, caller.site)
+        notes += bills.carried_prices(today, proposed, exchanges, caller.site)
         payers = parties.names(conn, "project", both["project_id"].unique())
         allocations = converted(conn, caller, today, proposed, exchanges, now, notes)
         return Comparison(

@@ -1,4 +1,4 @@
-"""What a form did, and how that reaches the page to which the browser is sent next."""
+"""What a form did or why it was refused, and how that reaches the page to which the browser is sent next."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,8 @@ from fastapi import Request, Response
 from pydantic import BaseModel
 
 from joulebook.books.access import form_answers
-from joulebook.interfaces.web.session import cookie, set_cookie
+from joulebook.interfaces.web.refusals import NewName
+from joulebook.interfaces.web.session import cookie, set_cookie, settings
 
 # Each cookie has an answer's id: the one to show on the next page, and the latest that this browser was given.
 TO_SHOW, LATEST = "notice", "answered"
@@ -16,10 +17,12 @@ UNKNOWN = "This form was sent before, and has not been answered. Check whether i
 
 
 class Answer(BaseModel):
-    """`secret` is shown to be copied. With `action` and `fields`, the form can be sent again on purpose."""
+    """`secret` is shown to be copied. `action` and `fields` are the form's address and what was typed into it."""
 
     text: str
     secret: str = ""
+    refused: bool = False
+    new_name: NewName | None = None
     action: str = ""
     fields: list[tuple[str, str]] = []
 
@@ -35,7 +38,18 @@ def read_id(text: object, otherwise: int = 0) -> int:
     return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 19 else otherwise
 
 
-def pass_on(request: Request, response: Response, answer_id: int, is_repeat: bool) -> None:
+def keep(request: Request, answer: Answer) -> int:
+    """Keep the answer to a form that changed nothing, for a later page of this session. Return its id."""
+    db, lifetime_ms = request.app.state.db, settings(request).lifetime_ms
+    return form_answers.keep(db, cookie(request), answer.model_dump_json(), lifetime_ms)
+
+
+def read(request: Request, answer_id: int) -> Answer | None:
+    stored = form_answers.read(request.app.state.db, cookie(request), answer_id)
+    return Answer.model_validate_json(stored) if stored else None
+
+
+def pass_on(request: Request, response: Response, answer_id: int, is_repeat: bool = False) -> None:
     set_cookie(request, response, TO_SHOW, f"{answer_id}{REPEAT * is_repeat}", max_age_s=60)
     set_cookie(request, response, LATEST, str(max(answer_id, latest_id(request))))
 
@@ -49,7 +63,6 @@ def to_show(request: Request) -> Notice | None:
     text = cookie(request, TO_SHOW)
     if not (answer_id := read_id(text.removesuffix(REPEAT))):
         return None
-    stored, is_repeat = form_answers.read(request.app.state.db, cookie(request), answer_id), text.endswith(REPEAT)
-    if stored is None:
-        return Notice(answer_id, Answer(text=UNKNOWN), False) if is_repeat else None
-    return Notice(answer_id, Answer.model_validate_json(stored), is_repeat)
+    if answer := read(request, answer_id):
+        return Notice(answer_id, answer, is_repeat=text.endswith(REPEAT))
+    return Notice(answer_id, Answer(text=UNKNOWN), is_repeat=False) if text.endswith(REPEAT) else None

@@ -1,5 +1,6 @@
 """How templates write figures, times and addresses."""
 
+import re
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -54,6 +55,11 @@ def moment(iso: str, zone: tzinfo = UTC) -> str:
     return f"{day(iso, zone)}, {datetime.fromisoformat(iso).astimezone(zone):%H:%M}"
 
 
+def local_times(text: str, zone: tzinfo) -> str:
+    """Rewrite the ISO instants in a text, such as an audit record's, on a site's clock."""
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+\+00:00", lambda found: moment(found[0], zone), text)
+
+
 def month(text: str) -> str:
     return f"{date.fromisoformat(text + '-01'):%B %Y}"
 
@@ -63,4 +69,4 @@ def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
-FILTERS = count, span, last_day, day, moment, month, sentence
+FILTERS = count, span, last_day, day, moment, local_times, month, sentence

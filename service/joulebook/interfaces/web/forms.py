@@ -13,6 +13,7 @@ from joulebook.interfaces.web import answers, session
 from joulebook.interfaces.web.answers import Answer
 from joulebook.interfaces.web.refusals import in_plain_words
 from joulebook.support.errors import Conflict, Invalid, NotFound
+from joulebook.support.fields import MAX_NAME
 
 M = TypeVar("M", bound=BaseModel)
 REFUSALS = Invalid, NotFound, Conflict
@@ -20,6 +21,8 @@ REFUSALS = Invalid, NotFound, Conflict
 HIDDEN = ("csrf", "answer_shown", "latest_answer")
 # The box that someone ticks to say that a name is new, and no typing mistake.
 CREATE = "create"
+# How much of a form is kept with its answer: more than any form accepts.
+MOST_FIELDS, MOST_TYPED = 30, 2000
 
 
 def _filled(fields: Mapping[str, Any]) -> dict[str, str]:
@@ -57,14 +60,16 @@ def typed_fields(request: Request) -> list[tuple[str, str]]:
 
 
 def submit(
-    request: Request, change: Callable[[], str | Answer], then: str, again: Callable[[], Response], adds: bool = False
+    request: Request, change: Callable[[], str | Answer], then: str, *, form_at: str = "", adds: bool = False
 ) -> Response:
     """Make a change once, and redirect to `then`. That page says what was done, also if the form is a repeat.
 
-    If the change is refused, show the page `again` with the reasons and what was typed. Pass `adds` if a second
-    change would add something more, such as another grant.
+    A refusal is redirected too, so that Back works. It goes to `form_at` if the form is on another page than `then`,
+    and that page shows the reasons and what was typed. Pass `adds` if a second change would add something more, such
+    as another grant.
     """
     action, fields, hidden = session.address(request), typed_fields(request), request.state.form
+    kept = [(name[:MAX_NAME], text[:MOST_TYPED]) for name, text in fields[:MOST_FIELDS]]
     form = form_answers.SentForm(
         secret=session.cookie(request),
         content=json.dumps([action, sorted((name, text.strip()) for name, text in fields if name != CREATE)]),
@@ -77,13 +82,14 @@ def submit(
     def act() -> str:
         done = change()
         answer = Answer(text=done) if isinstance(done, str) else done
-        return answer.model_copy(update={"action": action, "fields": fields}).model_dump_json()
+        return answer.model_copy(update={"action": action, "fields": kept}).model_dump_json()
 
     try:
         answer_id, is_repeat = form_answers.once(request.app.state.db, form, act, session.settings(request).lifetime_ms)
     except REFUSALS as error:
-        request.state.refusal = str(error)
-        return again()
+        new_name = getattr(request.state, "new_name", None)
+        refusal = Answer(text=str(error), refused=True, new_name=new_name, action=action, fields=kept)
+        answer_id, is_repeat, then = answers.keep(request, refusal), False, form_at or then
     response = RedirectResponse(then, 303)
     answers.pass_on(request, response, answer_id, is_repeat)
     return response

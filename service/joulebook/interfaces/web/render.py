@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
+from starlette.datastructures import ImmutableMultiDict
 
 from joulebook.books.access.caller import Caller
 from joulebook.core.accounting import states
@@ -25,6 +26,7 @@ NAVIGATION = {
         "Plan a job": "/plan",
         "Billing": "/billing",
         "What-if": "/whatif",
+        "Messages": "/messages",
     },
 }
 METHODS = {
@@ -56,8 +58,11 @@ def render(
     request: Request, template: str, caller: Caller | None = None, status: int = 200, **context: Any
 ) -> HTMLResponse:
     """Render a page. It says what the last form did, or why a form or a filter was refused."""
-    refusal = _refusal(request)
-    notice = answers.to_show(request) if caller and status == 200 and not refusal else None
+    notice = answers.to_show(request) if caller and status == 200 else None
+    if notice and notice.answer.refused:
+        refusal, notice = _refused_form(notice.answer), None
+    else:
+        refusal = _refused_filters(request)
     page = templates.get_template(template).render(
         request=request,
         visitor=caller,
@@ -73,7 +78,7 @@ def render(
         **context,
     )
     response = HTMLResponse(page, 422 if refusal else status)
-    if notice:
+    if caller and session.cookie(request, answers.TO_SHOW):
         session.set_cookie(request, response, answers.TO_SHOW, "")
     return response
 
@@ -84,13 +89,15 @@ def _lookups(request: Request, caller: Caller) -> dict[str, Any]:
     return {"known_names": partial(names.known, db, caller), "units_of": partial(names.units_of, db, caller)}
 
 
-def _refusal(request: Request) -> Refusal:
+def _refused_form(answer: answers.Answer) -> Refusal:
+    typed = ImmutableMultiDict[str, str](answer.fields)
+    return Refusal(reasons_by_field(answer.text, typed), typed, answer.action, answer.new_name)
+
+
+def _refused_filters(request: Request) -> Refusal:
     if not (message := getattr(request.state, "refusal", None)):
         return Refusal()
-    if request.method in session.SAFE_METHODS:
-        return Refusal(reasons_by_field(message, request.query_params), request.query_params)
-    typed, new_name = request.state.form, getattr(request.state, "new_name", None)
-    return Refusal(reasons_by_field(message, typed), typed, session.address(request), new_name)
+    return Refusal(reasons_by_field(message, request.query_params), request.query_params)
 
 
 def error_page(request: Request, status: int, detail: str) -> HTMLResponse:

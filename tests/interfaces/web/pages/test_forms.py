@@ -193,6 +193,10 @@ def test_a_mistake_is_explained_beside_its_field_with_the_input_kept(site, page)
     expect(reason_at(page, "amount")).to_have_text("Enter more than 0.")
     expect(page.get_by_label("Note")).to_have_value("For the summer")
     expect(page.get_by_label("Refuse jobs")).to_be_checked()
+    fill(page, amount="5")
+    press(page, "Grant")
+    page.go_back()  # a browser cannot go back to the reply to a POST
+    expect(page.get_by_role("heading", name="New grant")).to_be_visible()
 
 
 @only_on("sqlite")
@@ -281,4 +285,5 @@ def test_what_if_shows_money_and_lets_one_go_back(site, page):
     press(page, "Compare")
     expect(reason_at(page, "toml")).to_be_visible()
     expect(page.get_by_label("Or its text")).to_have_value("[[tariff")
+    assert "a price of 0.02 would keep" in site.run("whatif", "--method=cba").err  # 4 EUR for 200 g
     assert "In money: 4.00 EUR today, 8.00 EUR proposed (+100%)." in site.ok("whatif", "--price=4")

@@ -54,7 +54,8 @@ def test_dates_are_on_the_calendar_of_their_own_site(books, at):
     for path in ("/site/grants", "/site/grants/1", "/projects/one?name=geo"):
         assert "1 Mar 2026 to 31 Mar 2026" in shown(books, path), path
     for path in ("/site/audit", "/site/tokens"):
-        assert "2 Jan 2026, 01:00 Pacific/Auckland" in shown(books, path), path
+        assert "2 Jan 2026, 01:00 (Pacific/Auckland)" in shown(books, path), path
+    assert "from 1 Mar 2026, 00:00 until 1 Apr 2026, 00:00" in shown(books, "/site/audit")
 
 
 @only_on("sqlite")

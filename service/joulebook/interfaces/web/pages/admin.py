@@ -44,7 +44,7 @@ def make_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respons
         made = tokens.create(db, caller, wanted)
         return Answer(text=f"Made token {made['id']} for {wanted.name}.", secret=made["token"] or "")
 
-    return submit(request, change, "/site/tokens", lambda: list_tokens(request, db, caller, {}), adds=True)
+    return submit(request, change, "/site/tokens", adds=True)
 
 
 @router.post("/tokens/revoke")
@@ -53,7 +53,7 @@ def revoke_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respo
         tokens.revoke(db, caller, token_id := parse(Revocation, sent).id)
         return f"Token {token_id} is revoked."
 
-    return submit(request, change, "/site/tokens", lambda: list_tokens(request, db, caller, {}))
+    return submit(request, change, "/site/tokens")
 
 
 @router.get("/audit")

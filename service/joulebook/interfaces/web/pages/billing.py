@@ -71,7 +71,7 @@ def close_month(request: Request, db: Db, caller: Admin, sent: Posted) -> Respon
         )
 
     then = filters.link("/billing", site=sent.get("site"), month=sent.get("month"))
-    return submit(request, change, then, lambda: month(request, db, caller, sent))
+    return submit(request, change, then)
 
 
 @router.post("/withdraw")
@@ -82,7 +82,7 @@ def withdraw(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
         return f"{filters.month(opened['month'])} is open again, with {voided} made void."
 
     then = filters.link("/billing", site=sent.get("site"), month=sent.get("month"))
-    return submit(request, change, then, lambda: month(request, db, caller, sent))
+    return submit(request, change, then)
 
 
 @router.get("/statements/{number}")

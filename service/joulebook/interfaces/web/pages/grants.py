@@ -1,6 +1,5 @@
 """Giving, amending and withdrawing grants."""
 
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated
 
@@ -13,7 +12,6 @@ from joulebook.features.reports.outline import outline
 from joulebook.interfaces.web import filters
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
 from joulebook.interfaces.web.new_names import confirm_if_new
-from joulebook.interfaces.web.pages import projects
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Admin, Db, Visitor
 from joulebook.support.errors import Invalid, NotFound
@@ -39,20 +37,15 @@ def listing(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
 
 @router.post("/site/grants")
 def give(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
-    return _give(request, db, caller, sent, "/site/grants", lambda: listing(request, db, caller, {}))
+    return _give(request, db, caller, sent, "/site/grants")
 
 
 @router.post("/projects/grant")
 def give_to_project(request: Request, db: Db, caller: Admin, name: Text, sent: Posted) -> Response:
-    then = filters.link("/projects/one", name=name)
-    return _give(
-        request, db, caller, sent | {"project": name}, then, lambda: projects.one(request, db, caller, name, {})
-    )
+    return _give(request, db, caller, sent | {"project": name}, filters.link("/projects/one", name=name))
 
 
-def _give(
-    request: Request, db: Db, caller: Visitor, sent: dict[str, str], then: str, again: Callable[[], Response]
-) -> Response:
+def _give(request: Request, db: Db, caller: Visitor, sent: dict[str, str], then: str) -> Response:
     def change() -> str:
         wanted = parse(grants.GrantRequest, sent, unit="?")  # the unit is settled once the project is known
         confirm_if_new(request, db, caller, "project", "project", wanted.project)
@@ -60,7 +53,7 @@ def _give(
         given = grants.grant(db, caller, wanted.model_copy(update={"unit": unit}))
         return _with_notes(f"Granted {amount(given['amount'], given['unit'], DIGITS)} to {given['project']}.", given)
 
-    return submit(request, change, then, again, adds=True)
+    return submit(request, change, then, adds=True)
 
 
 def _unit(db: Db, caller: Visitor, project: str, chosen: str | None) -> str:
@@ -114,7 +107,7 @@ def amend(request: Request, db: Db, caller: Admin, grant_id: GrantId, sent: Post
         size = amount(grant["amount"], grant["unit"], DIGITS)
         return _with_notes(f"Amended grant {grant_id}, which gives {size} to {grant['project']}.", grant)
 
-    return submit(request, change, "/site/grants", lambda: one(request, db, caller, grant_id))
+    return submit(request, change, "/site/grants", form_at=f"/site/grants/{grant_id}")
 
 
 @router.post("/site/grants/{grant_id}/withdraw")
@@ -125,4 +118,4 @@ def withdraw(request: Request, db: Db, caller: Admin, grant_id: GrantId, sent: P
         done = f"Withdrew grant {grant_id}, of {amount(old['amount'], old['unit'], DIGITS)}, from {old['project']}."
         return _with_notes(done, grants.amend(db, caller, grant_id, rest))
 
-    return submit(request, change, "/site/grants", lambda: one(request, db, caller, grant_id))
+    return submit(request, change, "/site/grants", form_at=f"/site/grants/{grant_id}")

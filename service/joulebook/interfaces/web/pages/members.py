@@ -8,7 +8,6 @@ from joulebook.features.reports.projects import about
 from joulebook.interfaces.web.filters import link
 from joulebook.interfaces.web.forms import Posted, parse, submit
 from joulebook.interfaces.web.new_names import confirm_if_new, unknown
-from joulebook.interfaces.web.pages import projects
 from joulebook.interfaces.web.session import Admin, Db
 from joulebook.support.fields import Text
 
@@ -33,6 +32,4 @@ def change_member(request: Request, db: Db, caller: Admin, name: Text, sent: Pos
         set_member(db, caller, member)
         return OUTCOMES[member.role].format(member.user)
 
-    return submit(
-        request, change, link("/projects/one", name=name), lambda: projects.one(request, db, caller, name, {})
-    )
+    return submit(request, change, link("/projects/one", name=name))

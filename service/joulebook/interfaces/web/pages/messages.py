@@ -31,7 +31,7 @@ def save(request: Request, db: Db, caller: User, wants: Annotated[list[Kind] | N
         preferences.change(db, caller, preferences.PreferencesRequest(wants=chosen))
         return "Saved."
 
-    return submit(request, change, "/messages", lambda: page(request, db, caller))
+    return submit(request, change, "/messages")
 
 
 @router.get("/messages/unsubscribe")

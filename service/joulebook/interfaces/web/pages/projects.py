@@ -77,7 +77,7 @@ def one(request: Request, db: Db, caller: Visitor, name: Text, asked: Asked) -> 
         trends=window.trends(used),
         members=_members(project, by_user, used["total"], everyone="everyone" in asked),
         top=top(db, caller, parse(TopRequest, theirs, limit=5)) if personal else None,
-        grants=grants.page(db, caller, grants.GrantsRequest(project=name, limit=24))["items"],
+        grants=grants.page(db, caller, grants.GrantsRequest(project=name))["items"],
         statements=_statements(db, caller, name),
         methods=methods(db, caller, parse(MethodsRequest, theirs))["text"],
     )

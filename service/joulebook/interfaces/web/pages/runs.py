@@ -57,7 +57,7 @@ def adjust_charge(request: Request, db: Db, caller: Admin, reference: Reference,
         amounts = (f"{quantities.amount(p['amount'], p['unit'])} to {p['project']}" for p in posted)
         return f"Posted {' and '.join(amounts)}." if posted else "Recorded. The charge is as it was."
 
-    return submit(request, change, run_link(reference), lambda: _page(request, db, caller, reference))
+    return submit(request, change, run_link(reference))
 
 
 def _page(request: Request, db: Db, caller: Visitor, reference: str) -> Response:

@@ -6,14 +6,13 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.datastructures import UploadFile
 
-from joulebook.books.access import form_answers
+from joulebook.features.reports.outline import outline
 from joulebook.features.whatif.answer import Comparison, money
 from joulebook.features.whatif.chart import winners_and_losers
 from joulebook.features.whatif.compare import compare
 from joulebook.features.whatif.files import grants_csv
 from joulebook.features.whatif.proposal import Proposal
-from joulebook.interfaces.web import session
-from joulebook.interfaces.web.answers import read_id
+from joulebook.interfaces.web import answers
 from joulebook.interfaces.web.filters import link
 from joulebook.interfaces.web.forms import Asked, Posted, parse
 from joulebook.interfaces.web.render import render
@@ -34,23 +33,20 @@ async def _file(request: Request, _: Admin, sent: Posted) -> str:
 
 
 @router.post("/whatif")
-def propose(
-    request: Request, db: Db, sent: Posted, toml: Annotated[str, Depends(_file)], download: bool = False
-) -> Response:
+def propose(request: Request, sent: Posted, toml: Annotated[str, Depends(_file)], download: bool = False) -> Response:
     """Redirect to an address that has the proposal, so that Back, a reload and a bookmark all work."""
-    lifetime_ms = session.settings(request).lifetime_ms
-    kept = form_answers.keep(db, session.cookie(request), toml, lifetime_ms) if toml else None
+    kept = answers.keep(request, answers.Answer(text=toml)) if toml else None
     query = {name: sent.get(name) for name in FIELDS} | {"kept": kept, "download": download or None}
     return RedirectResponse(link("/whatif", **query) if any(query.values()) else "/whatif?method=", 303)
 
 
 @router.get("/whatif")
 def page(request: Request, db: Db, caller: Admin, asked: Asked, download: bool = False) -> Response:
-    result, toml = None, asked.get("toml", "")
-    if "kept" in asked:
-        toml = form_answers.read(db, session.cookie(request), read_id(asked["kept"])) or ""
+    site, result, toml = outline(db, caller), None, asked.get("toml", "")
+    if "kept" in asked and (kept := answers.read(request, answers.read_id(asked["kept"]))):
+        toml = kept.text
     try:
-        if request.query_params:
+        if request.query_params and site.sites:
             result = _compare(db, caller, asked, toml)
     except Invalid as error:
         request.state.refusal = str(error)
@@ -58,7 +54,15 @@ def page(request: Request, db: Db, caller: Admin, asked: Asked, download: bool =
         saved = {"Content-Disposition": "attachment; filename=grants.csv"}
         return Response(grants_csv(result), headers=saved, media_type="text/csv")
     return render(
-        request, "whatif.html", caller, given=asked, toml=toml, result=result, chart=winners_and_losers, money=money
+        request,
+        "whatif.html",
+        caller,
+        site=site,
+        given=asked,
+        toml=toml,
+        result=result,
+        chart=winners_and_losers,
+        money=money,
     )
 
 
