@@ -43,7 +43,8 @@ def closing(result: Preview) -> None:
             typer.echo(f"Its runs' charges have changed by {since} since then. Later months bill that as corrections.")
         return statements(result["statements"])
     charged = _charges(result["charges"], " and ") or "nothing"
-    typer.echo(f"{result['month']} at {result['site']}: {result['runs']:,} runs, charged {charged}.")
+    runs = f"{result['runs']:,} run{'s' * (result['runs'] != 1)}"
+    typer.echo(f"{result['month']} at {result['site']}: {runs}, charged {charged}.")
     if result["corrections"]:
         typer.echo(f"Corrections to closed months: {_charges(result['corrections'], ' and ')}.")
     share = percent(result["estimated_share"])
