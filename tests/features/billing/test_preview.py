@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.databases import only_on
+from tests.databases import ROUNDS, only_on
 from tests.features.billing.months import DAY, FEB, PRICED, H, close, pick, used
 from tests.harness import KWH, record
 
@@ -67,7 +67,7 @@ TARIFF = st.fixed_dictionaries(
 
 
 @only_on("sqlite")
-@settings(max_examples=4)
+@settings(max_examples=2 * ROUNDS)
 @given(st.lists(st.tuples(TARIFF, st.lists(RUN, min_size=4, unique_by=lambda run: run[0])), min_size=3, max_size=3))
 def test_the_draft_is_what_a_close_would_issue(new_books, steps):
     with new_books() as books:

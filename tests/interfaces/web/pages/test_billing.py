@@ -103,7 +103,9 @@ def test_a_projects_members_add_up_and_all_its_statements_are_listed_by_month(ja
     for month in ("2026-01", *(f"2025-{k:02}" for k in range(12, 0, -1))):
         january.call("close", month=month)
     page = sign_in("admin", "chief")
-    go(page, "Projects", "physics", "Last month")
+    page.goto("/projects/one?name=physics")
+    go(page, "Last month")
+    last_month = page.url
     everyone = ["Ada 1 4.024 kWh 4.024 kWh", "ada 1 2.012 kWh 2.012 kWh", "Total 2 6.036 kWh 6.036 kWh"]
     assert table(page, "Members") == everyone
     listed = table(page, "Statements")
@@ -117,7 +119,7 @@ def test_a_projects_members_add_up_and_all_its_statements_are_listed_by_month(ja
     expect(page.get_by_role("link", name="those of January 2026")).to_be_visible()
 
     page = sign_in("user", "ada")
-    go(page, "Projects", "physics", "Last month")
+    page.goto(last_month)
     assert table(page, "Members") == [everyone[1], "The others 1 4.024 kWh 4.024 kWh", everyone[2]]
     go(page, "north-000002")
     expect(page.get_by_role("main")).to_contain_text("have only your own runs")
