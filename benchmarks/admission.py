@@ -1,70 +1,118 @@
-"""How long an admission takes over HTTP, with a year's runs stored and a queue held.
+"""How long an admission takes over HTTP: on an idle service, and beside each kind of heavy work.
 
-python benchmarks/admission.py [RUNS]
+    python benchmarks/admission.py [--runs 1000000] [--keep FILE] [--beside NAME ...]
+
+The books are those of the soak (`centre.py`), and the worker is on. Admissions come one after another, as from Slurm.
 """
 
-import http.client
-import json
+import argparse
+import asyncio
+import os
 import random
 import subprocess
-import sys
+import tempfile
 import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import parse_qsl
 
 import numpy as np
-from common import COMMAND, new_site, serving
-from jobs import HEADER, jobs, sacct
+import requests
+from centre import LIMIT_S, PEOPLE, PROJECTS, SITE, Job, store_past, write_past_jobs
+from common import COMMAND, OURS, new_tokens, post
 
-from joulebook.books.access import tokens
-from joulebook.books.access.caller import operator
-from joulebook.books.ledger.grants import GrantRequest, grant
+from joulebook.db.database import Database
 
-ADMISSIONS, QUEUED = 3000, 20_000
-
-
-def requests(count: int, seed: int) -> list[dict[str, object]]:
-    """Make up a job. Users are as unevenly busy as in the log, and sizes and limits seldom repeat."""
-    rng, made = random.Random(seed), []
-    for _ in range(count):
-        user, cores = int(rng.paretovariate(0.7)) % 500, rng.choice([1, 4, 16, 128, 256, 1024])
-        job = {"user": f"u{user}", "project": f"p{user % 100}", "partition": "main", "cores": cores}
-        made.append(job | {"gpus": int(rng.random() < 0.2), "time_limit_s": 60 * rng.randint(1, 1440)})
-    return made
+IDLE_S, PAUSE_S = 20, 0.03
+QUEUED, GROUPS, IMPORTED, GRANTS = 20_000, 1000, 100_000, 5000
+Work = Callable[[], object]
 
 
-def main(count: int) -> None:
-    with new_site() as (db, directory):
-        with (directory / "log").open("w") as log:
-            log.write(HEADER)
-            log.writelines(map(sacct, jobs(count)))
-        subprocess.run([*COMMAND, "import", "jobs", directory / "log"], check=True)
-        for project in range(100):
-            grant(db, operator(), GrantRequest(project=f"p{project}", amount=10**7, unit="EBA-kWh", enforce=True))
-        token = tokens.create(db, operator(), tokens.TokenRequest(name="slurm", role="scheduler"))["token"]
-        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+def heavy_work(db: Database, url: str, admin: str, directory: Path) -> dict[str, Work]:
+    """Each kind of work, by name, in an order in which all can be done. The first ones go through the service."""
+    local = {"JOULEBOOK_DB": db.url.render_as_string(hide_password=False)}
+    remote, headers = {"JOULEBOOK_URL": url, "JOULEBOOK_TOKEN": admin}, {"Authorization": f"Bearer {admin}"}
 
-        with serving() as (_, port):
+    def command(env: dict[str, str], line: str) -> Work:
+        words = [*COMMAND, *line.split()]
+        return lambda: subprocess.run(words, env=os.environ | env, cwd=directory, check=True, stdout=subprocess.DEVNULL)
 
-            def timed(method: str, path: str, body: object) -> float:
-                """Ask on a new connection, as Slurm's plugin does."""
-                text, began = json.dumps(body), time.perf_counter()
-                connection = http.client.HTTPConnection("127.0.0.1", port)
-                connection.request(method, f"/v1/{path}", text, headers)
-                reply = connection.getresponse()
-                answer = reply.read()
-                assert reply.status == 200, answer
-                return 1000 * (time.perf_counter() - began)
+    def send_queue() -> None:
+        groups = []
+        for k in range(GROUPS):
+            jobs = dict.fromkeys(map(str, range(k, QUEUED, GROUPS)), 1)
+            groups.append({"user": f"u{k}", "project": f"p{k % PROJECTS}", "time_limit_s": LIMIT_S, "jobs": jobs})
+        requests.put(f"{url}/v1/queue", json={"groups": groups}, headers=headers, timeout=600).raise_for_status()
 
-            groups = [
-                job | {"jobs": {str(10**7 + 20 * k + n): 1 for n in range(20)}}
-                for k, job in enumerate(requests(QUEUED // 20, 1))
-            ]
-            first, again = (timed("PUT", "queue", {"groups": groups}) for _ in range(2))
-            print(f"A queue of {QUEUED:,} jobs in {len(groups):,} groups: {first:.0f} ms, and {again:.0f} ms unchanged")
-            p50, p99, most = np.percentile(
-                [timed("POST", "admissions", j) for j in requests(ADMISSIONS, 2)], [50, 99, 100]
-            )
-            print(f"{ADMISSIONS:,} admissions, {count:,} runs: median {p50:.1f}, p99 {p99:.1f}, longest {most:.1f} ms")
+    def open_pages() -> None:
+        link = requests.post(f"{url}/v1/sign-in-links", json={}, headers=headers, timeout=60).json()["path"]
+        path, _, query = link.partition("?")
+        with requests.Session() as browser:
+            browser.post(url + path, dict(parse_qsl(query)), timeout=60).raise_for_status()
+            for page in ("site", "projects", "runs", "billing", "v1/report?by=user", "v1/runs?limit=10000"):
+                browser.get(f"{url}/{page}", headers=headers, timeout=600).raise_for_status()
+
+    def undo() -> None:
+        found = requests.get(f"{url}/v1/imports", headers=headers, timeout=60).json()["items"]
+        latest = max(one["id"] for one in found if one["kind"] == "jobs")
+        command(local, f"undo {latest} --reason benchmark --yes")()
+
+    for k in (1, 2):
+        write_past_jobs(directory / f"jobs{k}.csv", IMPORTED, first_id=(1 + k) * 10**8)
+    grants = (f"more{k},p{k % PROJECTS},1,EBA-kWh\n" for k in range(GRANTS))
+    (directory / "grants.csv").write_text("".join(["id,project,amount,unit\n", *grants]))
+    (directory / "changed.toml").write_text(SITE.replace('zone = "FR"', 'zone = "FR"\npue = 1.2'))
+    now = datetime.now(UTC)
+    month, lately = f"{now - timedelta(days=45):%Y-%m}", f"{now - timedelta(days=11):%F}"
+    return {
+        "nothing": lambda: time.sleep(IDLE_S),
+        "pages": open_pages,
+        "export": command(remote, f"export --month {month} -o export.csv"),
+        "upload": command(remote, "import jobs jobs1.csv"),
+        "queue": send_queue,
+        "import": command(local, "import jobs jobs2.csv"),
+        "undo": undo,
+        "grants": command(local, "grant --file grants.csv"),
+        "dry-run": command(local, f"apply changed.toml --from {lately} --dry-run"),
+        "apply": command(local, f"apply changed.toml --from {lately} --yes"),
+        "fit": command(local, "fit"),
+        "close": command(local, f"close {month} --yes"),
+        "forget": command(local, "person forget u1 --yes"),
+        "backup": command(local, "backup backup.db"),
+    }
+
+
+async def admit_beside(work: Work, port: int, token: str) -> list[float]:
+    """Return the seconds that each admission took while the work was going on."""
+    working, seconds = asyncio.create_task(asyncio.to_thread(work)), []
+    while not working.done():
+        seconds.append(await post(port, "admissions", token, Job(random.randrange(PEOPLE), "", 0, 0).submission()))
+        await asyncio.sleep(PAUSE_S)
+    await working
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1_000_000, help="how many past runs are stored")
+    parser.add_argument("--keep", type=Path, help="a file in which to keep the past runs for next time")
+    parser.add_argument("--beside", nargs="+", metavar="NAME", help="only these kinds of work; see heavy_work")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as directory:
+        store_past(OURS, base := Path(directory) / "base.db", args.runs, args.keep)
+        with OURS.copy_of(base) as db, OURS.serving(db, worker=True) as (_, port):
+            secrets = new_tokens(db, {"slurm": "scheduler", "admin": "admin"})
+            works = heavy_work(db, f"http://127.0.0.1:{port}", secrets["admin"], Path(directory))
+            if unknown := set(args.beside or ()) - works.keys():
+                parser.error(f"--beside: expected some of {', '.join(works)}; got {', '.join(unknown)}")
+            print(f"Admissions with {args.runs:,} runs stored, in ms:\n{'beside':10}  for s  count   50%    99%   most")
+            for name in args.beside or works:
+                began = time.monotonic()
+                seconds = asyncio.run(admit_beside(works[name], port, secrets["slurm"]))
+                spread = "".join(f"{1000 * one:7.1f}" for one in np.percentile(seconds, [50, 99, 100]))
+                print(f"{name:10}{time.monotonic() - began:6.0f}{len(seconds):7}{spread}", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
+    main()

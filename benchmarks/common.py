@@ -131,10 +131,12 @@ def serving(worker: bool = False) -> AbstractContextManager[tuple[int, int]]:
 def new_tokens(db: Database, roles: dict[str, str]) -> dict[str, str]:
     """Make a token for each name, with its role, in one transaction. Return the secrets."""
     secrets = {name: new_secret() for name in roles}
-    alike = {"cluster": "vega", "created_by": "benchmark", "created_at": 0}
-    rows = [{"name": name, "role": role, "digest": digest(secrets[name]), **alike} for name, role in roles.items()]
+    rows = [
+        {"name": name, "role": role, "cluster": None if role == "admin" else "vega", "digest": digest(secrets[name])}
+        for name, role in roles.items()
+    ]
     with db.append() as conn:
-        conn.execute(tokens.insert(), rows)
+        conn.execute(tokens.insert().values(created_by="benchmark", created_at=0), rows)
     return secrets
 
 

@@ -40,9 +40,9 @@ async def catch_up(port: int, nodes: list[Node], secrets: Secrets) -> None:
 
     async def send_some() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        for _, _, body, jobs in waiting:
+        for _, node, body, jobs in waiting:
             ended.extend(jobs)
-            writer.write(request("/v1/readings", f"Authorization: Bearer {secrets['admin']}", body))
+            writer.write(request("/v1/readings", f"Authorization: Bearer {secrets[node.name]}", body))
             if not (head := await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 204"):
                 raise RuntimeError(head)
         writer.close()
@@ -142,7 +142,7 @@ def main() -> None:
         store_past(earliest, base := Path(directory) / "base.db", args.runs, args.keep)
         nodes = [Node(f"n{k:05}", time.time() - 60 * args.history) for k in range(args.nodes)]
         db = Database(str(base))
-        secrets = new_tokens(db, {node.name: "node" for node in nodes} | {"slurm": "scheduler", "admin": "admin"})
+        secrets = new_tokens(db, {node.name: "node" for node in nodes} | {"slurm": "scheduler"})
         with earliest.serving(db, worker=False) as (_, port):
             asyncio.run(catch_up(port, nodes, secrets))
         db.checkpoint()
