@@ -109,6 +109,20 @@ def test_the_hold_is_the_top_of_the_power_range_for_the_whole_limit_and_every_ta
     assert 10 * 0.33 * 2 <= reply["amount"] <= 10 * 0.42 * 2
 
 
+@only_on("sqlite")
+def test_a_wrong_request_is_told_what_is_wrong(books):
+    def told(headers=None, **body):
+        reply = books.http("POST", "admissions", headers=headers, **body)
+        assert (reply.status_code, reply.headers["Content-Type"]) == (422, "application/problem+json")
+        return reply.json()["detail"]
+
+    assert told(json=JOB | {"cores": 0}).startswith("cores: ")
+    assert told(json=JOB, headers={"Idempotency-Key": "k" * 5000}).startswith("Idempotency-Key: ")
+    for body in (b"", b"{", b"\xff", b"[]", b"[" * 5000):
+        assert told(data=body).startswith("body: ")
+    assert books.http("GET", "admissions").status_code == 405
+
+
 def test_who_is_refused(books):
     assert not admit(books, tasks=6)["admitted"]
     assert admit(books, tasks=600, qos="scavenger")["admitted"]
@@ -224,6 +238,23 @@ def test_a_change_needs_only_its_increase(books):
     queue(books, {"cores": 30, "jobs": {"7": 1}}, holds=[hold])
     assert not admit(books, cores=41, job_id="7")["admitted"]
     assert admit(books, cores=40, job_id="7")["amount"] == 10
+
+
+def test_a_long_queue_is_written_in_steps_and_no_admitted_job_is_ever_without_a_hold(books, monkeypatch):
+    queue(books, {"cores": 1, "jobs": {"11": 1, "12": 1, "13": 1}})
+    admitted, held, write = admit(books, cores=2)["hold"], [], books.db.write
+
+    def watched_write():
+        held.append({hold["job_id"] or hold["id"] for hold in books.call("holds")["items"]})
+        return write()
+
+    monkeypatch.setattr("joulebook.features.admission.queue.JOBS_AT_ONCE", 2)
+    monkeypatch.setattr(books.db, "write", watched_write)
+    # Job 11 stays as it is, 12 has grown, 13 has left, and three are new: five changes.
+    groups = {"cores": 1, "jobs": {"11": 1}}, {"cores": 2, "jobs": {"12": 1, "14": 1, "15": 1, "16": 1}}
+    queue(books, *groups, holds=[admitted])
+    assert [{"11", "12", admitted} <= before_a_step for before_a_step in held] == [True] * 3
+    assert balance(books) == (9, 31)
 
 
 def test_another_scheduler_binds_and_frees_holds_itself(books):

@@ -31,6 +31,7 @@ col = pl.col
 # An admitted job appears in the queue within this time. If it does not, the scheduler refused it.
 APPEARS_WITHIN = 15 * SECOND
 MAX_NOTES = 20
+JOBS_AT_ONCE = 500
 PRICED = {"shape": pl.String, "unit": pl.String, **dict.fromkeys(["person_id", "project_id", "per_task"], pl.Int64)}
 
 
@@ -61,40 +62,70 @@ def follow(db: Database, caller: Caller, request: QueueRequest) -> Held:
     with db.read() as conn:
         catalog = load_catalog(conn)
         cluster = caller.cluster_to_write(request.cluster, catalog)
-        wanted = _priced(conn, db.memo, catalog, cluster, request.groups, notes)
-    h = holds.c
-    with db.write() as conn:
-        now, ours = clock.now(), h.cluster == cluster
         stored = _bound(conn, cluster)
-        # Leave alone a hold that was placed after the queue was read, and one whose run waits to be charged.
-        older = ~col("job").is_in(stored.filter(col("placed_at") > read_at)["job"].implode())
-        same = ["job", "shape", "tasks"]
-        outdated = stored.filter(older).join(wanted, on=same, how="anti")
-        waits = col("job").is_in(_uncharged(conn, cluster, outdated["job"], now).implode())
-        gone = outdated.filter(col("job").is_in(wanted["job"].implode()) | ~waits)
-        conn.execute(holds.delete().where(bulk.among(conn, h.id, gone["id"])))
-        superseded = bulk.among(conn, h.id, request.holds) | (h.placed_at < read_at - APPEARS_WITHIN)
-        conn.execute(holds.delete().where(ours, h.job.is_(None), superseded))
-
-        new = wanted.filter(older).join(stored, on=same, how="anti")
-        ids = pl.Series([secrets.token_hex(10) for _ in range(len(new))], dtype=pl.String)
-        bulk.insert(conn, holds, new.with_columns(id=ids, cluster=pl.lit(cluster), placed_at=read_at, expires=FOREVER))
+        wanted = _priced(conn, db.memo, catalog, cluster, request.groups, stored, notes)
+    # Only the jobs that differ are written, some at a time, so that admissions need not wait for a long queue.
+    changed = pl.concat(side["job"] for side in _differences(stored, wanted, read_at)).unique()
+    for first in range(0, len(changed) or 1, JOBS_AT_ONCE):
+        jobs = changed.slice(first, JOBS_AT_ONCE)
+        theirs = wanted.filter(col("job").is_in(jobs.implode()))
+        with db.write() as conn:
+            _hold_as_wanted(conn, cluster, jobs, theirs, read_at)
+            if first + JOBS_AT_ONCE >= len(changed):  # last, so that no admitted job is without a hold meanwhile
+                _free_admissions(conn, cluster, request.holds, read_at)
     reply = Held(jobs=len(wanted), notes=notes[:MAX_NOTES])
     with db.read() as conn:
-        if reasons := unaffordable(conn, cluster, set(wanted["job"]) - set(request.started), now):
+        if reasons := unaffordable(conn, cluster, set(wanted["job"]) - set(request.started), clock.now()):
             reply["unaffordable"] = reasons
     return reply
 
 
-def _bound(conn: Connection, cluster: str) -> pl.DataFrame:
-    return bulk.load(conn, select(holds).where(holds.c.cluster == cluster, holds.c.job.is_not(None)))
+def _differences(stored: pl.DataFrame, wanted: pl.DataFrame, read_at: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the holds that are out of date, and those that are missing.
+
+    A job is left alone if its hold was placed after the queue was read.
+    """
+    older = ~col("job").is_in(stored.filter(col("placed_at") > read_at)["job"].implode())
+    same = ["job", "shape", "tasks"]
+    outdated = stored.filter(older).join(wanted, on=same, how="anti")
+    return outdated, wanted.filter(older).join(stored, on=same, how="anti")
+
+
+def _hold_as_wanted(conn: Connection, cluster: str, jobs: pl.Series, wanted: pl.DataFrame, read_at: int) -> None:
+    """Give these jobs the holds that are wanted, and no others. One whose run waits to be charged keeps its hold."""
+    outdated, new = _differences(_bound(conn, cluster, jobs), wanted, read_at)
+    if len(outdated):
+        waits = col("job").is_in(_uncharged(conn, cluster, outdated["job"], clock.now()).implode())
+        gone = outdated.filter(col("job").is_in(wanted["job"].implode()) | ~waits)
+        conn.execute(holds.delete().where(bulk.among(conn, holds.c.id, gone["id"])))
+    ids = pl.Series([secrets.token_hex(10) for _ in range(len(new))], dtype=pl.String)
+    bulk.insert(conn, holds, new.with_columns(id=ids, cluster=pl.lit(cluster), placed_at=read_at, expires=FOREVER))
+
+
+def _free_admissions(conn: Connection, cluster: str, became_jobs: list[str], read_at: int) -> None:
+    """Free the holds of the admissions that have become jobs, and of those that never will."""
+    h = holds.c
+    superseded = bulk.among(conn, h.id, became_jobs) | (h.placed_at < read_at - APPEARS_WITHIN)
+    conn.execute(holds.delete().where(h.cluster == cluster, h.job.is_(None), superseded))
+
+
+def _bound(conn: Connection, cluster: str, jobs: pl.Series | None = None) -> pl.DataFrame:
+    """Load the holds that are bound to these jobs, or to any."""
+    which = holds.c.job.is_not(None) if jobs is None else bulk.among(conn, holds.c.job, jobs)
+    return bulk.load(conn, select(holds).where(holds.c.cluster == cluster, which))
 
 
 def _priced(
-    conn: Connection, memo: Memo, catalog: Catalog, cluster: str, groups: list[Any], notes: list[str]
+    conn: Connection,
+    memo: Memo,
+    catalog: Catalog,
+    cluster: str,
+    groups: list[Any],
+    stored: pl.DataFrame,
+    notes: list[str],
 ) -> pl.DataFrame:
     """Return a hold for each job. A group is priced when it has a new job, and again if the definitions change."""
-    now, stored = clock.now(), _bound(conn, cluster)
+    now = clock.now()
     known = {row["shape"]: row for row in stored.select(*PRICED).unique("shape").to_dicts()}
     held, terms = set(stored.select("job", "shape").iter_rows()), _terms(catalog, cluster, now)
     jobs: list[tuple[str, int, str]] = []
@@ -124,7 +155,7 @@ def _terms(catalog: Catalog, cluster: str, now: int) -> str:
 def _uncharged(conn: Connection, cluster: str, jobs: pl.Series, now: int) -> pl.Series:
     """Jobs that wait for their last record or for settlement. A job that the scheduler has lost waits an hour."""
     r = runs.c
-    running = select(r.job).where(r.cluster == cluster, r.end == FOREVER, r.since + r.elapsed > now - HOUR)
-    waiting = select(r.job).where(r.cluster == cluster, bulk.among(conn, r.job, jobs), r.final)
-    waiting = waiting.where(exists().where(stale_runs.c.segment == r.id), ~exists().where(is_for_run(r.run)))
-    return pl.concat(bulk.load(conn, query)["job"] for query in (running, waiting))
+    running = (r.end == FOREVER) & (r.since + r.elapsed > now - HOUR)
+    waiting = r.final & exists().where(stale_runs.c.segment == r.id) & ~exists().where(is_for_run(r.run))
+    theirs = select(r.job).where(r.cluster == cluster, bulk.among(conn, r.job, jobs))
+    return bulk.load(conn, theirs.where(running | waiting))["job"]
