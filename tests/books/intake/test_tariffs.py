@@ -3,7 +3,7 @@
 from joulebook.books.catalog.store import add_definition
 from joulebook.core.accounting.specs import Tariff
 from joulebook.core.accounting.units import ALWAYS
-from tests.harness import KWH, record, toml
+from tests.harness import KWH, record, site_file, toml
 
 H, DAY = 3600, 86400
 GENERAL = {"method": "runtime", "qos_factors": {"high": 2}, "price": 0.1, "currency": "EUR"}
@@ -31,6 +31,22 @@ def test_an_override_follows_the_wider_tariffs_as_they_change(books):
     assert charges(books) == {"1": (128, "core-h"), "11": (2, "kWh"), "21": (3, "kWh"), "26": (1, "kWh")}
     assert books.apply(tariffs=tariffs) == "Nothing has changed.\n"
     assert books.json("close", "2026-01")["statements"][0]["due"] == {"EUR": "66.60"}  # 133 x 0.5 + 1 x 0.1
+
+
+def test_one_tariff_may_name_several_projects(books):
+    customers = {"projects": ["acme", "north/globex"], "qos_factors": {"high": 3}}
+    books.apply(tariffs=[GENERAL, customers])
+    books.import_jobs(run(1, project="acme"), run(2, project="globex"), run(3), run(4, project="initech"))
+    assert [charge for charge, _ in charges(books).values()] == [192, 192, 128, 128]
+    books.apply("--from", "2026-01-01", tariffs=[GENERAL, customers | {"projects": ["acme", "initech"]}])
+    assert [charge for charge, _ in charges(books).values()] == [192, 128, 128, 192]
+    for wrong, message in (
+        ({"project": "acme"}, "tariff[2].from: an earlier tariff for acme has the same scope"),
+        ({"project": ["a", "b"]}, 'or projects = ["acme", "globex"]'),
+        ({"projects": []}, "tariff[2].projects"),
+        ({"projects": [""]}, "tariff[2].projects"),
+    ):
+        assert message in books.run("apply", books.file(site_file(tariffs=[GENERAL, customers, wrong]))).err
 
 
 def test_a_tariff_that_was_stored_whole_keeps_its_meaning_for_the_past(books):

@@ -5,14 +5,15 @@ import re
 import tomllib
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from joulebook.books.catalog.yearly import yearly_means
 from joulebook.books.intake.grid.feeds import Feed
 from joulebook.core.accounting.floors import USUAL_FLOOR
 from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.overrides import from_keys
 from joulebook.core.accounting.specs import Machine, Name, Period, Site, Spec, Tariff
 from joulebook.support.errors import Invalid
 from joulebook.support.fields import describe
@@ -28,6 +29,27 @@ class SiteFile(Spec):
     machine: dict[Name, Machine] = Field(default_factory=dict)
     tariff: tuple[Tariff, ...] = ()
     feed: tuple[Feed, ...] = ()
+
+
+class _WrittenTariff(Tariff):
+    """A `[[tariff]]` table. It may name several projects, and then stands for one tariff for each."""
+
+    projects: tuple[Annotated[str, Field(min_length=1)], ...] = Field((), min_length=1, max_length=10_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_projects_one_way(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "project" in given and ("projects" in given or type(given["project"]) is list):
+            raise ValueError('expected either project = "acme" or projects = ["acme", "globex"]')
+        return given
+
+    def for_each_project(self) -> list[Tariff]:
+        keys = {key: getattr(self, key) for key in self.model_fields_set - {"projects"}}
+        return [from_keys(keys | {"project": name}) for name in dict.fromkeys(self.projects)] or [from_keys(keys)]
+
+
+class _WrittenFile(SiteFile):
+    tariff: tuple[_WrittenTariff, ...] = ()
 
 
 def parse(text: str) -> SiteFile:
@@ -48,22 +70,23 @@ def read_toml(text: str) -> dict[str, Any]:
 
 def check(document: dict[str, Any]) -> SiteFile:
     try:
-        file = SiteFile.model_validate(document)
+        written = _WrittenFile.model_validate(document)
     except ValidationError as error:
         errors = (e for e in error.errors() if e["type"] != "default_factory_not_called")
         raise Invalid("\n".join(map(_explain, islice(errors, MAX_PROBLEMS)))) from None
-    sites = {name: _with_fallback(site) for name, site in file.site.items()}
-    machines = {name: _with_defaults(machine) for name, machine in file.machine.items()}
-    file = file.model_copy(update={"site": sites, "machine": machines})
-    if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(file), *_feed_problems(file)]:
-        raise Invalid("\n".join(problems))
+    sites = {name: _with_fallback(site) for name, site in written.site.items()}
+    machines = {name: _with_defaults(machine) for name, machine in written.machine.items()}
+    tariffs = tuple(tariff for table in written.tariff for tariff in table.for_each_project())
+    file: SiteFile = written.model_copy(update={"site": sites, "machine": machines, "tariff": tariffs})
+    if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(written), *_feed_problems(file)]:
+        raise Invalid("\n".join(islice(dict.fromkeys(problems), MAX_PROBLEMS)))
     return file
 
 
 def _explain(error: Any) -> str:
     if error["type"] != "extra_forbidden":
         return describe(error)
-    tables: dict[str, type[Spec]] = {"site": Site, "machine": Machine, "tariff": Tariff, "feed": Feed}
+    tables: dict[str, type[Spec]] = {"site": Site, "machine": Machine, "tariff": _WrittenTariff, "feed": Feed}
     table = tables[error["loc"][0]] if len(error["loc"]) > 1 else SiteFile
     table = Period if "time_of_use" in error["loc"][2:-1] else table
     keys = [field.alias or name for name, field in table.model_fields.items()]
@@ -110,9 +133,9 @@ def _machine_problems(file: SiteFile) -> Iterator[str]:
                 break
 
 
-def _tariff_problems(file: SiteFile) -> Iterator[str]:
+def _tariff_problems(file: _WrittenFile) -> Iterator[str]:
     seen = set()
-    for index, tariff in enumerate(file.tariff):
+    for index, tariff in ((k, tariff) for k, table in enumerate(file.tariff) for tariff in table.for_each_project()):
         if tariff.site and tariff.site not in file.site:
             yield f"tariff[{index}].site: expected one of {', '.join(file.site)}, got {tariff.site!r}"
         if "inherited" in tariff.model_fields_set:
@@ -121,7 +144,8 @@ def _tariff_problems(file: SiteFile) -> Iterator[str]:
         if slash and prefix in file.site and tariff.site not in (None, prefix):
             yield f"tariff[{index}].project: {tariff.project} is not at the tariff's site, {tariff.site}"
         if (key := (tariff.site, tariff.project, tariff.since)) in seen:
-            yield f"tariff[{index}].from: an earlier tariff has the same scope and date, so this one needs its own"
+            earlier = f"an earlier tariff for {tariff.project}" if tariff.project else "an earlier tariff"
+            yield f"tariff[{index}].from: {earlier} has the same scope and date, so this one needs its own"
         seen.add(key)
 
 
