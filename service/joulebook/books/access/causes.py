@@ -42,9 +42,8 @@ def authored_by(name: str, even_if_set: bool = False) -> AbstractContextManager[
 
 
 @contextmanager
-def resumed(conn: Connection, cause_id: int) -> Iterator[None]:
-    """Go on with a change that someone began earlier. Its cause counts, whatever block this is in."""
-    cause = by_id(conn, [cause_id])[cause_id]
+def acting_for(cause: Cause) -> Iterator[None]:
+    """Do work that is not the present caller's, such as what someone began earlier. No outer block counts."""
     with _set(_what, cause.what), _set(_by, cause.by):
         yield
 

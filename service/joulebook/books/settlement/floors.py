@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 from sqlalchemy import Connection, select
 
-from joulebook.books.access.causes import SERVICE, Cause
+from joulebook.books.access.causes import SERVICE, Cause, acting_for
 from joulebook.books.catalog.store import add_definition, load_catalog
-from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.readings import codec
 from joulebook.books.facts.readings.profiles import KEY, Key
 from joulebook.books.facts.readings.tables import hours
+from joulebook.books.settlement import sweeps
 from joulebook.books.settlement.attribute import HOURS_AT_ONCE, Hour, work_out
+from joulebook.books.settlement.sweep_kinds import AttributeHours
 from joulebook.books.settlement.tables import hourly_loads
 from joulebook.core.accounting import floors
 from joulebook.core.accounting.catalog import Catalog, Version
@@ -36,6 +37,7 @@ REACHES_BACK = 7 * DAY  # a first floor also holds for so long before the first 
 STANDS_FOR = 30 * DAY  # for so long a first floor follows every late reading, and no later floor replaces it
 WORTH_A_CHANGE = 0.1
 LEARNED = "(learned)"  # as a definition's author
+NEW_FLOOR = Cause("a floor that was learned from new readings", SERVICE)
 
 _ROW = hourly_loads.primary_key.columns.keys()
 _COLUMNS = [*_ROW, "light", "fresh", "data"]
@@ -72,9 +74,8 @@ def learn(conn: Connection) -> PlannedWrite:
         for machine, since, floor in found:
             add_definition(conn, "floor", machine.name, since, floor, by=LEARNED, at=now)
             # Hours from an earlier edition of the rules change only with `apply --from`.
-            h = hours.c
-            theirs = (h.cluster == machine.spec.cluster) & (h.hour >= since) & (h.edition == EDITION)
-            queue_hours(conn, theirs, cause=Cause("a floor that was learned from new readings", SERVICE))
+            with acting_for(NEW_FLOOR):
+                sweeps.start(conn, AttributeHours(cluster=machine.spec.cluster, since=since, outdated=False))
 
     return PlannedWrite(write)
 

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import polars as pl
-from sqlalchemy import ColumnElement, Connection, exists, select, tuple_
+from sqlalchemy import Connection, exists, select, tuple_
 
-from joulebook.books.facts.queues.runs import queue_runs
 from joulebook.books.facts.readings.tables import hours, profiles
 from joulebook.books.facts.runs import neighbours
 from joulebook.books.facts.runs.segments import segments
@@ -75,11 +74,3 @@ def _with_todays_defaults(catalog: Catalog) -> Catalog:
         for v in catalog.machines
     ]
     return Catalog(catalog.sites, machines, catalog.tariffs, catalog.fits, catalog.floors)
-
-
-def weigh_again(conn: Connection, catalog: Catalog, where: ColumnElement[bool]) -> None:
-    """Store the stays of runs that share a figure afresh, and queue the runs that this may reprice."""
-    sharing = select(runs).where(where, runs.c.final, runs.c.node_wide, runs.c.energy_j.is_not(None))
-    if len(rows := bulk.load(conn, sharing)):
-        beside = neighbours.replace(conn, catalog, rows, rows)
-        queue_runs(conn, bulk.among(conn, runs.c.id, pl.concat([rows["id"], beside])))

@@ -29,7 +29,7 @@ from joulebook.support import clock
 # The worker's portions are small enough that each is written within milliseconds.
 BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2
 # A command's are larger, which costs less in all, and are written within some tens of milliseconds.
-COMMAND_BATCHES, COMMAND_RUNS = 2000, 2000
+COMMAND_BATCHES, COMMAND_RUNS = 2000, 1500
 REHEARSAL_SCALE = 20  # a rehearsal keeps nobody waiting
 # How long one kind of work may keep the others waiting.
 TURN_S = 5
@@ -82,7 +82,7 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
         [_queueing(BATCHES)],
         [sweeps.sweeping()],
         [hours.attributing(AT_ONCE, HOURS, cluster) for cluster in catalog.clusters],
-        [floors.learning()],
+        [floors.learning(), sweeps.sweeping()],
         [charging(RUNS, cluster) for cluster in catalog.clusters],
     ]
     while sum(repeat(chores, TURN_S) for chores in pressing):
@@ -98,9 +98,9 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
 def _chores(due_by: int, rehearsed: bool = False) -> list[Chore]:
     attributing = hours.attributing(due_by)
     scale = REHEARSAL_SCALE if rehearsed else 1
-    queueing = _queueing(COMMAND_BATCHES), sweeps.sweeping(scale)
+    sweeping, pricing = sweeps.sweeping(scale), charging(COMMAND_RUNS * scale, strict=rehearsed)
     # Attribution finds what a floor is learned from, and a new floor has its hours attributed again.
-    return [*queueing, attributing, floors.learning(), attributing, charging(COMMAND_RUNS * scale, strict=rehearsed)]
+    return [_queueing(COMMAND_BATCHES), sweeping, attributing, floors.learning(), sweeping, attributing, pricing]
 
 
 def _finish(db: Database, chores: list[Chore]) -> None:

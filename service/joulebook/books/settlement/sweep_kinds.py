@@ -13,17 +13,16 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.hours import queue_hours
 from joulebook.books.facts.queues.runs import queue_runs, revisit
 from joulebook.books.facts.readings.tables import hours
-from joulebook.books.facts.runs import edits
+from joulebook.books.facts.runs import edits, neighbours
 from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.ledger.entries import is_charged_earlier
-from joulebook.books.settlement.outdated import weigh_again
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.ledger import EDITION
 from joulebook.core.accounting.units import ALWAYS, FOREVER
 from joulebook.db import bulk
 
 # A step queues at most this many runs or hours. It takes fewer where there is more to do for each.
-ROWS = 5000
+ROWS = 3000
 NODES = 25
 r, h = runs.c, hours.c
 
@@ -36,14 +35,14 @@ class AttributeHours(BaseModel, frozen=True):
     since: int = ALWAYS
     hostlist: str | None = None
     only: tuple[int, ...] | None = None  # the hours' starts
-    outdated: bool = False  # only those that an earlier edition of the rules attributed
+    outdated: bool | None = None  # whether an earlier edition of the rules attributed them
     reached: tuple[str, int] = ("", FOREVER)  # the last node and hour that are done
 
     def step(self, conn: Connection, scale: int = 1) -> Self | None:
         (node, done), most = self.reached, max(ROWS * scale // NODES, 1)
         listed = None if self.hostlist is None else set(expand(self.hostlist))
         wanted = true() if self.only is None else bulk.among(conn, h.hour + 0, self.only)
-        wanted &= h.edition < EDITION if self.outdated else true()
+        wanted &= true() if self.outdated is None else (h.edition < EDITION) == self.outdated
         for _ in range(NODES * scale):
             if done == FOREVER:
                 later = select(h.node).where(h.cluster == self.cluster, h.node > node).order_by(h.node)
@@ -132,7 +131,10 @@ class UpdateRuns(_OfClusters, frozen=True):
 
     def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
         queue_runs(conn, rows & self.ours() & is_charged_earlier(r.run))
-        weigh_again(conn, load_catalog(conn), rows & self.ours())
+        sharing = bulk.load(conn, select(runs).where(rows, self.ours(), r.final, r.node_wide, r.energy_j.is_not(None)))
+        if len(sharing):
+            beside = neighbours.replace(conn, load_catalog(conn), sharing, sharing)
+            queue_runs(conn, bulk.among(conn, r.id, [*sharing["id"], *beside]))
 
 
 class _OfPerson(_Walk, frozen=True):

@@ -46,7 +46,7 @@ def sweeping(scale: int = 1) -> Chore:
 def _step(conn: Connection, scale: int) -> None:
     if not (row := conn.execute(_QUEUE.limit(1)).first()):
         return
-    with causes.resumed(conn, row.cause_id):
+    with causes.acting_for(causes.by_id(conn, [row.cause_id])[row.cause_id]):
         rest = _JSON.validate_json(row.rest).step(conn, scale)
     if rest:
         conn.execute(sweeps.update().filter_by(id=row.id).values(rest=rest.model_dump_json()))

@@ -14,15 +14,18 @@ from joulebook.books.ledger.tables import daily
 from joulebook.core.accounting.ledger import TOTALS
 from joulebook.core.accounting.units import DAY
 from joulebook.db import bulk
+from joulebook.db.database import Database
 from joulebook.features.notices.facts import Funds
 from joulebook.features.notices.outbox import queue
 from joulebook.features.notices.settings import MessageSettings
+from joulebook.features.notices.tables import outbox
 from joulebook.features.reports.totals import sums_by
 from joulebook.support import clock
 
 col = pl.col
 WAIT_FOR_LATE_RECORDS = DAY
 SEND_WITHIN = 14 * DAY
+PEOPLE_AT_ONCE = 300
 
 
 def due(conn: Connection, marks: dict[str, int], now: int) -> dict[str, tuple[str, date, int]]:
@@ -41,8 +44,21 @@ def due(conn: Connection, marks: dict[str, int], now: int) -> dict[str, tuple[st
     return owed
 
 
-def digest(conn: Connection, settings: MessageSettings, site: str, end: date, now: int) -> None:
-    """Queue a digest of the month before `end` for each person of a site. It covers their runs at every site."""
+def digest(db: Database, settings: MessageSettings, site: str, end: date, ended: int, now: int) -> None:
+    """Queue a digest of the month before `end` for each person of a site who has had none since it `ended`."""
+    with db.read() as conn:
+        facts = _facts(conn, site, end, now)
+    ids, o = list(facts), outbox.c
+    for first in range(0, len(ids), PEOPLE_AT_ONCE):
+        some = ids[first : first + PEOPLE_AT_ONCE]
+        with db.write() as conn:
+            had_one = select(o.person_id).where(o.person_id.in_(some), o.created_at >= ended, o.kind == "digest")
+            told = set(conn.scalars(had_one))
+            queue(conn, settings, "digest", {id_: facts[id_] for id_ in some if id_ not in told}, now)
+
+
+def _facts(conn: Connection, site: str, end: date, now: int) -> dict[int, Any]:
+    """Return each person's digest. It covers their runs at every site."""
     start = _month_before(end)
     used, before = _use(conn, site, start, end), _use(conn, site, _month_before(start), start)
     totals, earlier = (sums_by(rows.with_columns(key="person_id")) for rows in (used, before))
@@ -58,7 +74,7 @@ def digest(conn: Connection, settings: MessageSettings, site: str, end: date, no
                 "projects": [{"project": names[id_], **parts[f"{person_id} {id_}"]} for id_ in ids],
                 "balances": funds.of(person_id, ids),
             }
-    queue(conn, settings, "digest", facts, now)
+    return facts
 
 
 def _month_before(first: date) -> date:

@@ -1,7 +1,7 @@
 """One round of messages: read what is new in the books, queue messages about it, and send those that are due.
 
-Marks record how far the books have been read. They move in the transaction that queues the messages, so any process may
-run a round, and a crash neither loses nor repeats a message.
+Marks record how far the books have been read. They move last, and what is queued before that is not queued again, so
+any process may run a round, and a crash neither loses nor repeats a message.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.notices.tables import ended_jobs, marks, outbox
 from joulebook.support import clock
 
-ENTRIES_AT_ONCE = 100_000
+ENTRIES_AT_ONCE = 5000
 KEPT = 90 * DAY
 
 
@@ -38,29 +38,31 @@ def run(db: Database, settings: MessageSettings, go_on: Callable[[], bool] = lam
     switch_on(db)
     while go_on():
         with db.read() as conn:  # most rounds have nothing to do, and need no lock to see it
-            now, marked = clock.now(), _marks(conn)
-            read_all = _latest(conn).items() <= marked.items()
-            if read_all and not digests.due(conn, marked, now) and not summaries.waiting(conn, settings, now):
+            now, marked, latest = clock.now(), _marks(conn), _latest(conn)
+            due = digests.due(conn, marked, now)
+            if latest.items() <= marked.items() and not due and not summaries.waiting(conn, settings, now):
                 break
+        moved = latest | {"entry": min(latest["entry"], marked["entry"] + ENTRIES_AT_ONCE)}
+        new = range(marked["entry"] + 1, moved["entry"] + 1)
+        if "warnings" in settings.messages:
+            warnings.warn(db, settings, new, audit.c.id > marked["change"], now)
+        for mark, (site, end, ended) in due.items():
+            moved[mark] = ended
+            if "digest" in settings.messages:
+                digests.digest(db, settings, site, end, ended, now)
         with db.write() as conn:
-            _compose(conn, settings, clock.now())
+            if _marks(conn) == marked:  # or another process has done this round
+                _finish(conn, settings, new, moved, marked["switched on"], now)
     return deliver(db, settings, go_on)
 
 
-def _compose(conn: Connection, settings: MessageSettings, now: int) -> None:
-    marked, latest = _marks(conn), _latest(conn)
-    moved = latest | {"entry": min(latest["entry"], marked["entry"] + ENTRIES_AT_ONCE)}
-    new = range(marked["entry"] + 1, moved["entry"] + 1)
+def _finish(
+    conn: Connection, settings: MessageSettings, new: range, moved: dict[str, int], switched_on: int, now: int
+) -> None:
     if "jobs" in settings.messages:
-        summaries.note_ends(conn, settings, new, marked["switched on"], now)
-    if "warnings" in settings.messages:
-        warnings.warn(conn, settings, new, audit.c.id > marked["change"], now)
-    if moved == latest:  # or a job might be summarised before all its runs had been read
+        summaries.note_ends(conn, settings, new, switched_on, now)
+    if len(new) < ENTRIES_AT_ONCE:  # or a job might be summarised before all its runs had been read
         summaries.summarise(conn, settings, now)
-    for mark, (site, end, ended) in digests.due(conn, marked, now).items():
-        moved[mark] = ended
-        if "digest" in settings.messages:
-            digests.digest(conn, settings, site, end, now)
     replacing = "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
     bulk.insert_rows(conn, marks, ["name", "value"], moved.items(), replacing)
     conn.execute(ended_jobs.delete().where(ended_jobs.c.expires < now, ended_jobs.c.due.is_(None)))

@@ -29,7 +29,7 @@ BEFORE_SWITCHING_ON = HOUR
 WAIT_FOR_READINGS = 7 * MINUTE  # a collector sends every five minutes
 LOOK_AGAIN = 10 * MINUTE
 LONGEST_WAIT = 14 * DAY  # for tasks that a scheduler may have lost
-PEOPLE_AT_ONCE = 100
+PEOPLE_AT_ONCE = 3  # in one transaction
 LISTED = 20
 
 _RUNS = select(r.id, r.person_id, r.project_id, r.cluster, r.job, r.label, r.name, r.state, r.began, r.end)

@@ -11,12 +11,15 @@ from joulebook.books.ledger.balances import funds
 from joulebook.books.ledger.tables import entries, grants
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
+from joulebook.db.chores import Rows
+from joulebook.db.database import Database
 from joulebook.features.notices.facts import IS_MEMBER
 from joulebook.features.notices.outbox import queue
 from joulebook.features.notices.settings import MessageSettings
 from joulebook.features.notices.tables import watched_funds
 
 LEVELS = (80, 100)
+ACCOUNTS_AT_ONCE = 10
 
 
 class Seen(NamedTuple):
@@ -42,9 +45,9 @@ def step(before: Seen | None, now: Seen) -> tuple[int, Seen]:
     return reached if reached > told else 0, now._replace(charged=most)
 
 
-def warn(conn: Connection, settings: MessageSettings, new: range, made: ColumnElement[bool], now: int) -> None:
+def warn(db: Database, settings: MessageSettings, new: range, made: ColumnElement[bool], now: int) -> None:
     """Queue any warnings for the projects that have `new` entries, or audit records that match `made`."""
-    g, w = grants.c, watched_funds.c
+    g = grants.c
     valid = select(g.project_id, g.unit).where(g.since <= now, g.until > now).distinct().order_by(g.project_id, g.unit)
     counted = entries.c.ended >= select(func.min(g.since)).where(g.until > now).scalar_subquery()
     touched = (
@@ -52,7 +55,16 @@ def warn(conn: Connection, settings: MessageSettings, new: range, made: ColumnEl
         .where(entries.c.id >= new.start, entries.c.id < new.stop, counted)
         .union(select(audit.c.project_id).where(made))
     )
-    for project_id, unit in conn.execute(valid.where(bulk.among(conn, g.project_id, conn.scalars(touched)))).all():
+    with db.read() as conn:
+        accounts = conn.execute(valid.where(bulk.among(conn, g.project_id, conn.scalars(touched)))).all()
+    for first in range(0, len(accounts), ACCOUNTS_AT_ONCE):
+        with db.write() as conn:
+            _look_at(conn, settings, accounts[first : first + ACCOUNTS_AT_ONCE], now)
+
+
+def _look_at(conn: Connection, settings: MessageSettings, accounts: Rows, now: int) -> None:
+    w = watched_funds.c
+    for project_id, unit in accounts:
         if not (f := funds(conn, project_id, unit, now)).granted:
             continue
         row = conn.execute(select(w.since, w.granted, w.charged).filter_by(project_id=project_id, unit=unit)).first()

@@ -28,12 +28,11 @@ def queue_hours(
     values: Sequence[dict[str, Any]] | None = None,
     of: Table = hours,
     at_once: bool = True,
-    cause: causes.Cause | None = None,
 ) -> None:
     """Queue the hours that match `where`. With `values`, do so for each set of the condition's parameters."""
     due = literal(AT_ONCE, BigInteger) if at_once else of.c.hour + COMPLETE_AFTER
     if values is None or values:
-        cause_id = literal(causes.id_of(conn, cause), BigInteger)
+        cause_id = literal(causes.id_of(conn), BigInteger)
         found = select(of.c.cluster, of.c.node, of.c.hour, due, cause_id).where(where).distinct()
         conn.execute(bulk.insert_missing(conn, stale_hours, found, least="due", latest="cause_id"), values)
 
