@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, Select, text
 
-from joulebook.db.locks import number_of
+from joulebook.db.locks import EXPIRY, number_of
 
 # The claims of each chore are spread over so many locks, since PostgreSQL has room for only a few thousand in all.
 LOCKS = 1024
-# The server drops the claims of a worker that has been silent for so long, as when its machine has lost power.
-_EXPIRE = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _CLAIM = text(
     "SELECT place FROM unnest(CAST(:locks AS integer[])) WITH ORDINALITY AS wanted (lock, place) "
     "WHERE pg_try_advisory_xact_lock(CAST(:chore AS integer), lock) LIMIT :most"
@@ -64,7 +62,7 @@ def claim(conn: Connection, chore: Chore) -> Portion:
     seen, pages = 0, 0
     while len(ours) < chore.most and seen == pages * chore.most and (rows := chore.first(conn, after=seen)):
         if not seen:
-            conn.exec_driver_sql(_EXPIRE)
+            conn.exec_driver_sql(f"SELECT {EXPIRY}")
         locks = [number_of(chore.claim(row)) % LOCKS for row in rows]
         places = conn.scalars(_CLAIM, {"locks": locks, "chore": number_of(chore.name), "most": chore.most - len(ours)})
         ours |= dict.fromkeys(rows[place - 1] for place in places)

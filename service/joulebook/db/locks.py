@@ -11,6 +11,8 @@ from sqlalchemy import Connection
 from joulebook.db import bulk
 
 BOOKS = 0x4A6F756C65
+# The server drops the locks of a worker that has been silent for so long, as when its machine has lost power.
+EXPIRY = "set_config('idle_in_transaction_session_timeout', '60s', true)"
 
 
 def lock_books(conn: Connection, clusters: Collection[str] = ()) -> None:
@@ -21,7 +23,7 @@ def lock_books(conn: Connection, clusters: Collection[str] = ()) -> None:
         conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({BOOKS})")
     else:
         conn.execution_options(shares_the_books=True)
-        conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock_shared({BOOKS})")
+        conn.exec_driver_sql(f"SELECT {EXPIRY}, pg_advisory_xact_lock_shared({BOOKS})")
         for cluster in sorted(map(number_of, clusters)):
             conn.exec_driver_sql(f"SELECT pg_advisory_xact_lock({number_of('cluster')}, {cluster})")
 

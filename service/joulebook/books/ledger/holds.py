@@ -48,7 +48,8 @@ def replace_by_charges(conn: Connection, charged: pl.DataFrame, only: str | None
     ended = ended.select("cluster", "end", "job", array=array_of(pl.coalesce("label", "job")))
     jobs = bulk.among(conn, h.job, pl.concat([ended["job"], ended["array"].drop_nulls()]))
     query = select(h.id, h.cluster, h.job, h.placed_at).where(h.cluster.in_(ended["cluster"].unique()), jobs)
-    bound = bulk.load(conn, query)
+    if (bound := bulk.load(conn, query)).is_empty():
+        return
     by_array = ended.join(bound, on=["cluster", "job"], how="anti").with_columns(job="array")
     # An old log may have another job of the same id.
     done = pl.concat([ended, by_array]).join(bound, on=["cluster", "job"]).filter(col("end") > col("placed_at") - HOUR)

@@ -18,11 +18,15 @@ from joulebook.books.facts.runs.edits import move_to_project
 from joulebook.books.facts.runs.ids import Reference, find_run
 from joulebook.books.facts.runs.segments import whole_runs
 from joulebook.books.ledger.amounts import in_words, to_steps
-from joulebook.books.ledger.entries import entries_of_runs
+from joulebook.books.ledger.entries import last_entry
+from joulebook.books.ledger.spent import AMOUNTS
+from joulebook.books.ledger.subtotals import abridged_entries
+from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.post import Posting
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.ledger import standing
 from joulebook.core.accounting.tariffs import scale_of
+from joulebook.db import bulk
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, Invalid
 from joulebook.support.fields import NeededReason, Text
@@ -75,7 +79,7 @@ def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted
     catalog, profiles = load_catalog(conn), profiles_of(conn, rows["id"].to_list())
     # Pending corrections come first, so that they do not count as the adjustment.
     Posting.of(conn, catalog, rows, profiles).as_queued(conn, rows).write(conn)
-    before = entries_of_runs(conn, rows["run"])
+    before = abridged_entries(conn, rows["run"])
 
     if request.project:
         decision = _move(conn, caller, run, request.project)
@@ -84,10 +88,11 @@ def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted
     action = "waive" if request.amount == 0 else request.action
     row = {"run": run, "action": action, "reason": request.reason, "by": caller.name, "at": clock.now()}
     conn.execute(adjustments.insert().values(**row, **decision))
+    last = last_entry(conn)
     Posting.of(conn, catalog, whole_runs(conn, [run]), profiles, "adjustment").write(conn)
 
-    new = entries_of_runs(conn, rows["run"])[len(before) :].group_by("project_id", "unit", maintain_order=True)
-    sums = new.agg(pl.sum("amount"))
+    new = bulk.load(conn, AMOUNTS.where(entries.c.id > last).order_by(entries.c.id))
+    sums = new.group_by("project_id", "unit", maintain_order=True).agg(pl.sum("amount"))
     names = parties.names(conn, "project", sums["project_id"])
     reply = Adjusted(
         run_id=run_id,

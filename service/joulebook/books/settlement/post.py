@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import polars as pl
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook.books.access import causes
@@ -133,6 +133,7 @@ def owed(
 
 
 def decisions(conn: Connection, runs: pl.Series) -> pl.DataFrame:
+    """Load each run's last decision on its amount."""
     a = adjustments.c
-    query = select(a.run, a.amount, a.unit, a.share).where(a.run.between(runs.min(), runs.max()), a.action != "move")
-    return bulk.load(conn, query.order_by(a.id))
+    last = select(func.max(a.id)).where(a.run.between(runs.min(), runs.max()), a.action != "move").group_by(a.run)
+    return bulk.load(conn, select(a.run, a.amount, a.unit, a.share).where(a.id.in_(last)).order_by(a.id))

@@ -27,7 +27,7 @@ from joulebook.db.database import Database
 from joulebook.support import clock
 
 # The worker's portions are small enough that each is written within milliseconds.
-BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 2
+BATCHES, HOURS, RUNS, PERIODS = 200, 40, 200, 8
 # A command's are larger, which costs less in all, and are written within some tens of milliseconds.
 COMMAND_BATCHES, COMMAND_RUNS = 2000, 1500
 REHEARSAL_SCALE = 20  # a rehearsal keeps nobody waiting

@@ -58,23 +58,30 @@ class Chain:
 
 def link(chains: Iterable[Chain]) -> list[Chain]:
     """Drop repeated batches and join the rest. The result does not depend on how they arrived or were stored."""
-    ordered = sorted(chains, key=lambda chain: chain.end)
-    if any(a.end > b.start for a, b in pairwise(ordered)):
+    ordered = sorted(chains, key=lambda chain: chain.batch.end)
+    pauses = [b.batch.start - a.batch.end for a, b in pairwise(ordered)]
+    if min(pauses, default=0) < 0:
         single = {(c.end, c.start, c.digests[0]): c for chain in ordered for c in chain.unlinked()}
         ordered = [single[key] for key in sorted(single)]
-    groups: list[list[Chain]] = []
-    for chain in ordered:
-        if groups and len(groups[-1]) < MAX_LINKS and _continues(groups[-1][-1], chain):
-            groups[-1].append(chain)
+        pauses = [b.start - a.end for a, b in pairwise(ordered)]
+    if len(ordered) < 2:
+        return ordered
+    numbers = np.concatenate([chain.batch.values for chain in ordered], axis=None)
+    all_ordinary = numbers.min() > NOT_READ and numbers.max() < MAX_JOINED_VALUE  # which saves looking at each joint
+    groups = [[ordered[0]]]
+    for (a, b), pause in zip(pairwise(ordered), pauses, strict=True):
+        if not pause and len(groups[-1]) < MAX_LINKS and _alike(a, b) and (all_ordinary or _values_continue(a, b)):
+            groups[-1].append(b)
         else:
-            groups.append([chain])
+            groups.append([b])
     return [_join(group) if len(group) > 1 else group[0] for group in groups]
 
 
-def _continues(a: Chain, b: Chain) -> bool:
-    alike = a.batch.layout is b.batch.layout or a.batch.layout == b.batch.layout
-    if not alike or a.end != b.start or a.thinned or b.thinned:
-        return False
+def _alike(a: Chain, b: Chain) -> bool:
+    return not (a.thinned or b.thinned) and (a.batch.layout is b.batch.layout or a.batch.layout == b.batch.layout)
+
+
+def _values_continue(a: Chain, b: Chain) -> bool:
     left, right = a.batch.values, b.batch.values
     meeting = left[:, -1].tolist() + right[:, 0].tolist()
     if min(meeting) == NOT_READ:  # a gap at the end of a batch is not bridged, as one inside it would be
@@ -88,16 +95,14 @@ def _join(chains: Sequence[Chain]) -> Chain:
     layout, tables = chains[0].batch.layout, [chain.batch.values for chain in chains]
     sizes = [table.shape[1] - 1 for table in tables]
     # Each batch may count from a zero of its own.
-    joined, starts = np.concatenate(tables, axis=1), np.cumsum([size + 1 for size in sizes[:-1]])
-    shifts = (joined[:, starts - 1] - joined[:, starts]).cumsum(axis=1)
+    shifts = np.array([a[:, -1] - b[:, 0] for a, b in pairwise(tables)]).cumsum(axis=0).T
     shifts[layout.gauge_rows] = 0
-    joined = np.delete(joined, starts, axis=1)  # each repeats the instant at which the batch before it ended
-    later = joined[:, sizes[0] + 1 :]
-    later += np.repeat(shifts, sizes[1:], axis=1) * (later != NOT_READ)
+    later = np.concatenate([table[:, 1:] for table in tables[1:]], axis=1)
+    later += shifts.repeat(sizes[1:], axis=1) * (later != NOT_READ)
     firsts = accumulate(sizes, initial=0)
     joints = [0, *(first + joint for chain, first in zip(chains, firsts, strict=False) for joint in chain.joints[1:])]
     digests = [digest for chain in chains for digest in chain.digests]
-    return Chain(Batch(layout, np.ascontiguousarray(joined)), joints, digests)
+    return Chain(Batch(layout, np.concatenate([tables[0], later], axis=1)), joints, digests)
 
 
 def turning_points(chain: Chain) -> Ints:

@@ -1,6 +1,6 @@
 """Merging the stored and the new records of some jobs into runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -97,15 +97,26 @@ def _resolve_all(
 
 
 def _worth_keeping(records: list[Record], result: Resolution) -> list[Record]:
-    """Leave out the obsolete records of a running job, unless an undo could bring them back."""
+    """Leave out the records that can never count again, as no undo could bring them back."""
     obsolete = [record for record in result.passed_over if record["end"] == FOREVER]
     if any(record["imports"] for record in records):
         # The sync sends a running job again and again, and only its latest record could ever count.
         synced = [r for r in (*(versions[0] for versions in result.versions), *obsolete) if not r["imports"]]
         latest = {(r["start"], r["end"]): r for r in reversed(synced)}
         obsolete = [r for r in obsolete if not r["imports"] and r is not latest[r["start"], r["end"]]]
-    dropped = {record["index"] for record in obsolete}
+    dropped = {record["index"] for record in (*obsolete, *_with_revised_figures(result))}
     return [record for record in records if record["index"] not in dropped]
+
+
+def _with_revised_figures(result: Resolution) -> Iterator[Record]:
+    """Yield the records from no import that a later one repeats, with nothing but other figures for the same things."""
+    for versions in result.versions:
+        revised_at: dict[tuple[object, ...], int] = {}
+        for record in (record for record in versions if not record["imports"]):
+            facts = (record[name] for name in (*arrivals.CONTENT, "lacks_raw_id") if name not in ("energy_j", "cpu_s"))
+            alike = *facts, bool(record["energy_j"]), record["cpu_s"] is None
+            if record["revised_at"] < revised_at.setdefault(alike, record["revised_at"]):
+                yield record
 
 
 def _heirs(stored: pl.DataFrame, rows: pl.DataFrame) -> dict[int, int]:
