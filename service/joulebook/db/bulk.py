@@ -26,7 +26,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
-MIN_ROWS_FOR_CONSTANTS = 200  # rows; for fewer, compiling a new statement takes longer than binding the values
+MIN_ROWS_FOR_CONSTANTS = 200  # for fewer, finding them takes longer than binding them
+ROWS_A_STATEMENT = 256, 16, 1
 MANY_ROWS = 2000
 _ARRAYS = {int: "bigint", float: "float8", str: "text", bool: "boolean", bytes: "bytea"}
 
@@ -74,33 +75,45 @@ def insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
     if frame.is_empty():
         return
     if conn.dialect.name == "sqlite":
-        # The driver binds None and booleans several times slower than numbers and text.
-        frame = frame.select(c for c in frame if c.null_count() < len(c)).cast({pl.Boolean: pl.Int8})
-        constants = _constants(frame)
-        rest = frame.drop(constants)
-        values = ", ".join([*constants.values(), *"?" * rest.width])
-        with _cursor(conn) as cursor:
-            columns = _names([*constants, *rest.columns])
-            cursor.executemany(f"INSERT INTO {table.name} ({columns}) VALUES ({values})", _rows(rest))
-        return
+        return _insert_in_sqlite(conn, table, frame)
     statement = f"COPY {table.name} ({_names(frame.columns)}) FROM STDIN (FORMAT csv)"
     with _cursor(conn) as cursor, cursor.copy(statement) as copy:
         copy.write(frame.write_csv(include_header=False))
 
 
-def _constants(frame: pl.DataFrame) -> dict[str, str]:
-    """Find the columns that have one value throughout. Writing it into the SQL saves binding it for every row."""
+def _insert_in_sqlite(conn: Connection, table: Table, frame: pl.DataFrame, on_conflict: str = "") -> None:
+    """Insert many rows with each statement. After every statement, we may have to wait for Python's lock."""
+    # The driver binds None and booleans several times slower than numbers and text.
+    frame = frame.select(c for c in frame if on_conflict or c.null_count() < len(c)).cast({pl.Boolean: pl.Int8})
+    constants = _constants(frame)
+    varying = frame.drop(constants)
+    # With OR FAIL, SQLite keeps no journal for undoing one statement. An error undoes the whole transaction anyway.
+    opening = f"INSERT OR FAIL INTO {table.name} ({_names([*constants, *varying.columns])})"
+    marks = f"({', '.join('?' * varying.width)})"
+    with _cursor(conn) as cursor:
+        for count, values in _in_statements(varying):
+            source = f"SELECT {'?, ' * len(constants)}* FROM (VALUES {', '.join([marks] * count)}) WHERE TRUE"
+            cursor.execute(f"{opening} {source} {on_conflict}", [*constants.values(), *values])
+
+
+def _in_statements(frame: pl.DataFrame) -> Iterator[tuple[int, list[Any]]]:
+    """Yield each statement's number of rows, and its values row by row. Few sizes mean few to compile."""
+    for part in frame.iter_slices(16 * ROWS_A_STATEMENT[0]):  # small enough to stay in the CPU's cache
+        values: list[Any] = [None] * (part.width * len(part))
+        for place, column in enumerate(part):
+            values[place :: part.width] = column.to_list()
+        done = 0
+        while done < len(part):
+            count = next(size for size in ROWS_A_STATEMENT if done + size <= len(part))
+            yield count, values[done * part.width : (done + count) * part.width]
+            done += count
+
+
+def _constants(frame: pl.DataFrame) -> dict[str, Any]:
+    """Find the columns that have one value throughout, which need not be bound for every row."""
     if len(frame) < MIN_ROWS_FOR_CONSTANTS:
         return {}
-    found = {}
-    for column in frame:
-        value = column[0]
-        if column.has_nulls() or not (column == value).all():
-            continue
-        if isinstance(value, str):
-            found[column.name] = f"CAST(x'{value.encode().hex()}' AS TEXT)"  # in hex, no text can end the literal
-        elif isinstance(value, int) or value == 0:  # SQLite may round other floats differently from Python
-            found[column.name] = str(value)
+    found = {column.name: column[0] for column in frame if not column.has_nulls() and column.min() == column.max()}
     return found if len(found) < frame.width else {}
 
 
@@ -144,11 +157,6 @@ def _cursor(conn: Connection) -> Iterator[Any]:
             yield cursor
     except driver_error as error:
         raise DBAPIError.instance(None, None, error, driver_error, dialect=conn.dialect) from error
-
-
-def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
-    for part in frame.iter_slices(2000):  # small enough to stay in the CPU's cache
-        yield from zip(*(column.to_list() for column in part), strict=True)
 
 
 IGNORE = "ON CONFLICT DO NOTHING"
@@ -199,7 +207,11 @@ def insert_missing(
 
 def upsert(conn: Connection, table: Table, frame: pl.DataFrame, assignment: str, where: str = "TRUE") -> None:
     """Insert the rows, or update those whose key is taken. In `assignment`, `{0}` stands for each column's name."""
-    insert_rows(conn, table, frame.columns, _rows(frame), f"{_updating(table, frame, assignment)} WHERE {where}")
+    on_conflict = f"{_updating(table, frame, assignment)} WHERE {where}"
+    if conn.dialect.name != "sqlite":
+        insert_rows(conn, table, frame.columns, frame.iter_rows(), on_conflict)
+    elif len(frame):
+        _insert_in_sqlite(conn, table, frame, on_conflict)
 
 
 def add_to(conn: Connection, table: Table, frame: pl.DataFrame) -> None:

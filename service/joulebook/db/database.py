@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from joulebook.db import tuning
+from joulebook.db import bulk, tuning
 from joulebook.db.chores import Chore, PlannedWrite, Portion, claim
 from joulebook.db.locks import lock_books
 from joulebook.db.memo import Memo
@@ -21,8 +21,9 @@ from joulebook.support.errors import Invalid, Unavailable
 LOCK_WAIT_S = 120
 TRIES_WITHOUT_LOCK = 3
 LOOK_AGAIN_S = 0.02
-_GENERATION = select(generation.c.number)
-_NEXT_GENERATION = generation.update().values(number=generation.c.number + 1)
+ALL_CHANGES, CHORES = 1, 2  # the rows of `generation`
+_GENERATION = select(generation.c.number).where(generation.c.id == ALL_CHANGES)
+_OR_ONE_MORE = f"ON CONFLICT (id) DO UPDATE SET number = {generation.c.number} + 1"
 
 Plan = Callable[[Connection], PlannedWrite | None]
 
@@ -103,7 +104,7 @@ class Database:
         """
         with self._claimed(chore) as portion:
             rows, awaited = portion.rows, to_the_end and portion.passed_over
-            more = bool(rows) and self.revise(lambda conn: chore.plan(conn, rows), portion.clusters)
+            more = bool(rows) and self.revise(lambda conn: _as_chore(chore.plan(conn, rows)), portion.clusters)
         if awaited and not rows:
             time.sleep(LOOK_AGAIN_S)
         return more or awaited or len(rows) == chore.most
@@ -167,9 +168,25 @@ def _write(conn: Connection, change: PlannedWrite) -> bool:
     return change.more
 
 
-def _count_change(conn: Connection) -> None:
-    if not conn.execute(_NEXT_GENERATION).rowcount:
-        conn.execute(generation.insert().values(id=1, number=1))
+def _count_change(conn: Connection, row: int = ALL_CHANGES) -> None:
+    bulk.insert_rows(conn, generation, ["id", "number"], [(row, 1)], _OR_ONE_MORE)
 
 
-REVISION = "0020"
+def _as_chore(change: PlannedWrite | None) -> PlannedWrite | None:
+    if change is None:
+        return None
+
+    def write(conn: Connection) -> None:
+        change.write(conn)
+        _count_change(conn, CHORES)
+
+    return change._replace(write=write)
+
+
+def changes_apart_from_chores(conn: Connection) -> int:
+    """Count the transactions that have changed the books, except those of `Database.work_on`."""
+    counts = {row.id: int(row.number) for row in conn.execute(select(generation))}
+    return counts.get(ALL_CHANGES, 0) - counts.get(CHORES, 0)
+
+
+REVISION = "0021"

@@ -17,7 +17,7 @@ from joulebook.db.database import Database, Plan
 from joulebook.db.memo import Memo
 
 # The table that a statement writes to, or in which it locks rows.
-_WRITES = re.compile(r'\s*(?:INSERT INTO|UPDATE|DELETE FROM|COPY) "?(\w+)')
+_WRITES = re.compile(r'\s*(?:INSERT (?:OR FAIL )?INTO|UPDATE|DELETE FROM|COPY) "?(\w+)')
 _LOCKS = re.compile(r'SELECT .*?\bFROM "?(\w+).* FOR (?:NO KEY )?UPDATE\b', re.DOTALL)
 
 

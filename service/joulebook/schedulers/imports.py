@@ -13,6 +13,7 @@ from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.imports.recording import Delivery, Import, Loaded, Upload
 from joulebook.books.intake.jobs.arrivals import brought_by
 from joulebook.books.intake.jobs.log import Log, Options
+from joulebook.books.intake.jobs.lots import Lots
 from joulebook.books.intake.jobs.store import Suspect, store
 from joulebook.books.intake.undo import take_back
 from joulebook.books.settlement.charge import unpriced
@@ -55,10 +56,10 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
         if request.sync
         else Import(db, caller, request, "jobs", cluster, catalog.sites_of(cluster))
     )
-    outcome = delivery.outcome
+    outcome, lots = delivery.outcome, Lots(delivery, cluster)
     try:
         for rows in _gathered(reader.read(Log(content, request, cluster, others, timezone, outcome, catalog))):
-            store(delivery, cluster, rows, request.force)
+            store(lots, rows, request.force)
     except Suspect as error:
         if delivery.id:  # its earlier chunks gave no sign
             take_back(db, caller, delivery.id, "the import was stopped")

@@ -21,8 +21,10 @@ TABLES = {"user": people, "project": projects}
 ID: dict[Kind, str] = {"user": "person_id", "project": "project_id"}
 
 
-def identify(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
+def identify(conn: Connection, kind: Kind, rows: pl.DataFrame, add: bool = True) -> pl.DataFrame:
     """Add the id of each row's person or project, by its `site` and name. A new name makes a new one.
+
+    Without `add`, nothing is written, and a new name gets the id 0.
 
     If a name has changed hands, the row goes to whoever had it at the row's `submit`, or else its `start`. Rows with no
     times, such as a scheduler's list of users, are left out if their login is a leaver's that nobody has taken since.
@@ -30,11 +32,11 @@ def identify(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
     rows = spellings.respelt(conn, rows) if kind == "project" else rows
     past = former.holders(conn, kind, rows[kind])
     if past is None:
-        return _by_present_name(conn, kind, rows)
+        return _by_present_name(conn, kind, rows, add)
     if "start" not in rows:
         vacant = past.join(_known(conn, kind, past["name"]), on=["site", "name"], how="anti")
         rows = rows.join(vacant, left_on=["site", kind], right_on=["site", "name"], how="anti", maintain_order="left")
-        return _by_present_name(conn, kind, rows)
+        return _by_present_name(conn, kind, rows, add)
     when = pl.coalesce("submit", "start") if "submit" in rows else col("start")
     whose = rows.select("site", name=kind, when=when).with_row_index().sort("when")
     whose = whose.join_asof(
@@ -47,18 +49,20 @@ def identify(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
         check_sortedness=False,
     ).sort("index")
     present = whose.filter(col("party_id").is_null()).select("index", "site", col("name").alias(kind))
-    present = _by_present_name(conn, kind, present)
+    present = _by_present_name(conn, kind, present, add)
     rows = rows.with_columns(whose["party_id"].scatter(present["index"], present[ID[kind]]).alias(ID[kind]))
     if "name" in rows:  # a forgotten person's jobs keep no name
         rows = rows.with_columns(name=pl.when(~whose["forgotten"].fill_null(False)).then("name"))
     return rows
 
 
-def _by_present_name(conn: Connection, kind: Kind, rows: pl.DataFrame) -> pl.DataFrame:
+def _by_present_name(conn: Connection, kind: Kind, rows: pl.DataFrame, add: bool = True) -> pl.DataFrame:
     wanted = rows.select("site", name=kind).unique(maintain_order=True)
     known = _known(conn, kind, wanted["name"])
     new = wanted.join(known, on=["site", "name"], how="anti", maintain_order="left")
-    if len(new):
+    if not add:
+        known = pl.concat([known, new.with_columns(party_id=pl.lit(0, pl.Int64))])
+    elif len(new):
         table = TABLES[kind]
         ids = conn.scalars(table.insert().returning(table.c.id, sort_by_parameter_order=True), new.to_dicts())
         new = new.with_columns(party_id=pl.Series(ids.all()))

@@ -47,6 +47,10 @@ def entries_of_runs(conn: Connection, runs: pl.Series) -> pl.DataFrame:
     return bulk.load(conn, query, about=len(runs)).sort("id")
 
 
+def runs_charged_after(conn: Connection, entry_id: int) -> set[int]:
+    return set(conn.scalars(select(entries.c.source_id).where(entries.c.id > entry_id, entries.c.source == RUN)))
+
+
 def last_entry(conn: Connection) -> int:
     """The id of the newest entry, or 0."""
     return conn.scalar(select(func.max(entries.c.id))) or 0

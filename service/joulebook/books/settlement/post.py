@@ -9,10 +9,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from joulebook.books.access import causes
 from joulebook.books.access.tables import projects
 from joulebook.books.facts.grid.series import supplies
-from joulebook.books.facts.queues.runs import queue_runs, queued_causes
+from joulebook.books.facts.queues.runs import queued_causes
 from joulebook.books.facts.runs.neighbours import with_own_figures
 from joulebook.books.facts.runs.segments import segments
-from joulebook.books.facts.runs.tables import runs as runs_table
 from joulebook.books.ledger import holds
 from joulebook.books.ledger.entries import RUN, Booking
 from joulebook.books.ledger.subtotals import abridged_entries, keep, worth_keeping
@@ -71,25 +70,16 @@ class Posting(NamedTuple):
         cause_id = col("run").replace_strict(queued_causes(conn, rows), default=None, return_dtype=pl.Int64)
         return self._replace(booking=_with_cause(self.booking, cause_id))
 
+    def of_runs(self, conn: Connection, runs: pl.Series) -> Self:
+        """Return the part that is for these runs."""
+        theirs = col("run").is_in(runs.implode())
+        booking = self.booking and _booking(conn, self.booking.new.filter(theirs).drop("terms_id"))
+        return self._replace(booking=booking, first=self.first.filter(theirs), subtotals=self.subtotals.filter(theirs))
+
     def write(self, conn: Connection) -> None:
         _write(conn, self.booking)
         keep(conn, self.subtotals)
         holds.replace_by_charges(conn, self.first)
-
-
-def post(
-    conn: Connection, catalog: Catalog, rows: pl.DataFrame, profiles: list[Profile], kind: str = "correction"
-) -> None:
-    """Post whatever makes the entries of finished runs add up to what they owe. `rows` has all of their segments.
-
-    If one cannot be priced, they are all left to settlement, which finds that run and charges the others.
-    """
-    if rows.is_empty():
-        return
-    try:
-        Posting.of(conn, catalog, rows, profiles, kind).write(conn)
-    except Unpriceable:
-        queue_runs(conn, bulk.among(conn, runs_table.c.id, rows["id"]))
 
 
 def reverse(conn: Connection, runs: pl.Series) -> None:

@@ -5,10 +5,10 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, case, exists, func, select
 
 from joulebook.books.facts.queues.hours import AT_ONCE, COMPLETE_AFTER
-from joulebook.books.facts.queues.runs import meter_from
+from joulebook.books.facts.queues.runs import meter_from, metered_since
 from joulebook.books.facts.queues.tables import placements, stale_hours
 from joulebook.books.facts.readings import blocks
 from joulebook.books.facts.readings.tables import FRESH, batches, periods
@@ -49,7 +49,7 @@ def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
         conn.execute(batches.delete().where(bulk.among(conn, b.id, again)))
     new = [row for row in rows if row.id not in again]
     for cluster in {row.cluster for row in new}:
-        meter_from(conn, cluster, (min(row.start for row in new if row.cluster == cluster) - REACH) // HOUR * HOUR)
+        meter_from(conn, cluster, _first_hour(min(row.start for row in new if row.cluster == cluster)))
     these = bulk.among(conn, b.id, [row.id for row in new])
     ended = p.cluster == b.cluster, p.node == b.node, p.end.between(b.start, FOREVER - 1), p.since <= b.end
     awaited = set(conn.scalars(select(b.id).where(these, exists().where(*ended))))
@@ -60,11 +60,24 @@ def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
     return len(rows) == most
 
 
+def may_be_metered_since(conn: Connection, cluster: str) -> int:
+    """Return what `metered_since` will be once the new batches are queued."""
+    since = metered_since(conn, cluster)
+    # With the cluster in the WHERE, the database might read all of its batches, and not just the fresh ones.
+    earliest = conn.scalar(select(func.min(case((batches.c.cluster == cluster, batches.c.start)))).where(FRESH))
+    return since if earliest is None else min(since, _first_hour(earliest) - REACH)
+
+
+def _first_hour(start: int) -> int:
+    """The first hour that a batch with this start affects."""
+    return (start - REACH) // HOUR * HOUR
+
+
 def _queue_hours(conn: Connection, new: Sequence[_Fresh], awaited: set[int]) -> None:
     """Queue each batch's hours. They are due at once if the batch is `awaited` by a run that has ended."""
     due: dict[tuple[str, str, int], int] = {}
     for batch in new:
-        for hour in range((batch.start - REACH) // HOUR * HOUR, batch.end + REACH + 1, HOUR):
+        for hour in range(_first_hour(batch.start), batch.end + REACH + 1, HOUR):
             if batch.id in awaited and batch.start - HOOK_SLACK - HOUR < hour <= batch.end + HOOK_SLACK:
                 due[batch.cluster, batch.node, hour] = AT_ONCE
             else:

@@ -24,6 +24,12 @@ def queue_runs(conn: Connection, where: ColumnElement[bool], cause_id: int | Non
     conn.execute(stuck_runs.update().where(concerned).values(retry_at=0))
 
 
+def dequeue_runs(conn: Connection, segments: pl.Series) -> None:
+    """Take the segments of runs that have just been charged off the queue."""
+    for table in (stale_runs, stuck_runs):
+        conn.execute(table.delete().where(bulk.among(conn, table.c.segment, segments)))
+
+
 def queued_causes(conn: Connection, rows: pl.DataFrame) -> dict[int, int]:
     """Return the id of the cause for which each run was queued. `rows` are the runs' segments."""
     query = select(stale_runs.c.segment.label("id"), stale_runs.c.cause_id).where(stale_runs.c.cause_id.is_not(None))

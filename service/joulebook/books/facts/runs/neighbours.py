@@ -1,10 +1,12 @@
 """Finding the runs that were on the same nodes at the same time, and so have the same energy in their figures."""
 
+from typing import NamedTuple, Self
+
 import polars as pl
 from sqlalchemy import Connection, func, select
 
 from joulebook.books.facts.runs.segments import segments
-from joulebook.books.facts.runs.tables import stays
+from joulebook.books.facts.runs.tables import IS_LONG_STAY, LONG_STAY, stays
 from joulebook.core.accounting import shared_figures
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.hostlists import expand
@@ -19,16 +21,55 @@ def with_own_figures(conn: Connection, rows: pl.DataFrame) -> pl.DataFrame:
     return shared_figures.divide(rows, around(conn, rows.filter(HAS_NODE_FIGURE)))
 
 
+class Moves(NamedTuple):
+    """The stays that are to be taken off their nodes and put on, and the stored stays that are near them."""
+
+    gone: pl.DataFrame
+    added: pl.DataFrame
+    near: pl.DataFrame
+    beside: pl.Series  # the ids of the segments whose figures this divides otherwise
+
+    @classmethod
+    def of(cls, conn: Connection, catalog: Catalog, old: pl.DataFrame, new: pl.DataFrame) -> Self:
+        """Plan for the `new` rows of `runs` to take the place of the `old` ones."""
+        is_old = col("segment").is_in(old["id"].implode())
+        gone = around(conn, old.filter("final", HAS_NODE_FIGURE)).filter(is_old)
+        added = shared_figures.stays(segments(new.filter("final", HAS_NODE_FIGURE)), catalog)
+        near = around(conn, pl.concat([gone, added]).with_columns(nodes="node"))
+        return cls(gone, added, near, _beside(near.filter(~is_old), gone, added))
+
+    def placed(self, by_id: pl.DataFrame) -> Self:
+        """Give each stay the `place` of its segment, so that `part` can cut the moves."""
+        places = by_id.unique("id").rename({"id": "segment"})
+        return self._replace(gone=self.gone.join(places, on="segment"), added=self.added.join(places, on="segment"))
+
+    def part(self, places: range) -> Self:
+        """Return the moves at these places, for when those before them have been written."""
+        within = col("place").is_between(places.start, places.stop, closed="left")
+        gone, added = (frame.filter(within).drop("place") for frame in (self.gone, self.added))
+        stored = pl.concat([self.near, self.added.filter(col("place") < places.start).drop("place")])
+        return self._replace(gone=gone, added=added, beside=_beside(stored, gone, added))
+
+    def write(self, conn: Connection) -> None:
+        key = stays.primary_key.columns.keys()
+        bulk.delete_rows(conn, stays, key, self.gone.select(key).rows())
+        bulk.insert(conn, stays, self.added.with_columns(length=col("end") - col("since")))
+
+
 def replace(conn: Connection, catalog: Catalog, old: pl.DataFrame, new: pl.DataFrame) -> pl.Series:
     """Take the `old` rows of `runs` off their nodes, and put the `new` ones on. Return the ids of their neighbours."""
-    gone = around(conn, old.filter("final", HAS_NODE_FIGURE)).filter(col("segment").is_in(old["id"].implode()))
-    key = stays.primary_key.columns.keys()
-    bulk.delete_rows(conn, stays, key, gone.select(key).rows())
-    added = shared_figures.stays(segments(new.filter("final", HAS_NODE_FIGURE)), catalog)
-    moved = pl.concat([gone, added])
-    others = around(conn, moved.with_columns(nodes="node"))
-    bulk.insert(conn, stays, added.with_columns(length=col("end") - col("since")))
-    return others["segment"].filter(shared_figures.weight_beside(others, moved) > 0)
+    moves = Moves.of(conn, catalog, old, new)
+    moves.write(conn)
+    return moves.beside
+
+
+def _beside(stored: pl.DataFrame, gone: pl.DataFrame, added: pl.DataFrame) -> pl.Series:
+    """Return the segments of the `stored` stays that share some time on a node with one that is gone or added."""
+    if (moved := pl.concat([gone, added])).is_empty():
+        return moved["segment"]
+    stored = stored.filter(col("end") > moved["since"].min(), col("since") < moved["end"].max())
+    moved = moved.filter(col("since") < (stored["end"].max() or 0))
+    return stored["segment"].filter(shared_figures.weight_beside(stored, moved) > 0) if len(moved) else moved["segment"]
 
 
 def without_stays(catalog: Catalog, rows: pl.DataFrame, stored: pl.DataFrame) -> set[int]:
@@ -40,7 +81,8 @@ def without_stays(catalog: Catalog, rows: pl.DataFrame, stored: pl.DataFrame) ->
 def around(conn: Connection, rows: pl.DataFrame) -> pl.DataFrame:
     """The stored stays on these rows' nodes, from the first row's start to the last one's end."""
     found, s = [pl.DataFrame(schema=STAY)], stays.c
-    if len(rows) and (longest := conn.scalar(select(func.max(s.length)))) is not None:
+    if len(rows):
+        longest = conn.scalar(select(func.max(s.length)).where(IS_LONG_STAY)) or LONG_STAY
         for (cluster,), theirs in rows.partition_by("cluster", as_dict=True).items():
             first, last = theirs.select(pl.min("since"), pl.max("end")).row(0)
             on_nodes = bulk.among(conn, s.node, {node for nodes in theirs["nodes"].unique() for node in expand(nodes)})

@@ -32,6 +32,8 @@ def whole_runs(conn: Connection, ids: Collection[int]) -> pl.DataFrame:
     """Given the ids of some segments, load all the segments of their runs. Unfinished runs are left out."""
     rows = bulk.load(conn, select(runs).where(bulk.among(conn, runs.c.id, ids), runs.c.final), about=len(ids))
     resized = rows.filter((pl.col("id") != pl.col("run")) | (pl.col("since") != pl.col("began")))
+    if resized.is_empty():
+        return rows.sort("id")
     others = select(runs).where(
         bulk.among(conn, runs.c.job, resized["job"]), bulk.among(conn, runs.c.run, resized["run"])
     )

@@ -1,7 +1,8 @@
 """The tables of runs."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, column
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Table, Text, column, literal_column
 
+from joulebook.core.accounting.units import DAY
 from joulebook.db.columns import keyed, metadata, optional, partial, required, serial
 
 # One row for each run; a resized run has one for each segment, and `run` is the id of the last.
@@ -62,6 +63,8 @@ former_runs = keyed(
 )
 
 
+LONG_STAY = DAY  # only longer stays are indexed by length, as an index in no order of time is slow to write
+IS_LONG_STAY = column("length") > literal_column(str(LONG_STAY))
 # The nodes of the runs that share a scheduler's figure with their neighbours: see core/accounting/shared_figures.py.
 stays = keyed(
     "stays",
@@ -70,5 +73,5 @@ stays = keyed(
     *required(BigInteger, "end", "segment", "since", "weight", "length"),
     Column("node_j", Double),
     Column("node_count", BigInteger),
-    Index(None, "length"),
+    partial("long_stays", ["length"], IS_LONG_STAY),
 )

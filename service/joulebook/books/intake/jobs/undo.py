@@ -13,7 +13,7 @@ from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.intake.imports.steps import Steps, Taken
 from joulebook.books.intake.imports.tables import imports
 from joulebook.books.intake.jobs import arrivals
-from joulebook.books.intake.jobs.store import Jobs
+from joulebook.books.intake.jobs.changes import Jobs
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.states import State
@@ -114,7 +114,10 @@ def _merge_again(
                 select(adjustments.c.run).where(bulk.among(conn, adjustments.c.run, jobs.stored["run"]))
             )
             adjusted = jobs.stored.filter(col("run").is_in(decided.all()) | col("moved_from").is_not_null())
-            merged, changed = jobs.replace_records(left(jobs, revisions), jobs.records.clear())
+            merged, change = jobs.plan(conn, left(jobs, revisions), jobs.records.clear())
+            change.write(conn)
+            change.charge(conn, jobs.catalog)
+            changed = change.changed
             taken.adjusted += adjusted.join(merged.rows, on="job", how="anti")["job"].unique().sort().to_list()
             steps.new_runs += changed.join(jobs.stored.filter("final"), on="run", how="anti")["run"].to_list()
             taken.restored += changed["run"].n_unique()
