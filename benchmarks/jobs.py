@@ -1,24 +1,31 @@
 """A year's sacct log imported, priced and posted; then each command on the result, as whole processes.
 
-python benchmarks/jobs.py [JOBS] [FORMAT ...]
+    python benchmarks/jobs.py [JOBS] [--against /another/release/bin/joulebook]
+    python benchmarks/jobs.py [JOBS] --waits
+    python benchmarks/jobs.py JOBS FORMAT ...
 
+The import is also given in passes of a bare csv.reader over the log. With --against, each release runs each of the long
+commands in turn, on its own SQLite file. With --waits, another writer takes the lock again and again beside the import.
 With formats (sacct, sacct.gz, slurm-json, pbs, swf), only the import is timed, once for each.
 """
 
+import argparse
+import csv
 import gzip
 import json
 import os
 import random
 import resource
+import statistics
 import subprocess
-import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from common import COMMAND, SITE, new_site, serving
+from common import COMMAND, OURS, SITE, Release, new_site, serving
 
 from joulebook.books.access.caller import operator
 from joulebook.books.intake.site.apply import ApplyRequest, apply
@@ -132,9 +139,9 @@ def write_grid(path: Path) -> None:
     path.write_text("start,end,g_per_kwh\n" + "".join(rows))
 
 
-def timed(*args: object, label: str = "") -> float:
+def timed(*args: object, label: str = "", release: Release = OURS) -> float:
     began = time.perf_counter()
-    process = subprocess.Popen([*COMMAND, *map(str, args)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*release.command, *map(str, args)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - began
     if status:
@@ -142,7 +149,8 @@ def timed(*args: object, label: str = "") -> float:
     # A child inherits its parent's peak memory, so a peak below ours cannot be measured.
     own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     memory = f"{usage.ru_maxrss / 1024:6.0f} MB" if own else ""
-    print(f"{label or ' '.join(map(str, args)):<44}{seconds:8.2f} s {memory}", flush=True)
+    cpu = usage.ru_utime + usage.ru_stime
+    print(f"{label or ' '.join(map(str, args)):<44}{seconds:8.2f} s {cpu:8.2f} CPU-s {memory}", flush=True)
     return seconds
 
 
@@ -161,13 +169,76 @@ def compare(count: int, formats: list[str]) -> None:
             print(f"{count / seconds:,.0f} jobs a second")
 
 
-def main(count: int = 1_000_000) -> None:
+def bare_pass(log: Path) -> float:
+    """The seconds that csv.reader takes over the log, as the median of three passes."""
+    times = []
+    for _ in range(3):
+        began = time.perf_counter()
+        with log.open(newline="") as file:
+            for _ in csv.reader(file, delimiter="|"):
+                pass
+        times.append(time.perf_counter() - began)
+    print(f"{'csv.reader':<44}{statistics.median(times):8.2f} s")
+    return statistics.median(times)
+
+
+def side_by_side(count: int, other: Release) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        directory, releases = Path(name), {"ours": OURS, "theirs": other}
+        write_log(log := directory / "sacct.txt", count, "sacct")
+        write_grid(grid := directory / "grid.csv")
+        (site := directory / "site.toml").write_text(SITE)
+        for who, release in releases.items():
+            release.run(directory / f"{who}.db", "apply", site)
+            release.run(directory / f"{who}.db", "import", "grid", grid, "--zone=FR")
+
+        def in_turn(label: str, *args: object, database: str = "{}.db") -> dict[str, float]:
+            """`{}` in a file's name stands for whose it is."""
+            seconds = {}
+            for who, release in releases.items():
+                os.environ["JOULEBOOK_DB"] = str(directory / database.format(who))
+                theirs = (str(arg).replace("{}", who) for arg in args)
+                seconds[who] = timed(*theirs, label=f"  {label}, {who}", release=release)
+            print(f"{label}: {seconds['ours'] / seconds['theirs']:.2f} of the time of {other}")
+            return seconds
+
+        before, imported = bare_pass(log), in_turn("import", "import", "jobs", log)
+        one_pass = statistics.mean([before, bare_pass(log)])
+        passes = {who: seconds / one_pass for who, seconds in imported.items()}
+        print(f"import: {passes['ours']:.1f} passes of csv.reader; theirs {passes['theirs']:.1f}")
+        in_turn("import again", "import", "jobs", log)
+        in_turn("verify", "verify")
+        in_turn("jobs --json", "jobs", "--json")
+        in_turn("backup", "backup", directory / "{}.bak")
+        in_turn("restore", "restore", directory / "{}.bak", database="{}-restored.db")
+
+
+def waits(count: int) -> None:
+    """How long a writer such as an admission waits for the lock. It comes every 20 ms."""
+    with new_site() as (db, directory):
+        write_log(log := directory / "sacct.txt", count, "sacct")
+        for label in ("import", "import again"):
+            waited_ms = []
+            with subprocess.Popen([*COMMAND, "import", "jobs", log], stdout=subprocess.DEVNULL) as process:
+                while process.poll() is None:
+                    time.sleep(0.02)
+                    began = time.perf_counter()
+                    with db.append():
+                        waited_ms.append(1000 * (time.perf_counter() - began))
+            if process.returncode:
+                raise SystemExit("the import failed")
+            usual, rare = statistics.median(waited_ms), statistics.quantiles(waited_ms, n=100, method="inclusive")[-1]
+            print(f"Beside the {label}: median {usual:.0f} ms, 99% {rare:.0f} ms, most {max(waited_ms):.0f} ms")
+
+
+def each_command(count: int) -> None:
     with new_site() as (_, directory):
         log, grid = directory / "sacct.txt", directory / "grid.csv"
         write_log(log, count, "sacct")
         write_grid(grid)
         timed("import", "grid", grid, "--zone=FR", label="import grid")
-        print(f"{count / timed('import', 'jobs', log, label='import jobs'):,.0f} jobs a second")
+        seconds = timed("import", "jobs", log, label="import jobs")
+        print(f"{count / seconds:,.0f} jobs a second, or {seconds / bare_pass(log):.1f} passes of csv.reader")
         timed("import", "jobs", log, label="import jobs, again")
         timed("grant", "p1", 1000, "EBA-kWh", "--from=2026-01-01")
         timed("verify")
@@ -190,8 +261,22 @@ def main(count: int = 1_000_000) -> None:
                 timed(*command, label=f"remote: {' '.join(map(str, command))}")
 
 
-if __name__ == "__main__":
-    if formats := sys.argv[2:]:
-        compare(int(sys.argv[1]), formats)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("jobs", type=int, nargs="?", default=1_000_000)
+    parser.add_argument("formats", nargs="*")
+    parser.add_argument("--against", type=Release.at, help="the command of an earlier release, to compare with")
+    parser.add_argument("--waits", action="store_true")
+    args = parser.parse_args()
+    if args.formats:
+        compare(args.jobs, args.formats)
+    elif args.against:
+        side_by_side(args.jobs, args.against)
+    elif args.waits:
+        waits(args.jobs)
     else:
-        main(*map(int, sys.argv[1:]))
+        each_command(args.jobs)
+
+
+if __name__ == "__main__":
+    main()
