@@ -5,6 +5,7 @@ from itertools import islice
 
 import polars as pl
 
+from joulebook.files import table
 from joulebook.files.outcome import Outcome
 from joulebook.files.table import ANOTHER_HEADER, CUT_SHORT, take
 from joulebook.schedulers.slurm.log import sacct_forgeries
@@ -41,6 +42,9 @@ def split(lines: Iterator[str], header: Header, outcome: Outcome) -> Iterator[pl
             frame = sacct_forgeries.refuse(frame, id_, header.columns)
         if not chunk[-1].endswith("\n"):
             frame = _refuse_cut_job(frame, header, id_)
+        if len(chunk) < table.CHUNK_ROWS and sum(map(len, chunk)) <= table.CHUNK_CHARS:  # it is the last
+            kept = frame
+            continue
         last_job = frame.select(step.is_null().arg_true().last()).item() or 0
         if last_job:
             yield frame[:last_job]
