@@ -2,6 +2,7 @@
 
 A format's module has `recognises(head)`, which is given the first lines, and `read(log)`, which yields chunks with the
 columns of `records.SCHEMA`. Its `OPTIONS`, if it has any, name the fields of `log.Options` that it takes.
+Its `ABOUT_REFUSALS`, if it has one, is a note for an import that refused some rows.
 """
 
 from importlib import import_module

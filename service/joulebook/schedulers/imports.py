@@ -1,6 +1,8 @@
 """Importing a log of jobs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import BinaryIO
 
 import polars as pl
@@ -57,9 +59,14 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
         else Import(db, caller, request, "jobs", cluster, catalog.sites_of(cluster))
     )
     outcome, lots = delivery.outcome, Lots(delivery, cluster)
+    # A read from a pipe may never end, so an import that has failed could not wait for it.
+    ahead = file.seekable()
+    log = Log(content, request, cluster, others, timezone, Outcome() if ahead else outcome, catalog)
     try:
-        for rows in _gathered(reader.read(Log(content, request, cluster, others, timezone, outcome, catalog))):
-            store(lots, rows, request.force)
+        chunks = _gathered(reader.read(log))
+        with closing(_read_ahead(chunks, log.outcome, outcome) if ahead else chunks) as coming:
+            for rows in coming:
+                store(lots, rows, request.force)
     except Suspect as error:
         if delivery.id:  # its earlier chunks gave no sign
             take_back(db, caller, delivery.id, "the import was stopped")
@@ -71,6 +78,8 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
         raise Invalid(
             f"{error}\n{outcome.stored:,} records before that were stored; a new import adds the rest"
         ) from None
+    if outcome.refused and hasattr(reader, "ABOUT_REFUSALS"):
+        outcome.note(reader.ABOUT_REFUSALS)
     loaded = delivery.finish()
     if loaded["id"]:
         with db.read() as conn:
@@ -78,7 +87,20 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
     return loaded
 
 
-def _gathered(chunks: Iterable[Rows]) -> Iterator[Rows]:
+def _read_ahead(chunks: Iterator[Rows], noted: Outcome, outcome: Outcome) -> Generator[Rows, None, None]:
+    """Read each chunk on another thread while the one before is stored. Pass on what was `noted` along with it."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, chunks, None)
+        while rows := coming.result():
+            notes, coming = list(noted.notes), pool.submit(next, chunks, None)
+            for note in notes:
+                outcome.note(note)
+            yield rows
+    for note in noted.notes:
+        outcome.note(note)
+
+
+def _gathered(chunks: Iterable[Rows]) -> Generator[Rows, None, None]:
     """Join small chunks, so that a short file is judged and stored as a whole."""
     held: list[pl.DataFrame] = []
     problem = None

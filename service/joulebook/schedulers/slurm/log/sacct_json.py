@@ -120,10 +120,11 @@ def recognises(head: list[str]) -> bool:
     return re.match(r'\s*\{\s*"', "".join(head)) is not None
 
 
+ABOUT_REFUSALS = "in JSON, the number of a refused job is its place in the list, not a line"
+
+
 def read(log: Log) -> Iterator[Cells]:
-    yield from records.read(_chunks(log), log)
-    if log.outcome.refused:
-        log.outcome.note("in JSON, the number of a refused job is its place in the list, not a line")
+    return records.read(_chunks(log), log)
 
 
 def _chunks(log: Log) -> Iterator[pl.DataFrame]:
