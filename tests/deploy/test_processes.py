@@ -111,6 +111,27 @@ def test_long_bodies_pass_between_the_front_and_the_back(books):
     assert '"level": "error"' not in served.log.read_text()
 
 
+@only_on("sqlite")
+@pytest.mark.parametrize("stopped", ["service", "back"])
+def test_a_request_is_finished_if_the_service_stops_and_refused_if_the_back_is_killed(books, stopped):
+    books.apply()
+    log = books.csv(record(1, 0, 3600)).read_bytes()
+    head = f"POST /v1/imports/jobs HTTP/1.1\r\nAuthorization: Bearer {books.token('scheduler')}\r\n"
+    with service(books) as served:
+        port = int(served.url.rpartition(":")[2])
+        with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
+            client.sendall(f"{head}Content-Length: {len(log)}\r\nExpect: 100-continue\r\n\r\n".encode())
+            assert client.recv(1000).startswith(b"HTTP/1.1 100")  # so the back is reading the body
+            if stopped == "back":
+                parts_of(served.pid)["back"].kill()
+            else:
+                psutil.Process(served.pid).terminate()
+                wait_for(lambda: is_closed(port))
+                client.sendall(log)
+            status = int(client.recv(1000).split()[1])
+    assert (status, len(books.json("jobs"))) == {"service": (200, 1), "back": (503, 0)}[stopped]
+
+
 def test_a_worker_runs_alone(books):
     books.apply()
     give_the_worker_a_reading(books)

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _LENGTH = struct.Struct("<Q")
 LARGEST_PART = 2**18  # bytes of an answer in one message, so that a large answer never keeps the front busy
 HATCH_WAIT_S = 30
+LAST_REQUESTS_S = 0.25  # the front is told to stop at the same time, and may have just accepted some
 CLIENT_LEFT: Message = {"type": "http.disconnect"}
 
 
@@ -124,8 +125,8 @@ async def answer_relayed(app: ASGIApp, hatch: socket.socket) -> None:
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     loop.add_reader(hatch, take_request)
     await stop.wait()
-    loop.remove_reader(hatch)
-    if answering:
+    await asyncio.sleep(LAST_REQUESTS_S)
+    while answering:
         await asyncio.wait(answering)
 
 

@@ -6,6 +6,7 @@ others to the *back*, which has the pages and the rest of the API. The *worker* 
 
 import gc
 import logging
+import resource
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -40,7 +41,6 @@ FINISH_REQUESTS_S = 10
 def serve(db_url: str, on: socket.socket, settle_every_s: float, tls: tuple[Path, Path] | None = None) -> None:
     """Serve until SIGINT or SIGTERM. If `settle_every_s` is 0, there is no worker."""
     to_back, from_front = socket.socketpair()
-    # They are stopped in this order, as the front needs the back to finish its requests.
     parts: dict[str, Callable[[Database], None]] = {
         "front": lambda db: _front(db, on, tls, to_back, processes),
         "back": lambda db: _back(db, from_front),
@@ -56,6 +56,7 @@ def serve(db_url: str, on: socket.socket, settle_every_s: float, tls: tuple[Path
             on.close()
         parts[name](Database(db_url))
 
+    _allow_many_connections()
     sys.setswitchinterval(SWITCH_S)
     gc.freeze()  # imported objects are never freed, so the garbage collector can skip them, and they stay shared
     log.info("started", extra={"facts": {"version": version("joulebook"), "port": on.getsockname()[1]}})
@@ -65,6 +66,13 @@ def serve(db_url: str, on: socket.socket, settle_every_s: float, tls: tuple[Path
             watch()
     finally:
         log.info("stopped")
+
+
+def _allow_many_connections() -> None:
+    """A relayed request takes two of the front's file descriptors, and a shell allows only 1,024 unless we ask."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _front(

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 LOOK_EVERY_S = 0.1
 # The pause before a process is started again doubles each time, unless the process has lasted for the longest pause.
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 30
-STOP_WAIT_S = 45  # for all the processes together; any that are left are then killed
+STOP_WAIT_S = 45
 STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
 
@@ -72,13 +72,20 @@ class Fork:
                     self.refusal = pickle.loads(sent) if (sent := pipe.read()) else None
         return self._status
 
-    def stop(self, deadline: float) -> None:
-        """Ask the process to stop, and wait. At the deadline, kill it."""
+    def signal(self, number: int) -> None:
         if self.status() is None:
-            os.kill(self.pid, signal.SIGTERM)
-        while self.status() is None:
+            os.kill(self.pid, number)
+
+
+def _stop(processes: list[Fork]) -> None:
+    """Ask the processes to stop, and wait for them. Kill those that take too long."""
+    deadline = time.monotonic() + STOP_WAIT_S
+    for process in processes:
+        process.signal(signal.SIGTERM)
+    for process in processes:
+        while process.status() is None:
             if time.monotonic() > deadline:
-                os.kill(self.pid, signal.SIGKILL)
+                process.signal(signal.SIGKILL)
             time.sleep(0.01)
 
 
@@ -99,7 +106,7 @@ def _as_child(name: str, work: Callable[[], object], to_parent: int) -> int:
         threading.Thread(target=end_with_parent, name="lifeline", daemon=True).start()
         setproctitle(f"joulebook {name}")
         exit_on_signals()
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all the processes, but they must stop in order
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and the supervisor acts on it
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         work()
         sys.stdout.flush()
@@ -121,7 +128,7 @@ def run_apart(name: str, work: Callable[[], object]) -> None:
         while (status := process.status()) is None:
             time.sleep(0.01)
     finally:
-        process.stop(time.monotonic() + STOP_WAIT_S)
+        _stop([process])
     if status:
         raise process.refusal or JoulebookError(f"the {name} process {_how_it_ended(status)}")
 
@@ -156,7 +163,7 @@ class _Watched:
 
 @contextmanager
 def supervising(works: Mapping[str, Callable[[], object]]) -> Iterator[Callable[[], None]]:
-    """Give a function that keeps a process running for each name, for ever. Leaving the block stops them, in order."""
+    """Give a function that keeps a process running for each name, for ever. Leaving the block stops them."""
     watched = [_Watched(name, work) for name, work in works.items()]
 
     def watch() -> None:
@@ -168,7 +175,4 @@ def supervising(works: Mapping[str, Callable[[], object]]) -> Iterator[Callable[
     try:
         yield watch
     finally:
-        deadline = time.monotonic() + STOP_WAIT_S
-        for one in watched:
-            if one.process:
-                one.process.stop(deadline)
+        _stop([one.process for one in watched if one.process])
