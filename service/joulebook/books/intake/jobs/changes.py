@@ -1,6 +1,5 @@
 """Working out what new records change in the stored runs, and writing that, whole or some jobs at a time."""
 
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -21,7 +20,7 @@ from joulebook.books.ledger.entries import RUN
 from joulebook.books.ledger.tables import entries
 from joulebook.books.settlement.adjust import pass_on_adjustments
 from joulebook.books.settlement.outdated import charged_earlier
-from joulebook.books.settlement.post import Posting, Unpriceable, reverse
+from joulebook.books.settlement.post import reverse
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.db import bulk
 
@@ -121,13 +120,6 @@ class Change:
         metered = col("end") >= may_be_metered_since(conn, self.cluster)
         waiting = pl.concat(rows.select("run", "end") for rows in (self.due, self.gone)).filter(metered)
         return self.due.filter(~_is_among("run", waiting))
-
-    def charge(self, conn: Connection, catalog: Catalog) -> None:
-        """Charge the unmetered runs of a small change, in the transaction that has written it."""
-        if len(rows := self.unmetered(conn)):
-            with suppress(Unpriceable):  # settlement finds the run at fault, and charges the others
-                Posting.of(conn, catalog, rows, []).write(conn)
-                queue.dequeue_runs(conn, rows["id"])
 
     def placed(self, by_job: pl.DataFrame, by_id: pl.DataFrame) -> Self:
         """Give everything the `place` of its row of `runs`, or else that of its job, so that `part` can cut it."""

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, select
 from joulebook.books.catalog.store import last_definition
 from joulebook.books.facts.queues.tables import metered_clusters
 from joulebook.books.intake.imports.recording import Delivery
+from joulebook.books.intake.imports.steps import Steps
 from joulebook.books.settlement.tables import sweeps
 from joulebook.db.database import Database, changes_apart_from_chores
 
@@ -27,7 +28,7 @@ class Watch:
     Settlement may go on meanwhile, unless it changes runs, learns a floor or finds a cluster's earliest readings.
     """
 
-    def __init__(self, snapshot: Connection, delivery: Delivery) -> None:
+    def __init__(self, snapshot: Connection, delivery: Delivery | Steps) -> None:
         self._delivery = delivery
         self._changes, self._settled = changes_apart_from_chores(snapshot), self._of_settlement(snapshot)
 

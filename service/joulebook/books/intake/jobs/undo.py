@@ -13,7 +13,9 @@ from joulebook.books.facts.runs.tables import disputes, runs
 from joulebook.books.intake.imports.steps import Steps, Taken
 from joulebook.books.intake.imports.tables import imports
 from joulebook.books.intake.jobs import arrivals
-from joulebook.books.intake.jobs.changes import Jobs
+from joulebook.books.intake.jobs.changes import Change, Jobs
+from joulebook.books.intake.jobs.merge import Merged
+from joulebook.books.intake.jobs.pace import Overtaken, Watch
 from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.states import State
@@ -22,7 +24,7 @@ from joulebook.db import bulk
 from joulebook.db.database import Database
 
 col = pl.col
-JOBS_AT_ONCE, RUNS_BESIDE = 300, 3000
+JOBS_AT_ONCE, RUNS_BESIDE = 400, 3000
 Revisions = dict[str, int]
 
 
@@ -104,22 +106,34 @@ def _merge_again(
     steps: Steps, cluster: str, found: pl.DataFrame, left: Callable[[Jobs, Revisions], pl.DataFrame]
 ) -> Taken:
     taken = Taken()
+
+    def plan(conn: Connection, names: pl.Series) -> tuple[Jobs, Merged, Change]:
+        theirs = bulk.among(conn, runs.c.job, names)
+        ids = bulk.load(conn, select(runs.c.job, runs.c.label).where(runs.c.cluster == cluster, theirs))
+        jobs = Jobs(conn, load_catalog(conn), cluster, ids)
+        revisions = {str(row.id): row.at for row in conn.execute(select(imports.c.id, imports.c.at))}
+        return jobs, *jobs.plan(conn, left(jobs, revisions), jobs.records.clear())
+
     for names in _portions(steps.db, found):
-        with steps.write() as conn:
-            theirs = bulk.among(conn, runs.c.job, names)
-            ids = bulk.load(conn, select(runs.c.job, runs.c.label).where(runs.c.cluster == cluster, theirs))
-            jobs = Jobs(conn, load_catalog(conn), cluster, ids)
-            revisions = {str(row.id): row.at for row in conn.execute(select(imports.c.id, imports.c.at))}
-            decided = conn.scalars(
-                select(adjustments.c.run).where(bulk.among(conn, adjustments.c.run, jobs.stored["run"]))
-            )
-            adjusted = jobs.stored.filter(col("run").is_in(decided.all()) | col("moved_from").is_not_null())
-            merged, change = jobs.plan(conn, left(jobs, revisions), jobs.records.clear())
-            change.write(conn)
-            change.charge(conn, jobs.catalog)
-            changed = change.changed
-            taken.adjusted += adjusted.join(merged.rows, on="job", how="anti")["job"].unique().sort().to_list()
-            steps.new_runs += changed.join(jobs.stored.filter("final"), on="run", how="anti")["run"].to_list()
-            taken.restored += changed["run"].n_unique()
-            taken.removed += max(jobs.stored["run"].n_unique() - merged.rows["run"].n_unique(), 0)
+        with steps.db.read() as conn:
+            watch, (jobs, merged, change) = Watch(conn, steps), plan(conn, names)
+        try:
+            with watch.write() as conn:
+                change.write(conn)
+        except Overtaken:
+            with steps.write() as conn:
+                jobs, merged, change = plan(conn, names)
+                change.write(conn)
+        steps.new_runs += change.changed.join(jobs.stored.filter("final"), on="run", how="anti")["run"].to_list()
+        _count(steps.db, jobs.stored, merged, change, taken)
     return taken
+
+
+def _count(db: Database, stored: pl.DataFrame, merged: Merged, change: Change, taken: Taken) -> None:
+    with db.read() as conn:
+        theirs = select(adjustments.c.run).where(bulk.among(conn, adjustments.c.run, stored["run"]))
+        decided = conn.scalars(theirs).all()
+    adjusted = stored.filter(col("run").is_in(decided) | col("moved_from").is_not_null())
+    taken.adjusted += adjusted.join(merged.rows, on="job", how="anti")["job"].unique().sort().to_list()
+    taken.restored += change.changed["run"].n_unique()
+    taken.removed += max(stored["run"].n_unique() - merged.rows["run"].n_unique(), 0)
