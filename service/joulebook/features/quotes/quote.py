@@ -55,12 +55,15 @@ class Option(TypedDict):
 
     `ceiling` is what admission would hold. `account` is the project's name at the machine's site, if it has one there.
     `flags` only choose the machine. `command` submits the whole job, at the best start if there is one.
+    `hostlist` and `gpu_types` are the nodes and the types of GPU that the site file lists for the machine.
     """
 
     machine: str
     cluster: str
     site: str
     timezone: str
+    hostlist: str
+    gpu_types: list[str]
     account: str | None
     nodes: int
     time_limit_s: float
@@ -112,7 +115,7 @@ def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
         estimator = Estimator(conn, db.memo, catalog, person_id, project_id, now)
         user, project = _name(conn, "user", person_id), _name(conn, "project", project_id)
         options = [_option(estimator, request, at, by, user, project) for at in everywhere(setup, clusters, request)]
-    _mark(options)
+    _mark([option for option in options if option["account"]] or options)  # what the project cannot use is not the best
     known = {name for machine in machines.values() for name in machine.partitions}
     notes = [f"no machine lists the partition {name!r}" for name in request.partitions if known and name not in known]
     return Quote(user=user, project=project, tasks=request.tasks, options=options, unfit=unfit, notes=notes)
@@ -141,6 +144,8 @@ def _option(
         cluster=place.machine.spec.cluster,
         site=place.machine.spec.site,
         timezone=estimate.site.timezone,
+        hostlist=place.machine.spec.nodes,
+        gpu_types=list(place.machine.spec.gpu_shares),
         account=account,
         nodes=place.nodes,
         time_limit_s=place.limit_s,

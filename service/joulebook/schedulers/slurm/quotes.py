@@ -21,7 +21,7 @@ def quote(db: Database, caller: Caller, request: ScriptRequest) -> quotes.Quote:
     """Estimate a job on each machine that fits it, and give the command that submits it there. No hold is placed."""
     found = quotes.quote(db, caller, request)
     for option in found["options"]:
-        option["command"] = sbatch_command.for_job(request, option, request.script)
+        option["command"] = sbatch_command.for_job(request, request.script, option, found["options"])
         if 0 < request.gpus < option["nodes"] and not (request.gpus_per_node or request.exclusive):
             option["warnings"].append(
                 f"Slurm gives each of the job's {option['nodes']} nodes at least one GPU, "

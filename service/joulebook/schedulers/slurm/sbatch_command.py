@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from joulebook.core.accounting.gpu_parts import ANY_GPU, MPS, SHARD
+from joulebook.core.accounting.gpu_parts import ANY_GPU, MPS, SHARD, card_share
 from joulebook.schedulers.slurm import gres, sbatch
 from joulebook.schedulers.slurm.sbatch import Options
 
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 SCRIPT = "job.sh"  # stands in for a script that was not named
 # These are the short names, among the options that a quote sets, that `sbatch.parse` does not spell out.
 LONG = {"C": "constraint", "x": "exclude", "b": "begin"}
+# The options that may name a type of GPU, and how each asks for a number of GPUs of any type.
+UNTYPED = {"gres": "gpu:{}", "tres-per-task": "gres/gpu={}"}
+UNTYPED |= dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"), "{}")
 
 
-def for_job(job: Job, option: Option, script: str) -> str:
+def for_job(job: Job, script: str, option: Option, others: Sequence[Option]) -> str:
     """The command for a job that is known by its sizes. It states them all, so that they overrule the script's."""
     nodes = option["nodes"]
     cores = max(job.cores, nodes)
@@ -38,12 +41,14 @@ def for_job(job: Job, option: Option, script: str) -> str:
         "time": _time(option["time_limit_s"]),
         "array": f"0-{job.tasks - 1}" if job.tasks > 1 else "",
     }
+    if not _is_meant(option, others):
+        options |= _without_other_gpu_types(options, option)
     given = [(name, value) for name, value in options.items() if value]
     return _line([*given, *[("exclusive", "")] * job.exclusive], [script])
 
 
 def as_typed(
-    typed: Iterable[tuple[str, str]], in_force: Options, script: Sequence[str], option: Option, others: Iterable[Option]
+    typed: Iterable[tuple[str, str]], in_force: Options, script: Sequence[str], option: Option, others: Sequence[Option]
 ) -> str:
     """The user's own command, changed to send the job to one machine.
 
@@ -57,9 +62,41 @@ def as_typed(
         of_machines = {_set_by_quote(other).get("constraint") for other in others}
         parts = [ours.get("constraint"), *([] if wanted in of_machines else [wanted])]
         ours["constraint"] = _all_of([part for part in parts if part])
-    replaced = {*ours, *([] if option["asked"] else ["partition"])}
+    if not _is_meant(option, others, theirs.get("nodelist", "")):
+        ours |= _without_other_gpu_types(theirs, option)
+        if theirs.get("nodelist"):  # an empty list overrules the script's, and the list may have set the job's size
+            ours |= {"nodelist": ""} | ({} if "nodes" in theirs else {"nodes": str(option["nodes"])})
+    replaced = {*ours, *([] if option["asked"] else ["partition"]), *(["nodefile"] if "nodelist" in ours else [])}
     kept = [(name, value) for name, value in typed if LONG.get(name, name) not in replaced]
     return _line([*ours.items(), *kept], script)
+
+
+def _is_meant(option: Option, others: Sequence[Option], nodelist: str = "") -> bool:
+    """Whether the job was written for this machine: it has the nodes that the job names, or no other was asked for."""
+    meant = [other for other in others if other["asked"]]
+    if nodelist:
+        from joulebook.core.accounting.hostlists import expand
+
+        named = set(expand(nodelist))
+        meant = [other for other in others if named.issubset(expand(other["hostlist"]))] or meant
+    return [other["machine"] for other in meant] == [option["machine"]]
+
+
+def _without_other_gpu_types(options: Options, option: Option) -> Options:
+    """Rewrite the options that name a type of card which the machine may lack, so that they ask for any card."""
+
+    def may_lack(kind: str) -> bool:
+        return kind not in (*gres.NAMES, *option["gpu_types"]) and card_share(kind) == 1
+
+    rewritten = {}
+    for name, untyped in UNTYPED.items():
+        prefix = "gpu:" if name.startswith("gpus") else ""
+        items = [(item, gres.count(prefix + item)) for item in options.get(name, "").split(",") if item]
+        if any(may_lack(kind) for _, counts in items for kind in counts):
+            kept = [item for item, counts in items if not any(kind == ANY_GPU or may_lack(kind) for kind in counts)]
+            cards = sum(counts.total() for item, counts in items if item not in kept)
+            rewritten[name] = ",".join([*kept, untyped.format(cards)])
+    return rewritten
 
 
 def _set_by_quote(option: Option) -> Options:

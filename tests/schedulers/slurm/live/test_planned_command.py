@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from joulebook.support import clock
-from tests.harness import T0
+from tests.harness import MACHINE, T0, toml
 from tests.schedulers.slurm.live.cluster import Cluster
 from tests.schedulers.slurm.live.test_loop import soon
 from tests.signing_in import signed_in
@@ -79,3 +79,12 @@ def test_the_command_of_quote_runs_the_users_script(books, slurm, submit, script
     job, shown = submit(option["command"])
     assert {"Account=biology", "TimeLimit=00:09:00"} <= set(shown.split())
     assert output(slurm, job) == f"{NAME}|3|1|a $b\n"
+
+
+def test_a_script_for_another_machines_nodes_and_cards_runs_here(books, slurm, submit, script):
+    here = {"cores": 8, "gpus": 4, "memory_gb": 15, "partitions": ["main"], "nodes": "n[1-3]"}
+    books.apply(machine=here, more=toml("[machine.x]", MACHINE | here | {"partitions": ["x"], "nodes": "x1"}))
+    script.write_text(script.read_text().replace("-J old", "-J old -w x1 --gres=gpu:h200:2"))
+    option, _ = books.json("quote", "--user=sbx2", "--project=biology", script)["options"]
+    job, _ = submit(option["command"])
+    assert output(slurm, job) == "old|3|2|\n"
