@@ -89,6 +89,27 @@ def test_each_kind_of_carbon_is_kept_apart(books):
     assert books.json("sustainability", "2020")["total"]["runs"] == 0
 
 
+def test_a_run_keeps_the_pue_under_which_it_started(books, at):
+    books.apply(site={"pue": 1.5, "market_g_per_kwh": 10})
+    at(FEB + 12 * H)
+    books.apply(site={"pue": 2})
+    at(FEB + 90 * H)
+
+    def report():
+        found = books.json("sustainability", "2026")
+        total = found["total"]
+        named = re.findall(r"PUE ([\d.]+)\.", " ".join(found["sources"]))
+        return total["runs"], total["facility_j"] / KWH, total["location_g"], total["market_g"], named
+
+    books.import_jobs(record(1, FEB, FEB + 50 * H, energy_j=2 * KWH), record(2, FEB, FEB + H, energy_j=KWH, nodes="n2"))
+    assert report() == (2, 4.5, 450, 45, ["1.5"])
+    books.import_jobs(record(3, FEB + 13 * H, FEB + 14 * H, energy_j=KWH, nodes="n3"))
+    assert report() == (3, 6.5, 650, None, ["1.5", "2"])
+    books.apply("--from", "2026-01-01", site={"pue": 2})
+    books.ok("settle")
+    assert report() == (3, 8, 800, None, ["2"])
+
+
 def test_there_is_no_market_figure_without_a_factor_for_all_of_it(books):
     books.apply(more=SOUTH)
     books.apply("--from", "2026-02-01", site={"market_g_per_kwh": 10}, more=SOUTH)

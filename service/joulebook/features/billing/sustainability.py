@@ -1,10 +1,11 @@
 """A fiscal year's energy and carbon, each kind kept apart, with how it was worked out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import polars as pl
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, FromClause, false, or_, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access import parties
@@ -13,12 +14,14 @@ from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.grid.tables import grid_values
+from joulebook.books.intake.jobs.limits import MAX_DAYS
 from joulebook.books.ledger import rollups
+from joulebook.books.ledger.entries import run_entries
 from joulebook.books.ledger.tables import daily
-from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.catalog import Catalog, Version
 from joulebook.core.accounting.specs import Site
 from joulebook.core.accounting.tariffs import ENERGY
-from joulebook.core.accounting.units import UWH_PER_KWH
+from joulebook.core.accounting.units import ALWAYS, UWH_PER_KWH
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.billing.fiscal import YearRequest
@@ -27,11 +30,11 @@ from joulebook.features.reports.figures import FIGURES, joules
 from joulebook.support import clock
 
 col = pl.col
-SUMS = ["runs", "metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"]
+SUMS = ["runs", "cpu_uwh", "memory_uwh", "gpu_uwh", "metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"]
 METHOD = [
     "The report covers runs, in the year in which they ended. Idle nodes, storage and switches are left out.",
     "Energy is what the runs' hardware drew: metered by collectors, reported by the scheduler, or else estimated "
-    "from the machine's model. Facility energy is that times the site's PUE on the day on which the run ended.",
+    "from the machine's model. Facility energy is that times the site's PUE at the start of each run.",
     "Location-based operational carbon is facility energy times the grid's average intensity when it was drawn. "
     "It is on a life-cycle basis where the source has one, and then includes upstream emissions.",
     "Market-based operational carbon is facility energy times the factor that the site gives for its contracts. "
@@ -79,29 +82,17 @@ class Sustainability(TypedDict):
 def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustainability:
     """Energy, location- and market-based operational carbon, and embodied carbon, with method and sources."""
     months = request.year, after(request.year, 12)
-    span = first_day(months[0]), first_day(months[1]) - 1
-    table: Any = daily if request.project or caller.is_user else rollups.between("machine", *span)
-    d = table.c
-    energy = bulk.total(d.cpu_uwh + d.memory_uwh + d.gpu_uwh).label("cpu_uwh")
-    query = select(d.day, d.site, d.machine, energy, *(bulk.total(d[name]) for name in SUMS))
-    query = query.where(caller.sees_totals(table), d.day.between(*span))
     with db.read() as conn:
         catalog = load_catalog(conn)
-        if request.site:
-            query = query.where(d.site.in_(sites_for(caller, request.site, catalog)))
-        if request.project:
-            query = query.where(d.project_id == parties.find(conn, "project", request.project, caller.knows(projects)))
-        days = bulk.load(conn, query.group_by(d.day, d.site, d.machine)).with_columns(memory_uwh=0, gpu_uwh=0)
-        specs = {
-            (site, day): _spec(catalog, site, day) for site, day in days.select("site", "day").unique().iter_rows()
-        }
-        sources = [*_site_sources(conn, specs, months), *_machine_sources(catalog, set(days["machine"]))]
+        days = _sums(conn, caller, request, catalog, first_day(months[0]), first_day(months[1]) - 1)
+        used = sorted((catalog.site[site_id] for site_id in set(days["site_id"])), key=attrgetter("name", "since"))
+        sources = [*_site_sources(conn, used, months), *_machine_sources(catalog, set(days["machine"]))]
     factors = pl.DataFrame(
-        [(*key, spec.pue, spec.market_g_per_kwh) for key, spec in specs.items()],
-        {"site": pl.String, "day": pl.Int64, "pue": pl.Float64, "market": pl.Float64},
+        [(version.id, version.spec.pue, version.spec.market_g_per_kwh) for version in used],
+        {"site_id": pl.Int64, "pue": pl.Float64, "market": pl.Float64},
         orient="row",
     )
-    days = days.join(factors, on=["site", "day"]).with_columns(facility=ENERGY * col("pue")).sort("day", "machine")
+    days = days.join(factors, on="site_id").with_columns(facility=ENERGY * col("pue")).sort("day", "machine", "site_id")
     nothing: Any = {**dict.fromkeys(Footprint.__annotations__, 0), "name": "Total", "market_g": None}
     month = col("day").cast(pl.Date).dt.strftime("%Y-%m")
     return Sustainability(
@@ -117,10 +108,50 @@ def sustainability(db: Database, caller: Caller, request: YearRequest) -> Sustai
     )
 
 
-def _spec(catalog: Catalog, site: str, day: int) -> Site:
-    """Return the site's definition as it was when the day began."""
-    latest = [version for version in catalog.sites if version.name == site][-1]
-    return catalog.at(latest.spec.midnight(clock.date_of(day))).sites[site].spec
+def _sums(
+    conn: Connection, caller: Caller, request: YearRequest, catalog: Catalog, first: int, last: int
+) -> pl.DataFrame:
+    """Add up the runs by day, machine and `site_id`: the definition of their site that was in force when they started.
+
+    For most runs that is the one in force when their last day ended, so the ledger's daily sums will do. Only the
+    entries of runs that started before a change are read, and are moved to their own definition.
+    """
+    sites = sites_for(caller, request.site, catalog) if request.site else None
+    project_id = request.project and parties.find(conn, "project", request.project, caller.knows(projects))
+
+    def load(table: FromClause, *conditions: ColumnElement[bool], by: Sequence[str] = ()) -> pl.DataFrame:
+        key = [table.c[name] for name in ("day", "site", "machine", *by)]
+        query = select(*key, *(bulk.total(table.c[name]) for name in SUMS)).group_by(*key)
+        query = query.where(caller.sees_totals(table), table.c.day.between(first, last), *conditions)
+        if sites is not None:
+            query = query.where(table.c.site.in_(sites))
+        if project_id:
+            query = query.where(table.c.project_id == project_id)
+        return bulk.load(conn, query)
+
+    def under(rows: pl.DataFrame, instants: Iterable[int]) -> pl.DataFrame:
+        ids = [catalog.at(t).sites[site].id for site, t in zip(rows["site"], instants, strict=True)]
+        return rows.select("day", "site", "machine", *SUMS).with_columns(site_id=pl.Series(ids, dtype=pl.Int64))
+
+    calendars = {version.name: version.spec for version in catalog.sites}
+    whole_days = load(daily if request.project or caller.is_user else rollups.between("machine", first, last))
+    earlier = load(run_entries, _began_before_a_change(catalog, calendars, first, last), by=["began"])
+    rest = pl.concat([whole_days, earlier.select("day", "site", "machine", -col(SUMS))])
+    day_ends = (calendars[site].end_of(clock.date_of(day)) - 1 for site, day in rest.select("site", "day").rows())
+    both = pl.concat([under(rest, day_ends), under(earlier, earlier["began"])])
+    sums = both.group_by("day", "site", "machine", "site_id").agg(col(SUMS).sum())
+    return sums.filter(pl.any_horizontal(col(SUMS) != 0))
+
+
+def _began_before_a_change(catalog: Catalog, calendars: dict[str, Site], first: int, last: int) -> ColumnElement[bool]:
+    """Select the entries of runs that began before their site was defined anew, and ended on that day or later."""
+    e, across = run_entries.c, []
+    for change in catalog.sites:
+        if change.since > ALWAYS:
+            day = clock.day_number(calendars[change.name].date_at(change.since))
+            if first - MAX_DAYS <= day <= last:
+                across.append((e.site == change.name) & (e.began < change.since) & (e.day >= day))
+    return or_(false(), *across)
 
 
 def _by(days: pl.DataFrame, name: pl.Expr, *more: str) -> list[Any]:
@@ -128,7 +159,7 @@ def _by(days: pl.DataFrame, name: pl.Expr, *more: str) -> list[Any]:
     sums = days.with_columns(name=name).group_by("name", *more)
     rows = (
         sums.agg(
-            col(*SUMS, "cpu_uwh", "memory_uwh", "gpu_uwh", "facility").sum(),
+            col(*SUMS, "facility").sum(),
             market_g=pl.when(market.null_count() == 0).then(market.sum().round(6)),
         )
         .with_columns(**{key: FIGURES[key] for key in FIGURES if key in Footprint.__annotations__})
@@ -137,9 +168,9 @@ def _by(days: pl.DataFrame, name: pl.Expr, *more: str) -> list[Any]:
     return rows.sort("name", *more).select(*Footprint.__annotations__, *more).to_dicts()
 
 
-def _site_sources(conn: Connection, specs: dict[tuple[str, int], Site], months: tuple[str, str]) -> Iterator[str]:
+def _site_sources(conn: Connection, used: list[Version[Site]], months: tuple[str, str]) -> Iterator[str]:
     v, said = grid_values.c, set()
-    for (name, _), site in sorted(specs.items()):
+    for name, site in ((version.name, version.spec) for version in used):
         if (key := (name, site.zone, site.pue, site.intensity_g_per_kwh, site.market_g_per_kwh)) in said:
             continue
         said.add(key)
