@@ -13,8 +13,11 @@ from hypothesis import HealthCheck, settings
 from sqlalchemy import create_engine, make_url
 
 from joulebook.db.database import Database
+from joulebook.support import clock
 from tests.databases import ROUNDS
-from tests.harness import Books
+from tests.harness import T0, Books
+
+BROWSERS = "chromium-headless-shell", "chromium", "chromium-browser"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -87,6 +90,23 @@ def new_books(new_database, tmp_path):
 def books(new_books):
     with new_books() as books:
         yield books
+
+
+@pytest.fixture
+def at(monkeypatch):
+    """Stops the clock, at so many seconds after T0."""
+    return lambda seconds: monkeypatch.setattr(clock, "now", lambda: (T0 + seconds) * 1000)
+
+
+@pytest.fixture(scope="module")  # while Playwright runs, its thread can run no other event loop
+def chromium():
+    """The headless shell is Chromium without its windows and toolbars, which cost more than our pages do."""
+    if not (path := next(filter(None, map(shutil.which, BROWSERS)), None)):
+        pytest.skip("needs chromium-headless-shell or chromium on the PATH")
+    from playwright.sync_api import sync_playwright  # most runs of a few tests can do without this import
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """Figures in units that suit their size."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 ENERGY = {"J": 1, "Wh": 3600, "kWh": 3.6e6, "MWh": 3.6e9, "GWh": 3.6e12}
 CARBON = {"mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6}
@@ -67,9 +69,21 @@ def quality(figures: Mapping[str, Any]) -> str:
     shares = {name: figures[f"{name}_share"] for name in ("metered", "reported", "estimated")}
     if min(shares.values()) < 0:
         return ""
-    return ", ".join(f"{share:.0%} {name}" for name, share in shares.items() if share > 0.005)
+    percents = {name: round(100 * share) for name, share in shares.items()}
+    largest = max(shares, key=shares.__getitem__)
+    percents[largest] += round(100 * sum(shares.values())) - sum(percents.values())  # so that they add up
+    return ", ".join(f"{whole}% {name}" for name, whole in percents.items() if whole)
 
 
-def time(iso: str | None) -> str:
-    """Show a time in the reader's own time zone."""
-    return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M:%S") if iso else ""
+def time(iso: str | None, zone: str | None = None) -> str:
+    """Show a time in a site's time zone, or else in the reader's. The zone is named if their clocks differ."""
+    if not iso:
+        return ""
+    local = datetime.fromisoformat(iso).astimezone()
+    shown = local.astimezone(ZoneInfo(zone)) if zone else local
+    return f"{shown:%Y-%m-%d %H:%M:%S}" + ("" if shown.utcoffset() == local.utcoffset() else f" {shown:%Z}")
+
+
+def rewrite_times(text: str, write: Callable[[str], str]) -> str:
+    """Rewrite each ISO instant in a text, such as an audit record's."""
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+\+00:00", lambda found: write(found[0]), text)

@@ -20,7 +20,6 @@ from joulebook.features.simulation.realistic import Replay
 from joulebook.features.simulation.settings import Settings
 from joulebook.interfaces.cli import simulation_inputs as inputs
 from tests.harness import GPUS, KWH, MACHINE, T0, Books, iso, record, shared, site_file, toml
-from tests.interfaces.web.pages.test_browser import chromium  # noqa: F401
 
 approx = pytest.approx
 MACHINES = """\
@@ -419,7 +418,7 @@ def test_the_table_and_the_page(command, tmp_path):
     assert {given.get("href") or given.get("src") for _, given in tags} == {None, "data:,"}
 
 
-def test_each_policy_is_named_under_its_bar_on_a_narrow_chart(command, tmp_path, chromium):  # noqa: F811
+def test_each_policy_is_named_under_its_bar_on_a_narrow_chart(command, tmp_path, chromium):
     command.ok(*tables(command), "--html", file := tmp_path / "page.html")
     page = chromium.new_page(viewport={"width": 375, "height": 800})
     page.goto(file.as_uri())

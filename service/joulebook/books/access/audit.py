@@ -7,6 +7,7 @@ from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import audit, projects
+from joulebook.books.catalog.store import timezones
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.fields import Text
@@ -18,6 +19,8 @@ class AuditRequest(NewestFirst):
 
 
 class AuditRecord(TypedDict):
+    """`timezone` is that of the project's site, or else of `site`. A change to all sites has none."""
+
     id: int
     at: str
     by: str
@@ -27,6 +30,7 @@ class AuditRecord(TypedDict):
     project: str | None
     user: str | None
     site: str | None
+    timezone: str | None
 
 
 def record(
@@ -62,6 +66,7 @@ def page(db: Database, caller: Caller, request: AuditRequest) -> Page[AuditRecor
             parties.names(conn, "project", [row.project_id for row in rows]),
             parties.names(conn, "user", [row.person_id for row in rows]),
         )
+        by_project, by_site = parties.project_timezones(conn, project), timezones(conn)
     found = [
         AuditRecord(
             id=row.id,
@@ -73,6 +78,7 @@ def page(db: Database, caller: Caller, request: AuditRequest) -> Page[AuditRecor
             project=project.get(row.project_id),
             user=user.get(row.person_id),
             site=row.site,
+            timezone=by_project.get(row.project_id) or by_site.get(row.site),
         )
         for row in rows
     ]

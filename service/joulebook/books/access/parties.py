@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, case, func,
 from joulebook.books.access import former, spellings
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.tables import aliases, departures, former_aliases, members, people, projects
-from joulebook.books.catalog.store import load_catalog
+from joulebook.books.catalog.store import load_catalog, timezones
 from joulebook.db import bulk
 from joulebook.support.errors import Conflict, Forbidden, Invalid, NotFound
 
@@ -154,6 +154,12 @@ def find_or_add(conn: Connection, caller: Caller, kind: Kind, name: str, pass_on
     if not pass_on and former.was_given_up(conn, kind, site, bare):
         raise Conflict("this login was a leaver's; it passes to someone new with a job, or with `joulebook member`")
     return holder_now(conn, kind, site, bare), True
+
+
+def project_timezones(conn: Connection, ids: Iterable[int]) -> dict[int, str]:
+    """The name of the time zone of each project's site."""
+    zones, query = timezones(conn), select(projects.c.id, projects.c.site).where(bulk.among(conn, projects.c.id, ids))
+    return {row.id: zones[row.site] for row in conn.execute(query)}
 
 
 def names(conn: Connection, kind: Kind, ids: Iterable[int]) -> dict[int, str]:

@@ -12,6 +12,7 @@ from joulebook.core.accounting.catalog import Catalog, Version
 from joulebook.core.accounting.floors import Floor
 from joulebook.core.accounting.model import Fit
 from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.support import clock
 from joulebook.support.errors import Invalid
 
 ADAPTERS: dict[str, TypeAdapter[Any]] = {
@@ -73,3 +74,9 @@ def earlier_applies(conn: Connection) -> list[int]:
     first = func.min(definitions.c.id)
     applied = select(first).where(definitions.c.kind.in_(["site", "machine", "tariffs"]))
     return list(conn.scalars(applied.group_by(definitions.c.applied_at).order_by(first.desc())))
+
+
+def timezones(conn: Connection) -> dict[str, str]:
+    """The name of each site's time zone, as it is now."""
+    sites = load_catalog(conn, allow_empty=True).at(clock.now()).sites
+    return {name: version.spec.timezone for name, version in sites.items()}

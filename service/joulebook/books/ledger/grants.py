@@ -2,7 +2,7 @@
 
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Row, select
@@ -43,11 +43,12 @@ class GrantRequest(BaseModel, extra="forbid"):
 
 
 class AmendRequest(BaseModel, extra="forbid"):
-    """Fields that are left out stay as they are. An amount of 0 withdraws the grant."""
+    """Fields that are left out stay as they are. An amount of 0 withdraws the grant, and `no_end` removes its end."""
 
     amount: Decimal | None = Field(None, ge=0, lt=10**18)
     since: Day | None = None
     until: Day | None = None
+    no_end: bool = False
     reason: NeededReason
 
 
@@ -64,6 +65,7 @@ class _Terms(TypedDict):
     unit: str
     since: str
     until: str | None
+    timezone: NotRequired[str]  # of the project's site; a stored reply may lack it
 
 
 class Granted(_Terms):
@@ -98,7 +100,8 @@ def _give(conn: Connection, caller: Caller, request: GrantRequest) -> Granted:
     if request.enforce:
         decide_enforcement(conn, caller, project_id, True, request.note)
     notes += stopped(conn, catalog, project_id)
-    return Granted(**_shown(grant_id, request.project, terms), notes=notes)
+    zone = parties.project_timezones(conn, [project_id])[project_id]
+    return Granted(**_shown(grant_id, request.project, zone, terms), notes=notes)
 
 
 def terms_of(
@@ -167,6 +170,8 @@ def stopped(conn: Connection, catalog: Catalog, project_id: int) -> list[str]:
 @operation()
 def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest) -> Granted:
     """Change a grant's amount or dates, as if it had always had them."""
+    if request.until and request.no_end:
+        raise Invalid("until: expected either a last day or no end, but not both")
     query = select(grants, projects.c.site, projects.c.name).join(projects).where(caller.at_site(projects))
 
     def write(conn: Connection) -> Granted:
@@ -175,12 +180,13 @@ def amend(db: Database, caller: Caller, grant_id: GrantId, request: AmendRequest
         catalog = load_catalog(conn)
         site = catalog.at(clock.now()).sites[old.site].spec
         amount = old.amount if request.amount is None else to_steps(request.amount, old.unit)
-        terms = {"unit": old.unit, "amount": amount} | _period(site, request.since, request.until, old.since, old.until)
+        period = _period(site, request.since, request.until, old.since, FOREVER if request.no_end else old.until)
+        terms = {"unit": old.unit, "amount": amount} | period
         change(conn, caller, old, terms, request.reason)
         gone = _transferred(conn, old)
         notes = [f"{in_words(gone, old.unit)} of that has been transferred to other projects"] * bool(gone)
         notes += stopped(conn, catalog, old.project_id)
-        return Granted(**_shown(grant_id, old.name, terms), notes=notes)
+        return Granted(**_shown(grant_id, old.name, site.timezone, terms), notes=notes)
 
     return edges.change_grants(db, write)
 
@@ -208,7 +214,7 @@ def _in_words(terms: dict[str, Any]) -> str:
     return f"{in_words(terms['amount'], terms['unit'])} from {clock.iso(terms['since'])}{until}"
 
 
-def _shown(grant_id: int, project: str, terms: dict[str, Any]) -> _Terms:
+def _shown(grant_id: int, project: str, timezone: str, terms: dict[str, Any]) -> _Terms:
     return _Terms(
         id=grant_id,
         project=project,
@@ -216,6 +222,7 @@ def _shown(grant_id: int, project: str, terms: dict[str, Any]) -> _Terms:
         unit=terms["unit"],
         since=clock.iso(terms["since"]),
         until=None if terms["until"] == FOREVER else clock.iso(terms["until"]),
+        timezone=timezone,
     )
 
 
@@ -229,12 +236,15 @@ def page(db: Database, caller: Caller, request: GrantsRequest) -> Page[Listed]:
             query = query.where(g.project_id == parties.find(conn, "project", request.project, caller.knows(projects)))
         rows = conn.execute(query.where(g.id < request.cursor).order_by(g.id.desc()).limit(request.limit + 1)).all()
         names = parties.names(conn, "project", {row.project_id for row in rows})
+        zones = parties.project_timezones(conn, names)
         accounts = load_with_overruns(conn, list({row.project_id for row in rows}), now := clock.now())
     drawn = {grant: amount for account in accounts.values() for grant, amount in account.drawn(now).items()}
     by_id = {grant.id: grant for grant in drawn}
     found = [
         Listed(
-            **_shown(row.id, names[row.project_id], row._asdict() | {"amount": by_id[row.id].amount}),
+            **_shown(
+                row.id, names[row.project_id], zones[row.project_id], row._asdict() | {"amount": by_id[row.id].amount}
+            ),
             transferred=(row.amount - by_id[row.id].amount) / scale_of(row.unit),
             spent=drawn[by_id[row.id]] / scale_of(row.unit),
             by=row.granted_by,

@@ -47,6 +47,7 @@ class Hold(TypedDict):
     amount: float
     unit: str
     expires: str | None
+    timezone: str
 
 
 @operation("user")
@@ -62,6 +63,7 @@ def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
         rows = conn.execute(query.limit(request.limit + 1)).all()
         project = parties.names(conn, "project", {row.project_id for row in rows})
         user = parties.names(conn, "user", {row.person_id for row in rows})
+        zones = parties.project_timezones(conn, project)
     found = [
         Hold(
             id=row.id,
@@ -73,6 +75,7 @@ def page(db: Database, caller: Caller, request: HoldsRequest) -> Page[Hold]:
             amount=row.per_task * row.tasks / scale_of(row.unit),
             unit=row.unit,
             expires=None if row.expires == FOREVER else clock.iso(row.expires),
+            timezone=zones[row.project_id],
         )
         for row in rows
     ]

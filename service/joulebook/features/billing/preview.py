@@ -124,7 +124,8 @@ def look_over(conn: Connection, period: Period, lines: pl.DataFrame | None = Non
     own = bulk.load(conn, query.where(d.site == site))
     figures = own.select(col(TOTALS).sum()).select("runs", estimated_j=joules(ESTIMATED), **FIGURES)
     if period.provisional:
-        lines, names = draft_lines(conn, period) if lines is None else lines, payers(conn, period)
+        lines = draft_lines(conn, period) if lines is None else lines
+        names = payers(conn, period)
         statements = draw_up(period, lines, names)
         warnings = _warnings(period, figures["runs"].item(), lines.join(names, on="project_id"))
     else:

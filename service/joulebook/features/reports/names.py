@@ -1,7 +1,6 @@
 """The names that an admin's form offers, and what depends on the project that is chosen."""
 
 from typing import Literal
-from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 
@@ -62,13 +61,3 @@ def units_of(db: Database, caller: Caller, project: str) -> list[str]:
             places = [(site, bare)] if site in sites and bare else [(name, project) for name in sites]
             return sorted({unit for site, name in places for unit in units_due(catalog, site, name, now)})
         return sorted(units_charged(conn, catalog, conn.execute(select(projects).filter_by(id=project_id)).one()))
-
-
-@operation()
-def project_zones(db: Database, caller: Caller) -> dict[str, ZoneInfo]:
-    """The time zone of each project's site, by the project's name."""
-    with db.read() as conn:
-        sites = load_catalog(conn, allow_empty=True).at(clock.now()).sites
-        rows = conn.execute(select(projects.c.id, projects.c.site).where(caller.at_site(projects))).all()
-        names = parties.names(conn, "project", [row.id for row in rows])
-    return {names[row.id]: ZoneInfo(sites[row.site].spec.timezone) for row in rows}

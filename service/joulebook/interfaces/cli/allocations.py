@@ -24,7 +24,8 @@ Until = Annotated[str | None, day_option("--until", "The last day, included.")]
 
 
 def _terms(grant: "Granted") -> str:
-    period = f"from {time(grant['since'])}" + (f" until {time(grant['until'])}" if grant["until"] else "")
+    since, until = (time(instant, grant["timezone"]) for instant in (grant["since"], grant["until"]))
+    period = f"from {since} until {until}" if until else f"from {since}"
     return f"{amount(grant['amount'], grant['unit'], 12)} to {grant['project']}, {period}."
 
 
@@ -60,10 +61,11 @@ def amend(
     granted: Annotated[str | None, typer.Option("--amount", help="The new amount; 0 withdraws the grant.")] = None,
     since: Annotated[str | None, day_option("--from", "The first day.")] = None,
     until: Until = None,
+    no_end: Annotated[bool, typer.Option("--no-end", help="Remove the last day.")] = False,
     as_json: Json = False,
 ) -> None:
     """Change a grant's amount or dates."""
-    result = call(routes.amend, grant_id, amount=granted, since=since, until=until, reason=reason)
+    result = call(routes.amend, grant_id, amount=granted, since=since, until=until, no_end=no_end, reason=reason)
     announce(result, as_json, f"Grant {grant_id} now gives {_terms(result)}")
 
 

@@ -9,7 +9,7 @@ from joulebook.interfaces.cli.backend import call, items
 from joulebook.interfaces.cli.options import Json, R, answer
 from joulebook.interfaces.cli.show import explain_units, table
 from joulebook.interfaces.operations import routes
-from joulebook.support.quantities import amount, number, time
+from joulebook.support.quantities import amount, number, rewrite_times, time
 
 if TYPE_CHECKING:
     from joulebook.books.ledger.available import OwnBalance, ProjectBalance
@@ -89,7 +89,7 @@ def grants(project: Project = None, as_json: Json = False) -> None:
         [">Id", "Project", ">Amount", ">Spent", "From", "Until", "By", "Note"],
         lambda g: [
             *(str(g["id"]), g["project"], amount(g["amount"], g["unit"], 6), number(g["spent"], 6)),
-            *(time(g["since"]), time(g["until"]), g["by"], g["note"]),
+            *(time(g["since"], g["timezone"]), time(g["until"], g["timezone"]), g["by"], g["note"]),
         ],
     )
 
@@ -103,7 +103,7 @@ def holds(project: Project = None, as_json: Json = False) -> None:
         ["Id", "Project", "User", "Job", ">Tasks", ">Amount", "Expires"],
         lambda h: [
             *(h["id"], h["project"], h["user"] or "", h["job_id"] or "", f"{h['tasks']:,}"),
-            *(amount(h["amount"], h["unit"]), time(h["expires"])),
+            *(amount(h["amount"], h["unit"]), time(h["expires"], h["timezone"])),
         ],
     )
 
@@ -126,5 +126,8 @@ def audit(project: Project = None, as_json: Json = False) -> None:
         items(routes.audit, project=project)[::-1],
         as_json,
         ["When", "By", "Action", "Project", "User", "What", "Reason"],
-        lambda c: [time(c["at"]), c["by"], c["action"], c["project"] or "", c["user"] or "", c["what"], c["reason"]],
+        lambda c: [
+            *(time(c["at"], c["timezone"]), c["by"], c["action"], c["project"] or "", c["user"] or ""),
+            *(rewrite_times(c["what"], lambda iso: time(iso, c["timezone"])), c["reason"]),
+        ],
     )

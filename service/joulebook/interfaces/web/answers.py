@@ -50,7 +50,7 @@ def read(request: Request, answer_id: int) -> Answer | None:
 
 
 def pass_on(request: Request, response: Response, answer_id: int, is_repeat: bool = False) -> None:
-    set_cookie(request, response, TO_SHOW, f"{answer_id}{REPEAT * is_repeat}", max_age_s=60)
+    set_cookie(request, response, TO_SHOW, f"{answer_id}{REPEAT}" if is_repeat else str(answer_id), max_age_s=60)
     set_cookie(request, response, LATEST, str(max(answer_id, latest_id(request))))
 
 

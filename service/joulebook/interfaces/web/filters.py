@@ -1,11 +1,11 @@
 """How templates write figures, times and addresses."""
 
-import re
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from joulebook.support import clock
+from joulebook.support.quantities import rewrite_times
 
 
 def link(path: str, **query: Any) -> str:
@@ -56,8 +56,7 @@ def moment(iso: str, zone: tzinfo = UTC) -> str:
 
 
 def local_times(text: str, zone: tzinfo) -> str:
-    """Rewrite the ISO instants in a text, such as an audit record's, on a site's clock."""
-    return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+\+00:00", lambda found: moment(found[0], zone), text)
+    return rewrite_times(text, lambda iso: moment(iso, zone))
 
 
 def month(text: str) -> str:

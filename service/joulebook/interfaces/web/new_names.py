@@ -7,6 +7,7 @@ from fastapi import Request
 from joulebook.books.access.caller import Caller
 from joulebook.db.database import Database
 from joulebook.features.reports import names
+from joulebook.features.reports.outline import outline
 from joulebook.interfaces.web.forms import CREATE
 from joulebook.interfaces.web.refusals import NewName
 from joulebook.support.errors import NotFound
@@ -20,14 +21,20 @@ LABELS = {
 
 def confirm_if_new(request: Request, db: Database, caller: Caller, kind: names.Kind, field: str, name: str) -> None:
     """Refuse an unknown name, and put a box below its field. It passes once that box is ticked for this very name."""
-    if names.is_new(db, caller, kind, name):
-        request.state.new_name = NewName(field, name, LABELS[kind].format(name))
-        if request.state.form.get(CREATE) != name:
-            raise unknown(db, caller, kind, field, name)
+    if not names.is_new(db, caller, kind, name):
+        return
+    sites = list(outline(db, caller).sites)
+    if kind != "node" and len(sites) > 1 and name.partition("/")[0] not in sites:
+        with_site = " or ".join(f"{site}/{name}" for site in sites)
+        raise NotFound(f"{unknown(db, caller, kind, field, name)} For a new one, enter {with_site}.")
+    request.state.new_name = NewName(field, name, LABELS[kind].format(name))
+    if request.state.form.get(CREATE) != name:
+        raise unknown(db, caller, kind, field, name)
 
 
 def unknown(db: Database, caller: Caller, kind: names.Kind, field: str, name: str) -> NotFound:
     """The error for an unknown name, which suggests the known names that are most like it."""
     known = {other.casefold(): other for other in names.known(db, caller, kind)}
     alike = " or ".join(known[match] for match in get_close_matches(name.casefold(), known, n=2))
-    return NotFound(f"{field}: there is no {kind} “{name}”." + f" Did you mean {alike}?" * bool(alike))
+    suggestion = f" Did you mean {alike}?" if alike else ""
+    return NotFound(f"{field}: there is no {kind} “{name}”.{suggestion}")

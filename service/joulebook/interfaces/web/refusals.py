@@ -29,7 +29,11 @@ ADVICE = {
 }
 DATE_ADVICE = {"greater_than_equal": "enter {ge} or a later day", "less_than_equal": "enter {le} or an earlier day"}
 # Operations word their messages for the API and the command. These patterns word them for someone at a form.
-REWORDED = {r"^expected ": "enter ", r", got ('.*|\".*|[\d.-]+)$": "", r"not before from$": "not before the From date"}
+REWORDED = {
+    r"^expected ": "enter ",
+    r", got ('.*|\".*|[\d.-]+|None)$": "",
+    r"not before from$": "not before the From date",
+}
 FIELD = r"([a-z_]+): "
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 from http import HTTPStatus
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
@@ -51,7 +52,7 @@ ERROR_TITLES = {
 
 templates = environment(__package__, "templates", *filters.FILTERS)
 templates.globals.update(assets=assets.ADDRESSES, states=states, link=filters.link, run_link=filters.run_link)
-templates.globals.update(methods_in_words={method: METHODS.get(method, method) for method in RULES})
+templates.globals.update(ZoneInfo=ZoneInfo, methods_in_words={method: METHODS.get(method, method) for method in RULES})
 
 
 def render(

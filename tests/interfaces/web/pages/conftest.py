@@ -1,40 +1,21 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from joulebook.support import clock
-from tests.harness import T0
-from tests.signing_in import link
-
-
-@pytest.fixture
-def at(monkeypatch):
-    """Stops the clock, at so many seconds after T0."""
-    return lambda seconds: monkeypatch.setattr(clock, "now", lambda: (T0 + seconds) * 1000)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+from tests.signing_in import signed_in
 
 
 @pytest.fixture
 def sign_in(books, chromium):
-    """Afterwards: no page broke its security policy, or asked anything of another host."""
+    """Opens a page in a new session. No page may break its security policy, or ask anything of another host."""
     contexts, complaints, asked = [], [], []
 
-    def opened(role, name, **options):
+    def opened(role, name, path="/", **options):
         contexts.append(chromium.new_context(base_url=books.url, **options))
         page = contexts[-1].new_page()
         page.on("console", lambda message: complaints.append(message.text))
         page.on("request", lambda request: asked.append(request.url))
-        page.goto(link(books, token=books.token(role, name)))
-        page.get_by_role("button", name="Sign in").click()
-        expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+        cookies = signed_in(books, token=books.token(role, name)).cookies.items()
+        contexts[-1].add_cookies([{"name": key, "value": value, "url": books.url} for key, value in cookies])
+        assert page.goto(path).ok
         return page
 
     yield opened

@@ -47,8 +47,7 @@ def close(page):
 
 
 def test_a_month_from_its_drafts_to_a_late_run_and_a_withdrawn_close(january, sign_in):
-    page = sign_in("admin", "chief")
-    go(page, "Billing")
+    page = sign_in("admin", "chief", "/billing")
     assert table(page, "Draft statements") == [
         "Draft biology \N{EN DASH} 2.020 kWh 0.51 EUR",
         "Draft physics science 6.036 kWh 1.51 EUR",
@@ -56,7 +55,7 @@ def test_a_month_from_its_drafts_to_a_late_run_and_a_withdrawn_close(january, si
     ]
     assert table(page, "Cost centres") == ["Draft science 6.036 kWh 1.51 EUR"]
     go(page, "Draft")
-    assert table(page, "Lines")[0] == "m 1 2.02 kWh 2.02 kWh 0.25 EUR 0.5050 EUR"
+    assert table(page, "Lines")[0] == "m 1 2.020 kWh 2.0200 kWh 0.25 EUR 0.5050 EUR"
     page.go_back()
 
     january.import_jobs(used(4, 4))  # while the admin reads the page
@@ -86,8 +85,7 @@ def test_a_month_from_its_drafts_to_a_late_run_and_a_withdrawn_close(january, si
 
 def test_the_years_reports_have_totals_and_files_and_keep_the_year(january, sign_in):
     january.post("grants", {"project": "physics", "amount": 10, "unit": "kWh", "since": "2025-06-01"})
-    page = sign_in("billing", "finance")
-    page.goto("/billing/year?year=2025-04")
+    page = sign_in("billing", "finance", "/billing/year?year=2025-04")
     assert table(page, "Balances in kWh")[-1] == "Total kWh 0.00 10.00 6.04 0.00 3.96 2.02"
     go(page, "Month", "Sustainability")
     expect(page.get_by_label("Twelve months from")).to_have_value("2025-04")
@@ -102,8 +100,7 @@ def test_a_projects_members_add_up_and_all_its_statements_are_listed_by_month(ja
     january.import_jobs(*(used(10 + k, 1, -30 * k * DAY - 15 * DAY) for k in range(12)))  # each month of 2025
     for month in ("2026-01", *(f"2025-{k:02}" for k in range(12, 0, -1))):
         january.call("close", month=month)
-    page = sign_in("admin", "chief")
-    page.goto("/projects/one?name=physics")
+    page = sign_in("admin", "chief", "/projects/one?name=physics")
     go(page, "Last month")
     last_month = page.url
     everyone = ["Ada 1 4.024 kWh 4.024 kWh", "ada 1 2.012 kWh 2.012 kWh", "Total 2 6.036 kWh 6.036 kWh"]
@@ -118,8 +115,7 @@ def test_a_projects_members_add_up_and_all_its_statements_are_listed_by_month(ja
     go(page, "Billing")
     expect(page.get_by_role("link", name="those of January 2026")).to_be_visible()
 
-    page = sign_in("user", "ada")
-    page.goto(last_month)
+    page = sign_in("user", "ada", last_month)
     assert table(page, "Members") == [everyone[1], "The others 1 4.024 kWh 4.024 kWh", everyone[2]]
     go(page, "north-000002")
     expect(page.get_by_role("main")).to_contain_text("have only your own runs")
@@ -130,8 +126,7 @@ def test_a_close_is_dated_by_its_own_sites_calendar(books, at, sign_in):
     books.apply(tariffs=[PRICED], more=SOUTH.replace("[site.south]", '[site.south]\ntimezone = "Asia/Tokyo"'))
     books.post("runs", {"cluster": "deneb", "runs": [used(1, 4)]})
     books.call("close", month="2026-01", site="south")
-    page = sign_in("billing", "finance")
-    page.goto("/billing?site=south&month=2026-01")
+    page = sign_in("billing", "finance", "/billing?site=south&month=2026-01")
     expect(page.get_by_role("main")).to_contain_text("Closed at south on 3 Feb 2026")
     go(page, "south-000001")
     expect(page.get_by_role("main")).to_contain_text("Issued on 3 Feb 2026")
@@ -145,8 +140,7 @@ def test_statements_print_to_pdf_one_to_a_page(january, sign_in):
         return [" ".join(sheet.extract_text().split()) for sheet in pages]
 
     january.call("close", month="2026-01")
-    page = sign_in("billing", "finance")
-    page.goto("/billing/statements/north-000002")
+    page = sign_in("billing", "finance", "/billing/statements/north-000002")
     (from_the_page,) = printed()
     assert ("1.51 EUR" in from_the_page, "Sign out" in from_the_page, "XLSX" in from_the_page) == (True, False, False)
 

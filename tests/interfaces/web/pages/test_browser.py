@@ -69,7 +69,7 @@ def test_a_manager_sees_the_members_and_copies_the_methods(site, sign_in):
     site.ok("member", "physics", "max", "--role", "manager")
     page = sign_in("user", "max")
     go(page, "physics")
-    expect(page.get_by_role("row", name="bob 1 1 kWh 1 kWh")).to_be_visible()
+    expect(page.get_by_role("row", name="bob 1 1.000 kWh 1.000 kWh")).to_be_visible()
     page.get_by_text("Dates", exact=True).click()
     fill(page, "Show", **{"from": "2026-01-31"})
     page.get_by_role("blockquote").click()

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from joulebook.books.access import form_answers
 from tests.databases import only_on
 from tests.harness import KWH, record
-from tests.signing_in import configure, csrf, link, signed_in
+from tests.signing_in import SOUTH, configure, csrf, link, signed_in
 
 H, DAY = 3600, 86400
 in_a_browser = only_on("sqlite")
@@ -36,13 +36,12 @@ def slow_down(page):
     network.send("Network.enable")
     conditions = {"offline": False, "latency": 200, "downloadThroughput": -1, "uploadThroughput": -1}
     network.send("Network.emulateNetworkConditions", conditions)
+    return page
 
 
-def as_admin(books, page, path):
-    page.goto(link(books))
-    press(page, "Sign in")
-    page.goto(books.url + path)
-    slow_down(page)
+@pytest.fixture
+def as_admin(sign_in):
+    return lambda path: slow_down(sign_in("admin", "chief", path))
 
 
 def fill(page, **fields):
@@ -102,8 +101,8 @@ def test_a_link_a_token_and_a_waiver_survive_a_double_click(site, page):
 
 
 @in_a_browser
-def test_a_grant_is_given_again_only_on_purpose(site, page):
-    as_admin(site, page, "/site/grants")
+def test_a_grant_is_given_again_only_on_purpose(site, as_admin):
+    page = as_admin("/site/grants")
     for amount in ("5", "1"):
         fill(page, project="physics", amount=amount)
         press(page, "Grant")
@@ -165,7 +164,10 @@ def test_behind_a_proxy_a_late_form_is_kept_and_signing_out_holds(site, page, at
 
 @in_a_browser
 def test_a_late_form_waits_for_a_new_sign_in(site, page, at):
-    as_admin(site, page, "/site/grants")
+    page.goto(link(site))
+    press(page, "Sign in")
+    page.goto(f"{site.url}/site/grants")
+    slow_down(page)
     fill(page, project="physics", amount="5")
     at(35 * DAY)
     press(page, "Grant")
@@ -177,8 +179,8 @@ def test_a_late_form_waits_for_a_new_sign_in(site, page, at):
 
 
 @in_a_browser
-def test_a_mistake_is_explained_beside_its_field_with_the_input_kept(site, page):
-    as_admin(site, page, "/projects/one?name=physics")
+def test_a_mistake_is_explained_beside_its_field_with_the_input_kept(site, as_admin):
+    page = as_admin("/projects/one?name=physics")
     page.get_by_text("Dates", exact=True).click()
     fill(page, **{"from": "2026-02-02", "to": "2026-02-01"})
     press(page, "Show")
@@ -206,8 +208,8 @@ def test_a_download_with_a_wrong_filter_gives_no_file(site):
 
 
 @in_a_browser
-def test_an_unknown_name_is_questioned_before_anything_is_made(site, page):
-    as_admin(site, page, "/site/grants")
+def test_an_unknown_name_is_questioned_before_anything_is_made(site, as_admin):
+    page = as_admin("/site/grants")
     expect(page.locator("#project-known option")).to_have_attribute("value", "physics")
     fill(page, project="phyiscs", amount="5")
     press(page, "Grant")
@@ -243,6 +245,21 @@ def test_a_token_is_not_made_for_a_mistyped_login_or_node(site):
 
 
 @only_on("sqlite")
+def test_with_two_sites_a_form_says_at_once_what_it_lacks(site):
+    site.apply(tariffs=[{"method": "energy"}], more=SOUTH)
+    browser = signed_in(site)
+    token = csrf(browser.get(f"{site.url}/site"))
+    for path, form, said in [
+        ("site/grants", {"project": "geo", "amount": 5}, "For a new one, enter north/geo or south/geo."),
+        ("site/grants", {"project": "south/geo", "amount": 5}, "Create the new project south/geo"),
+        ("projects/one?name=physics", {"user": "adda"}, "Did you mean ada? For a new one, enter north/adda or"),
+        ("site/tokens", {"name": "sync", "role": "scheduler"}, "the site file has (deneb, vega).</p>"),
+        ("runs/1", {"action": "move", "project": "fysics", "reason": "r"}, "Did you mean physics?"),
+    ]:
+        assert said in browser.post(f"{site.url}/{path}", {"csrf": token, **form}).text
+
+
+@only_on("sqlite")
 def test_a_grant_is_in_its_projects_unit(site):
     site.apply(tariffs=[{"method": "energy"}, {"project": "physics", "method": "cba"}])
     browser = signed_in(site)
@@ -252,16 +269,20 @@ def test_a_grant_is_in_its_projects_unit(site):
 
 
 @in_a_browser
-def test_a_grant_is_amended_and_withdrawn_but_not_what_it_passed_on(site, page):
+def test_a_grant_is_amended_and_withdrawn_but_not_what_it_passed_on(site, as_admin):
     site.ok("member", "optics", "ada")
     site.ok("transfer", "physics", "optics", 3, "kWh", "--reason=lent")
-    as_admin(site, page, "/projects/one?name=physics")
+    page = as_admin("/projects/one?name=physics")
     page.get_by_role("link", name="Amend or withdraw grant 1").click()
     expect(page.get_by_label("Amount")).to_have_value("10")
     fill(page, amount="20", until="2026-06-30", reason="More was agreed")
     press_twice(page, "Amend")
     expect(page.get_by_role("row", name="No. 1 for physics")).to_contain_text("1 Jan 2026 to 30 Jun 2026")
     assert available(site) == 20 - 3 - 2
+    page.get_by_role("link", name="Amend or withdraw grant 1").click()
+    fill(page, until="", reason="It does not expire")
+    press(page, "Amend")
+    expect(page.get_by_role("row", name="No. 1 for physics")).to_contain_text("1 Jan 2026 onwards")
     page.get_by_role("link", name="Amend or withdraw grant 1").click()
     fill(page, why="It was another project's")
     press_twice(page, "Withdraw grant 1")
@@ -270,9 +291,9 @@ def test_a_grant_is_amended_and_withdrawn_but_not_what_it_passed_on(site, page):
 
 
 @in_a_browser
-def test_what_if_shows_money_and_lets_one_go_back(site, page):
+def test_what_if_shows_money_and_lets_one_go_back(site, as_admin):
     site.apply(tariffs=[{"method": "energy", "price": 2, "currency": "EUR"}])
-    as_admin(site, page, "/whatif")
+    page = as_admin("/whatif")
     page.get_by_text("Tariffs or a whole site file").click()
     fill(page, toml='[[tariff]]\nmethod = "energy"\nprice = 4\ncurrency = "EUR"')
     press(page, "Compare")

@@ -207,3 +207,12 @@ def test_a_mistake_is_explained_at_its_field_and_no_other_job_is_quoted(books):
     }.items():
         page = browser.get(books.url + path).text
         assert (f'id="{field}-reason"' in page, "sbatch" in page) == (True, False), path
+
+
+@only_on("sqlite")
+def test_a_machine_that_the_project_cannot_use_comes_last_and_is_not_called_best(books):
+    south = toml("[site.south]", SITE) + machine("s", 100, site="south", cluster="deneb")
+    books.apply(machine={"nodes": "n1"}, more=machine("e", 320) + south)
+    books.import_jobs(record(1, 0, H))
+    ranked = re.findall(r"(\w+) 1 node of \w+ (Cheapest)?", shown(books, "/plan?cores=8&hours=1", "ada"))
+    assert ranked == [("e", "Cheapest"), ("m", ""), ("s", "")]

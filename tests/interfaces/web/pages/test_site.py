@@ -2,17 +2,14 @@
 
 import re
 
+from joulebook.support.quantities import quality
 from tests.databases import only_on
-from tests.harness import MACHINE, SITE, batch, meter, toml
-from tests.signing_in import signed_in
+from tests.harness import MACHINE, SITE, batch, meter, record, toml
+from tests.interfaces.web.pages.test_reports import shown
 
 H, DAY = 3600, 86400
 AUCKLAND = toml("[site.south]", SITE | {"timezone": "Pacific/Auckland"})
 AUCKLAND += toml("[machine.s]", MACHINE | {"site": "south", "cluster": "deneb"})
-
-
-def shown(books, path):
-    return " ".join(re.sub(r"<[^>]*>", " ", signed_in(books).get(books.url + path).text).split())
 
 
 @only_on("sqlite")
@@ -57,15 +54,40 @@ def test_dates_are_on_the_calendar_of_their_own_site(books, at):
         assert "2 Jan 2026, 01:00 (Pacific/Auckland)" in shown(books, path), path
     assert "from 1 Mar 2026, 00:00 until 1 Apr 2026, 00:00" in shown(books, "/site/audit")
 
+    period = "2026-03-01 00:00:00 NZDT.* 2026-04-01 00:00:00 NZDT"
+    assert re.search(period, books.ok("amend", 1, "--amount=6", "--reason=more"))
+    assert re.search(period, books.ok("grants"))
+    assert re.search(f"2026-01-02 01:00:00 NZDT .* {period}", books.ok("audit", "geo"))
+    assert books.run("amend", 1, "--no-end", "--until=2026-05-01", "--reason=r").status == 1
+    assert books.ok("amend", 1, "--no-end", "--reason=r").endswith("from 2026-03-01 00:00:00 NZDT.\n")
+    books.ok("grant", "geo", 5, "EBA-kWh", "--enforce")
+    books.post("admissions", {"cluster": "deneb", "user": "sam", "project": "geo", "cores": 1, "time_limit_s": 60})
+    assert re.search(r"2026-01-02 01:\d\d:00 NZDT", books.ok("holds"))
+
+
+@only_on("sqlite")
+def test_staff_are_told_what_the_unit_means(books, at):
+    at(33 * DAY)
+    books.apply()
+    books.import_jobs(record(1, 0, H))
+    books.ok("close", "2026-01", "--yes")
+    for path in ("/site", "/billing?month=2026-01", "/billing/year", "/billing/statements/north-000001"):
+        assert "EBA-kWh (energy-based accounting)" in shown(books, path), path
+
+
+def test_the_shares_of_energy_add_up_to_a_hundred():
+    shares = {"metered_share": 0.174, "reported_share": 0.433, "estimated_share": 0.393}
+    assert quality(shares) == "17% metered, 44% reported, 39% estimated"
+
 
 @only_on("sqlite")
 def test_a_long_note_or_name_leaves_the_columns_in_view(books, sign_in):
     books.apply()
     books.ok("grant", "p" * 100, 5, "EBA-kWh", "--note", "https://example.org/" + "x" * 900)
-    page = sign_in("admin", "a" * 100)
-    for width in (360, 1200):
-        page.set_viewport_size({"width": width, "height": 800})
-        for path in ("/site/grants", "/site/audit", "/site/tokens", "/projects/one?name=" + "p" * 100):
-            page.goto(path)
+    page = sign_in("admin", "a" * 100, "/messages")
+    for path in ("/site/grants", "/site/audit", "/site/tokens", "/projects/one?name=" + "p" * 100):
+        page.goto(path)
+        for width in (360, 1200):
+            page.set_viewport_size({"width": width, "height": 800})
             too_wide = "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.ariaLabel)"
             assert page.locator("html, .scroll").evaluate_all(too_wide) == [], (path, width)

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from joulebook.books.access import audit, tokens
-from joulebook.features.reports import names
 from joulebook.features.reports.outline import outline
 from joulebook.interfaces.web.answers import Answer
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
@@ -38,9 +37,8 @@ def make_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respons
     def change() -> Answer:
         wanted = parse(tokens.TokenRequest, sent)
         if wanted.role in ("user", "node"):
-            confirm_if_new(
-                request, db, replace(caller, site=caller.site or wanted.site), wanted.role, "name", wanted.name
-            )
+            at_its_site = replace(caller, site=caller.site or wanted.site)
+            confirm_if_new(request, db, at_its_site, wanted.role, "name", wanted.name)
         made = tokens.create(db, caller, wanted)
         return Answer(text=f"Made token {made['id']} for {wanted.name}.", secret=made["token"] or "")
 
@@ -50,7 +48,8 @@ def make_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respons
 @router.post("/tokens/revoke")
 def revoke_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Response:
     def change() -> str:
-        tokens.revoke(db, caller, token_id := parse(Revocation, sent).id)
+        token_id = parse(Revocation, sent).id
+        tokens.revoke(db, caller, token_id)
         return f"Token {token_id} is revoked."
 
     return submit(request, change, "/site/tokens")
@@ -58,5 +57,6 @@ def revoke_token(request: Request, db: Db, caller: Admin, sent: Posted) -> Respo
 
 @router.get("/audit")
 def trail(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
-    found = audit.page(db, caller, wanted := parse(audit.AuditRequest, asked, limit=PAGE_SIZE))
-    return _page(request, db, caller, "audit", found, asked=wanted, zones=names.project_zones(db, caller))
+    wanted = parse(audit.AuditRequest, asked, limit=PAGE_SIZE)
+    found = audit.page(db, caller, wanted)
+    return _page(request, db, caller, "audit", found, asked=wanted)

@@ -136,14 +136,16 @@ def _year_context(asked: dict[str, str], site: Outline) -> dict[str, Any]:
 
 @router.get("/year")
 def year(request: Request, db: Db, caller: Billing, asked: Asked) -> Response:
-    context = _year_context(asked, site := outline(db, caller))
+    site = outline(db, caller)
+    context = _year_context(asked, site)
     found = fiscal_year(db, caller, context["asked"]) if site.sites else None
     return render(request, "billing_year.html", caller, report="fiscal-year", found=found, **context)
 
 
 @router.get("/sustainability")
 def footprint(request: Request, db: Db, caller: Billing, asked: Asked) -> Response:
-    context = _year_context(asked, site := outline(db, caller))
+    site = outline(db, caller)
+    context = _year_context(asked, site)
     found = sustainability(db, caller, context["asked"]) if site.sites else None
     chart = None
     if found and found["months"]:

@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Path, Request, Response
 from pydantic import BaseModel
@@ -31,8 +32,8 @@ class Withdrawal(BaseModel):
 @router.get("/site/grants")
 def listing(request: Request, db: Db, caller: Admin, asked: Asked) -> Response:
     wanted = parse(grants.GrantsRequest, asked, project=asked.get("of"), limit=PAGE_SIZE)
-    found, zones = grants.page(db, caller, wanted), names.project_zones(db, caller)
-    return render(request, "site_grants.html", caller, site=outline(db, caller), found=found, zones=zones, asked=wanted)
+    found = grants.page(db, caller, wanted)
+    return render(request, "site_grants.html", caller, site=outline(db, caller), found=found, asked=wanted)
 
 
 @router.post("/site/grants")
@@ -59,8 +60,10 @@ def _give(request: Request, db: Db, caller: Visitor, sent: dict[str, str], then:
 def _unit(db: Db, caller: Visitor, project: str, chosen: str | None) -> str:
     """The unit of a new grant: one that the project's runs are charged in, or they could not spend it."""
     units = names.units_of(db, caller, project)
-    if chosen in units or (not chosen and len(units) == 1):
-        return chosen or units[0]
+    if chosen in units:
+        return chosen
+    if not chosen and len(units) == 1:
+        return units[0]
     raise Invalid(f"unit: choose {' or '.join(units)}, in which the runs of {project} are charged")
 
 
@@ -80,7 +83,7 @@ def _with_terms(db: Db, caller: Visitor, grant_id: int) -> tuple[grants.Listed, 
     found = grants.page(db, caller, grants.GrantsRequest(cursor=grant_id + 1, limit=1))["items"]
     if not found or (grant := found[0])["id"] != grant_id:
         raise NotFound(f"there is no grant {grant_id}, or it has been withdrawn")
-    zone, whole = outline(db, caller, grant["project"]).zone, _exact(grant["amount"]) + _exact(grant["transferred"])
+    zone, whole = ZoneInfo(grant["timezone"]), _exact(grant["amount"]) + _exact(grant["transferred"])
     return grant, {
         "amount": f"{whole.normalize():f}",
         "since": str(filters.date_at(grant["since"], zone)),
@@ -98,10 +101,8 @@ def amend(request: Request, db: Db, caller: Admin, grant_id: GrantId, sent: Post
         _, terms = _with_terms(db, caller, grant_id)
         # A grant may start or end at any time of day, so a date that is left as it was must not be sent.
         changed = {name: text for name, text in sent.items() if text != terms.get(name)}
-        wanted = parse(grants.AmendRequest, changed)
-        if terms["until"] and "until" not in sent:
-            raise Invalid("until: a grant that has an end keeps one, so enter a later day")
-        if not changed.keys() & terms.keys():
+        wanted = parse(grants.AmendRequest, changed, no_end=bool(terms["until"]) and "until" not in sent)
+        if not (wanted.no_end or changed.keys() & terms.keys()):
             raise Invalid("amount: change the amount or one of the dates")
         grant = grants.amend(db, caller, grant_id, wanted)
         size = amount(grant["amount"], grant["unit"], DIGITS)

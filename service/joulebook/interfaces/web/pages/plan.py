@@ -62,8 +62,6 @@ def _quote(db: Db, caller: Visitor, asked: dict[str, str]) -> Quote:
 
 def _chart(outlook: Outlook) -> Markup:
     t = [instant(hour["start"]) for hour in outlook["hours"]]
-    title, series = (
-        f"{outlook['site']}, zone {outlook['zone']}",
-        {"Intensity": [h["g_per_kwh"] for h in outlook["hours"]]},
-    )
+    title = f"{outlook['site']}, zone {outlook['zone']}"
+    series = {"Intensity": [hour["g_per_kwh"] for hour in outlook["hours"]]}
     return charts.lines(title, [*t, t[-1] + HOUR], series, "g/kWh", ZoneInfo(outlook["timezone"]), step=True, colour=2)

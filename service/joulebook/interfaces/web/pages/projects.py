@@ -52,8 +52,18 @@ def listing(request: Request, db: Db, caller: Visitor, asked: Asked) -> Response
     rows = [(name, used.get(name), burn_down(db, caller, name, history=False)) for name in names[wanted.skip : end]]
     skip = end if end < len(names) else None
     others = _rest(found["total"], [row for _, row, _ in rows if row])
-    sums: dict[str, Any] = {"total": found["total"], "others": others}
-    return render(request, "projects.html", caller, site=site, window=window, rows=rows, q=wanted.q, skip=skip, **sums)
+    return render(
+        request,
+        "projects.html",
+        caller,
+        site=site,
+        window=window,
+        rows=rows,
+        total=found["total"],
+        others=others,
+        q=wanted.q,
+        skip=skip,
+    )
 
 
 # The name is in the query, as it may have any character.

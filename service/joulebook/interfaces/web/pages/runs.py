@@ -10,13 +10,14 @@ from markupsafe import Markup
 from joulebook.books.facts.runs.ids import Reference
 from joulebook.books.settlement.adjust import AdjustRequest, adjust
 from joulebook.features.quotes.elsewhere import elsewhere
-from joulebook.features.reports import lines, projects
+from joulebook.features.reports import lines, names, projects
 from joulebook.features.reports.explain import explain
 from joulebook.features.reports.outline import outline
 from joulebook.features.reports.power import Power, power
 from joulebook.features.reports.search import SEARCHED, SearchRequest, search
 from joulebook.interfaces.web.filters import instant, link, run_link
 from joulebook.interfaces.web.forms import Asked, Posted, parse, submit
+from joulebook.interfaces.web.new_names import unknown
 from joulebook.interfaces.web.render import render
 from joulebook.interfaces.web.session import Admin, Db, User, Visitor
 from joulebook.support import charts, quantities
@@ -53,7 +54,10 @@ def one(request: Request, db: Db, caller: User, reference: Reference) -> Respons
 @router.post("/runs/{reference}")
 def adjust_charge(request: Request, db: Db, caller: Admin, reference: Reference, sent: Posted) -> Response:
     def change() -> str:
-        posted = adjust(db, caller, parse(AdjustRequest, sent, run=reference))["posted"]
+        wanted = parse(AdjustRequest, sent, run=reference)
+        if wanted.project and names.is_new(db, caller, "project", wanted.project):
+            raise unknown(db, caller, "project", "project", wanted.project)
+        posted = adjust(db, caller, wanted)["posted"]
         amounts = (f"{quantities.amount(p['amount'], p['unit'])} to {p['project']}" for p in posted)
         return f"Posted {' and '.join(amounts)}." if posted else "Recorded. The charge is as it was."
 
