@@ -30,6 +30,9 @@ async def post(port: int, node: int, path: str, token: str, fields: dict[str, ob
     writer.write(f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
     head, _, reply = (await reader.read()).partition(b"\r\n\r\n")
     writer.close()
+    if head.startswith(b"HTTP/1.1 503"):  # too many new senders at once; a collector would wait longer
+        await asyncio.sleep(1)
+        return await post(port, node, path, token, fields)
     if not head.startswith(b"HTTP/1.1 20"):
         raise SystemExit(reply.decode())
     return reply
