@@ -75,7 +75,7 @@ class Core:
             row = {"id": k, "run": k, "began": start, "since": start, "end": end, "ended": end, "elapsed": end - start}
             row |= {"cluster": "vega", "home": "m", "partition": "", "qos": "", "project_id": 1, "person_id": 1}
             row |= dict.fromkeys(FIGURES) | {"gpus": 0, "cards": record.get("gpus", 0), "fit_id": 0, "ran": True}
-            row |= {"gpu_types": None}
+            row |= {"gpu_types": None, "billing": 0.0}
             rows.append(row | {"exclusive": False, "node_wide": False, "own_part": 1.0} | record | {"end": end})
         return pl.DataFrame(rows, schema_overrides=FIGURES | {"gpu_types": pl.String})
 

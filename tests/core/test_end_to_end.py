@@ -266,17 +266,18 @@ CHARGES = {
     "runtime": (32 + 2 * 10, "core-h"),
     "peak": (2 * (500 + 9000), "GFLOPS-h"),
     "cost": (0.6 * 0.25 + 140e-6 * 200, "EUR"),
+    "slurm": (2 * 21, "billing-h"),
 }
 
 
 @pytest.mark.parametrize("method", CHARGES)
-def test_the_six_tariffs(books, method):
+def test_each_method(books, method):
     books.apply(
         site={"pue": 1.2, "price_per_kwh": 0.25, "currency": "EUR"},
         machine=GPUS | {"embodied_kg": 1752, "gpu_embodied_kg": 438, "cpu_gflops": 2000, "gpu_gflops": 9000},
         tariffs=[{"method": method, "beta": 0.5, "gpu_weight": 10, "carbon_price_per_t": 200}],
     )
-    books.import_jobs(record(1, 0, 2 * H, cores=16, gpus=1, energy_j=0.5 * KWH))
+    books.import_jobs(record(1, 0, 2 * H, cores=16, gpus=1, energy_j=0.5 * KWH, billing=21))
     run = books.runs()["1"]
     assert (run["charge"], run["unit"]) == pytest.approx(CHARGES[method])
     for other, charge in books.part(1)["methods"].items():

@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from joulebook.core.accounting.units import DAY, HOUR
-from joulebook.core.planning import plans
 from joulebook.features.simulation import example, sheets
 from joulebook.features.simulation.hosts import Grid, adjusted
 from joulebook.features.simulation.jobs import Jobs, rate
@@ -330,7 +329,7 @@ def test_a_tables_deadline_rules_out_the_slow_machine(command):
     assert shares(command.json(*tables(command, workload), *args)) == [6, 0]
 
 
-@pytest.mark.parametrize("method", ["eba", "cba", "energy", "runtime", "peak", "cost"])
+@pytest.mark.parametrize("method", ["eba", "cba", "energy", "runtime", "peak", "cost", "slurm"])
 def test_choices_weigh_the_charge_that_the_core_makes(centre, method):
     hosts, kinds = adjusted(centre[0], Settings(method=method, carbon_price_per_t=80)), centre[1]
     kind, start = np.arange(300), example.START + np.arange(300) * 1_234_567
@@ -338,7 +337,7 @@ def test_choices_weigh_the_charge_that_the_core_makes(centre, method):
     for row, host in enumerate(hosts):
         supply, end = host.supply(start[0], start[-1] + 9 * DAY), start + kinds.elapsed[row].round().astype(int)
         g, price = (signal.steps.mean(start, end) for signal in (supply.intensity, supply.price))
-        billed = plans.planned_charge(kinds.measure(host, row, kind, start, supply), host.tariff, host.site)
+        billed = kinds.charge(host, row, kind, kinds.measure(host, row, kind, start, supply))
         assert charge.fixed[row] + charge.per_g[row] * g + charge.per_price[row] * price == approx(billed, abs=2)
 
 

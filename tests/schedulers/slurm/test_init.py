@@ -176,6 +176,54 @@ def test_slurms_settings_are_read(books, monkeypatch, select, energy, reserves, 
     assert (machine["reserves_memory"], machine.get("reported_excludes")) == (reserves, excludes)
 
 
+@pytest.mark.parametrize(("release", "owners"), [("22.05.8", ["science"]), ("23.02.1", ["science", "chem"])])
+def test_the_present_policy_is_drafted(books, monkeypatch, release, owners):
+    config = {"ClusterName": "vega", "SLURM_VERSION": release, "PriorityFlags": "NO_FAIR_TREE,MAX_TRES"}
+    config |= {"AccountingStorageType": "accounting_storage/slurmdbd", "DefMemPerNode": "UNLIMITED"}
+    said = {
+        "config": "".join(f"{key} = {value}\n" for key, value in config.items()),
+        "node": node("n1", gres="gpu:a100:4", partitions="main,condo", RealMemory=2048),
+        "partition": "PartitionName=main AllowGroups=hpc DenyAccounts=guest Default=YES TRESBillingWeights=Mem=1G\n"
+        "PartitionName=condo AllowAccounts=science DefMemPerCPU=512 TRESBillingWeights=Mem=2G,GRES/gpu:a100=9\n",
+        "qos": "normal|1.000000|\nflex|0.500000|billing=5\n",
+        "associations": "science|root||billing=90,gres/gpu=6\nchem|science||\nchem||ada|billing=7\n",
+    }
+    for command in ("commands.run", "nodes.scontrol"):
+        monkeypatch.setattr(
+            f"joulebook.schedulers.slurm.{command}", lambda *words: next(filter(None, map(said.get, words)))
+        )
+    path, grants = books.directory / "site.toml", books.directory / "site-grants.csv"
+    told = books.ok("init", "--from-slurm", "-o", path)
+    assert "cannot be grants: gres/gpu=6 of science, billing=7 of ada in chem, those of the QOS flex." in told
+    file, rule = tomllib.loads(path.read_text()), {"billing_rule": "MAX_TRES"}
+    assert file["partition"]["vega"] == {
+        "main": {
+            "default": True,
+            "denied_accounts": ["guest"],
+            "billing_weights": "Mem=1G",
+            **rule,
+            "default_memory_gb_per_node": 2,
+        },
+        "condo": {
+            "accounts": owners,
+            "billing_weights": "Mem=2G,GRES/gpu:a100=9",
+            **rule,
+            "default_memory_gb_per_core": 0.5,
+        },
+    }
+    assert (file["tariff"], file["machine"]["a100"]["gpu_types"]) == (
+        [{"method": "slurm", "qos_factors": {"flex": 0.5}}],
+        {"a100": 4},
+    )
+    assert "AllowGroups=hpc" in path.read_text()
+    books.ok("apply", path)
+    books.ok("import", "grants", grants)
+    assert [(g["project"], g["amount"]) for g in books.call("grants")["items"]] == [("science", 1.5)]
+    path.unlink()
+    assert "exists already" in " ".join(books.run("init", "--from-slurm", "-o", path).err.replace("│", " ").split())
+    assert not path.exists()
+
+
 @pytest.mark.parametrize(
     ("gres", "logged", "setting"),
     [

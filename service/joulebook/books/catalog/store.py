@@ -11,13 +11,14 @@ from joulebook.books.catalog.tables import definitions
 from joulebook.core.accounting.catalog import Catalog, Version
 from joulebook.core.accounting.floors import Floor
 from joulebook.core.accounting.model import Fit
-from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.specs import Machine, Partition, Site, Tariff
 from joulebook.support import clock
 from joulebook.support.errors import Invalid
 
 ADAPTERS: dict[str, TypeAdapter[Any]] = {
     "site": TypeAdapter(Site),
     "machine": TypeAdapter(Machine),
+    "partition": TypeAdapter(Partition),
     "fit": TypeAdapter(Fit),
     "floor": TypeAdapter(Floor),
     "tariffs": TypeAdapter(tuple[Tariff, ...]),
@@ -53,7 +54,14 @@ def _parse(rows: tuple[tuple[Any, ...], ...]) -> Catalog:
     for row in map(_Definition._make, rows):
         spec = ADAPTERS[row.kind].validate_json(row.spec)
         versions[row.kind].append(Version(row.id, row.name, row.since, spec, row.retired))
-    return Catalog(versions["site"], versions["machine"], versions["tariffs"], versions["fit"], versions["floor"])
+    return Catalog(
+        versions["site"],
+        versions["machine"],
+        versions["tariffs"],
+        versions["fit"],
+        versions["floor"],
+        versions["partition"],
+    )
 
 
 def add_definition(
@@ -72,7 +80,7 @@ def last_definition(conn: Connection) -> int:
 def earlier_applies(conn: Connection) -> list[int]:
     """Return the id of the first definition that each apply stored, newest first."""
     first = func.min(definitions.c.id)
-    applied = select(first).where(definitions.c.kind.in_(["site", "machine", "tariffs"]))
+    applied = select(first).where(definitions.c.kind.in_(["site", "machine", "partition", "tariffs"]))
     return list(conn.scalars(applied.group_by(definitions.c.applied_at).order_by(first.desc())))
 
 

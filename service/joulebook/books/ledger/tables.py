@@ -107,6 +107,8 @@ caps = keyed(
     *required(Text, "unit"),
 )
 
+cost_centres = keyed("cost_centres", ["project_id"], refers("project_id", "projects.id"), *required(Text, "name"))
+
 SUMS = [*TOTALS, "adjusted"]
 
 # `month` is the one billed, and `used` the one in which the runs ended. With no price, it and its currency are empty.

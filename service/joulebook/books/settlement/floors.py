@@ -5,6 +5,7 @@ hours too. A later one comes from the latest hours, and holds only from when it 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -90,7 +91,7 @@ def foreseen(conn: Connection, catalog: Catalog) -> Catalog:
         rows = pl.DataFrame(_rows_of(worked), _COLUMNS, orient="row")
         found += _new_floors(catalog, _marked(catalog, rows), clock.now()) if len(rows) else []
     added = [Version(0, machine.name, since, floor) for machine, since, floor in found]
-    return Catalog(catalog.sites, catalog.machines, catalog.tariffs, catalog.fits, [*catalog.floors, *added])
+    return replace(catalog, floors=[*catalog.floors, *added])
 
 
 def _rows_of(worked: Mapping[Key, Hour]) -> list[tuple[object, ...]]:

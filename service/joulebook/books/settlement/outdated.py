@@ -73,4 +73,4 @@ def _with_todays_defaults(catalog: Catalog) -> Catalog:
         replace(v, spec=v.spec.model_copy(update={"reserves_memory": True})) if v.spec.reserves_memory is None else v
         for v in catalog.machines
     ]
-    return Catalog(catalog.sites, machines, catalog.tariffs, catalog.fits, catalog.floors)
+    return replace(catalog, machines=machines)

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from numpy.typing import ArrayLike
 
 from joulebook.core.accounting.catalog import Catalog, Setup, Version
@@ -103,7 +104,7 @@ def allocate(runs: pl.DataFrame, catalog: Catalog) -> pl.DataFrame:
             for size in ("has_cores", "has_gpus", "has_w")
         )
         rows = rows.with_columns(
-            col("cores", "memory_gb", "cpu_s") * by_cores,
+            cs.by_name("cores", "memory_gb", "cpu_s", "billing", require_all=False) * by_cores,
             col("gpus", "cards") * by_gpus.fill_nan(by_cores),
             col("energy_j") * by_rating,
         )

@@ -1,4 +1,4 @@
-"""The dated versions of sites, machines and tariffs, and which were in force when."""
+"""The dated versions of sites, machines, partitions and tariffs, and which were in force when."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -10,10 +10,11 @@ from typing import Generic, NamedTuple, TypeVar
 from joulebook.core.accounting.floors import Floor
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.model import Fit, Model
-from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.specs import Machine, Partition, Site, Tariff
 from joulebook.core.accounting.units import ALWAYS
 
 S = TypeVar("S")
+PLAIN_PARTITION = Partition()
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,27 @@ class Setup:
     sites: dict[str, Version[Site]]
     machines: dict[str, Version[Machine]]
     tariffs: dict[str, Version[tuple[Tariff, ...]]]  # by site
+    partitions: dict[str, Version[Partition]] = field(default_factory=dict)  # by CLUSTER/NAME
+
+    def partitions_of(self, cluster: str) -> dict[str, Partition]:
+        return self._partitions_by_cluster.get(cluster, {})
+
+    @cached_property
+    def _partitions_by_cluster(self) -> dict[str, dict[str, Partition]]:
+        clusters: dict[str, dict[str, Partition]] = {}
+        for version in self.partitions.values():
+            if not version.retired:
+                cluster, _, name = version.name.partition("/")
+                clusters.setdefault(cluster, {})[name] = version.spec
+        return clusters
+
+    def default_partition(self, cluster: str) -> str:
+        """The name of the partition that gets the jobs which name none. It is empty if that is not known."""
+        return next((name for name, partition in self.partitions_of(cluster).items() if partition.default), "")
+
+    def partition(self, cluster: str, name: str) -> Partition:
+        """One that the site file does not describe is open to all, and bills each core as 1."""
+        return self.partitions_of(cluster).get(name or self.default_partition(cluster), PLAIN_PARTITION)
 
     @cached_property
     def _in_service(self) -> dict[str, list[Version[Machine]]]:
@@ -120,18 +142,23 @@ class Catalog:
     tariffs: Sequence[Version[tuple[Tariff, ...]]]
     fits: Sequence[Version[Fit]]
     floors: Sequence[Version[Floor]] = ()
-    _setups: dict[int, Setup] = field(default_factory=dict, compare=False)
+    partitions: Sequence[Version[Partition]] = ()
+    _setups: dict[int, Setup] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def changes(self) -> list[int]:
         """The instants at which some definition changes, starting with `ALWAYS`. Each begins an epoch."""
-        return sorted({ALWAYS, *(v.since for kind in (self.sites, self.machines, self.tariffs) for v in kind)})
+        kinds = self.sites, self.machines, self.tariffs, self.partitions
+        return sorted({ALWAYS, *(v.since for kind in kinds for v in kind)})
 
     def at(self, t: int) -> Setup:
         since = self.changes[bisect_right(self.changes, t) - 1]
         if since not in self._setups:
             self._setups[since] = Setup(
-                in_force(self.sites, since), in_force(self.machines, since), in_force(self.tariffs, since)
+                in_force(self.sites, since),
+                in_force(self.machines, since),
+                in_force(self.tariffs, since),
+                in_force(self.partitions, since),
             )
         return self._setups[since]
 
@@ -141,7 +168,14 @@ class Catalog:
         def then(versions: Sequence[Version[S]]) -> list[Version[S]]:
             return [version for version in versions if version.id <= last_id]
 
-        return Catalog(then(self.sites), then(self.machines), then(self.tariffs), then(self.fits), then(self.floors))
+        return Catalog(
+            then(self.sites),
+            then(self.machines),
+            then(self.tariffs),
+            then(self.fits),
+            then(self.floors),
+            then(self.partitions),
+        )
 
     @cached_property
     def site(self) -> dict[int, Version[Site]]:
@@ -150,6 +184,11 @@ class Catalog:
     @cached_property
     def machine(self) -> dict[int, Version[Machine]]:
         return {version.id: version for version in self.machines}
+
+    @cached_property
+    def methods(self) -> set[str]:
+        """The methods that any tariff has ever had."""
+        return {tariff.method for version in self.tariffs for tariff in version.spec}
 
     def tariff(self, version: int, index: int) -> Tariff:
         return next(v.spec[index] for v in self.tariffs if v.id == version)

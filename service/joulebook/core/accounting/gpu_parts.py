@@ -26,6 +26,11 @@ def card_share(gpu_type: str, known: Mapping[str, float] | None = None) -> float
     return known.get(MI250_DIE, 0.5) if _TWO_DIES.search(name) else known.get(ANY_GPU, 1.0)
 
 
+def by_type(gpu_types: str) -> list[tuple[str, int]]:
+    """Read `a100=2,shard=4`."""
+    return [(kind, int(count)) for kind, _, count in (item.rpartition("=") for item in gpu_types.split(",") if item)]
+
+
 def in_cards(gpus: float, gpu_types: str, known: Mapping[str, float] | None = None) -> tuple[float, float]:
     """Return how many GPUs a run counts as having, and how many whole cards those are.
 
@@ -33,11 +38,11 @@ def in_cards(gpus: float, gpu_types: str, known: Mapping[str, float] | None = No
     The scheduler does not count the last two as GPUs, so they are added as the cards that they are.
     """
     typed = typed_cards = shared_cards = 0.0
-    for name, _, count in (item.rpartition("=") for item in gpu_types.split(",") if item):
-        cards = float(count) * card_share(name, known)
+    for name, count in by_type(gpu_types):
+        cards = count * card_share(name, known)
         if name in (SHARD, MPS):
             shared_cards += cards
         else:
-            typed, typed_cards = typed + float(count), typed_cards + cards
+            typed, typed_cards = typed + count, typed_cards + cards
     untyped_cards = max(gpus - typed, 0) * card_share(ANY_GPU, known)
     return gpus + shared_cards, typed_cards + untyped_cards + shared_cards

@@ -21,6 +21,9 @@ TOTALS = [
     *("metered_uwh", "reported_uwh", "operational_ug", "embodied_ug"),
 ]
 MEASURES = [*TOTALS, "idle_uwh", "fallback_uwh", "flat_price_uwh", "tdp_uwh", "peak", "electricity"]
+# These depend on the tariff, and are 0 unless it has the method `slurm` or a minimum time.
+OF_TARIFF = ["billing_ms", "top_up"]
+MEASURES += OF_TARIFF
 MEASURES += ["adjusted"]  # how far an adjustment or a refund has moved the amount from the tariff's
 # The inputs as they stood when the entry was posted.
 TERMS = [

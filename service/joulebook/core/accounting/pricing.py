@@ -1,6 +1,6 @@
 """Works out what finished runs owe. Every charge, live or imported, comes from here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,14 @@ from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.allocation import allocate, machine_of
 from joulebook.core.accounting.catalog import Catalog, DatedTariff, Setup
 from joulebook.core.accounting.footprint import INPUTS, Slots, footprint
+from joulebook.core.accounting.job_billing import with_billing
 from joulebook.core.accounting.ledger import ACCOUNT, EDITION, MEASURES, TERMS
 from joulebook.core.accounting.sourced import Sourced, Supply
+from joulebook.core.accounting.specs import Site, Tariff
 from joulebook.core.accounting.units import UG_PER_G, UWH_PER_KWH, Ints
 
 col = pl.col
+NOTHING = pl.lit(0, pl.Int64)
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ def price(
     segments: pl.DataFrame, profiles: list[Profile], catalog: Catalog, supplies: Mapping[int, Supply]
 ) -> pl.DataFrame:
     """Return a ledger row for each run and machine. `supplies` is keyed by the id of the site's version."""
-    allocations = allocate(segments, catalog)
+    if "slurm" in catalog.methods:
+        segments = with_billing(segments, catalog)
+    allocations = allocate(_with_duration(segments), catalog)
     # A run is counted once, on its last segment's largest machine.
     counted = (col("id") == col("run")) & col("id").is_first_distinct() & col("ran")
     allocations = allocations.with_columns(runs=counted.cast(pl.Int64))
@@ -58,8 +63,20 @@ def price(
             price=pl.when(tariffs.ENERGY > 0).then(col("priced") / tariffs.ENERGY).otherwise(0.0),
             price_sources=_sources("price", supply.price),
         )
-        owed += [part.select(*ACCOUNT, *MEASURES, *TERMS) for part in apply_tariffs(runs, setup, site.name)]
+        for tariff, theirs in by_tariff(runs, setup, site.name):
+            theirs = theirs.with_columns(
+                billing_ms=col("billing_ms") if tariff.method == "slurm" else NOTHING,
+                top_up=tariffs.top_up(tariff, site.spec),
+            )
+            owed.append(charged(theirs, tariff, site.spec).select(*ACCOUNT, *MEASURES, *TERMS))
     return pl.concat(owed).sort("run", "machine")
+
+
+def _with_duration(segments: pl.DataFrame) -> pl.DataFrame:
+    """Add the `duration` of each segment's whole run, and whether that run `started`."""
+    resized = (segments["id"] != segments["run"]).any()
+    duration = col("elapsed").sum().over("run") if resized else col("elapsed")
+    return segments.with_columns(duration=duration, started=(duration > 0) | (col("nodes") != ""))
 
 
 def mean_intensity(pue: float) -> pl.Expr:
@@ -95,14 +112,14 @@ def _slots(profiles: list[Profile], ids: pl.Series) -> Slots:
 
 def _whole_runs(rows: pl.DataFrame, measures: pl.DataFrame) -> pl.DataFrame:
     """Add up the segments of resized runs."""
-    alike = ["began", "ended", "project_id", "person_id", "project", "qos", "partition"]
+    alike = ["began", "ended", "project_id", "person_id", "project", "qos", "partition", "duration", "started"]
     runs = rows.select(
         "run",
         *alike,
         "runs",
         "elapsed",
-        core_ms=(col("cores") * col("elapsed")).round().cast(pl.Int64),
-        gpu_ms=(col("gpus") * col("elapsed")).round().cast(pl.Int64),
+        *tariffs.HELD.values(),
+        **{name: (col(held) * col("elapsed")).round().cast(pl.Int64) for name, held in tariffs.HELD.items()},
     ).hstack(measures)
     if (rows["id"] != rows["run"]).any():
         runs = runs.sort("runs").group_by("run").agg(col(alike).last(), pl.exclude("run", *alike).sum())
@@ -117,15 +134,21 @@ def _day(instant: pl.Expr, timezone: str) -> pl.Expr:
 
 
 def apply_tariffs(runs: pl.DataFrame, setup: Setup, site: str) -> list[pl.DataFrame]:
-    """Charge each run under the tariff that was in force for its project when it started."""
+    """Charge runs, or sums of runs, that have all the measures which their tariffs read."""
+    return [charged(rows, tariff, setup.sites[site].spec) for tariff, rows in by_tariff(runs, setup, site)]
+
+
+def by_tariff(runs: pl.DataFrame, setup: Setup, site: str) -> Iterator[tuple[Tariff, pl.DataFrame]]:
+    """Group runs by the tariff that was in force for their project when they started."""
     chosen = pl.Series(_tariff_positions(runs, setup.schedules[site]))
-    charged, spec = [], setup.sites[site].spec
     for (index,), rows in runs.with_columns(tariff=chosen).partition_by("tariff", as_dict=True).items():
-        tariff = setup.tariffs[site].spec[index]
-        factor = tariffs.factor(tariff, col("qos"), col("partition"))
-        rows = rows.with_columns(factor=factor, unit=pl.lit(tariffs.unit_of(tariff, spec)))
-        charged.append(rows.with_columns(amount=tariffs.charge(tariff, spec), adjusted=pl.lit(0, pl.Int64)))
-    return charged
+        yield setup.tariffs[site].spec[index], rows
+
+
+def charged(rows: pl.DataFrame, tariff: Tariff, site: Site) -> pl.DataFrame:
+    factor = tariffs.factor(tariff, col("qos"), col("partition"), col("machine"))
+    rows = rows.with_columns(factor=factor, unit=pl.lit(tariffs.unit_of(tariff, site)))
+    return rows.with_columns(amount=tariffs.charge(tariff, site), adjusted=NOTHING)
 
 
 def _tariff_positions(runs: pl.DataFrame, schedules: dict[str | None, list[DatedTariff]]) -> Ints:

@@ -1,4 +1,4 @@
-"""What a site file defines: sites, machines and tariffs, with their defaults."""
+"""What a site file defines: sites, machines, partitions and tariffs, with their defaults."""
 
 from datetime import date, time, timedelta
 from typing import Annotated, Any, Literal, Self, get_args
@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
+from joulebook.core.accounting.billing_weights import BillingRule, weights
 from joulebook.core.accounting.gpu_parts import MI250_DIE
 from joulebook.core.accounting.hostlists import expand
 from joulebook.support import clock
@@ -27,6 +28,11 @@ def _valid_hostlist(hostlist: str) -> str:
     return hostlist
 
 
+def _valid_weights(text: str) -> str:
+    weights(text)
+    return text
+
+
 def _on_a_slot(given: time) -> time:
     if given.minute % 5 or given.second or given.microsecond or given.tzinfo:  # metered energy is kept in such slots
         raise ValueError('expected a local time in whole steps of 5 minutes, such as "07:30"')
@@ -44,7 +50,7 @@ Currency = Annotated[str, StringConstraints(pattern=CURRENCY, to_upper=True)]
 GpuType = Annotated[str, StringConstraints(pattern=PRINTABLE, max_length=128, to_lower=True)]
 Figure = Annotated[float, Field(ge=0, le=1e6)]
 Factor = Annotated[float, Field(ge=0, le=1000)]
-Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost"]
+Method = Literal["eba", "cba", "energy", "runtime", "peak", "cost", "slurm"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 WallClock = Annotated[time, BeforeValidator(_as_typed), AfterValidator(_on_a_slot)]
 
@@ -139,6 +145,7 @@ class Machine(Spec):
 
     gpus: int = Field(0, ge=0, le=256)
     gpu_shares: dict[GpuType, Annotated[float, Field(gt=0, le=1)]] = {}  # the part of a card that one of a type is
+    gpu_types: dict[GpuType, Annotated[int, Field(gt=0, le=10_000)]] = {}  # as Slurm counts them, for its weights
     gpu_tdp_w: Figure = 300
     gpu_idle_w: Figure = _part_of("gpu_tdp_w", 0.15)
     gpu_embodied_kg: Figure = 319
@@ -187,6 +194,24 @@ class Machine(Spec):
         return self.max_power_w or max(10 * self.rating_w, 5000)
 
 
+class Partition(Spec):
+    """What Slurm bills in one of a cluster's partitions, and who may use it."""
+
+    default: bool = False  # it gets the jobs that name no partition
+    accounts: tuple[str, ...] | None = None  # None is all of them
+    denied_accounts: tuple[str, ...] = ()
+    billing_weights: Annotated[str, StringConstraints(max_length=10_000), AfterValidator(_valid_weights)] = ""
+    billing_rule: BillingRule = "SUM"
+    default_memory_gb_per_core: Figure | None = None
+    default_memory_gb_per_node: Figure | None = None
+
+    def admits(self, account: str) -> bool:
+        """As in Slurm, letter case does not count, and a list of allowed accounts overrules one of denied accounts."""
+        if self.accounts is not None:
+            return account.lower() in map(str.lower, self.accounts)
+        return account.lower() not in map(str.lower, self.denied_accounts)
+
+
 class Tariff(Spec):
     since: Day | None = Field(None, alias="from")
     site: Name | None = None
@@ -197,6 +222,8 @@ class Tariff(Spec):
     carbon_price_per_t: Figure = 0
     qos_factors: dict[str, Factor] = {}
     partition_factors: dict[str, Factor] = {}
+    machine_factors: dict[str, Factor] = {}
+    minimum_time_s: float = Field(0, ge=0, le=7 * 86_400)
     price: Figure | None = None
     currency: Currency | None = None
     # The keys that it did not set itself, and took from a wider tariff when it was applied. No site file gives this.

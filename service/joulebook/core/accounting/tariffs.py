@@ -1,4 +1,4 @@
-"""The six ways to turn a run's measures into a charge."""
+"""The ways to turn a run's measures into a charge."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import polars as pl
 
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.specs import Machine, Method, Site, Tariff
-from joulebook.core.accounting.units import HOUR, MONEY_SCALE, PEAK_SCALE, UG_PER_G, UWH_PER_KWH
+from joulebook.core.accounting.units import HOUR, MONEY_SCALE, PEAK_SCALE, SECOND, UG_PER_G, UWH_PER_KWH
 
 CORE_SCALE = 10**6
 # A function that gives a measure by name: `pl.col` for the ledger's frames, or a look-up in a planned run's arrays.
@@ -58,7 +58,16 @@ RULES: dict[Method, Rule] = {
             m("electricity") + carbon(m) * (tariff.carbon_price_per_t * MONEY_SCALE / (1e6 * UG_PER_G))
         ),
     ),
+    "slurm": Rule(
+        "billing-h",
+        CORE_SCALE,
+        "Slurm's billing x hours",
+        lambda m, tariff, site: m("billing_ms") * (CORE_SCALE / HOUR),
+    ),
 }
+BY_TIME_HELD = ("runtime", "slurm")  # the methods that need no energy
+# The measures that are an amount held, times the duration.
+HELD = {"core_ms": "cores", "gpu_ms": "gpus", "billing_ms": "billing"}
 SCALES = {rule.unit: rule.scale for rule in RULES.values() if rule.unit}
 
 
@@ -71,10 +80,10 @@ def scale_of(unit: str) -> int:
 
 
 @overload
-def factor(tariff: Tariff, qos: str, partition: str) -> float: ...
+def factor(tariff: Tariff, qos: str, partition: str, machine: str) -> float: ...
 @overload
-def factor(tariff: Tariff, qos: pl.Expr, partition: pl.Expr) -> pl.Expr: ...
-def factor(tariff: Tariff, qos: Any, partition: Any) -> Any:
+def factor(tariff: Tariff, qos: pl.Expr, partition: pl.Expr, machine: pl.Expr) -> pl.Expr: ...
+def factor(tariff: Tariff, qos: Any, partition: Any, machine: Any) -> Any:
     """What the charge is multiplied by, for one run or for a frame's columns. A name that is not listed counts as 1."""
 
     def look_up(name: Any, factors: dict[str, float]) -> Any:
@@ -82,12 +91,37 @@ def factor(tariff: Tariff, qos: Any, partition: Any) -> Any:
             return name.replace_strict(factors, default=1.0, return_dtype=pl.Float64) if factors else pl.lit(1.0)
         return factors.get(name, 1.0)
 
-    return look_up(qos, tariff.qos_factors) * look_up(partition, tariff.partition_factors)
+    return (
+        look_up(qos, tariff.qos_factors)
+        * look_up(partition, tariff.partition_factors)
+        * look_up(machine, tariff.machine_factors)
+    )
+
+
+def top_up(tariff: Tariff, site: Site) -> pl.Expr:
+    """What a short run would have cost more, before factors, had it gone on at the same rate for the minimum time.
+
+    It needs the measures, the amounts `HELD`, the whole run's `duration`, and whether it `started`.
+    """
+    if not tariff.minimum_time_s:
+        return pl.lit(0, pl.Int64)
+    duration = pl.col("duration")
+    missing = (tariff.minimum_time_s * SECOND - duration).clip(0)
+
+    def in_missing_time(name: str) -> pl.Expr:
+        # A run that is logged as 0 s has no rate of energy, but what it held is known.
+        rate = pl.when(duration > 0).then(pl.col(name) / duration).otherwise(HELD.get(name, 0))
+        return rate * missing
+
+    amount: pl.Expr = RULES[tariff.method].amount(in_missing_time, tariff, site)
+    return pl.when("started").then(amount).fill_null(0).round().cast(pl.Int64)
 
 
 def charge(tariff: Tariff, site: Site) -> pl.Expr:
     """The amount to charge. It needs only an entry's measures and `factor`, so any entry can be checked later."""
     amount: pl.Expr = RULES[tariff.method].amount(pl.col, tariff, site)
+    if tariff.minimum_time_s:
+        amount += pl.col("top_up")
     return (amount * pl.col("factor")).round().cast(pl.Int64)
 
 

@@ -1,5 +1,6 @@
 """Runs that have not happened, priced by the same footprint and tariffs as those that have."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +50,18 @@ def measure(plans: Plans, machine: Machine, model: Model, site: Site, supply: Su
     run["energy_j"] = np.where(np.isnan(run["energy_j"]), predicted, run["energy_j"])
     if machine.reported_excludes:  # a plan's energy covers the whole node, unlike the scheduler's figure
         machine = machine.model_copy(update={"reported_excludes": ()})
-    held = {"core_ms": run["cores"] * elapsed, "gpu_ms": run["gpus"] * elapsed}
+    held = {"core_ms": run["cores"] * elapsed, "gpu_ms": run["gpus"] * elapsed, "elapsed": elapsed}
     return footprint(run, NO_SLOTS, machine, model, site, supply) | held
 
 
-def planned_charge(measures: Columns, tariff: Tariff, site: Site, factor: float | Floats | None = None) -> Floats:
-    """The charge in the ledger's steps of the tariff's unit. The default factor is that of no QOS and no partition."""
-    amount: Floats = tariffs.RULES[tariff.method].amount(measures.__getitem__, tariff, site)
-    return amount * (tariffs.factor(tariff, "", "") if factor is None else factor)
+def planned_charge(
+    measures: Columns, tariff: Tariff, site: Site, factor: float | Floats, billing: Callable[[], ArrayLike]
+) -> Floats:
+    """The charge in the ledger's steps of the tariff's unit. `billing` is called only if the tariff needs it."""
+    elapsed = measures["elapsed"]
+    if tariff.method == "slurm":
+        measures = measures | {"billing_ms": np.multiply(billing(), elapsed)}
+    amount = tariffs.RULES[tariff.method].amount(measures.__getitem__, tariff, site)
+    up_to_minimum = np.maximum(tariff.minimum_time_s * SECOND / np.maximum(elapsed, 1), 1)
+    charge: Floats = amount * up_to_minimum * factor
+    return charge

@@ -1,13 +1,15 @@
 """What runs paid for hardware that they held and did not use."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.job_billing import billing_of
 from joulebook.core.accounting.model import Model
 from joulebook.core.accounting.sourced import Supply
-from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.specs import Machine, Partition, Site, Tariff
 from joulebook.core.accounting.units import J_PER_UWH, SECOND, Bools, Columns, Floats, ratio
 from joulebook.core.planning import plans
 
@@ -46,7 +48,14 @@ def _spare(held: Floats, used: Floats) -> Floats:
 
 
 def cost(
-    part: Columns, runs: Columns, machine: Machine, model: Model, site: Site, supply: Supply, tariff: Tariff
+    part: Columns,
+    runs: Columns,
+    machine: Machine,
+    model: Model,
+    site: Site,
+    supply: Supply,
+    tariff: Tariff,
+    partition: Partition,
 ) -> Floats:
     """What the runs would have saved without that idle part.
 
@@ -57,16 +66,17 @@ def cost(
 
     def charge(**held: Floats) -> Floats:
         plan = plans.Plans(runs["began"], runs["elapsed"], nodes, exclusive=0, **held)
-        return plans.planned_charge(plans.measure(plan, machine, idle, site, supply), tariff, site, runs["factor"])
+        billing = partial(billing_of, partition, machine, nodes, plan.cores, plan.memory_gb, plan.gpus)
+        measures = plans.measure(plan, machine, idle, site, supply)
+        return plans.planned_charge(measures, tariff, site, runs["factor"], billing)
 
     none = np.zeros(len(nodes))
-    if "gpus" in part:
+    held = {"cores": runs["cpu_share"] * machine.cores, "memory_gb": runs["memory_share"] * (machine.memory_gb or 0)}
+    if tariff.method == "slurm":  # its weights may count only the largest part, so the GPUs cannot be priced apart
+        held["gpus"] = runs["gpu_share"]
+    if "gpus" in part and "gpus" not in held:
         saved = charge(cores=none, memory_gb=none, **part)
     else:
-        held = {
-            "cores": runs["cpu_share"] * machine.cores,
-            "memory_gb": runs["memory_share"] * (machine.memory_gb or 0),
-        }
         saved = charge(**held) - charge(**{name: amount - part.get(name, 0) for name, amount in held.items()})
     capped: Floats = np.minimum(saved, runs["amount"]).clip(0)
     return capped

@@ -10,8 +10,8 @@ from joulebook.books.access import audit, parties
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
+from joulebook.books.ledger.tables import cost_centres
 from joulebook.db.database import Database
-from joulebook.features.billing.tables import cost_centres
 from joulebook.support.fields import Text
 
 

@@ -17,12 +17,12 @@ from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger import rollups
 from joulebook.books.ledger.balances import Account, load_with_overruns, with_overruns
+from joulebook.books.ledger.tables import cost_centres
 from joulebook.core.accounting.ledger import draw
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.billing.months import Year, after, first_date, first_day, sites_for
-from joulebook.features.billing.tables import cost_centres
 from joulebook.support import clock
 from joulebook.support.fields import Text
 

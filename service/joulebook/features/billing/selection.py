@@ -41,6 +41,10 @@ OF_RUNS = _WITH_RUNS.add_columns(
     OWNER.label("person_id"),
     *(func.coalesce(runs.c[name], former_runs.c[name]).label(name) for name in ("cluster", "job", "label", "began")),
     runs.c.name.label("job_name"),
+    runs.c.partition,
+    runs.c.qos,
+    detailed.c.factor,
+    detailed.c.id.label("entry"),
 ).order_by(detailed.c.day, detailed.c.ended, detailed.c.source_id)
 ONE_ROW = ["run", "person_id", "ended", *(name for name in LINE if name != "machine")]
 
@@ -142,6 +146,8 @@ class Selection:
 
     def _netted(self, rows: pl.DataFrame) -> pl.DataFrame:
         machine = col("machine").sort_by(col("runs").abs(), "runs", "machine").last()
-        rows = net(rows, ONE_ROW, col("cluster", "job", "label", "began", "job_name").first(), machine)
+        factor = col("factor").sort_by(col("machine") == machine, "entry").last()
+        facts = col("cluster", "job", "label", "began", "job_name", "partition", "qos").first()
+        rows = net(rows, ONE_ROW, facts, machine, factor)
         users = parties.names(self.conn, "user", rows["person_id"].unique())
         return self.named(rows.with_columns(user=col("person_id").replace_strict(users).cast(pl.String)))

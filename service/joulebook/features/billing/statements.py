@@ -17,7 +17,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import audit, projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.ledger.closings import is_void
-from joulebook.books.ledger.tables import SUMS, closings, statement_lines, statements, withdrawals
+from joulebook.books.ledger.tables import SUMS, closings, cost_centres, statement_lines, statements, withdrawals
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.core.accounting.units import FOREVER
 from joulebook.db import bulk
@@ -26,7 +26,6 @@ from joulebook.features.billing.money import ADJUSTED, COST, added, digits, roun
 from joulebook.features.billing.months import Month
 from joulebook.features.billing.periods import Period
 from joulebook.features.billing.postings import add_up
-from joulebook.features.billing.tables import cost_centres
 from joulebook.features.reports.figures import CHARGE, FIGURES, Figures
 from joulebook.support import clock
 from joulebook.support.errors import NotFound

@@ -29,7 +29,7 @@ def verify(db: Database, caller: Caller) -> Verdict:
         verdict["problems"] += islice(validate_statements(conn), MAX_PROBLEMS)
         setup = load_catalog(conn).at(clock.now())
         tariffs = [tariff for version in setup.tariffs.values() for tariff in version.spec]
-        verdict["notes"] += unmatched(conn, tariffs, (machine.spec for machine in setup.machines.values()))
+        verdict["notes"] += unmatched(conn, tariffs, setup)
     verdict["ok"] = not verdict["problems"]
     return verdict
 

@@ -11,10 +11,9 @@ from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.imports.tables import grant_versions
 from joulebook.books.intake.jobs.moves import hand_over
 from joulebook.books.ledger import balances, edges
-from joulebook.books.ledger.tables import caps, grants, holds
+from joulebook.books.ledger.tables import caps, cost_centres, grants, holds
 from joulebook.books.settlement import sweeps
 from joulebook.books.settlement.sweep_kinds import MoveProjectsRecords, MoveProjectsRuns
-from joulebook.features.billing.tables import cost_centres
 
 
 def plan(conn: Connection, keep: int, other: int) -> tuple[int, int] | None:

@@ -148,15 +148,17 @@ def _unused(conn: Connection, catalog: Catalog, books: pl.DataFrame) -> Iterator
     if books.is_empty():
         return
     supply = supplies(conn, catalog, *books.select(pl.min("began"), pl.max("end")).row(0))
-    terms = "site_id", "machine_id", "fit_id", "tariffs_id", "tariff"
+    terms = "site_id", "machine_id", "fit_id", "partition", "tariffs_id", "tariff"
     for key, rows in _with_memory_used(conn, catalog, books).partition_by(terms, as_dict=True).items():
-        site_id, machine_id, fit_id, *tariff_id = key
+        site_id, machine_id, fit_id, partition_name, *tariff_id = key
         machine, site, tariff = catalog.machine[machine_id], catalog.site[site_id].spec, catalog.tariff(*tariff_id)
+        partition = catalog.at(rows.select(pl.max("began")).item()).partition(machine.spec.cluster, partition_name)
+        model = catalog.model(machine, fit_id)
         given = {column.name: column.to_numpy() for column in rows if column.dtype.is_numeric()}
         for kind, part in waste.unused(given, machine.spec).items():
             if not any(amounts.any() for amounts in part.values()):
                 continue
-            saved = waste.cost(part, given, machine.spec, catalog.model(machine, fit_id), site, supply[site_id], tariff)
+            saved = waste.cost(part, given, machine.spec, model, site, supply[site_id], tariff, partition)
             theirs = rows.filter(saved > 0)
             evidence = (_evidence(kind, run, machine.spec) for run in theirs.select(_USE).iter_rows(named=True))
             yield _wasted(theirs, kind, saved[saved > 0], evidence)

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, select
 from joulebook.books.access.tables import projects
 from joulebook.books.facts.grid.outlook import fingerprint, outlook
 from joulebook.core.accounting import tariffs
-from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.catalog import Catalog, Setup
 from joulebook.core.accounting.model import Model
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.specs import Site, Tariff
@@ -19,9 +19,9 @@ from joulebook.core.planning import plans
 from joulebook.core.planning.prediction import Prediction, Ratios, predict
 from joulebook.core.planning.prediction_history import Ask, History
 from joulebook.db.memo import Memo
-from joulebook.features.quotes import history
+from joulebook.features.quotes import asker, history
 from joulebook.features.quotes.job import Job
-from joulebook.features.quotes.places import Place
+from joulebook.features.quotes.places import Accounts, Place
 from joulebook.support.errors import Invalid
 
 _NAME = select(projects.c.name).where(projects.c.id == bindparam("id"))
@@ -36,6 +36,7 @@ class Estimate:
     tariff: Tariff
     ask: Ask
     prediction: Prediction
+    setup: Setup
 
     @property
     def unit(self) -> str:
@@ -59,8 +60,10 @@ class Estimate:
         return charges * self.job.tasks / tariffs.scale_of(self.unit)
 
     def task_charge(self, measures: Columns, partition: str | None = None) -> Floats:
-        factor = tariffs.factor(self.tariff, self.job.qos, partition or self.place.partitions[0])
-        return plans.planned_charge(measures, self.tariff, self.site, factor)
+        machine, name = self.place.machine, partition or self.place.partitions[0]
+        factor = tariffs.factor(self.tariff, self.job.qos, name, machine.name)
+        billing = partial(self.place.billing, self.setup.partition(machine.spec.cluster, name))
+        return plans.planned_charge(measures, self.tariff, self.site, factor, billing)
 
 
 def _load_bounds(place: Place, model: Model) -> tuple[float, float]:
@@ -106,6 +109,15 @@ class Estimator:
         needed = any(tariff.project for version in self.catalog.tariffs for tariff in version.spec)
         return (needed and self.conn.scalar(_NAME, {"id": self.project_id})) or ""
 
+    @cached_property
+    def accounts(self) -> Accounts:
+        """They are read only if some partition is kept for some accounts."""
+        partitions = (version.spec for version in self.catalog.partitions)
+        if not any(partition.accounts is not None or partition.denied_accounts for partition in partitions):
+            return {}
+        sites = self.catalog.at(self.now).sites
+        return {site: name for site in sites if (name := asker.account(self.conn, self.project_id, site))}
+
     def tariff(self, site: str, start: int) -> Tariff:
         return self.catalog.tariff_for(site, self._project_name, start)
 
@@ -132,5 +144,5 @@ class Estimator:
         others = None if known else self.others
         moved = any((runs.machine != ask.machine).any() for runs in (self.own, others) if runs)
         prediction = predict(ask, self.own, others, self.ratios if moved else {})
-        site = self.catalog.at(self.now).sites[machine.site].spec
-        return Estimate(job, place, site, model, self.tariff(machine.site, self.now), ask, prediction)
+        setup, tariff = self.catalog.at(self.now), self.tariff(machine.site, self.now)
+        return Estimate(job, place, setup.sites[machine.site].spec, model, tariff, ask, prediction, setup)

@@ -17,7 +17,7 @@ from joulebook.core.accounting import tariffs
 from joulebook.core.accounting.catalog import Catalog, Setup, Version
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.specs import Machine, Tariff
-from joulebook.core.accounting.units import DAY, HOUR, J_PER_UWH, SECOND, UG_PER_G, ratio
+from joulebook.core.accounting.units import DAY, HOUR, J_PER_UWH, SECOND, UG_PER_G, Floats, ratio
 from joulebook.core.planning import plans, prediction_ratios
 from joulebook.core.planning.prediction import Ratios
 from joulebook.db import bulk
@@ -26,7 +26,7 @@ from joulebook.features.quotes import asker, history
 from joulebook.features.quotes.estimates import Estimator
 from joulebook.features.quotes.hours import best_start
 from joulebook.features.quotes.job import Job
-from joulebook.features.quotes.places import HAIR, Place, everywhere, place_on, wrong_gpus
+from joulebook.features.quotes.places import HAIR, Accounts, Place, everywhere, place_on, wrong_gpus
 from joulebook.support import clock
 
 col = pl.col
@@ -93,7 +93,7 @@ def alternatives(conn: Connection, memo: Memo, catalog: Catalog, caller: Caller,
     clusters, known = asker.clusters(caller, catalog, None, now), dict[Any, list[Place]]()
     for run in (facts[id_] for id_, its in parts.items() if all(part.load > 0 for part in its)):
         setup, in_force = catalog.at(run.began), {}
-        for case in _cases(catalog, clusters, run, parts[run.id], ratios, known):
+        for case in _cases(catalog, clusters, run, parts[run.id], ratios, known, estimators[run.project_id].accounts):
             site = case.place.machine.spec.site
             if site not in in_force:
                 in_force[site] = estimators[run.project_id].tariff(site, run.began)
@@ -131,6 +131,7 @@ def _cases(
     parts: list[_Part],
     ratios: dict[Evidence, Ratios],
     known: dict[Any, list[Place]],
+    accounts: Accounts,
 ) -> Iterator[_Case]:
     """Yield the run where it was, and on each other machine that fits. `known` keeps the places of each shape."""
     setup, time_s = catalog.at(run.began), run.elapsed / SECOND
@@ -138,9 +139,9 @@ def _cases(
         return
     origin = max(parts, key=lambda part: part.energy_uwh).machine
     cards = sum(part.gpu for part in parts)
-    shape = setup, origin, cards, *(getattr(run, name) for name in _SHAPE)
+    shape = setup, origin, cards, run.project_id, *(getattr(run, name) for name in _SHAPE)
     if shape not in known:
-        known[shape] = _places(setup, clusters, setup.machines[origin], run, cards)
+        known[shape] = _places(setup, clusters, setup.machines[origin], run, cards, accounts)
     here, *others = known[shape]
     if len(parts) == 1:
         yield _Case(run.id, run.began, here, run.qos, time_s, parts[0].load, "run")
@@ -160,16 +161,19 @@ def _cases(
             yield _Case(run.id, run.began, place, run.qos, *carried, basis)
 
 
-def _places(setup: Setup, clusters: list[str], home: Version[Machine], run: Any, cards: float) -> list[Place]:
+def _places(
+    setup: Setup, clusters: list[str], home: Version[Machine], run: Any, cards: float, accounts: Accounts
+) -> list[Place]:
     """The run's place as it was, and then its place on each machine that fits it."""
     gpus, types = math.ceil(run.gpus or 0), (run.gpu_types or "").lower()
     asks = {"cores": math.ceil(run.cores), "gpus": gpus, "gpu_types": types, "memory_gb": run.memory_gb}
     job = Job.model_construct(None, **asks, exclusive=bool(run.exclusive))
     as_run = job.model_copy(update={"partition": run.partition, "nodes": run.node_count})
-    here = place_on(home, [home], as_run, True, True)
+    here = place_on(home, [home], as_run, (run.partition or next(iter(home.spec.partitions), ""),), True, True)
     if not types and run.cards != run.gpus:  # they were parts of cards, and nothing says which machines have such
         return [replace(here, cards=cards)]
-    return [here, *(p for p in everywhere(setup, clusters, job) if not wrong_gpus(p.machine.spec, as_run, setup))]
+    fitting = everywhere(setup, clusters, job, accounts)
+    return [here, *(p for p in fitting if not wrong_gpus(p.machine.spec, as_run, setup))]
 
 
 def _place_of_part(whole: Place, machine: Version[Machine], part: _Part, parts: list[_Part]) -> Place:
@@ -196,12 +200,18 @@ def _priced(
     rows, delay = np.arange(len(cases)).repeat(list(map(len, delays))), np.concatenate(delays)
     sizes = [(c.place.nodes, c.place.cores, c.place.cards, c.place.memory_gb) for c in cases]
     given = [
-        (c.start, c.time_s, c.load, c.place.gpus, tariffs.factor(tariff, c.qos, c.place.partitions[0])) for c in cases
+        (c.start, c.time_s, c.load, c.place.gpus, tariffs.factor(tariff, c.qos, c.place.partitions[0], machine.name))
+        for c in cases
     ]
     start, time_s, load, gpus, factor = np.array(given)[rows].T
     nodes, cores, cards, memory_gb = np.array(sizes)[rows].T
     planned = plans.Plans(start + delay, time_s * SECOND, nodes, cores, cards, memory_gb, load=load)
     measures = plans.measure(planned, machine.spec, model, site, supply) | {"gpu_ms": gpus * time_s * SECOND}
+
+    def billing() -> Floats:
+        partitions = (catalog.at(c.start).partition(machine.spec.cluster, c.place.partitions[0]) for c in cases)
+        return np.array([c.place.billing(partition) for c, partition in zip(cases, partitions, strict=True)])[rows]
+
     labels = pl.DataFrame([(c.id, c.basis, c.place.flags) for c in cases], ["id", "basis", "flags"], orient="row")
     return labels[rows].with_columns(
         machine=pl.lit(machine.name),
@@ -212,7 +222,7 @@ def _priced(
         time_s=time_s,
         energy_j=tariffs.energy(measures.__getitem__) * J_PER_UWH,
         carbon_g=tariffs.carbon(measures.__getitem__) / UG_PER_G,
-        charge=plans.planned_charge(measures, tariff, site, factor) / tariffs.scale_of(unit),
+        charge=plans.planned_charge(measures, tariff, site, factor, billing) / tariffs.scale_of(unit),
         **{name: measures[name].astype(float) for name in ("operational_ug", "fallback_uwh")},
     )
 

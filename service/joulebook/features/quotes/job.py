@@ -6,16 +6,12 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from joulebook.books.facts.runs.names import clean_name
 from joulebook.books.intake.jobs.records import GPU_TYPES, MAX_SECONDS, Optional
-from joulebook.core.accounting.gpu_parts import MPS, SHARD
+from joulebook.core.accounting.gpu_parts import MPS, SHARD, by_type
 from joulebook.core.accounting.specs import TimeLimit
 from joulebook.support.fields import PRINTABLE
 
 MAX_NODES = 100_000
 GpuTypes = Annotated[str, Field(max_length=1000, pattern=f"^$|{GPU_TYPES}"), AfterValidator(str.lower)]
-
-
-def by_type(gpu_types: str) -> list[tuple[str, int]]:
-    return [(kind, int(count)) for kind, _, count in (item.rpartition("=") for item in gpu_types.split(",") if item)]
 
 
 def _typed_gpus(gpu_types: str) -> int:

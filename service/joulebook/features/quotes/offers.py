@@ -43,7 +43,8 @@ def offers(
 ) -> list[Offer]:
     """Return an offer for each machine that fits; at least one is `asked`. The caller must check who may ask."""
     estimator = Estimator(conn, memo, catalog, person_id, project_id, now)
-    return [offer(estimator, estimator.estimate(job, place)) for place in places(catalog.at(now), cluster, job)]
+    found = places(catalog.at(now), cluster, job, estimator.accounts)
+    return [offer(estimator, estimator.estimate(job, place)) for place in found]
 
 
 def offer(estimator: Estimator, estimate: Estimate) -> Offer:

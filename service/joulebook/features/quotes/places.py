@@ -2,17 +2,20 @@
 
 import math
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from joulebook.core.accounting.allocation import nodes_needed
 from joulebook.core.accounting.catalog import Setup, Version
-from joulebook.core.accounting.gpu_parts import ANY_GPU, SHARD, card_share, in_cards
+from joulebook.core.accounting.gpu_parts import ANY_GPU, MPS, SHARD, by_type, card_share, in_cards
 from joulebook.core.accounting.hostlists import expand
-from joulebook.core.accounting.specs import Machine
-from joulebook.features.quotes.job import MAX_NODES, Job, by_type
+from joulebook.core.accounting.job_billing import billing_of
+from joulebook.core.accounting.specs import Machine, Partition
+from joulebook.features.quotes.job import MAX_NODES, Job
 
+Accounts = Mapping[str, str]  # what each site's scheduler calls the job's project, where that is known
 DEFAULT_LIMIT_S = 86_400
 DIE = 0.5  # of a card. A job that asks for a GPU can use a die, but a smaller part is no substitute.
 HAIR = 1e-6  # parts of a card may add up to a hair over a whole one
@@ -31,10 +34,18 @@ class Place:
     asked: bool  # the job could run here as it was submitted
     fits: bool
     flags: str  # for sbatch, to send it here
+    gpu_types: str
+
+    def billing(self, partition: Partition) -> float:
+        """The billing that Slurm would give the job here."""
+        kinds = dict(by_type(self.gpu_types))
+        gpus = 0 if SHARD in kinds or MPS in kinds else self.gpus  # a job that shares a card holds no GPU
+        machine = self.machine.spec
+        return float(billing_of(partition, machine, self.nodes, self.cores, self.memory_gb, gpus, self.gpu_types))
 
 
-def places(setup: Setup, cluster: str, job: Job) -> list[Place]:
-    """The cluster's machines that fit the job.
+def places(setup: Setup, cluster: str, job: Job, accounts: Accounts) -> list[Place]:
+    """The cluster's machines that fit the job, and that its project may use.
 
     If none that the job asked for fits, those are included too, since the scheduler may know better.
     """
@@ -45,24 +56,52 @@ def places(setup: Setup, cluster: str, job: Job) -> list[Place]:
     if wanted - {name for v in machines for name in v.spec.partitions}:
         named += [v for v in machines if not v.spec.partitions]
     named = named or machines
-    fitting = [v for v in machines if not misfit(v.spec, job, setup)]
+    fitting = [v for v in machines if not misfit(v.spec, job, setup, accounts)]
     asked = [v for v in named if v in fitting] or named
-    return [place_on(v, machines, job, v in asked, v in fitting) for v in machines if v in asked or v in fitting]
+    return [
+        place_on(v, machines, job, _partitions(v.spec, job, v in asked, setup, accounts), v in asked, v in fitting)
+        for v in machines
+        if v in asked or v in fitting
+    ]
 
 
-def everywhere(setup: Setup, clusters: list[str], job: Job) -> Iterator[Place]:
+def _is_open(machine: Machine, partition: str, setup: Setup, accounts: Accounts) -> bool:
+    account = accounts.get(machine.site)
+    return account is None or setup.partition(machine.cluster, partition).admits(account)
+
+
+def _is_listed(partition: str, cluster: str, setup: Setup) -> bool:
+    """A partition that no machine lists may have the nodes of any."""
+    return any(v.spec.cluster == cluster and partition in v.spec.partitions for v in setup.machines.values())
+
+
+def _partitions(machine: Machine, job: Job, asked: bool, setup: Setup, accounts: Accounts) -> tuple[str, ...]:
+    """List the partitions in which the job may run on a machine, starting with the one to ask for."""
+    names = [name for name in job.partitions if name in machine.partitions] or (job.partitions if asked else [])
+    if not names:
+        default = setup.default_partition(machine.cluster)
+        names = sorted(machine.partitions, key=lambda name: name != default) or [default]
+        if asked and default not in (*names, "") and not _is_listed(default, machine.cluster, setup):
+            names.append(default)
+    return tuple([name for name in names if _is_open(machine, name, setup, accounts)] or names)
+
+
+def everywhere(setup: Setup, clusters: list[str], job: Job, accounts: Accounts) -> Iterator[Place]:
     """The machines of several clusters that fit. A partition counts only on the clusters that have it."""
     having = {v.spec.cluster for v in setup.machines.values() if set(job.partitions) & set(v.spec.partitions)}
     for cluster in clusters:
         meant = cluster in having or not having & set(clusters)
-        for place in places(setup, cluster, job if meant else job.model_copy(update={"partition": ""})):
+        for place in places(setup, cluster, job if meant else job.model_copy(update={"partition": ""}), accounts):
             flags = f"--clusters={cluster} {place.flags}".strip() if len(clusters) > 1 else place.flags
             if place.fits and not wrong_gpus(place.machine.spec, job, setup):
                 yield replace(place, asked=place.asked and meant, flags=flags)
 
 
-def misfit(machine: Machine, job: Job, setup: Setup) -> str | None:
+def misfit(machine: Machine, job: Job, setup: Setup, accounts: Accounts) -> str | None:
     """Why the machine cannot take the job."""
+    names = _partitions(machine, job, False, setup, accounts)
+    if not _is_open(machine, names[0], setup, accounts):
+        return f"the account {accounts[machine.site]} may not use the partition {' or '.join(names)}"
     needed = _nodes_needed(machine, job)
     if why := wrong_gpus(machine, job, setup):
         return why
@@ -138,10 +177,15 @@ def _nodes_needed(machine: Machine, job: Job) -> int:
     return max(job.nodes or job.min_nodes, int(needed))
 
 
-def place_on(version: Version[Machine], cluster: list[Version[Machine]], job: Job, asked: bool, fits: bool) -> Place:
+def place_on(
+    version: Version[Machine],
+    cluster: list[Version[Machine]],
+    job: Job,
+    partitions: tuple[str, ...],
+    asked: bool,
+    fits: bool,
+) -> Place:
     machine = version.spec
-    theirs = [name for name in job.partitions if name in machine.partitions]
-    partitions = tuple(theirs or (asked and job.partitions) or machine.partitions or [""])
     flags = {"partition": partitions[0], "constraint": machine.constraint}
     if not machine.constraint:
         rivals = [v.spec for v in cluster if v is not version]
@@ -164,4 +208,10 @@ def place_on(version: Version[Machine], cluster: list[Version[Machine]], job: Jo
         asked,
         fits,
         " ".join(f"--{name}={shlex.quote(value)}" for name, value in flags.items() if value),
+        _gpu_types(job, nodes),
     )
+
+
+def _gpu_types(job: Job, nodes: int) -> str:
+    on_all_nodes = Counter({kind: count * nodes for kind, count in by_type(job.gpu_types_per_node)})
+    return ",".join(f"{kind}={count}" for kind, count in (Counter(dict(by_type(job.gpu_types))) | on_all_nodes).items())

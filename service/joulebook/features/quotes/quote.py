@@ -107,14 +107,16 @@ def quote(db: Database, caller: Caller, request: QuoteRequest) -> Quote:
         catalog = load_catalog(conn)
         setup, clusters = catalog.at(now), asker.clusters(caller, catalog, request.cluster, now)
         machines = {name: v.spec for name, v in setup.machines.items() if v.spec.cluster in clusters and not v.retired}
-        unfit = {name: why for name, machine in machines.items() if (why := misfit(machine, request, setup))}
-        if len(unfit) == len(machines):
-            raise Invalid("; ".join(["no machine fits the job", *(f"{name}: {why}" for name, why in unfit.items())]))
         person_id = asker.person(conn, caller, catalog, request.user)
         project_id = asker.project(conn, caller, catalog, request.project, person_id)
         estimator = Estimator(conn, db.memo, catalog, person_id, project_id, now)
+        accounts = estimator.accounts
+        unfit = {name: why for name, machine in machines.items() if (why := misfit(machine, request, setup, accounts))}
+        if len(unfit) == len(machines):
+            raise Invalid("; ".join(["no machine fits the job", *(f"{name}: {why}" for name, why in unfit.items())]))
         user, project = _name(conn, "user", person_id), _name(conn, "project", project_id)
-        options = [_option(estimator, request, at, by, user, project) for at in everywhere(setup, clusters, request)]
+        found = everywhere(setup, clusters, request, accounts)
+        options = [_option(estimator, request, place, by, user, project) for place in found]
     _mark([option for option in options if option["account"]] or options)  # what the project cannot use is not the best
     known = {name for machine in machines.values() for name in machine.partitions}
     notes = [f"no machine lists the partition {name!r}" for name in request.partitions if known and name not in known]

@@ -27,7 +27,7 @@ from joulebook.support.fields import Text
 
 col = pl.col
 DAYS = 90  # only runs that ended within so many days of the person's latest are looked at
-_FACTS = "cluster job label name nodes state began end elapsed cpu_s memory_gb".split()  # noqa: SIM905
+_FACTS = "cluster job label name partition nodes state began end elapsed cpu_s memory_gb".split()  # noqa: SIM905
 
 
 class SavingsRequest(BaseModel, extra="forbid"):

@@ -54,6 +54,7 @@ class Part(Figures):
     """A run on one machine. Shares held are in nodes, and for GPUs in cards.
 
     `adjusted` is the part of the `charge` that is an admin's decision, or else the refund for a failed node.
+    `top_up` is what a minimum time added before the `factor`. `billing` is Slurm's, if it is charged or was logged.
     The `price` and `currency` of its `tariff` are those of the run's statement.
     `tdp_w` is the rating of what it held, and `gpu_card_w` the mean power of one of its cards.
     """
@@ -84,6 +85,8 @@ class Part(Figures):
     flat_price_share: float
     method: Method
     formula: str
+    billing: float | None
+    top_up: float
     factor: float
     adjusted: float
     charge: float
@@ -154,7 +157,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         record = segments(whole_runs(conn, rows["id"]))
         began, end = rows.select("began", "end").row(0)
         elapsed = clock.now() - began if end == FOREVER else int(record["elapsed"].sum())
-        accounts = standing(entries).with_columns(elapsed=pl.lit(elapsed))
+        accounts = _with_billing(standing(entries), record).with_columns(elapsed=pl.lit(elapsed))
         parts = [_part(conn, account, catalog) for account in accounts.iter_slices(1)]
         peak_gb = peak_memory_gb(conn, rows.row(0, named=True)) if accounts["metered_uwh"].sum() else 0
         known = causes.by_id(conn, entries["cause_id"].drop_nulls())
@@ -183,6 +186,16 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         parts=parts,
         entries=history,
         adjustments=decided,
+    )
+
+
+def _with_billing(accounts: pl.DataFrame, record: pl.DataFrame) -> pl.DataFrame:
+    """Only the method `slurm` keeps the billing in the ledger. Under any other, take it from the log."""
+    logged = None if record["billing"].has_nulls() else (record["billing"] * record["elapsed"]).sum()
+    part_of_run = (col("core_ms") / col("core_ms").sum()).fill_nan(0)
+    kept = col("unit") == tariffs.RULES["slurm"].unit
+    return accounts.with_columns(
+        billing_ms=pl.when(kept).then("billing_ms").otherwise(part_of_run * pl.lit(logged, pl.Float64))
     )
 
 
@@ -226,6 +239,8 @@ def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog) -> Part:
         price_sources="price_sources",
         flat_price_share=share(col("flat_price_uwh")).clip(0, 1).round(6),
         adjusted=col("adjusted") / tariffs.scale_of(account["unit"].item()),
+        billing=pl.when(col("elapsed") > 0).then((col("billing_ms") / col("elapsed")).round(6)),
+        top_up=col("top_up") / tariffs.scale_of(account["unit"].item()),
         charge=CHARGE,
     ).row(0, named=True)
     fit = catalog.fit(catalog.machine[machine_id], account["fit_id"].item())
@@ -246,10 +261,7 @@ def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog) -> Part:
         pue=site.pue,
         method=tariff.method,
         formula=tariffs.RULES[tariff.method].formula,
-        methods={
-            method: _under(account, tariff.model_copy(update={"method": method}), site, machine)
-            for method in get_args(Method)
-        },
+        methods={method: _under(method, account, tariff, site, machine) for method in get_args(Method)},
         tariff=tariff.model_dump(mode="json") | money,
         machine_definition=machine.model_dump(mode="json"),
         site_definition=site.model_dump(mode="json"),
@@ -257,9 +269,16 @@ def _part(conn: Connection, account: pl.DataFrame, catalog: Catalog) -> Part:
     return part  # type: ignore[no-any-return]
 
 
-def _under(account: pl.DataFrame, tariff: Tariff, site: Site, machine: Machine) -> Amount | None:
-    if tariffs.lacks(tariff, site, machine):
+def _under(method: Method, account: pl.DataFrame, own: Tariff, site: Site, machine: Machine) -> Amount | None:
+    """What the run would cost if its tariff had that method, or None if some figure is not known."""
+    tariff = own.model_copy(update={"method": method})
+    if tariffs.lacks(tariff, site, machine) or (method == "slurm" and account["billing_ms"].has_nulls()):
         return None
+    if method != own.method and own.minimum_time_s:
+        if not account["elapsed"].item():  # its measures do not show what it held
+            return None
+        account = account.with_columns(duration="elapsed", started=True, **dict.fromkeys(tariffs.HELD.values(), 0))
+        account = account.with_columns(top_up=tariffs.top_up(tariff, site))
     unit = tariffs.unit_of(tariff, site)
     return Amount(amount=account.select(tariffs.charge(tariff, site)).item() / tariffs.scale_of(unit), unit=unit)
 

@@ -4,7 +4,7 @@ from datetime import date
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from sqlalchemy import ColumnElement, Connection, Table, case, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, FromClause, case, false, func, or_, select
 
 from joulebook.books.access import parties
 from joulebook.books.access.caller import Caller
@@ -73,7 +73,7 @@ class Filter(Period):
     user: Text | None = None
     mine: bool = Field(False, description="Only the caller's own runs")
 
-    def parties(self, conn: Connection, caller: Caller, table: Table) -> list[ColumnElement[bool]]:
+    def parties(self, conn: Connection, caller: Caller, table: FromClause) -> list[ColumnElement[bool]]:
         """Return the conditions on project and user. A name that the caller may not see is reported as unknown."""
         where = [table.c.person_id == caller.person_id] if self.mine else []
         if self.project:

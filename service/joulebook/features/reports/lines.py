@@ -106,6 +106,12 @@ def _carbon(part: Any) -> Lines:
     yield "Embodied", carbon(part["embodied_g"]), f"{made or '0 kg'}, written off {rule} {since}"
 
 
+def _factors(part: Any, run: Any) -> Iterator[str]:
+    for what, name in ("QOS", run["qos"]), ("partition", run["partition"]), ("machine", part["machine"]):
+        if (factor := part["tariff"][f"{what.lower()}_factors"].get(name, 1)) != 1:
+            yield f"{factor:g} for the {what} {name}"
+
+
 def _charge(part: Any, run: Any) -> Lines:
     tariff, method = part["tariff"], part["method"]
     yield "Tariff", method, part["formula"]
@@ -128,8 +134,17 @@ def _charge(part: Any, run: Any) -> Lines:
         if surcharge := part["site_definition"]["day_ahead_surcharge_per_kwh"]:
             yield "    surcharge", f"{surcharge:g} {part['unit']}/kWh", "included in each day-ahead price"
         yield "  carbon price", f"{tariff['carbon_price_per_t']:g} {part['unit']}/t", ""
+    elif method == "slurm" and part["billing"] is not None:
+        yield (
+            "  billing",
+            number(part["billing"]),
+            f"for {duration(run['elapsed_s'])}; from the log, or else the partition's weights",
+        )
+    if part["top_up"]:
+        why = f"a run pays for at least {duration(tariff['minimum_time_s'])}"
+        yield "  minimum time", amount(part["top_up"], part["unit"], 6), why
     if part["factor"] != 1:
-        yield "  factor", number(part["factor"]), "for the run's QOS and partition"
+        yield "  factor", number(part["factor"]), ", ".join(_factors(part, run)) or "for the run's QOS and partition"
     if part["adjusted"]:
         decided = any(a["action"] != "move" for a in run["adjustments"])
         label, why = ("  adjustment", "see below") if decided else ("  refund", f"the run ended in {run['state']}")

@@ -14,11 +14,12 @@ from joulebook.books.ledger.tables import daily
 from joulebook.core.accounting.ledger import TOTALS
 from joulebook.db import bulk
 from joulebook.db.database import Database
+from joulebook.features.reports import breakdowns
 from joulebook.features.reports.figures import CHARGE, FIGURES, Figures
 from joulebook.features.reports.filters import Filter
 
 col = pl.col
-By = Literal["project", "user", "machine", "day", "month"]
+By = Literal["project", "user", "machine", "day", "month", "partition", "qos", "cost_centre"]
 GROUPS = {"project": "project_id", "user": "person_id", "machine": "machine", "day": "day", "month": "day"}
 ROLLED_UP: dict[By, rollups.Key] = {"project": "project_id", "user": "person_id"}
 
@@ -28,7 +29,7 @@ class ReportRequest(Filter):
 
 
 class Total(Figures):
-    """A row also has its name, under the key that the report is by."""
+    """A row also has its name, under the key that the report is by. It is empty for what has none."""
 
     runs: int
     charges: dict[str, float]
@@ -37,6 +38,9 @@ class Total(Figures):
     machine: NotRequired[str]
     day: NotRequired[str]
     month: NotRequired[str]
+    partition: NotRequired[str]
+    qos: NotRequired[str]
+    cost_centre: NotRequired[str]
 
 
 class Report(TypedDict):
@@ -46,6 +50,21 @@ class Report(TypedDict):
 
 @operation("user", "billing")
 def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
+    with db.read() as conn:
+        if request.by == "partition" or request.by == "qos":
+            sums = breakdowns.by_fact_of_run(conn, caller, request, request.by)
+        elif request.by == "cost_centre":
+            sums = breakdowns.by_cost_centre(conn, caller, request)
+        else:
+            sums = _from_daily_sums(conn, caller, request)
+    sums = sums.filter(pl.any_horizontal(col(TOTALS) != 0))
+    nothing = {**dict.fromkeys(FIGURES, 0.0), "runs": 0, "charges": {}}
+    total: Any = sums_by(sums.with_columns(key=0)).get(0, nothing)
+    rows: Any = [{request.by: name, **figures} for name, figures in sums_by(sums).items()]
+    return Report(total=total, rows=rows)
+
+
+def _from_daily_sums(conn: Connection, caller: Caller, request: ReportRequest) -> pl.DataFrame:
     personal = request.by == "user" or request.user
     narrow = caller.is_user or request.project or request.user or request.mine
     table: Any = daily if narrow else rollups.between(ROLLED_UP.get(request.by, "machine"), *request.days)
@@ -53,14 +72,9 @@ def report(db: Database, caller: Caller, request: ReportRequest) -> Report:
     days = daily.c.day.between(*request.days) if narrow else true()
     group = table.c[GROUPS[request.by]]
     query = select(group.label("key"), table.c.unit, *(bulk.total(table.c[name]) for name in TOTALS))
-    with db.read() as conn:
-        query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(group, table.c.unit)
-        sums = bulk.load(conn, query, about=0 if narrow else bulk.MANY_ROWS).filter(pl.any_horizontal(col(TOTALS) != 0))
-        sums = sums.with_columns(key=_label(conn, request.by, sums["key"]))
-    nothing = {**dict.fromkeys(FIGURES, 0.0), "runs": 0, "charges": {}}
-    total: Any = sums_by(sums.with_columns(key=0)).get(0, nothing)
-    rows: Any = [{request.by: name, **figures} for name, figures in sums_by(sums).items()]
-    return Report(total=total, rows=rows)
+    query = query.where(visible, days, *request.parties(conn, caller, daily)).group_by(group, table.c.unit)
+    sums = bulk.load(conn, query, about=0 if narrow else bulk.MANY_ROWS)
+    return sums.with_columns(key=_label(conn, request.by, sums["key"]))
 
 
 def _label(conn: Connection, by: By, keys: pl.Series) -> pl.Series:

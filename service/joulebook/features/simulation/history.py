@@ -17,7 +17,7 @@ from joulebook.core.planning.forecast import LOOKBACK
 from joulebook.db import bulk
 from joulebook.db.database import Database
 from joulebook.features.reports.filters import Period
-from joulebook.features.simulation.hosts import Grid, Host, adjusted, listed_nodes
+from joulebook.features.simulation.hosts import Grid, Host, adjusted, listed_nodes, usual_partition
 from joulebook.features.simulation.logs import logged
 from joulebook.features.simulation.settings import MAX_JOBS, Settings
 from joulebook.features.simulation.study import Study, realistic
@@ -86,5 +86,8 @@ def _hosts(conn: Connection, caller: Caller, catalog: Catalog, found: pl.DataFra
             grids[site.zone] = Grid(dict(values.items()))
         tariff = catalog.tariff_for(machine.site, "", clock.now())
         model = catalog.model(version, catalog.latest_fit)
-        hosts.append(Host(name, machine, model, site, tariff, listed_nodes(machine), grid=grids[site.zone]))
+        partition = usual_partition(catalog.at(clock.now()), machine)
+        hosts.append(
+            Host(name, machine, model, site, tariff, listed_nodes(machine), grid=grids[site.zone], partition=partition)
+        )
     return hosts

@@ -6,12 +6,13 @@ from functools import partial
 import polars as pl
 
 from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.catalog import PLAIN_PARTITION, Setup
 from joulebook.core.accounting.electricity_price import electricity_price
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.intensity import intensity
 from joulebook.core.accounting.model import Model
 from joulebook.core.accounting.sourced import Sourced, Supply
-from joulebook.core.accounting.specs import Machine, Site, Tariff
+from joulebook.core.accounting.specs import Machine, Partition, Site, Tariff
 from joulebook.core.accounting.steps import Steps
 from joulebook.core.accounting.units import DAY
 from joulebook.core.planning.forecast import LOOKBACK
@@ -60,6 +61,7 @@ class Host:
     nodes: int | None  # None means that no job ever waits
     widest: int | None = None  # the most nodes that one job may have
     grid: Grid = field(default_factory=Grid)
+    partition: Partition = PLAIN_PARTITION  # its weights are those of the method `slurm`
 
     @property
     def unit(self) -> str:
@@ -79,6 +81,11 @@ def flat(g_per_kwh: float, price_per_kwh: float) -> Supply:
 
 def listed_nodes(machine: Machine) -> int | None:
     return len(set(expand(machine.nodes))) or None
+
+
+def usual_partition(setup: Setup, machine: Machine) -> Partition:
+    """A simulated job names no partition, so it takes the machine's first, or else the cluster's default."""
+    return setup.partition(machine.cluster, next(iter(machine.partitions), ""))
 
 
 def adjusted(hosts: list[Host], settings: Settings) -> list[Host]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from joulebook.core.accounting import tariffs
+from joulebook.core.accounting.job_billing import billing_of
 from joulebook.core.accounting.sourced import Supply
 from joulebook.core.accounting.units import Bools, Columns, Floats, Ints
 from joulebook.core.planning import plans
@@ -44,6 +46,17 @@ class Kinds:
         measures = plans.measure(planned, host.machine, host.model, host.site, supply)
         return measures | {"gpu_ms": self.gpus[at] * self.elapsed[at]}  # a slice of a card is logged as one GPU
 
+    def charge(self, host: Host, row: int, kind: Ints, measures: Columns) -> Floats:
+        at = row, kind
+
+        def billing() -> Floats:
+            return billing_of(
+                host.partition, host.machine, self.nodes[at], self.cores[at], self.memory_gb[at], self.gpus[at]
+            )
+
+        factor = tariffs.factor(host.tariff, "", "", host.name)
+        return plans.planned_charge(measures, host.tariff, host.site, factor, billing)
+
 
 @dataclass(frozen=True)
 class Jobs:
@@ -78,7 +91,7 @@ def rate(hosts: list[Host], jobs: Jobs, of_carbon: bool = False) -> Rate:
         for row, host in enumerate(hosts):
             (kind,) = kinds.fits[row].nonzero()
             m = kinds.measure(host, row, kind, start[kind], supply)
-            found[row, kind] = m["operational_ug"] if of_carbon else plans.planned_charge(m, host.tariff, host.site)
+            found[row, kind] = m["operational_ug"] if of_carbon else kinds.charge(host, row, kind, m)
         return found
 
     fixed = amounts(flat(0, 0))

@@ -20,7 +20,6 @@ from joulebook.core.accounting.units import (
     Ints,
     sum_by,
 )
-from joulebook.core.planning import plans
 from joulebook.features.simulation.hosts import Host
 from joulebook.features.simulation.jobs import Jobs
 from joulebook.features.simulation.settings import Settings
@@ -148,7 +147,7 @@ def _priced(hosts: list[Host], jobs: Jobs, schedule: Schedule) -> Columns:
             "fallback_j": m["fallback_uwh"] * J_PER_UWH,
             "operational_g": m["operational_ug"] / UG_PER_G,
             "embodied_g": m["embodied_ug"] / UG_PER_G,
-            "charge": plans.planned_charge(m, host.tariff, host.site) / tariffs.scale_of(host.unit),
+            "charge": jobs.kinds.charge(host, row, kind, m) / tariffs.scale_of(host.unit),
             "money": m["electricity"] / MONEY_SCALE,
             "cpu_held": m["cpu_held"],
             "gpu_held": m["gpu_held"],

@@ -22,6 +22,10 @@ def changes(today: Side, proposed: Side, now: int, only: str | None) -> Iterator
                 for side in (today, proposed)
             )
             yield from _describe(f"tariff of {project} at {site}" if project else f"tariff at {site}", *pair)
+    for name, partition in new.partitions.items():
+        if only is None or only in proposed.catalog.sites_of(name.partition("/")[0]):
+            was = old.partitions.get(name)
+            yield from _describe(f"partition {name}", was.spec if was else None, partition.spec)
 
 
 def _describe(what: str, before: Spec | None, after: Spec) -> Iterator[str]:

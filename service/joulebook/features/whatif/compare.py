@@ -15,6 +15,7 @@ from joulebook.books.intake.site.edits import differing
 from joulebook.books.settlement.post import decisions
 from joulebook.core.accounting import pricing, tariffs
 from joulebook.core.accounting.adjustments import adjusted
+from joulebook.core.accounting.ledger import OF_TARIFF
 from joulebook.core.accounting.states import REFUNDED
 from joulebook.db import bulk
 from joulebook.db.database import Database
@@ -34,7 +35,7 @@ MAX_NODE_HOURS = 5000
 # The figures of a machine that have no part in splitting its readings between runs.
 NOT_ATTRIBUTED = {"site", "cpu_gflops", "gpu_gflops", "commissioned", "depreciation", "lifetime_years"}
 NOT_ATTRIBUTED |= {"embodied_kg", "memory_embodied_kg", "gpu_embodied_kg", "reported_excludes"}
-NOT_ATTRIBUTED |= {"constraint", "default_time_limit_s", "max_time_limit_s", "gpu_jobs_only"}
+NOT_ATTRIBUTED |= {"constraint", "default_time_limit_s", "max_time_limit_s", "gpu_jobs_only", "gpu_types"}
 # The measures that depend on a site's figures. For the others, the tariff itself applies the PUE.
 OF_SITE = {"operational_ug", "electricity"}
 
@@ -102,8 +103,13 @@ def _scenario(history: PastRuns, side: Side, notes: list[str]) -> Scenario | Non
             clusters |= {new.cluster, (before or version).spec.cluster}
         if keys - NOT_ATTRIBUTED:
             attributed.add(new.cluster)
+    theirs = [tariff for at_site in side.tariffs.values() for tariff in at_site.values()]
+    if set(_measures(side)) & set(OF_TARIFF):  # the ledger has these only for the tariff that charged each run
+        clusters |= set(stored.clusters)
     if not clusters:
         return None
+    if all(tariff.method in tariffs.BY_TIME_HELD for tariff in theirs):
+        return Scenario(side.catalog, clusters, set(), needs_energy=False)
     hours = history.node_hours(attributed, MAX_NODE_HOURS) if attributed else 0
     if hours > MAX_NODE_HOURS:
         notes.append(

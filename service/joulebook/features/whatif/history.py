@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, exists, func, select
 
+from joulebook.books.access.tables import projects
 from joulebook.books.facts.grid.series import supplies
 from joulebook.books.facts.queues.tables import stale_runs
 from joulebook.books.facts.readings.profiles import Key, profiles_of
@@ -35,7 +36,7 @@ KEY = [*NAMES, "project_id", "person_id", "epoch", "run"]
 FOR_TARIFFS = ["id", "site", "project_id", "person_id", "qos", "partition", "began", "state"]
 FOR_FOOTPRINTS = [
     *("cluster", "home", "nodes", "start", "since", "end", "elapsed", "fit_id", "node_count"),
-    *("cores", "gpus", "cards", "gpu_types", "memory_gb", "cpu_s", "energy_j", "node_wide", "exclusive"),
+    *("cores", "gpus", "cards", "gpu_types", "memory_gb", "cpu_s", "energy_j", "node_wide", "exclusive", "billing"),
 ]
 
 
@@ -47,6 +48,7 @@ class Scenario:
     clusters: set[str]
     attributed: set[str]  # the clusters whose readings are also attributed again
     thinned: set[Key] = field(default_factory=set)  # collects the hours that were too thinned for that
+    needs_energy: bool = True
 
 
 @dataclass(frozen=True)
@@ -113,15 +115,17 @@ class PastRuns:
 
     def _measured_again(self, scenario: Scenario, rows: pl.DataFrame) -> Callable[[], pl.DataFrame]:
         """Read what is needed to measure the runs, and return a function that another thread can call to do it."""
-        again, metered = rows["cluster"].is_in(scenario.attributed), self._metered(rows)
+        again, metered = rows["cluster"].is_in(scenario.attributed), scenario.needs_energy and self._metered(rows)
         kept, redone = (rows["id"].filter(which & metered).to_list() for which in (~again, again))
         found = profiles_of(self.conn, kept) + list(
             attributed_again(self.conn, scenario.catalog, redone, scenario.thinned)
         )
         supplied = supplies(self.conn, scenario.catalog, *rows.select(pl.min("began"), pl.max("end")).row(0))
+        names = dict(self.conn.execute(select(projects.c.id, projects.c.name)).all())
+        project = col("project_id").replace_strict(names, return_dtype=pl.String)
         return partial(
             price,
-            with_own_figures(self.conn, segments(rows)).with_columns(ended="end", project=pl.lit("")),
+            with_own_figures(self.conn, segments(rows)).with_columns(ended="end", project=project),
             found,
             scenario.catalog,
             supplied,

@@ -69,11 +69,12 @@ def sides(conn: Connection, stored: Catalog, proposal: Proposal, now: int) -> tu
     made = [
         edit for edit in edits(file, stored, None, now) if not edit.retired
     ]  # past runs still need retired machines
-    sites, machines = (
+    sites, machines, partitions = (
         _amended(versions, current, {edit.name: edit.spec for edit in made if edit.kind == kind})
         for kind, versions, current in (
             ("site", stored.sites, setup.sites),
             ("machine", stored.machines, setup.machines),
+            ("partition", stored.partitions, setup.partitions),
         )
     )
     today = {name: _in_force(site.spec, setup.tariffs[name].spec, now) for name, site in setup.sites.items()}
@@ -91,7 +92,9 @@ def sides(conn: Connection, stored: Catalog, proposal: Proposal, now: int) -> tu
     proposed = _with_flags(proposed, proposal.flags)
     if proposal.against:
         today = _with_flags(today, {"method": proposal.against})
-    return _side(stored, today, now), _side(Catalog(sites, machines, [], stored.fits, stored.floors), proposed, now)
+    return _side(stored, today, now), _side(
+        replace(stored, sites=sites, machines=machines, partitions=partitions), proposed, now
+    )
 
 
 def _replaces(new: Tariff, old: Tariff) -> bool:
@@ -152,7 +155,7 @@ def _side(catalog: Catalog, tariffs: Tariffs, now: int) -> Side:
 
     sites, machines = [*map(with_prices, catalog.sites)], [*map(with_peaks, catalog.machines)]
     undated = [Version(k, site, ALWAYS, tuple(theirs.values())) for k, (site, theirs) in enumerate(tariffs.items())]
-    return Side(Catalog(sites, machines, undated, catalog.fits, catalog.floors), tariffs)
+    return Side(replace(catalog, sites=sites, machines=machines, tariffs=undated), tariffs)
 
 
 def _copying(version: Version[Any], source: Spec, keys: Sequence[str]) -> Version[Any]:

@@ -47,14 +47,15 @@ def _as_lines(runs: Sequence[object]) -> str:
 def report(
     first: From = None,
     to: To = None,
-    by: Literal["project", "user", "machine", "day", "month"] = "project",
+    by: Literal["project", "user", "machine", "day", "month", "partition", "qos", "cost-centre"] = "project",
     project: Project = None,
     user: User = None,
     as_json: Json = False,
 ) -> None:
     """Add up the runs that ended in a period."""
-    result = call(routes.report, **days(first, to), by=by, project=project, user=user)
-    answer(result, as_json, lambda result: show.report(result, by))
+    key = by.replace("-", "_")
+    result = call(routes.report, **days(first, to), by=key, project=project, user=user)
+    answer(result, as_json, lambda result: show.report(result, key))
 
 
 @app.command()

@@ -86,8 +86,8 @@ def report(result: Report, by: str) -> None:
         return typer.echo("No runs have been charged in this period.")
     columns = [">Runs", ">Core-h", ">GPU-h", ">Energy", "Quality", ">Operational", ">Embodied", ">Charge"]
     table(
-        [by.capitalize(), *columns],
-        (cells(str(row.get(by)), row) for row in result["rows"]),
+        ["QOS" if by == "qos" else by.replace("_", " ").capitalize(), *columns],
+        (cells(str(row.get(by) or "(none)"), row) for row in result["rows"]),
         cells("Total", result["total"]),
     )
 

@@ -46,7 +46,8 @@ def simulate(
     ] = None,
     policy: Annotated[list[str] | None, typer.Option(metavar="NAME", help=f"{POLICIES}; may be repeated.")] = None,
     method: Annotated[
-        Literal["eba", "cba", "energy", "runtime", "peak", "cost"] | None, typer.Option(help="By default, the site's.")
+        Literal["eba", "cba", "energy", "runtime", "peak", "cost", "slurm"] | None,
+        typer.Option(help="By default, the site's."),
     ] = None,
     beta: Annotated[float | None, typer.Option(help="For eba.")] = None,
     gpu_weight: Annotated[float | None, typer.Option(help="For runtime.")] = None,

@@ -11,7 +11,7 @@ from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.model import Model
 from joulebook.core.accounting.specs import Site
 from joulebook.core.accounting.units import ALWAYS, FOREVER
-from joulebook.features.simulation.hosts import NO_VALUES, Grid, Host, listed_nodes
+from joulebook.features.simulation.hosts import NO_VALUES, Grid, Host, listed_nodes, usual_partition
 from joulebook.features.simulation.settings import MAX_JOBS
 from joulebook.features.simulation.sheets import require_sound
 from joulebook.files import streams
@@ -28,10 +28,19 @@ def site_file(file: BinaryIO) -> list[Host]:
 
     now, found = clock.now(), parse(streams.text(file).read(MAX_CHARS + 1))
     made = list(edits(found, Catalog([], [], [], []), None, now))
-    sites, tariffs = ([Version(0, e.name, ALWAYS, e.spec) for e in made if e.kind == k] for k in ("site", "tariffs"))
-    catalog = Catalog(sites, [], tariffs, [])
+    kinds = "site", "tariffs", "partition"
+    sites, tariffs, partitions = ([Version(0, e.name, ALWAYS, e.spec) for e in made if e.kind == k] for k in kinds)
+    catalog = Catalog(sites, [], tariffs, [], partitions=partitions)
     return [
-        Host(name, m, Model.of(m), found.site[m.site], catalog.tariff_for(m.site, "", now), listed_nodes(m))
+        Host(
+            name,
+            m,
+            Model.of(m),
+            found.site[m.site],
+            catalog.tariff_for(m.site, "", now),
+            listed_nodes(m),
+            partition=usual_partition(catalog.at(now), m),
+        )
         for name, m in found.machine.items()
     ]
 

@@ -16,7 +16,7 @@ from joulebook.interfaces.operations import routes
 from joulebook.support.quantities import amount, number, percent
 
 app = typer.Typer()
-Method = StrEnum("Method", ["eba", "cba", "energy", "runtime", "peak", "cost"])
+Method = StrEnum("Method", ["eba", "cba", "energy", "runtime", "peak", "cost", "slurm"])
 By = StrEnum("By", ["project", "user", "machine"])
 
 

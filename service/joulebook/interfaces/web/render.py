@@ -37,6 +37,7 @@ METHODS = {
     "runtime": "Core-hours (runtime)",
     "peak": "Peak performance held (peak)",
     "cost": "Cost of electricity and carbon (cost)",
+    "slurm": "Slurm's billing (slurm)",
 }
 ERROR_TITLES = {
     401: "You are not signed in",

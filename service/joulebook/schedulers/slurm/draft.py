@@ -12,8 +12,10 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
 from joulebook.books.catalog import ratings
 from joulebook.core.accounting.gpu_parts import ANY_GPU, MPS, SHARD
 from joulebook.core.accounting.specs import Machine
-from joulebook.schedulers.slurm import mig
+from joulebook.schedulers.slurm import draft_policy, mig
+from joulebook.schedulers.slurm.draft_policy import line
 from joulebook.schedulers.slurm.nodes import Hardware, Node
+from joulebook.schedulers.slurm.policy import Policy
 
 GUESS = "GUESS"
 W_A_CORE = 5
@@ -25,13 +27,18 @@ DEFAULTS = {name: field.default for name, field in Machine.model_fields.items()}
 
 
 def draft(
-    nodes: list[Node], cluster: str | None, zone: str | None, timezone: str | None, config: dict[str, str]
+    nodes: list[Node],
+    cluster: str | None,
+    zone: str | None,
+    timezone: str | None,
+    config: dict[str, str],
+    policy: Policy,
 ) -> str:
     """`config` is what `scontrol show config` gave. It is empty if Slurm was not asked."""
     name = cluster or "cluster"
     lines = [
         "# Drafted from Slurm's description of its nodes. Check each guess, and then run: joulebook apply",
-        *(f"# {line}" for line in unlogged(nodes, config)),
+        *(f"# {text}" for text in unlogged(nodes, config)),
         f"\n[site.{json.dumps(name)}]",
         *_site(zone, timezone),
     ]
@@ -47,19 +54,20 @@ def draft(
         number = f"-{taken.count(label)}" if taken.count(label) > 1 else ""
         lines += [
             f"\n[machine.{json.dumps(label + number)}]",
-            _line("site", name),
-            _line("cluster", name, "" if cluster else f"{GUESS}: name it as Slurm's ClusterName does"),
-            _line("nodes", str(NodeSet.fromlist([node.name for node in alike], resolver=RESOLVER_NOGROUP))),
-            *([_line("partitions", own)] if own else []),
-            _line("cores", hardware.cpus),
-            _line("memory_gb", math.ceil(max(node.memory_mb for node in alike) / 1024 * 1000) / 1000),
+            line("site", name),
+            line("cluster", name, "" if cluster else f"{GUESS}: name it as Slurm's ClusterName does"),
+            line("nodes", str(NodeSet.fromlist([node.name for node in alike], resolver=RESOLVER_NOGROUP))),
+            *([line("partitions", own)] if own else []),
+            line("cores", hardware.cpus),
+            line("memory_gb", math.ceil(max(node.memory_mb for node in alike) / 1024 * 1000) / 1000),
             memory_rule,
             *_host(hardware),
             *(_gpus(hardware) if hardware.gpus else ()),
+            *_gpu_types(hardware, policy),
             *_reported(config),
             "# commissioned = YYYY-MM-DD  # without it, embodied carbon is written off as in the first year",
         ]
-    return "\n".join([*lines, "\n[[tariff]]", _line("method", "eba"), ""])
+    return "\n".join([*lines, *draft_policy.partitions(policy, name, nodes, config), *draft_policy.tariff(policy), ""])
 
 
 def unlogged(nodes: list[Node], config: dict[str, str]) -> list[str]:
@@ -81,10 +89,6 @@ def unlogged(nodes: list[Node], config: dict[str, str]) -> list[str]:
     ]
 
 
-def _line(key: str, value: object, comment: str = "") -> str:
-    return f"{key} = {json.dumps(value)}" + ("  # " + re.sub(r"[^ -~]", "?", comment) if comment else "")
-
-
 def _label(hardware: Hardware, partitions: list[str]) -> str:
     kinds = "-".join(kind or "gpu" for kind in hardware.cards)
     return re.sub(r"^\W+|[^\w.-]", "", partitions[0] if len(partitions) == 1 else kinds)[:100] or f"cpu{hardware.cpus}"
@@ -96,29 +100,29 @@ def _site(zone: str | None, timezone: str | None) -> Iterator[str]:
     rows = (line.split("\t") for line in files("tzdata.zoneinfo").joinpath("zone.tab").read_text().splitlines())
     countries = {row[2]: row[0] for row in rows if len(row) > 2 and not row[0].startswith("#")}
     local = local if timezone or local in countries else "UTC"
-    yield _line("timezone", local, "" if timezone else f"{GUESS}: it must be the zone in which sacct prints times")
+    yield line("timezone", local, "" if timezone else f"{GUESS}: it must be the zone in which sacct prints times")
     if zone:
-        yield _line("zone", zone)
+        yield line("zone", zone)
     elif local in countries:
-        yield _line("zone", countries[local], f"{GUESS}: the country of that time zone")
+        yield line("zone", countries[local], f"{GUESS}: the country of that time zone")
     else:
-        yield _line("zone", "WORLD", f"{GUESS}: the world's mean intensity; give your grid zone, such as GB")
-    yield _line("pue", 1.0, f"{GUESS}: this counts no cooling; ask your facility")
+        yield line("zone", "WORLD", f"{GUESS}: the world's mean intensity; give your grid zone, such as GB")
+    yield line("pue", 1.0, f"{GUESS}: this counts no cooling; ask your facility")
 
 
 def _reserves_memory(nodes: list[Node], config: dict[str, str]) -> str:
     if (select := config.get("SelectTypeParameters")) is not None:
-        return _line("reserves_memory", "MEMORY" in select.upper(), f"SelectTypeParameters is {select}")
+        return line("reserves_memory", "MEMORY" in select.upper(), f"SelectTypeParameters is {select}")
     if any(node.memory_held for node in nodes):
-        return _line("reserves_memory", True, "AllocMem shows that jobs hold memory")
+        return line("reserves_memory", True, "AllocMem shows that jobs hold memory")
     if any(node.busy and node.memory_held is False for node in nodes):
-        return _line("reserves_memory", False, "AllocMem is 0 on nodes that run jobs")
-    return _line("reserves_memory", True, f"{GUESS}: false if Slurm's SelectTypeParameters does not name Memory")
+        return line("reserves_memory", False, "AllocMem is 0 on nodes that run jobs")
+    return line("reserves_memory", True, f"{GUESS}: false if Slurm's SelectTypeParameters does not name Memory")
 
 
 def _reported(config: dict[str, str]) -> Iterator[str]:
     if config.get("AcctGatherEnergyType", "").removeprefix("acct_gather_energy/") == "rapl":
-        yield _line("reported_excludes", ["gpu", "rest"], "Slurm's RAPL plugin reads only the CPUs and memory")
+        yield line("reported_excludes", ["gpu", "rest"], "Slurm's RAPL plugin reads only the CPUs and memory")
 
 
 def _processors(hardware: Hardware, cpu: ratings.Part) -> tuple[int, str]:
@@ -146,9 +150,9 @@ def _host(hardware: Hardware) -> Iterator[str]:
     else:
         tdp_w = W_A_CORE * hardware.cores
         why = f"{GUESS}: no feature names a CPU that we know, so this is {W_A_CORE} W a core"
-    yield _line("cpu_tdp_w", tdp_w, why)
+    yield line("cpu_tdp_w", tdp_w, why)
     yield f"# idle_w = 0  # {GUESS}: taken as 30% of cpu_tdp_w until you measure an idle node, without its GPUs"
-    yield _line(
+    yield line(
         "embodied_kg", DEFAULTS["embodied_kg"], f"{GUESS}: the median of 48 servers' reports, none of them yours"
     )
 
@@ -160,22 +164,28 @@ def _may_be_a_slice(kind: str, count: int) -> bool:
 def _gpu_shares(hardware: Hardware) -> Iterator[str]:
     """List the parts of a card that the node offers. A quote offers a part only on the machines that list it."""
 
-    def line(kind: str, share: float, comment: str) -> str:
-        return _line(f"gpu_shares.{json.dumps(kind)}", share, comment)
+    def part(kind: str, share: float, comment: str) -> str:
+        return line(f"gpu_shares.{json.dumps(kind)}", share, comment)
 
     shares = {kind: hardware.share(kind) for kind in hardware.gpus}
     for kind, count in hardware.gpus.items():
         if shares[kind] < 1:
-            yield line(kind, shares[kind], "a MIG slice" if mig.PROFILE.search(kind) else "one of a card's two dies")
+            yield part(kind, shares[kind], "a MIG slice" if mig.PROFILE.search(kind) else "one of a card's two dies")
         elif _may_be_a_slice(kind, count) and not mig.PROFILE.search(kind):
-            yield line(kind, 1, f"{GUESS}: if this is a slice, give its part of a card, and count only cards in gpus")
+            yield part(kind, 1, f"{GUESS}: if this is a slice, give its part of a card, and count only cards in gpus")
     if ANY_GPU not in shares and min(shares.values()) == max(shares.values()) < 1:
-        yield line(ANY_GPU, min(shares.values()), "for a job or a log that gives no type")
+        yield part(ANY_GPU, min(shares.values()), "for a job or a log that gives no type")
     cards = sum(shares[kind] * count for kind, count in hardware.gpus.items())
     shared = [(kind, count) for kind, count in hardware.gres if kind in (SHARD, MPS)]
     guess = f"{GUESS}: " * (len(shared) > 1 or len(shares) > 1)
     for kind, count in shared:
-        yield line(kind, min(cards / count, 1), f"{guess}a node has {count}, taken to cover all its GPUs")
+        yield part(kind, min(cards / count, 1), f"{guess}a node has {count}, taken to cover all its GPUs")
+
+
+def _gpu_types(hardware: Hardware, policy: Policy) -> Iterator[str]:
+    """A quote needs a node's types of GPU only if some type has a weight of its own."""
+    if any("gres/gpu:" in text.lower() for text in policy.weights.values()):
+        yield from (line(f"gpu_types.{json.dumps(kind)}", count) for kind, count in hardware.gpus.items())
 
 
 def _gpus(hardware: Hardware) -> Iterator[str]:
@@ -183,7 +193,7 @@ def _gpus(hardware: Hardware) -> Iterator[str]:
     parts = [(kind, count, ratings.gpu(kind)) for kind, count in hardware.cards.items()]
     cards = sum(count for _, count, _ in parts)
     sliced = any(map(mig.PROFILE.search, hardware.gpus))
-    yield _line("gpus", cards, f"{GUESS}: the fewest cards that hold these MIG slices" if sliced else "")
+    yield line("gpus", cards, f"{GUESS}: the fewest cards that hold these MIG slices" if sliced else "")
     yield from _gpu_shares(hardware)
     for key, figure in ("gpu_tdp_w", "tdp_w"), ("gpu_embodied_kg", "embodied_kg"):
         total, sure, reasons = 0.0, len(parts) == 1, []
@@ -196,5 +206,5 @@ def _gpus(hardware: Hardware) -> Iterator[str]:
             else:
                 reasons.append(f"we have no figure for {kind or 'a GPU with no type'}, so this is a general default")
         mean = "the mean of: " * (len(parts) > 1)
-        yield _line(key, round(total / cards), ("" if sure else f"{GUESS}: ") + mean + "; ".join(reasons))
+        yield line(key, round(total / cards), ("" if sure else f"{GUESS}: ") + mean + "; ".join(reasons))
     yield f"# gpu_idle_w = 0  # {GUESS}: taken as 15% of gpu_tdp_w until you read an idle card with nvidia-smi"

@@ -14,6 +14,11 @@ def _show(*what: str) -> list[list[str]]:
     return [line.split("|") for line in output.split("\n") if line]
 
 
+def table(*what: str, columns: list[str]) -> list[list[str]]:
+    """List some columns of `sacctmgr show`. A row is left out if one of its names has a bar in it."""
+    return [row for row in _show(*what, f"format={','.join(columns)}") if len(row) == len(columns)]
+
+
 def cluster_seen_whole(config: dict[str, str]) -> str:
     """Check that this user sees all of the cluster's jobs, and return its name.
 

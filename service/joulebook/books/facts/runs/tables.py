@@ -27,7 +27,7 @@ runs = Table(
     *optional(BigInteger, "submit", "node_count", "moved_from", "unrecorded_at"),
     *optional(Double, "time_limit_s"),
     *required(Double, "cores"),
-    *optional(Double, "gpus", "cards", "memory_gb", "cpu_s", "energy_j"),
+    *optional(Double, "gpus", "cards", "memory_gb", "cpu_s", "energy_j", "billing"),
     *required(Boolean, "node_wide", "from_steps", "final"),
     *optional(Boolean, "exclusive"),
     Index(None, "job"),

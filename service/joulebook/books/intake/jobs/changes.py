@@ -182,11 +182,12 @@ def _differing(stored: pl.DataFrame, merged: pl.DataFrame, now: int) -> tuple[pl
 
 
 def _without_old_runs_retyped(conn: Connection, stored: pl.DataFrame, changed: pl.DataFrame) -> pl.DataFrame:
-    """An earlier release kept no GPU types. Reading the same log again adds them, but must not reprice its runs."""
+    """An earlier release kept no GPU types or billing. Reading its log again adds them, but must not reprice."""
     if stored.is_empty() or (revised := changed.filter(_is_among("id", stored.filter("final")))).is_empty():
         return changed
-    others = [name for name in FACTS if name not in ("gpu_types", "cards")]
-    retyped = revised.join(stored.filter(col("gpu_types").is_null()), on=others, how="semi", nulls_equal=True)
+    others = [name for name in FACTS if name not in ("gpu_types", "cards", "billing")]
+    poorer = stored.filter(col("gpu_types").is_null() | col("billing").is_null())
+    retyped = revised.join(poorer, on=others, how="semi", nulls_equal=True)
     if retyped.is_empty():
         return changed
     old = retyped.filter(col("run").is_in(charged_earlier(conn, retyped["run"]).implode()))

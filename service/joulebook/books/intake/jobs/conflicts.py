@@ -19,7 +19,7 @@ MINUTE = 60 * SECOND
 # If a record lacks the field on the left, it takes the fields on the right from a record that it overruled.
 DETAILS = {
     **{name: [name] for name in ("label", "state", "qos", "partition", "memory_gb", "exclusive", "node_count")},
-    **{name: [name] for name in ("name", "time_limit_s", "gpu_types")},
+    **{name: [name] for name in ("name", "time_limit_s", "gpu_types", "billing")},
     "gpus": ["gpus", "cards"],
     "nodes": ["nodes", "home", "site"],
 }

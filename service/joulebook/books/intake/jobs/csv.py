@@ -31,6 +31,7 @@ OPTIONAL = [
     "exclusive",
     "time_limit_s",
     "name",
+    "billing",
 ]
 
 
@@ -48,7 +49,7 @@ def read(log: Log) -> Iterator[Cells]:
     for cells in _table(log):
         cells.distrust_unended_line(log.outcome)
         _names(cells)
-        amounts = ["cores", "gpus", "energy_j", "memory_gb", "cpu_s", "time_limit_s", "elapsed_s"]
+        amounts = ["cores", "gpus", "energy_j", "memory_gb", "cpu_s", "time_limit_s", "elapsed_s", "billing"]
         cells.number(*amounts, counts=["cores", "gpus"])
         cells.flag("exclusive", default=None)
         _times(cells, log)

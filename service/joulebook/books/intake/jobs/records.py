@@ -22,11 +22,12 @@ SCHEMA = {
     **dict.fromkeys(
         ["elapsed_s", "node_count", "cores", "gpus", "cards", "memory_gb", "cpu_s", "energy_j"], pl.Float64
     ),
-    "time_limit_s": pl.Float64,
+    **dict.fromkeys(["time_limit_s", "billing"], pl.Float64),
     **dict.fromkeys(["node_wide", "from_steps", "exclusive"], pl.Boolean),
 }
 GPU_TYPES = r"^[A-Za-z0-9_.+-]+=[0-9]{1,6}(,[A-Za-z0-9_.+-]+=[0-9]{1,6})*$"
 LIMITS = {"node_count": 1e5, "cores": 1e8, "gpus": 1e6, "cards": 1e6, "memory_gb": 1e10, "cpu_s": 1e15}
+LIMITS["billing"] = 2**32
 MAX_SECONDS = {"cores": 1e12, "gpus": 1e11, "cards": 1e11}  # these keep the ledger within 64 bits
 MAX_DAYS_AHEAD = 31
 MAX_W_A_CORE = 1e5
@@ -53,6 +54,7 @@ class Record(BaseModel, extra="forbid", allow_inf_nan=False, coerce_numbers_to_s
         None, max_length=1000, pattern=GPU_TYPES, description="Counts by type: a100=2,shard=4"
     )
     memory_gb: float | None = None
+    billing: float | None = Field(None, description="Slurm's billing=; by default, from the partition's weights")
     exclusive: bool | None = None
     submit: AwareDatetime | None = None
     start: AwareDatetime | None = Field(description="Null if it never started")

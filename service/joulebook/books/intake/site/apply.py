@@ -81,7 +81,7 @@ def apply(db: Database, caller: Caller, request: ApplyRequest) -> Applied:
             decided = _rehearse(db, caller, given, request)
             corrections = decided.corrections if request.dry_run else _carry_out(db, caller, decided, request.since)
     with db.read() as conn:
-        unmatched = list(tariff_names.unmatched(conn, given.tariff, given.machine.values()))
+        unmatched = list(tariff_names.unmatched(conn, given.tariff, decided.new.at(decided.now)))
     notes = [*unmatched, *consequences(decided.file, decided.edits, decided.new, request.since)]
     return Applied(changes=decided.changes, corrections=corrections, notes=list(dict.fromkeys(notes)))
 
@@ -172,6 +172,8 @@ def _sweeps_of(edit: Edit, catalog: Catalog) -> Iterator[AnySweep]:
         clusters = tuple(sorted({version.spec.cluster for version in catalog.machines if version.name == edit.name}))
         yield from (AttributeHours(cluster=cluster, since=edit.since - HOUR + 1) for cluster in clusters)
         yield RepriceRuns(clusters=clusters, since=edit.since)
+    elif edit.kind == "partition":
+        yield RepriceRuns(clusters=(edit.name.partition("/")[0],), since=edit.since, began_from=edit.since)
     else:
         there = {version.spec.cluster for version in catalog.machines if version.spec.site == edit.name}
         yield RepriceRuns(clusters=tuple(sorted(there)), since=edit.since, began_from=edit.since)
@@ -179,7 +181,7 @@ def _sweeps_of(edit: Edit, catalog: Catalog) -> Iterator[AnySweep]:
 
 def _describe(edit: Edit) -> DefinitionChange:
     defaults = {}
-    if edit.kind != "tariffs" and not edit.retired:
+    if edit.kind in ("site", "machine") and not edit.retired:
         guessed = ["timezone", "pue"] if edit.kind == "site" else ["idle_w", "rest_w", "embodied_kg"]
         guessed += ["gpu_tdp_w", "gpu_idle_w", "gpu_embodied_kg"] if getattr(edit.spec, "gpus", 0) else []
         defaults = {key: getattr(edit.spec, key) for key in guessed if key not in edit.spec.model_fields_set}

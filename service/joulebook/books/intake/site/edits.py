@@ -66,7 +66,9 @@ def edits(
     needed = [key for method in methods for key in NEEDED.get(method, [])]
     for w in wanted:
         if not (versions := _versions(old, w)):
-            yield Edit(w.kind, w.name, ALWAYS, w.state.spec, {ALWAYS: w.state})
+            added = Edit(w.kind, w.name, ALWAYS, w.state.spec, {ALWAYS: w.state})
+            may_reprice = w.kind == "partition" and "slurm" in old.methods
+            yield entering_service(added, file.site[w.site].midnight(day) if day else now) if may_reprice else added
             continue
         held = held_from(versions, file.site[w.site].midnight(day) if day else now)
         new = {t: _amended(state, _latest(baseline, w), w) for t, state in held.items()}
@@ -81,7 +83,7 @@ def edits(
 
 
 def entering_service(edit: Edit, since: int) -> Edit:
-    """Make a new machine hold only from `since`. Before that it is retired, so it takes just the runs of no other."""
+    """Make a new machine or partition hold only from `since`. A machine takes no other's runs before that."""
     return replace(edit, since=since, versions={ALWAYS: State(edit.spec, retired=True), since: State(edit.spec)})
 
 
@@ -118,12 +120,26 @@ def _wanted(file: SiteFile, old: Catalog) -> Iterator[Wanted]:
         before = latest.tariffs.get(site)
         if file.tariff or not before:
             yield Wanted("tariffs", site, site, State(_tariffs(file, site, before.spec if before else ())))
+    yield from _wanted_partitions(file, old)
+
+
+def _wanted_partitions(file: SiteFile, old: Catalog) -> Iterator[Wanted]:
+    """A file has all the partitions of the clusters that its machines are in."""
+    for cluster, site in {machine.cluster: machine.site for machine in file.machine.values()}.items():
+        left_out = {
+            version.name: State(version.spec, retired=True)
+            for version in old.at(FOREVER).partitions.values()
+            if version.name.startswith(f"{cluster}/")
+        }
+        given = {f"{cluster}/{name}": State(spec) for name, spec in file.partition.get(cluster, {}).items()}
+        yield from (Wanted("partition", name, site, state) for name, state in (left_out | given).items())
 
 
 def _versions(catalog: Catalog, wanted: Wanted) -> list[Version[Any]]:
     kinds: dict[str, Sequence[Version[Any]]] = {
         "site": catalog.sites,
         "machine": catalog.machines,
+        "partition": catalog.partitions,
         "tariffs": catalog.tariffs,
     }
     return [version for version in kinds[wanted.kind] if version.name == wanted.name]

@@ -14,9 +14,9 @@ from joulebook.books.intake.grid.feeds import Feed
 from joulebook.core.accounting.floors import USUAL_FLOOR
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.overrides import from_keys
-from joulebook.core.accounting.specs import Machine, Name, Period, Site, Spec, Tariff
+from joulebook.core.accounting.specs import Machine, Name, Partition, Period, Site, Spec, Tariff
 from joulebook.support.errors import Invalid
-from joulebook.support.fields import describe
+from joulebook.support.fields import Text, describe
 
 MAX_CHARS = 4_000_000
 MAX_PROBLEMS = 100
@@ -27,6 +27,7 @@ LONG_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \
 class SiteFile(Spec):
     site: dict[Name, Site] = Field(min_length=1)
     machine: dict[Name, Machine] = Field(default_factory=dict)
+    partition: dict[Name, dict[Text, Partition]] = Field(default_factory=dict)  # by cluster, then by name
     tariff: tuple[Tariff, ...] = ()
     feed: tuple[Feed, ...] = ()
 
@@ -78,7 +79,13 @@ def check(document: dict[str, Any]) -> SiteFile:
     machines = {name: _with_defaults(machine) for name, machine in written.machine.items()}
     tariffs = tuple(tariff for table in written.tariff for tariff in table.for_each_project())
     file: SiteFile = written.model_copy(update={"site": sites, "machine": machines, "tariff": tariffs})
-    if problems := [*_site_problems(file), *_machine_problems(file), *_tariff_problems(written), *_feed_problems(file)]:
+    if problems := [
+        *_site_problems(file),
+        *_machine_problems(file),
+        *_partition_problems(file),
+        *_tariff_problems(written),
+        *_feed_problems(file),
+    ]:
         raise Invalid("\n".join(islice(dict.fromkeys(problems), MAX_PROBLEMS)))
     return file
 
@@ -86,7 +93,13 @@ def check(document: dict[str, Any]) -> SiteFile:
 def _explain(error: Any) -> str:
     if error["type"] != "extra_forbidden":
         return describe(error)
-    tables: dict[str, type[Spec]] = {"site": Site, "machine": Machine, "tariff": _WrittenTariff, "feed": Feed}
+    tables: dict[str, type[Spec]] = {
+        "site": Site,
+        "machine": Machine,
+        "partition": Partition,
+        "tariff": _WrittenTariff,
+        "feed": Feed,
+    }
     table = tables[error["loc"][0]] if len(error["loc"]) > 1 else SiteFile
     table = Period if "time_of_use" in error["loc"][2:-1] else table
     keys = [field.alias or name for name, field in table.model_fields.items()]
@@ -131,6 +144,15 @@ def _machine_problems(file: SiteFile) -> Iterator[str]:
             if (owner := owners.setdefault((machine.cluster, node), name)) != name:
                 yield f"machine.{name}.nodes: {node} already belongs to machine {owner}"
                 break
+
+
+def _partition_problems(file: SiteFile) -> Iterator[str]:
+    clusters = dict.fromkeys(machine.cluster for machine in file.machine.values())
+    for cluster, partitions in file.partition.items():
+        if cluster not in clusters:
+            yield f"partition.{cluster}: expected the cluster of one of the file's machines: {', '.join(clusters)}"
+        if len(defaults := [name for name, partition in partitions.items() if partition.default]) > 1:
+            yield f"partition.{cluster}.{defaults[1]}.default: {defaults[0]} is the default already"
 
 
 def _tariff_problems(file: _WrittenFile) -> Iterator[str]:

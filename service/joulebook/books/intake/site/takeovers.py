@@ -26,11 +26,11 @@ def takes_over(conn: Connection, old: Catalog, edit: Edit, others: Sequence[Edit
     stored = bulk.load(conn, select(*where, *span).where(runs.c.cluster == cluster).group_by(*where))
     if stored.is_empty():
         return False
-    if any(other.retired and other.spec.cluster == cluster for other in others):
+    if any(other.kind == "machine" and other.retired and other.spec.cluster == cluster for other in others):
         return True
     # Place each kind of run once for each set of definitions that it may have started under.
     starts = stored.join(pl.DataFrame({"change": old.changes}), how="cross").filter(col("change") <= col("last"))
     starts = starts.with_columns(began=pl.max_horizontal("first", "change")).drop("change").unique(maintain_order=True)
     added = Version(0, edit.name, ALWAYS, edit.spec)
-    new = replace(old, machines=[*old.machines, added], _setups={})
+    new = replace(old, machines=[*old.machines, added])
     return not place(starts, old)["machine_id"].equals(place(starts, new)["machine_id"])

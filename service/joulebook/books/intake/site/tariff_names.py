@@ -1,4 +1,4 @@
-"""The projects, partitions and QOS that tariffs name: what each name means, and which ones match nothing."""
+"""The projects, machines, partitions and QOS that tariffs name: what each name means, and which ones match nothing."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import get_close_matches
@@ -10,7 +10,8 @@ from joulebook.books.access import parties
 from joulebook.books.access.tables import aliases, projects
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.site.file import SiteFile
-from joulebook.core.accounting.specs import Machine, Tariff
+from joulebook.core.accounting.catalog import Setup
+from joulebook.core.accounting.specs import Tariff
 from joulebook.support.errors import Invalid, NotFound
 
 
@@ -63,7 +64,7 @@ def _find(conn: Connection, name: str) -> tuple[str, list[str]] | None:
     return conn.execute(select(projects.c.name).filter_by(id=id_)).scalar_one(), list(sites)
 
 
-def unmatched(conn: Connection, tariffs: Collection[Tariff], machines: Iterable[Machine]) -> Iterator[str]:
+def unmatched(conn: Connection, tariffs: Collection[Tariff], setup: Setup) -> Iterator[str]:
     """Point out the names that match nothing. They are not refused, since a project may not have run yet."""
     at_sites = select(aliases.c.site, projects.c.name).join(projects, projects.c.id == aliases.c.party_id)
     stored = {(row.site, row.name) for row in conn.execute(at_sites.where(aliases.c.kind == "project"))}
@@ -74,7 +75,10 @@ def unmatched(conn: Connection, tariffs: Collection[Tariff], machines: Iterable[
             continue
         except NotFound:
             yield _note("project", name, (known for _, known in sorted(stored)))
-    listed = {partition for machine in machines for partition in machine.partitions}
+    for name in sorted({name for tariff in tariffs for name in tariff.machine_factors} - setup.machines.keys()):
+        yield _note("machine", name, setup.machines)
+    listed = {partition for machine in setup.machines.values() for partition in machine.spec.partitions}
+    listed |= {name.partition("/")[2] for name in setup.partitions}
     for what, column, named, known in (
         ("partition", runs.c.partition, {name for tariff in tariffs for name in tariff.partition_factors}, listed),
         ("QOS", runs.c.qos, {name for tariff in tariffs for name in tariff.qos_factors}, set[str]()),

@@ -13,7 +13,7 @@ from joulebook.features.billing.selection import Selection
 col = pl.col
 SUFFIX, MEDIA_TYPE = "focus.csv", "text/csv; charset=utf-8"
 NO_CURRENCY = "XXX"  # ISO 4217's code for it
-UNITS = {"core-h": "Core-Hours", "GFLOPS-h": "GFLOPS-Hours"}
+UNITS = {"core-h": "Core-Hours", "GFLOPS-h": "GFLOPS-Hours", "billing-h": "Billing-Hours"}
 NOTHING = pl.lit(None, pl.String)
 
 
@@ -36,6 +36,7 @@ def _usage(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:
         start, end = col("began"), pl.max_horizontal(col("ended") + 999, col("began") + 1000)
         about = pl.format("Job {} on {}", OF_RUN["job_id"], "machine")
         of_run = {"ResourceId": OF_RUN["run_id"], "ResourceName": OF_RUN["job_id"], "x_User": col("user")}
+        of_run |= {"x_Partition": col("partition").replace("", None), "x_Qos": col("qos").replace("", None)}
     else:
         start, end = _month(selection, rows, "used")
         about, of_run = pl.format("Runs on {}", "machine"), {}
@@ -54,6 +55,7 @@ def _usage(selection: Selection, rows: pl.DataFrame) -> pl.DataFrame:
         PricingQuantity=quantity,
         PricingUnit=unit,
         **{name: inert(value) for name, value in of_run.items()},
+        x_Factor=col("factor").cast(pl.String) if selection.by_run else NOTHING,
         x_Machine=col("machine"),
         x_EnergyJoules=OF_BOTH["energy_j"],
         x_OperationalEmissionsGrams=OF_BOTH["operational_g"],
@@ -94,6 +96,7 @@ def _columns(selection: Selection, rows: pl.DataFrame, **given: pl.Expr) -> pl.D
     whole = col("project_id").is_in(list(selection.whole_projects))
     nullable = "ChargeClass ConsumedQuantity ConsumedUnit PricingQuantity PricingUnit ResourceId ResourceName"
     nullable += " x_EmbodiedEmissionsGrams x_EnergyJoules x_Machine x_OperationalEmissionsGrams x_User"
+    nullable += " x_Factor x_Partition x_Qos"
     columns = {
         **dict.fromkeys(["BilledCost", "ContractedCost", "EffectiveCost", "ListCost"], digits(col("cost"))),
         **dict.fromkeys(["HostProviderName", "InvoiceIssuerName", "ServiceProviderName"], col("site")),

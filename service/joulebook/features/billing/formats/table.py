@@ -40,8 +40,9 @@ OF_BOTH = {
 }
 REPORTED, DUE = joules(col("reported_uwh")), digits(col("due")).cast(pl.Float64)
 _TEXTS = dict.fromkeys(["cluster", "job", "label", "job_name", "user", "project", "cost_centre", "number"], pl.String)
+_CHOICES = {"partition": pl.String, "qos": pl.String, "factor": pl.Float64}
 NO_ROWS = pl.DataFrame(
-    schema={**NO_LINES.schema, **_TEXTS, "began": pl.Int64, "ended": pl.Int64, "provisional": pl.Boolean}
+    schema={**NO_LINES.schema, **_TEXTS, **_CHOICES, "began": pl.Int64, "ended": pl.Int64, "provisional": pl.Boolean}
 )
 HEADING = dict.fromkeys(["statement", "site", "month", "project", "cost_centre"], pl.String)
 OF_PROJECT = col("project").is_not_null()
@@ -81,6 +82,8 @@ def _runs(selection: Selection) -> Iterator[pl.DataFrame]:
         "reported_j": REPORTED,
         "due": pl.when(whole).then(DUE),
         "own_runs_only": ~whole,
+        **{name: col(name).replace("", None) for name in ("partition", "qos")},
+        "factor": col("factor"),
     }
     for rows in with_due(chain([NO_ROWS], selection.runs())):
         yield rows.select(**OF_RUN, **OF_BOTH, **last)

@@ -190,6 +190,8 @@ def _holdings(cells: Cells) -> None:
         tres_cores=_scaled(_tres("cpu"), 1024),
         tres_nodes=_small_count(_tres("node")),
         memory_gb=_scaled(_tres("mem"), 1024, "M") / 2**30,
+        # Slurm leaves out a billing below 1.
+        billing=pl.when(_tres("cpu").is_not_null()).then(_scaled(_tres("billing"), 1024).fill_null(0)),
         gpus=gpus,
         gpu_types=gpu_types.replace("", None),
     )
