@@ -69,23 +69,26 @@ def settle_within(conn: Connection) -> None:
 def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
     """Do one round of the worker's: first all that charges wait for, then each other chore for up to `chores_s`."""
 
-    def repeat(chores: list[Chore], for_s: float) -> bool:
+    def repeat(chores: list[Chore], for_s: float, to_the_end: bool = False) -> bool:
         """Do a portion of each chore in turn, and return whether any has more."""
         until = time.monotonic() + for_s
-        while (chores := [chore for chore in chores if db.work_on(chore)]) and go_on() and time.monotonic() < until:
+        while chores := [chore for chore in chores if db.work_on(chore, to_the_end)]:
+            if not go_on() or time.monotonic() >= until:
+                break
             db.checkpoint()
         return bool(chores)
 
     catalog = _catalog(db)
-    # Each cluster has chores of its own, so that none waits behind another's backlog.
+    # Each cluster has chores of its own, so that none waits behind another's backlog. New batches and floors make hours
+    # stale again, so a worker that went ahead while another was busy with those would only do its work twice.
     pressing = [
-        [_queueing(BATCHES)],
-        [sweeps.sweeping()],
-        [hours.attributing(AT_ONCE, HOURS, cluster) for cluster in catalog.clusters],
-        [floors.learning(), sweeps.sweeping()],
-        [charging(RUNS, cluster) for cluster in catalog.clusters],
+        partial(repeat, [_queueing(BATCHES)], to_the_end=True),
+        partial(repeat, [sweeps.sweeping()]),
+        partial(repeat, [hours.attributing(AT_ONCE, HOURS, cluster) for cluster in catalog.clusters]),
+        partial(repeat, [floors.learning()], to_the_end=True),
+        partial(repeat, [charging(RUNS, cluster) for cluster in catalog.clusters]),
     ]
-    while sum(repeat(chores, TURN_S) for chores in pressing):
+    while sum(take_turn(TURN_S) for take_turn in pressing):
         if not go_on():
             return
     if not repeat([hours.attributing(clock.now(), HOURS)], chores_s) and _has_few_hours(db):
