@@ -136,7 +136,7 @@ def test_a_run_that_is_undone_during_a_plan_is_not_charged(books, admin, while_p
 def test_a_charge_that_was_planned_before_a_close_is_billed_after_it(books, admin, while_planning, monkeypatch):
     books.apply(tariffs=ENERGY)
     queue_metered_runs(books, 3)
-    monkeypatch.setattr("joulebook.features.billing.close.settle", lambda db: None)
+    monkeypatch.setattr("joulebook.features.billing.close.settled", lambda db: db.read())
     while_planning(lambda: admin.ok("close", "2026-01", "--yes"))
     work(books)
     books.ok("close", "2026-02", "--yes")

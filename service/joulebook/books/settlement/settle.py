@@ -85,7 +85,7 @@ def keep_up(db: Database, chores_s: float, go_on: Callable[[], bool]) -> None:
         partial(repeat, [_queueing(BATCHES)], to_the_end=True),
         partial(repeat, [sweeps.sweeping()]),
         partial(repeat, [hours.attributing(AT_ONCE, HOURS, cluster) for cluster in catalog.clusters]),
-        partial(repeat, [floors.learning()], to_the_end=True),
+        partial(repeat, [floors.learning(), sweeps.sweeping()], to_the_end=True),
         partial(repeat, [charging(RUNS, cluster) for cluster in catalog.clusters]),
     ]
     while sum(take_turn(TURN_S) for take_turn in pressing):
