@@ -3,6 +3,7 @@
 This works on the driver's cursors, so no query can go unnoticed, however it was made.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain, islice
@@ -19,6 +20,10 @@ class _Read(NamedTuple):
     parameters: Any
     rows: list[Any]
 
+    def gave(self, rows: list[Any]) -> bool:
+        """Unless a query asks for an order, the database may choose another each time."""
+        return rows == self.rows or ("ORDER BY" not in self.statement and Counter(rows) == Counter(self.rows))
+
 
 class Reads:
     """Read through `conn`, which shares the transaction of the given connection."""
@@ -34,7 +39,7 @@ class Reads:
         if self._room <= 0:
             return False
         with closing(conn.connection.cursor()) as cursor:
-            return all(cursor.execute(sql, values).fetchall() == rows for sql, values, rows in self._noted)
+            return all(read.gave(cursor.execute(read.statement, read.parameters).fetchall()) for read in self._noted)
 
     def note(self, cursor: Any, statement: str, parameters: Any) -> Iterator[Any]:
         """Return the rows of the statement that the cursor has just run."""

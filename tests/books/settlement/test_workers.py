@@ -143,6 +143,18 @@ def test_a_charge_that_was_planned_before_a_close_is_billed_after_it(books, admi
     assert [(s["month"], s["charges"]) for s in books.json("statements")] == [("2026-02", {"kWh": 0.003})]
 
 
+def test_a_run_is_not_priced_ahead_of_readings_that_came_before_its_record(books):
+    books.apply(tariffs=ENERGY)
+    queue_metered_runs(books, 1)
+    work(books)
+    books.send(batch([0, 60], meter("node", [0, 7200])))
+    books.record(record(7, 0, 60, cores=64))
+    books.db.work_on(charge.charging(cluster="vega"))  # a worker that had queued the new batches a moment before
+    assert count(books, entries) == 1
+    work(books)
+    assert (count(books, entries), books.energies()["7"]) == (2, joules(7200))
+
+
 @briefly_on("sqlite")
 def test_a_cluster_does_not_wait_behind_the_backlog_of_another(books, monkeypatch):
     monkeypatch.setattr(settle, "RUNS", 2)

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, func, null, select
 from sqlalchemy.exc import SQLAlchemyError
 
 from joulebook.books.catalog.store import load_catalog
+from joulebook.books.facts.queues.batches import waiting_for_batches
 from joulebook.books.facts.queues.hours import waiting_for_hours
 from joulebook.books.facts.queues.tables import stale_runs, stuck_runs
 from joulebook.books.facts.readings.profiles import profiles_of
@@ -35,13 +36,14 @@ RETRY_AFTER = 600 * SECOND
 def charging(most: int = RUNS_AT_ONCE, cluster: str | None = None, strict: bool = False) -> Chore:
     """The chore of pricing the stale runs.
 
-    Given a `cluster`, it takes only that cluster's runs whose hours are ready. If `strict`, it raises when a run fails
+    Given a `cluster`, it takes only its runs whose readings are attributed. If `strict`, it raises when a run fails
     that had not failed before.
     """
     segment, resting = stale_runs.c.segment, select(stuck_runs.c.segment).where(stuck_runs.c.retry_at > clock.now())
     ready = select(segment, stale_runs.c.cluster).where(segment.not_in(resting)).order_by(segment)
     if cluster is not None:
         ready = ready.where(stale_runs.c.cluster == cluster, segment.not_in(waiting_for_hours(cluster)))
+        ready = ready.where(segment.not_in(waiting_for_batches()))
     return Chore(
         "runs", ready, most, partial(_charge, strict=strict), claim=lambda row: row.segment // CLAIMED_TOGETHER
     )

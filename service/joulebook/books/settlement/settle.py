@@ -22,7 +22,7 @@ from joulebook.books.settlement import floors, hours, retention, sweeps
 from joulebook.books.settlement.charge import charging, unpriced
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.units import FOREVER, HOUR
-from joulebook.db.chores import Chore, PlannedWrite, carry_out
+from joulebook.db.chores import Chore, PlannedWrite, Rows, carry_out
 from joulebook.db.database import Database
 from joulebook.support import clock
 
@@ -113,9 +113,13 @@ def _finish(db: Database, chores: list[Chore]) -> None:
 
 
 def _queueing(most: int) -> Chore:
-    """The chore of queueing the hours of new batches. There is nothing to plan, so one worker at a time does it."""
-    change = PlannedWrite(partial(queue_fresh, most=most))
-    return Chore("batches", select(batches.c.id).where(FRESH), most, lambda *_: change, claim=lambda _: "all")
+    """The chore of queueing the hours of new batches. There is nothing to plan, so a cluster needs one worker."""
+
+    def plan(_: Connection, portion: Rows) -> PlannedWrite:
+        return PlannedWrite(partial(queue_fresh, ids=[batch.id for batch in portion]))
+
+    fresh = select(batches.c.id, batches.c.cluster).where(FRESH)
+    return Chore("batches", fresh, most, plan, claim=lambda batch: batch.cluster)
 
 
 def _has_few_hours(db: Database) -> bool:

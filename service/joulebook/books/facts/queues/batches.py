@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from sqlalchemy import Connection, case, exists, func, select
+from sqlalchemy import Connection, Select, case, exists, func, select
 
 from joulebook.books.facts.queues.hours import AT_ONCE, COMPLETE_AFTER
 from joulebook.books.facts.queues.runs import meter_from, metered_since
@@ -17,9 +17,13 @@ from joulebook.core.accounting.units import FOREVER, HOUR
 from joulebook.db import bulk
 from joulebook.support import clock
 
-QUEUED_AT_ONCE = 5000
-
 _BLOCKS = batches.alias("blocks")
+_COVERS_ENDED_RUN = [
+    placements.c.cluster == batches.c.cluster,
+    placements.c.node == batches.c.node,
+    placements.c.end.between(batches.c.start, FOREVER - 1),
+    placements.c.since <= batches.c.end,
+]
 _KEEP_SOONER = (
     "ON CONFLICT (cluster, node, hour) DO UPDATE SET cause_id = NULL, "
     f"due = CASE WHEN excluded.due < {stale_hours.c.due} THEN excluded.due ELSE {stale_hours.c.due} END "
@@ -39,25 +43,27 @@ class _Fresh(NamedTuple):
     digest: int
 
 
-def queue_fresh(conn: Connection, most: int = QUEUED_AT_ONCE) -> bool:
-    """Queue the hours of some new batches. Return whether there may be more."""
-    b, p = batches.c, placements.c
-    rows = list(map(_Fresh._make, conn.execute(select(*b[_Fresh._fields]).where(FRESH).limit(most))))
-    if not rows:
-        return False
+def queue_fresh(conn: Connection, ids: Sequence[int]) -> None:
+    """Queue the hours of those of these batches that are still fresh."""
+    b = batches.c
+    chosen = select(*b[_Fresh._fields]).where(FRESH, bulk.among(conn, b.id, ids))
+    rows = list(map(_Fresh._make, conn.execute(chosen)))
     if again := _compacted_already(conn, rows):
         conn.execute(batches.delete().where(bulk.among(conn, b.id, again)))
     new = [row for row in rows if row.id not in again]
     for cluster in {row.cluster for row in new}:
         meter_from(conn, cluster, _first_hour(min(row.start for row in new if row.cluster == cluster)))
     these = bulk.among(conn, b.id, [row.id for row in new])
-    ended = p.cluster == b.cluster, p.node == b.node, p.end.between(b.start, FOREVER - 1), p.since <= b.end
-    awaited = set(conn.scalars(select(b.id).where(these, exists().where(*ended))))
+    awaited = set(conn.scalars(select(b.id).where(these, exists().where(*_COVERS_ENDED_RUN))))
 
     _queue_hours(conn, new, awaited)
     _mark_periods_loose(conn, new)
     conn.execute(batches.update().where(these).values(fresh=False))
-    return len(rows) == most
+
+
+def waiting_for_batches() -> Select[int]:
+    """Select the finished segments that have readings in a batch which is still fresh."""
+    return select(placements.c.segment).where(FRESH, *_COVERS_ENDED_RUN)
 
 
 def may_be_metered_since(conn: Connection, cluster: str) -> int:
