@@ -1,5 +1,6 @@
 """Settling a dispute: waiving, changing or moving a run's charge."""
 
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal, Self
 
@@ -8,9 +9,9 @@ from pydantic import BaseModel, Field, model_validator
 from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from joulebook.books.access import audit, parties
+from joulebook.books.access import audit, idempotency, parties
 from joulebook.books.access.caller import Caller
-from joulebook.books.access.operation import write_once
+from joulebook.books.access.operation import operation
 from joulebook.books.access.tables import projects
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.readings.profiles import profiles_of
@@ -27,8 +28,9 @@ from joulebook.books.settlement.tables import adjustments
 from joulebook.core.accounting.ledger import standing
 from joulebook.core.accounting.tariffs import scale_of
 from joulebook.db import bulk
+from joulebook.db.database import Database
 from joulebook.support import clock
-from joulebook.support.errors import Conflict, Invalid
+from joulebook.support.errors import Conflict, Invalid, NotFound
 from joulebook.support.fields import NeededReason, Text
 
 Action = Literal["waive", "change", "move", "restore"]
@@ -67,12 +69,21 @@ class Adjusted(TypedDict):
     posted: list[Posted]
 
 
-@write_once()
-def adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted:
+@operation(once=True)
+def adjust(db: Database, caller: Caller, request: AdjustRequest) -> Adjusted:
     """Waive, change, move or restore a run's charge.
 
     Later facts still correct the run's footprint, but do not undo this.
     """
+    # A process takes much longer over the first run that it prices, so that is done before it has the lock.
+    with db.read() as conn, suppress(Invalid, Conflict, NotFound):
+        if len(rows := whole_runs(conn, [find_run(conn, caller, request.run)[0]])):
+            Posting.of(conn, load_catalog(conn), rows, [])
+    with db.write() as conn:
+        return idempotency.once(conn, caller, request, lambda: _adjust(conn, caller, request))
+
+
+def _adjust(conn: Connection, caller: Caller, request: AdjustRequest) -> Adjusted:
     run, run_id = find_run(conn, caller, request.run)
     if (rows := whole_runs(conn, [run])).is_empty():
         raise Conflict(f"run {run_id} has not ended, so it has no charge yet")

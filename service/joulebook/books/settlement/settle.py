@@ -109,7 +109,7 @@ def _chores(due_by: int, rehearsed: bool = False) -> list[Chore]:
 def _finish(db: Database, chores: list[Chore]) -> None:
     for chore in chores:
         while db.work_on(chore, to_the_end=True):
-            pass
+            db.checkpoint()
 
 
 def _queueing(most: int) -> Chore:

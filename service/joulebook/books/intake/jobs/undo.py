@@ -125,6 +125,7 @@ def _merge_again(
                 jobs, merged, change = plan(conn, names)
                 change.write(conn)
         steps.new_runs += change.changed.join(jobs.stored.filter("final"), on="run", how="anti")["run"].to_list()
+        steps.db.checkpoint()
         _count(steps.db, jobs.stored, merged, change, taken)
     return taken
 
