@@ -64,6 +64,11 @@ groups:
         for: 3h
         labels: { severity: warning }
         annotations: { summary: "The {{ $labels.signal }} feed of {{ $labels.zone }} fails; see joulebook grid status." }
+      - alert: JoulebookPrometheusFails
+        expr: max by (job, cluster) (joulebook_prometheus_failures) > 0
+        for: 3h
+        labels: { severity: warning }
+        annotations: { summary: "The readings of {{ $labels.cluster }} do not come from Prometheus; see the worker's log." }
       - alert: JoulebookCertificateExpires
         expr: joulebook_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels: { severity: warning }

@@ -34,6 +34,7 @@ tests:
       - { series: 'joulebook_nodes{job="well",cluster="vega",state="silent"}', values: "10x200" }
       - { series: 'joulebook_nodes{job="well",cluster="vega",state="reporting"}', values: "90x200" }
       - { series: 'joulebook_feed_failures{job="ill",zone="FR",signal="intensity"}', values: "1+1x200" }
+      - { series: 'joulebook_prometheus_failures{job="ill",cluster="vega"}', values: "1+1x200" }
       - { series: 'joulebook_feed_failures{job="well",zone="FR",signal="intensity"}', values: "1x170 0x30" }
       - { series: 'joulebook_stuck_runs{job="ill"}', values: "1x200" }
       - { series: 'joulebook_stuck_runs{job="well"}', values: "1x10 0x190" }
@@ -61,6 +62,7 @@ tests:
           - { value: 1, labels: '{alertname="JoulebookLogsErrors",job="ill"}' }
           - { value: 1, labels: '{alertname="JoulebookNodesSilent",job="ill"}' }
           - { value: 1, labels: '{alertname="JoulebookFeedFails",job="ill"}' }
+          - { value: 1, labels: '{alertname="JoulebookPrometheusFails",job="ill"}' }
           - { value: 1, labels: '{alertname="JoulebookCertificateExpires",job="ill"}' }
       - expr: count(max_over_time(ALERTS{alertstate="firing",job=~"well|idle"}[200m]))
         eval_time: 200m

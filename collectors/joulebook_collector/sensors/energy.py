@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from .. import arithmetic
+
 STUCK_AFTER_S = 1  # a working counter moves at least ten times a second
-MAX_SPAN_S = 120  # two power readings further apart say too little about the time between
 
 
 class Energy:
@@ -51,12 +52,13 @@ class Energy:
         self._advance_j = 0
 
     def _integrate(self, span_s: float, power_w: float | None) -> float | None:
-        if power_w is None or self._power_w is None or span_s > MAX_SPAN_S:
+        if power_w is None or self._power_w is None or span_s > arithmetic.MAX_POWER_SPAN_S:
             return None
-        return (self._power_w + power_w) / 2 * span_s
+        return float(arithmetic.drawn_j(self._power_w, power_w, span_s))
 
-    def _count(self, gain_j: float, drawn_j: float | None) -> None:
-        if gain_j < 0:
+    def _count(self, change_j: float, drawn_j: float | None) -> None:
+        gain_j, known = arithmetic.counter_gain(change_j)
+        if not known:
             self.restart()  # the counter was reset, or wrapped at an unknown value
         else:
             # A counter that comes back may include the time it was out, which is already counted.

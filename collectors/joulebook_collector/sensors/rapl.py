@@ -8,12 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from .. import files
+from .. import arithmetic, files
 from ..reading import Meter
 from ..settings import Settings
 from .base import Problem, Rescan, Sample
 
-MAX_POWER_W = 1000  # more than any one socket or its memory draws
 DEAD_AFTER_S = 60
 
 
@@ -47,13 +46,8 @@ class Zone:
         self._last = raw_uj, now
 
     def _gain_uj(self, change_uj: int, elapsed_s: float) -> int | None:
-        most_uj = MAX_POWER_W * (elapsed_s + 1) * 1e6
-        if 0 < self._range_uj <= most_uj:
-            return None  # a whole turn of the counter could have passed unseen
-        if change_uj >= 0:
-            return change_uj
-        wrapped_uj = change_uj + self._range_uj
-        return wrapped_uj if 0 <= wrapped_uj <= most_uj else None  # too far for a wrap, so it was reset
+        gain_uj, known = arithmetic.counter_gain(change_uj, self._range_uj, arithmetic.most_drawn_j(elapsed_s) * 1e6)
+        return gain_uj if known else None
 
 
 def _mirrors(zone: Zone, first: Zone) -> bool:

@@ -21,6 +21,7 @@ from joulebook.books.intake.imports.steps import Charged, Steps, Taken
 from joulebook.books.intake.imports.tables import imports, undos
 from joulebook.books.intake.jobs import handovers
 from joulebook.books.intake.jobs import undo as jobs
+from joulebook.books.intake.prometheus import imported as readings
 from joulebook.books.settlement.settle import Settled, settle_now
 from joulebook.db.database import Database
 from joulebook.support import clock
@@ -135,6 +136,8 @@ def _undo_import(db: Database, caller: Caller, steps: _UndoSteps, import_id: int
             taken = jobs.undo_import(db, steps, import_id, found.target)
         elif found.kind == "grid":
             taken = grid.undo_import(db, steps, import_id, found.target)
+        elif found.kind == "readings":
+            taken = readings.undo_import(steps, import_id)
         else:
             taken = grant_history.undo_import(db, steps, import_id, caller, reason, notes)
     return _undone(describe(found.id, found.kind, found.target), found.kind, taken, steps, notes)
@@ -144,13 +147,15 @@ def _require_reach(conn: Connection, caller: Caller, found: Row[*tuple[Any, ...]
     """Another site may have come to use the import's zone or cluster since."""
     if found.kind == "grid":
         grid.sites_in(load_catalog(conn), caller, found.target)
-    elif found.kind == "jobs":
+    elif found.kind in ("jobs", "readings"):
         caller.require_sites(load_catalog(conn).sites_of(found.target))
 
 
 def _has_leftovers(conn: Connection, found: Row[*tuple[Any, ...]]) -> bool:
     if found.kind == "grid":
         return not grid.values_of_import(conn, found.id, found.target).is_empty()
+    if found.kind == "readings":
+        return readings.last_period(conn, found.id) is not None
     return len((jobs.jobs_of_import if found.kind == "jobs" else grant_history.grants_of_import)(conn, found.id)) > 0
 
 

@@ -27,6 +27,7 @@ from joulebook.core.accounting.holdings import REACH, Holder
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.pricing import Profile
 from joulebook.core.accounting.readings import Batch
+from joulebook.core.accounting.sharpening import sharpened
 from joulebook.core.accounting.specs import Machine
 from joulebook.core.accounting.states import State
 from joulebook.core.accounting.timeline import SetAside, distinct
@@ -80,7 +81,8 @@ def work_out(conn: Connection, catalog: Catalog, keys: Sequence[Key]) -> Iterato
             elif found is None:
                 yield (cluster, window.node, window.start), Hour(problem="their stored bytes are damaged")
             else:
-                batches = [chain.batch for chain in found]
+                run_edges = np.array([time for h, _ in holders[window] for time in (h.start, h.end)], np.int64)
+                batches = [sharpened(chain, run_edges).batch for chain in found]
                 for hour, books in _hours(window, batches, holders[window], last_end, odd, catalog).items():
                     books.thinned = any(c.thinned and c.start < hour + HOUR and c.end > hour for c in found)
                     yield (cluster, window.node, hour), books

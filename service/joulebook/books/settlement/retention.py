@@ -16,6 +16,7 @@ from joulebook.books.facts.readings.tables import batches, hours, periods
 from joulebook.core.accounting.attribution import SLOT
 from joulebook.core.accounting.catalog import Catalog
 from joulebook.core.accounting.chains import Chain, link, thin, turning_points
+from joulebook.core.accounting.sharpening import sharpened
 from joulebook.core.accounting.units import DAY, HOUR
 from joulebook.db import bulk
 from joulebook.db.chores import Chore, PlannedWrite, Rows
@@ -126,11 +127,13 @@ def _thinned(conn: Connection, catalog: Catalog, key: Period, chains: list[Chain
     if conn.execute(doubted.where(h.set_aside.is_not(None) | h.problem.is_not(None)).limit(1)).first():
         return chains  # readings that were not believed stay, as evidence
     placed = select(p.since, p.end).where(*_on_node(placements, cluster, node), p.end >= start, p.since <= end)
+    run_edges = np.array([time for row in conn.execute(placed) for time in row], np.int64)
     marks = [
         np.arange(start // SLOT * SLOT, end, SLOT),
-        np.array([*catalog.changes, *(time for row in conn.execute(placed) for time in row)]),
+        np.array(catalog.changes),
+        run_edges,
         odd_edges(conn, catalog.zones_of(cluster), start, end),
         *(turning_points(chain) for chain in store.load(conn, cluster, node, start, end)),
     ]
     kept = np.unique(np.concatenate(marks))
-    return [thin(chain, kept) for chain in chains]
+    return [thin(sharpened(chain, run_edges), kept) for chain in chains]

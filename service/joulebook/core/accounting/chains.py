@@ -78,6 +78,8 @@ def link(chains: Iterable[Chain]) -> list[Chain]:
 
 
 def _alike(a: Chain, b: Chain) -> bool:
+    if a.batch.layout.scraped:  # it stays alone, so that it is sharpened alike whichever others are loaded
+        return False
     return not (a.thinned or b.thinned) and (a.batch.layout is b.batch.layout or a.batch.layout == b.batch.layout)
 
 

@@ -185,6 +185,8 @@ def _apply_sighting(held: Holdings, span: slice, holder: Holder, seen: Seen, mac
     if holder.has_gpu_parts and all(share == 1 for share in cards.values()):
         # The collector knows the cards, but only the log knows how much of them the run held.
         cards = {gpu: min(holder.gpus / len(cards), 1) for gpu in cards}
+    for shares in held.gpus.values() if job.gpus else ():  # an earlier source may have named them otherwise
+        shares[span] = 0
     for gpu, share in cards.items():
         if gpu not in held.gpus:
             held.gpus[gpu], held.gpu_use[gpu] = np.zeros(size), np.full(size, np.nan)

@@ -32,6 +32,11 @@ def expand(hostlist: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chain.from_iterable(parts)))
 
 
+def fold(nodes: list[str]) -> str:
+    """Write node names as a hostlist."""
+    return str(NodeSet.fromlist(nodes, resolver=RESOLVER_NOGROUP))
+
+
 def _size(pattern: str) -> int:
     return math.prod(
         sum(abs(int(last or first) - int(first)) + 1 for first, last in _RANGE.findall(ranges))

@@ -14,6 +14,8 @@ from joulebook.core.accounting.split import Claims, split
 from joulebook.core.accounting.timeline import Timeline
 from joulebook.core.accounting.units import Bools, Columns, Floats, ratio, sum_by
 
+LEAST_EFFORT = 1e-3  # so that runs that logged no CPU time still share a busy node's power
+
 
 @dataclass(frozen=True)
 class Rates:
@@ -62,7 +64,9 @@ def work_on(line: Timeline, held: Holdings, holders: Sequence[Holder], machine: 
 def rates(line: Timeline, parts: Components, held: Holdings, holders: Sequence[Holder], machine: Machine) -> Rates:
     final = np.array([h.final for h in holders], bool)[held.holder]
     host = host_share(held.cpu, held.memory, bool(machine.reserves_memory))
-    cpu = _draw(parts.cpu, held, final, held.cpu, held.cpu_use, line.cpu_use, idle_share=host)
+    model = _models(held, holders, machine)
+    effort = _logged_effort(line, held, holders, model)
+    cpu = _draw(parts.cpu, held, final, held.cpu, held.cpu_use, line.cpu_use, idle_share=host, effort=effort)
     memory_w, idle_w = np.zeros(len(final)), cpu.idle_w
     if machine.memory_apart:
         memory = _draw(parts.memory, held, final, held.memory, held.memory_use, line.memory_use)
@@ -73,7 +77,6 @@ def rates(line: Timeline, parts: Components, held: Holdings, holders: Sequence[H
     # A collector may name more cards than the node can have.
     unmetered_cards = unmetered_cards.clip(0, np.maximum(cards.logged, machine.gpus))
 
-    model = _models(held, holders, machine)
     busy = _cpu_use(line, held, holders, model, cpu.of_busy)
     idle, above = estimate(
         model, held.cpu * held.active, held.memory * held.active, unmetered_cards * held.active, busy
@@ -97,14 +100,23 @@ def _draw(
     use: Floats,
     node_use: Floats,
     idle_share: Floats | None = None,
+    effort: Floats | None = None,
 ) -> _Draw:
     """Idle power goes by the share held, or by `idle_share` if that differs. The power above idle goes by use."""
-    of_idle, of_busy = split(Claims(held.interval, share * held.active, use, final), node_use[held.coarse])
+    of_idle, of_busy = split(Claims(held.interval, share * held.active, use, final, effort), node_use[held.coarse])
     if idle_share is not None and (idle_share != share).any():
         of_idle, _ = split(Claims(held.interval, idle_share * held.active, use, final), node_use[held.coarse])
     node_idle_w = np.minimum(part.watts, part.idle_w)
     idle_w = of_idle * node_idle_w[held.line_interval]
     return _Draw(idle_w + of_busy * (part.watts - node_idle_w)[held.line_interval], idle_w, of_busy)
+
+
+def _logged_effort(line: Timeline, held: Holdings, holders: Sequence[Holder], model: Model) -> Floats | None:
+    """Prometheus often has no job metrics, so its readings are split by how busy the log says that each run was."""
+    if not line.scraped.any():
+        return None
+    effort = ratio(_mean_use(held, holders, model), held.cpu * held.active).clip(LEAST_EFFORT)
+    return np.where(line.scraped[held.line_interval], effort, 1)
 
 
 def _count_cards(held: Holdings, holders: Sequence[Holder]) -> _Cards:

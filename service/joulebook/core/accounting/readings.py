@@ -1,6 +1,7 @@
 """A batch of readings from one node, as columns."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from joulebook.core.accounting.units import Ints
 
@@ -13,6 +14,7 @@ class Meter:
     kind: str
     row: int
     source: str | None = None
+    from_power: bool | None = None  # each step's energy was worked out from the power at its two ends
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Layout:
     cpus: int | None = None
     cpu_row: int | None = None
     memory_row: int | None = None
+    scraped: Literal["import", "feed"] | None = None  # how it came from Prometheus; None if a node sent it
 
     @property
     def gauge_rows(self) -> list[int]:

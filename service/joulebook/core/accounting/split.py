@@ -15,6 +15,7 @@ class Claims:
     share: Floats
     use: Floats  # NaN where it was not measured
     final: Bools  # the holder has a final record
+    effort: Floats | None = None  # how busy it is taken to keep its share, if its use was not measured; else all alike
 
 
 def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
@@ -35,7 +36,8 @@ def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
         room = np.minimum(ratio(np.maximum(1 - held, 0), total(claims.share * ~final)), 1)
         scale = np.where(final, scale, room[i])
     share = claims.share * scale
-    by_share = ratio(share, total(share)[i])
+    assumed = share if claims.effort is None else share * claims.effort
+    by_share = ratio(assumed, total(assumed)[i])
     if np.isnan(claims.use).all():
         return share, by_share
 
@@ -44,11 +46,11 @@ def split(claims: Claims, busy: Floats) -> tuple[Floats, Floats]:
     present = (claims.share > 0) & (final | ~owned[i])
     measured = present & ~np.isnan(claims.use)
     use = np.where(measured, claims.use, 0)
-    used, unmeasured = total(use), total(share * ~measured)
+    used, unmeasured = total(use), total(assumed * ~measured)
     busy = np.where(owned & (unmeasured == 0), np.nan, busy)
     by_use = (total(measured) > 0) & np.where(np.isnan(busy), (unmeasured == 0) & (used > 0), True)
 
     # Holders whose use was not measured share the use that the measured ones do not explain.
     everyone = np.fmax(busy, used)
-    use = np.where(measured, use, ratio(everyone - used, unmeasured)[i] * share)
+    use = np.where(measured, use, ratio(everyone - used, unmeasured)[i] * assumed)
     return share, np.where(by_use[i], ratio(use, everyone[i]), by_share)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from joulebook.core.accounting.readings import NOT_READ, Batch, Sighting
+from joulebook.core.accounting.rivals import Rivals, has_rivals
 from joulebook.core.accounting.units import SECOND, Bools, Floats, Ints
 
 # The most (series, interval) values that one call lays out, which keeps it within a few hundred MB.
@@ -54,6 +55,7 @@ class Timeline:
     memory_use: Floats
     jobs: dict[str, list[Seen]]
     set_aside: list[SetAside]
+    scraped: Bools  # the meters were read from Prometheus
 
 
 class _Rises(NamedTuple):
@@ -66,7 +68,11 @@ class _Rises(NamedTuple):
 
 
 def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) -> Timeline:
-    """Build the timeline from `cuts[0]` to `cuts[-1]`. Where batches overlap, the later one in the list wins."""
+    """Build the timeline from `cuts[0]` to `cuts[-1]`. Where batches overlap, the later one in the list wins.
+
+    But what the node sent itself wins over what was scraped.
+    """
+    batches = sorted(batches, key=lambda batch: not batch.layout.scraped)
     edges = distinct(np.concatenate([cuts, *(batch.t for batch in batches)]).clip(cuts[0], cuts[-1]))
     size = len(edges) - 1
     meter_count = len({(meter.kind, meter.id) for batch in batches for meter in batch.layout.meters})
@@ -74,10 +80,13 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
     spans = edges.searchsorted([(batch.start, batch.end) for batch in batches]).clip(max=size).tolist()
     if room < sum(len(batch.values) * (last - first) for batch, (first, last) in zip(batches, spans, strict=True)):
         raise OverflowError("more meters and readings than a node has")
-    line = Timeline(edges, defaultdict(dict), np.full(size, np.nan), np.full(size, np.nan), {}, [])
+    line = Timeline(
+        edges, defaultdict(dict), np.full(size, np.nan), np.full(size, np.nan), {}, [], np.zeros(size, bool)
+    )
     # The tracks are rows of these two tables, so that all the meters of a batch are filled in at once.
     watts, listed = np.full((meter_count, size), np.nan), np.zeros((meter_count, size), bool)
     row_of: dict[tuple[str, str], int] = {}
+    rivals = Rivals(watts, listed) if has_rivals(batches) else None
     meters = None
     for batch, (first, last) in zip(batches, spans, strict=True):
         span, layout = slice(first, last), batch.layout
@@ -96,6 +105,10 @@ def lay_out(batches: Sequence[Batch], cuts: Ints, cores: int, limit_w: float) ->
             read = values.take(theirs, axis=0)
             watts[ours, span] = np.where(np.isnan(read), watts[ours, span], read)
             listed[ours, span] = True
+            if meters:
+                line.scraped[span] = bool(layout.scraped)
+                if rivals:
+                    rivals.settle(meters, ours, read, span)
             if layout.cpu_row:
                 overlay(line.cpu_use[span], values[layout.cpu_row] / cpus)
             if layout.memory_row:

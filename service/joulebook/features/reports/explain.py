@@ -31,6 +31,7 @@ from joulebook.db.database import Database
 from joulebook.features.reports.figures import CHARGE, FIGURES, Figures, joules, share
 from joulebook.features.reports.memory import peak_memory_gb
 from joulebook.features.reports.runs import LISTED, Run, describe
+from joulebook.features.reports.scraped import Basis, scraped_split
 from joulebook.support import clock
 
 col = pl.col
@@ -137,6 +138,7 @@ class Explanation(Run):
     elapsed_s: float
     busy_cores: float | None
     peak_memory_gb: float | None
+    scraped_split_by: Basis | None  # if its readings came from Prometheus
     logged_energy_j: float | None
     problem: str | None  # why it cannot be priced
     parts: list[Part]
@@ -160,6 +162,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         accounts = _with_billing(standing(entries), record).with_columns(elapsed=pl.lit(elapsed))
         parts = [_part(conn, account, catalog) for account in accounts.iter_slices(1)]
         peak_gb = peak_memory_gb(conn, rows.row(0, named=True)) if accounts["metered_uwh"].sum() else 0
+        split_by = scraped_split(conn, rows.row(0, named=True)) if accounts["metered_uwh"].sum() else None
         known = causes.by_id(conn, entries["cause_id"].drop_nulls())
     history: Any = entries.select(
         "id",
@@ -181,6 +184,7 @@ def explain(db: Database, caller: Caller, reference: Reference) -> Explanation:
         elapsed_s=elapsed / SECOND,
         busy_cores=float(record["cpu_s"].sum()) * SECOND / elapsed if cpu_time_known and elapsed else None,
         peak_memory_gb=peak_gb or None,
+        scraped_split_by=split_by,
         logged_energy_j=float(record["energy_j"].sum()) or None,
         problem=problem,
         parts=parts,

@@ -6,6 +6,10 @@ from typing import Any
 from joulebook.support.quantities import amount, carbon, duration, energy, number, percent
 
 Lines = Iterator[tuple[str, str, str]]
+SPLIT_BY = {
+    "job metrics": "the node's energy was split by the jobs' measured CPU time",
+    "log": "it has no metrics of this job, so the node's energy was split by the log's CPU time and GPUs",
+}
 DONE = {
     "waive": "waived the charge",
     "change": "changed the charge to {amount}",
@@ -15,7 +19,10 @@ DONE = {
 
 
 def lines(part: Any, run: Any) -> Lines:
-    yield from (*_energy(part, run["logged_energy_j"]), *_use(part, run), *_carbon(part), *_charge(part, run))
+    yield from _energy(part, run["logged_energy_j"])
+    if run["scraped_split_by"] and part["metered_share"]:
+        yield "  metered by", "Prometheus", SPLIT_BY[run["scraped_split_by"]]
+    yield from (*_use(part, run), *_carbon(part), *_charge(part, run))
 
 
 def decision(adjustment: Any) -> str:

@@ -104,7 +104,7 @@ def _nodes(conn: Connection, cluster: str, after: str, period: tuple[int, int], 
         set_aside[node] += jumps(listed or "[]")
     last = select(func.max(batches.c.end)).where(batches.c.cluster == cluster, batches.c.node == h.node)
     query = select(h.node, last.label("last_reading"), *(bulk.total(h[f"{name}_mj"]) for name in BOOKS))
-    query = query.where(*within, h.node.in_(select(node_names(hours, cluster, after))))
+    query = query.where(*within, h.node.in_(select(node_names(batches, cluster, after))))  # an undo leaves empty hours
     return [
         Node(
             cluster=cluster,

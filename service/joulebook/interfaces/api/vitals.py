@@ -10,6 +10,7 @@ from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_hours, stale_runs, stuck_runs
 from joulebook.books.facts.readings.tables import FRESH, batches
 from joulebook.books.intake.grid.tables import feeds
+from joulebook.books.intake.prometheus.tables import prometheus_feeds
 from joulebook.books.ledger.tables import entries
 from joulebook.core.accounting.units import DAY, SECOND
 from joulebook.features.notices.tables import outbox
@@ -48,6 +49,8 @@ def vitals(conn: Connection) -> Iterator[GaugeMetricFamily]:
     yield _gauge("nodes", "Collectors heard from in the last day", ["cluster", "state"], _nodes(conn, now))
     failures = conn.execute(select(feeds.c.zone, feeds.c.signal, feeds.c.failures))
     yield _gauge("feed_failures", "A grid feed's failures since it last worked", ["zone", "signal"], failures)
+    failures = conn.execute(select(*prometheus_feeds.c["cluster", "url", "failures"]))
+    yield _gauge("prometheus_failures", "A Prometheus feed's failures since it worked", ["cluster", "url"], failures)
 
 
 def _nodes(conn: Connection, now: int) -> Iterator[tuple[str, str, int]]:

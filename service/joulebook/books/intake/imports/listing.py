@@ -31,7 +31,7 @@ class ListedImport(TypedDict):
 
 @operation()
 def page(db: Database, caller: Caller, request: NewestFirst) -> Page[ListedImport]:
-    """The files of jobs, grid data and grants that have been imported, newest first."""
+    """The jobs, readings, grid data and grants that have been imported, newest first."""
     query = select(imports).where(caller.at_site(imports), imports.c.id < request.cursor)
     with db.read() as conn:
         rows = conn.execute(query.order_by(imports.c.id.desc()).limit(request.limit + 1)).all()

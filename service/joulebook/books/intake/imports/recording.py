@@ -17,7 +17,7 @@ from joulebook.support import clock
 from joulebook.support.errors import Conflict
 from joulebook.support.fields import Text
 
-Kind = Literal["jobs", "grid", "grants"]
+Kind = Literal["jobs", "grid", "grants", "readings"]
 
 
 class Upload(BaseModel, extra="forbid"):
@@ -115,5 +115,5 @@ class Import(Delivery):
 
 
 def describe(import_id: int, kind: str, target: str) -> str:
-    what = {"jobs": f"jobs of {target}", "grid": f"grid data of {target}", "grants": "grants"}[kind]
+    what = {"grid": f"grid data of {target}", "grants": "grants"}.get(kind, f"{kind} of {target}")
     return f"import {import_id} ({what})"

@@ -16,6 +16,7 @@ from joulebook.books.catalog.store import add_definition, earlier_applies, load_
 from joulebook.books.facts.grid import series
 from joulebook.books.intake.grid.feeds import replace_feeds
 from joulebook.books.intake.grid.store import cut_hours
+from joulebook.books.intake.prometheus.feeds import replace_sources
 from joulebook.books.intake.site import checks, tariff_names
 from joulebook.books.intake.site.consequences import consequences
 from joulebook.books.intake.site.corrections import Correction, Tally, for_audit, foreseen
@@ -141,9 +142,11 @@ def _edits(conn: Connection, file: SiteFile, old: Catalog, day: date | None, now
 
 def _set_feeds(conn: Connection, file: SiteFile, old: Catalog, now: int) -> list[DefinitionChange]:
     others = {site.spec.zone for name, site in old.at(now).sites.items() if name not in file.site}
+    machines = [*file.machine.values(), *(version.spec for version in old.machines)]
+    servers = replace_sources(conn, file.prometheus, {m.cluster for m in machines if m.site in file.site})
     return [
         DefinitionChange(kind="feed", name=" ".join(key), change=change, since=None, keys=[], defaults={})
-        for key, change in replace_feeds(conn, file.feed, others)
+        for key, change in [*replace_feeds(conn, file.feed, others), *servers]
     ]
 
 

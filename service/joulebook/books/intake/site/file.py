@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from joulebook.books.catalog.yearly import yearly_means
 from joulebook.books.intake.grid.feeds import Feed
+from joulebook.books.intake.prometheus.sources import Metric, Source
 from joulebook.core.accounting.floors import USUAL_FLOOR
 from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.overrides import from_keys
@@ -30,6 +31,7 @@ class SiteFile(Spec):
     partition: dict[Name, dict[Text, Partition]] = Field(default_factory=dict)  # by cluster, then by name
     tariff: tuple[Tariff, ...] = ()
     feed: tuple[Feed, ...] = ()
+    prometheus: tuple[Source, ...] = ()
 
 
 class _WrittenTariff(Tariff):
@@ -85,6 +87,7 @@ def check(document: dict[str, Any]) -> SiteFile:
         *_partition_problems(file),
         *_tariff_problems(written),
         *_feed_problems(file),
+        *_prometheus_problems(file),
     ]:
         raise Invalid("\n".join(islice(dict.fromkeys(problems), MAX_PROBLEMS)))
     return file
@@ -99,6 +102,7 @@ def _explain(error: Any) -> str:
         "partition": Partition,
         "tariff": _WrittenTariff,
         "feed": Feed,
+        "prometheus": Metric if "exporter" in error["loc"][2:-1] else Source,
     }
     table = tables[error["loc"][0]] if len(error["loc"]) > 1 else SiteFile
     table = Period if "time_of_use" in error["loc"][2:-1] else table
@@ -184,3 +188,13 @@ def _feed_problems(file: SiteFile) -> Iterator[str]:
             if (zone, signal) in seen:
                 yield f"feed[{index}].signals: an earlier feed gives the {signal} of {zone}; list each feed's signals"
             seen.add((zone, signal))
+
+
+def _prometheus_problems(file: SiteFile) -> Iterator[str]:
+    clusters, seen = sorted({machine.cluster for machine in file.machine.values()}), set()
+    for index, source in enumerate(file.prometheus):
+        if source.cluster not in clusters:
+            yield f"prometheus[{index}].cluster: expected one of {', '.join(clusters)}, got {source.cluster!r}"
+        if (source.cluster, source.url) in seen:
+            yield f"prometheus[{index}].url: an earlier table has the same cluster and server"
+        seen.add((source.cluster, source.url))

@@ -1,0 +1,1 @@
+"""Reading meters from a Prometheus server, or from one that answers as it does."""

@@ -1,0 +1,64 @@
+"""Matching the names that Prometheus has for its targets to a cluster's nodes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+
+from sqlalchemy import Connection, select
+
+from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.prometheus.sources import Source
+from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.hostlists import expand
+from joulebook.core.accounting.units import DAY
+from joulebook.support.fields import MAX_NAME
+
+_HOST = re.compile(r"(?:\w+://)?(\[[^]]*\]|[^:/]*)")
+_BMC = re.compile(r"^(?:bmc|ipmi|idrac|ilo)-|-(?:bmc|ipmi|idrac|ilo)$")
+_ADDRESS = re.compile(r"[\d.]+|\[.*")
+
+
+def nodes_of(conn: Connection, catalog: Catalog, cluster: str, since: int) -> set[str]:
+    """The nodes that the site file lists. If one of the machines lists none, also those that have had runs."""
+    hostlists = {version.spec.nodes for version in catalog.machines if version.spec.cluster == cluster}
+    if not all(hostlists):
+        used = select(runs.c.nodes).where(runs.c.cluster == cluster, runs.c.end >= since - 30 * DAY)
+        hostlists.update(conn.scalars(used.distinct()))
+    return {node for hostlist in hostlists for node in expand(hostlist)}
+
+
+class Names:
+    """If the cluster has no known `nodes`, every host is taken for one."""
+
+    def __init__(self, source: Source, nodes: Collection[str]) -> None:
+        self._source, self._nodes = source, nodes
+
+    def match(self, names: Collection[str]) -> dict[str, str]:
+        """Return the node of each name that has one.
+
+        Hosts in two domains may be in two clusters, so neither is shortened to the name that they share.
+        """
+        found: dict[str, str] = {}
+        shortened: dict[str, dict[str, str]] = defaultdict(dict)  # hosts, by node and name
+        for name in names:
+            host = self._host(name)
+            short = "" if _ADDRESS.fullmatch(host) else host.partition(".")[0]
+            if node := self._source.nodes.get(name) or self._source.nodes.get(host):
+                found[name] = node
+            elif host in self._nodes:
+                found[name] = host
+            elif node := self._node_named(short):
+                shortened[node][name] = host
+        for node, hosts in shortened.items():
+            if len({host for host in hosts.values() if "." in host}) <= 1:
+                found |= dict.fromkeys(hosts, node)
+        return found
+
+    def _host(self, name: str) -> str:
+        found = re.search(self._source.node_pattern, name) if self._source.node_pattern else _HOST.match(name)
+        return (found and found[1]) or ""
+
+    def _node_named(self, short: str) -> str | None:
+        if not self._nodes:
+            return _BMC.sub("", short) if short.isprintable() and len(short) <= MAX_NAME else None
+        return next((name for name in (short, _BMC.sub("", short), short.lower()) if name in self._nodes), None)

@@ -1,0 +1,137 @@
+"""What one node's series say: its meters' energy, its CPU time and memory, and those of its jobs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from joulebook.books.intake.prometheus import steps
+from joulebook.books.intake.prometheus.server import Series
+from joulebook.books.intake.prometheus.sources import Known, Measure, label
+from joulebook.books.intake.prometheus.steps import Samples, Steps
+from joulebook.core.accounting.readings import Meter
+from joulebook.core.accounting.units import SECOND, Ints
+
+GB = 2**30
+Found = list[tuple[Known, Series]]
+
+
+class Use(NamedTuple):
+    """Of the node, or of a job. `cpus` counts logical CPUs."""
+
+    cpu_s: Steps | None
+    memory_gb: Steps | None
+    cpus: float | None
+
+
+class Cards(NamedTuple):
+    """The cards that a job held, and when it may have held them."""
+
+    ids: list[str]
+    start: int
+    end: int
+
+
+class NodeSeries:
+    def __init__(self, found: Found) -> None:
+        self._found = sorted(found, key=lambda pair: pair[0].rank)
+        self._measuring: dict[tuple[Measure, str | None], Found] = defaultdict(list)  # by measure and job
+        for known, series in self._found:
+            job = known.metric.job_of(series.labels) if known.metric.measures.startswith("job_") else None
+            self._measuring[known.metric.measures, job].append((known, series))
+
+    def meters(self, start: int, end: int) -> list[tuple[Meter, Steps]]:
+        """Return the steps that end in a span, leaving out those for which a better meter reads the same thing."""
+        devices: dict[tuple[int, str], Found] = defaultdict(list)
+        for known, series in self._found:
+            # The partitions of an AMD card, but for the first, say 0 throughout.
+            if known.metric.kind and series.values.any() and (device := known.metric.device_of(series.labels)):
+                devices[known.rank, device].append((known, series))
+        chosen: list[tuple[Meter, Steps]] = []
+        boots = self._boots()
+        for (_, device), found in sorted(devices.items()):
+            _, exporter, metric = found[0][0]
+            meter = Meter(device, str(metric.kind), 0, exporter, from_power=metric.measures == "power" or None)
+            if meter.from_power:
+                energy = steps.of_power(_samples(found))
+            else:
+                energy = steps.of_energy(_samples(found), metric.kind if metric.wraps else None, boots)
+            if energy.is_blank:
+                continue
+            for better, its_energy in chosen:
+                if _are_rivals(meter, better):
+                    energy = steps.apart_from(energy, its_energy, end)
+            if not energy.is_blank:
+                chosen.append((meter, energy))
+        within = [(meter, energy.ending_within(start, end)) for meter, energy in chosen]
+        return [(meter, energy) for meter, energy in within if not energy.is_blank]
+
+    def _boots(self) -> Ints:
+        seconds = {int(value) for _, series in self._measuring["boot_time", None] for value in np.unique(series.values)}
+        return np.array(sorted(seconds), np.int64) * SECOND
+
+    def use(self) -> Use:
+        memory_gb = self._memory_gb("memory")
+        if idle := self._parts("idle_time"):
+            cpus = len({known.metric.device_of(series.labels) for known, series in self._best("idle_time")})
+            t, idle_s = steps.of_counters(idle)
+            return Use(Steps(t, (cpus * np.diff(t) / SECOND - idle_s).clip(0)), memory_gb, cpus)
+        busy = self._parts("busy_time")
+        return Use(busy and steps.of_counters(busy), memory_gb, self._latest("cpus"))
+
+    def use_by_job(self) -> Iterator[tuple[str, Use]]:
+        for job in sorted({job for _, job in self._measuring if job}):
+            cpu_s = self._parts("job_cpu_time", job)
+            memory_gb = self._memory_gb("job_memory", job)
+            yield job, Use(cpu_s and steps.of_counters(cpu_s), memory_gb, self._latest("job_cpus", job))
+
+    def cards_by_job(self, meters: Sequence[Meter]) -> Iterator[tuple[str, Cards]]:
+        """Only the first exporter's cards among the `meters` count, since another may name the same cards otherwise."""
+        gpus = [meter for meter in meters if meter.kind == "gpu"]
+        metered = {meter.id for meter in gpus if meter.source == gpus[0].source}
+        seen: dict[str, list[tuple[str, Ints]]] = defaultdict(list)
+        for (_, _, metric), series in self._found:
+            names_cards = metric.kind == "gpu" or metric.measures == "job_gpu"
+            if not (names_cards and (card := metric.device_of(series.labels)) and card in metered):
+                continue
+            if job := metric.job_of(series.labels):
+                seen[job].append((card, series.t))
+            elif metric.measures == "job_gpu" and not metric.job:  # the job's id is the value
+                for value in np.unique(series.values[series.values > 0]):
+                    seen[f"{value:.0f}"].append((card, series.t[series.values == value]))
+        for job, sightings in sorted(seen.items()):
+            t = np.unique(np.concatenate([times for _, times in sightings]))
+            slack = min(steps.scrape_interval(t), steps.LONGEST_STEP)  # it began and ended between two scrapes
+            yield job, Cards(sorted({card for card, _ in sightings}), int(t[0]) - slack, int(t[-1]) + slack)
+
+    def _best(self, measure: Measure, job: str | None = None) -> Found:
+        """The series of the first exporter that has any."""
+        found = self._measuring.get((measure, job), [])
+        return [(known, series) for known, series in found if known.exporter == found[0][0].exporter]
+
+    def _parts(self, measure: Measure, job: str | None = None) -> Samples | None:
+        """Return the values that add up to a measure, side by side."""
+        parts: dict[tuple[int, str | None, str], Found] = defaultdict(list)
+        for known, series in self._best(measure, job):
+            part = label(series.labels, known.metric.part or "")
+            parts[known.rank, known.metric.device_of(series.labels), part].append((known, series))
+        return steps.side_by_side([_samples(found) for found in parts.values()]) if parts else None
+
+    def _memory_gb(self, measure: Measure, job: str | None = None) -> Steps | None:
+        parts = self._parts(measure, job)
+        return parts and steps.of_gauges(Samples(parts.t, parts.values / GB))
+
+    def _latest(self, measure: Measure, job: str | None = None) -> float | None:
+        found = self._best(measure, job)
+        return max(float(_samples(found).values[-1]), 0) if found else None
+
+
+def _samples(found: Sequence[tuple[Known, Series]]) -> Samples:
+    t, values = steps.merged([series for _, series in found])
+    return Samples(t, values * found[0][0].metric.scale)
+
+
+def _are_rivals(a: Meter, b: Meter) -> bool:
+    """One exporter's meters are different devices, unless they have the same id or both read the whole node."""
+    return a.kind == b.kind and (a.source != b.source or a.id == b.id or a.kind == "node")
