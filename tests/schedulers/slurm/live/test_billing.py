@@ -1,5 +1,6 @@
 """Today's bill on the real Slurm: drafted by `init`, quoted, charged, and compared with sreport and sshare."""
 
+import re
 import secrets
 import time
 import tomllib
@@ -58,8 +59,9 @@ def test_a_drafted_policy_gives_slurms_own_totals(books, cluster, policy, tmp_pa
 
     books.ok("sync", "slurm", "--once", "--state-dir", tmp_path)
     jobs = [cluster.sbatch("sbx1", *options, script="sleep 2") for options in asks]
-    logged = "sacct", "-nXP", "-j", ",".join(jobs), "-o"
-    soon(lambda: cluster.admin(*logged, "State").split() == ["COMPLETED"] * len(jobs))
+    # A record may show its last state before it has its times.
+    logged = "sacct", "-nXP", "-j", ",".join(jobs), "-o", "Eligible,Start,End,State"
+    soon(lambda: len(re.findall(r"(?:[\d:T-]{19}\|){3}COMPLETED", cluster.admin(*logged))) == len(jobs))
     books.ok("sync", "slurm", "--once", "--state-dir", tmp_path)
     runs = books.runs()
     for job, options, factor in zip(jobs, asks, [1, 0.5, 0.5], strict=True):
