@@ -255,19 +255,20 @@ def in_full(
     for key in ("project_id", "cost_centre"):
         sums = lines.with_row_index("lines").group_by(key).agg(col(SUMS).sum(), "lines")
         totals |= {row.pop(key): row for row in sums.select(key, "runs", "lines", **FIGURES).iter_rows(named=True)}
+    by_centre = defaultdict(list)
+    for part in parts:
+        if part["project"]:
+            by_centre[part["cost_centre"]].append(part)
     found: Any = []
     for summary in wanted:
         total = totals[summary["project_id"] or summary["cost_centre"]]
-        members = (
-            []
-            if summary["project"]
-            else [p for p in parts if p["project"] and p["cost_centre"] == summary["cost_centre"]]
-        )
+        members = [] if summary["project"] else by_centre[summary["cost_centre"]]
         more = {
             "lines": [shown[k] for k in total["lines"]],
             "projects": members,
             "withdrawn": None,
             "timezone": timezone,
+            "closed_at": closed_at and clock.iso(closed_at),
         }
-        found.append({**summary, **total, **more, "closed_at": closed_at and clock.iso(closed_at)})
+        found.append({**summary, **total, **more})
     return list(found)

@@ -34,7 +34,8 @@ def confirm_if_new(request: Request, db: Database, caller: Caller, kind: names.K
 
 def unknown(db: Database, caller: Caller, kind: names.Kind, field: str, name: str) -> NotFound:
     """The error for an unknown name, which suggests the known names that are most like it."""
-    known = {other.casefold(): other for other in names.known(db, caller, kind)}
-    alike = " or ".join(known[match] for match in get_close_matches(name.casefold(), known, n=2))
+    known = names.known(db, caller, kind)
+    matches = get_close_matches(name.casefold(), {other.casefold() for other in known}, n=2)
+    alike = " or ".join(other for match in matches for other in known if other.casefold() == match)
     suggestion = f" Did you mean {alike}?" if alike else ""
     return NotFound(f"{field}: there is no {kind} “{name}”.{suggestion}")

@@ -2,7 +2,7 @@
 
 import hmac
 from typing import Annotated, Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from fastapi import Depends, HTTPException, Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -11,6 +11,7 @@ from joulebook.books.access import sessions
 from joulebook.books.access.caller import Caller, Role
 from joulebook.db.database import Database
 from joulebook.interfaces.web import sign_in_proxy
+from joulebook.interfaces.web.filters import link
 from joulebook.interfaces.web.sign_in_settings import SignInSettings
 from joulebook.support.errors import Forbidden
 
@@ -105,7 +106,7 @@ async def _visitor(request: Request, caller: Anyone) -> Caller:
         raise StaleForm("this form is out of date")
     if caller is None:
         back = address(request)
-        raise HTTPException(303, headers={"Location": "/sign-in" + f"?{urlencode({'next': back})}" * (back != "/")})
+        raise HTTPException(303, headers={"Location": link("/sign-in", next=None if back == "/" else back)})
     return caller
 
 

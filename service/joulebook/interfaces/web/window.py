@@ -53,7 +53,8 @@ class Window:
 
     @property
     def in_words(self) -> str:
-        return span(self.first, self.last) + " (nothing has ended since)" * self.moved_back
+        days = span(self.first, self.last)
+        return f"{days} (nothing has ended since)" if self.moved_back else days
 
     @property
     def query(self) -> dict[str, str]:

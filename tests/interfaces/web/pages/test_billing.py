@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from joulebook.interfaces.web.pages import projects
 from tests.databases import only_on
 from tests.features.billing.months import DAY, FEB, PRICED, SOUTH, H, export, used
+from tests.interfaces.web.pages.test_reports import shown
 
 pytestmark = only_on("sqlite")
 
@@ -121,15 +122,13 @@ def test_a_projects_members_add_up_and_all_its_statements_are_listed_by_month(ja
     expect(page.get_by_role("main")).to_contain_text("have only your own runs")
 
 
-def test_a_close_is_dated_by_its_own_sites_calendar(books, at, sign_in):
+def test_a_close_is_dated_by_its_own_sites_calendar(books, at):
     at(33 * DAY - H)  # 2 February in UTC
     books.apply(tariffs=[PRICED], more=SOUTH.replace("[site.south]", '[site.south]\ntimezone = "Asia/Tokyo"'))
     books.post("runs", {"cluster": "deneb", "runs": [used(1, 4)]})
     books.call("close", month="2026-01", site="south")
-    page = sign_in("billing", "finance", "/billing?site=south&month=2026-01")
-    expect(page.get_by_role("main")).to_contain_text("Closed at south on 3 Feb 2026")
-    go(page, "south-000001")
-    expect(page.get_by_role("main")).to_contain_text("Issued on 3 Feb 2026")
+    assert "Closed at south on 3 Feb 2026" in shown(books, "/billing?site=south&month=2026-01")
+    assert "Issued on 3 Feb 2026" in shown(books, "/billing/statements/south-000001")
     assert "closed 2026-02-03 08:00:00 JST" in books.ok("statements", "south-000001")
     assert "2026-02-03 08:00 JST" in export(books, "2026-01", "html").read_text()
 

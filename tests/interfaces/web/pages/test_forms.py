@@ -247,12 +247,14 @@ def test_a_token_is_not_made_for_a_mistyped_login_or_node(site):
 @only_on("sqlite")
 def test_with_two_sites_a_form_says_at_once_what_it_lacks(site):
     site.apply(tariffs=[{"method": "energy"}], more=SOUTH)
+    site.ok("member", "physics", "north/ADA")
     browser = signed_in(site)
     token = csrf(browser.get(f"{site.url}/site"))
     for path, form, said in [
         ("site/grants", {"project": "geo", "amount": 5}, "For a new one, enter north/geo or south/geo."),
         ("site/grants", {"project": "south/geo", "amount": 5}, "Create the new project south/geo"),
-        ("projects/one?name=physics", {"user": "adda"}, "Did you mean ada? For a new one, enter north/adda or"),
+        ("site/grants", {"project": "physics", "amount": 1234.5}, "1,234.5 <span"),
+        ("projects/one?name=physics", {"user": "adda"}, "Did you mean ADA or ada? For a new one, enter north/adda"),
         ("site/tokens", {"name": "sync", "role": "scheduler"}, "the site file has (deneb, vega).</p>"),
         ("runs/1", {"action": "move", "project": "fysics", "reason": "r"}, "Did you mean physics?"),
     ]:

@@ -114,6 +114,11 @@ def test_a_member_sees_their_cap_and_the_grant_to_come(books, at):
         said = "Your cap of 2 kWh is used up, so your jobs are refused .* A grant of 50 kWh starts on 1 Apr 2026"
         assert re.search(said, shown(books, path, "ada"))
     assert "physics 0 kWh available to you" in shown(books, "/", "ada")
+    books.ok("cap", "physics", "bob", "7", "kWh")
+    assert "Cap of 7" not in shown(books, "/projects/one?name=physics", "ada")
+    books.ok("member", "physics", "max", "--role=manager")
+    managed = shown(books, "/projects/one?name=physics", "max")
+    assert re.search("ada Cap of 2 kWh: used up .* bob Cap of 7 kWh: 6.92 left", managed)  # 1 h at 80 W
     books.ok("watch", "physics")
     assert re.search("available of 100 .* is used up, but is not enforced", shown(books, "/", "ada"))
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from pydantic import BaseModel, Field
 
 from joulebook.books.access.caller import Caller
-from joulebook.books.ledger import grants
+from joulebook.books.ledger import grants, limits
 from joulebook.core.accounting.units import DAY
 from joulebook.db.database import Database
 from joulebook.features.billing import statements
@@ -86,6 +86,7 @@ def one(request: Request, db: Db, caller: Visitor, name: Text, asked: Asked) -> 
         total=used["total"],
         trends=window.trends(used),
         members=_members(project, by_user, used["total"], everyone="everyone" in asked),
+        caps=limits.list_caps(db, caller, name) if personal else [],
         top=top(db, caller, parse(TopRequest, theirs, limit=5)) if personal else None,
         grants=grants.page(db, caller, grants.GrantsRequest(project=name))["items"],
         statements=_statements(db, caller, name),
