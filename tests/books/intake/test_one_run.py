@@ -219,3 +219,64 @@ def test_other_runs_under_a_forgotten_persons_uid_have_no_names(books, told_by, 
         step()
     books.record(record(9, 0, H, user="1002", name="kept"))
     assert {run["job_id"]: run["name"] for run in books.json("jobs")} == {"7": None, "8": None, "9": "kept"}
+
+
+def sacct(books, start, end, **more):
+    row = {"JobID": 5, "User": "ada", "Account": "p", "State": "COMPLETED", "Start": T0 + start, "End": T0 + end}
+    row |= {"ElapsedRaw": end - start, "AllocTRES": "cpu=64,node=1", "NodeList": "n1"} | more
+    row = {name: str(value) for name, value in row.items() if value is not None}
+    return books.run("import", "jobs", books.file(f"{'|'.join(row)}\n{'|'.join(row.values())}\n"), "--cluster", "vega")
+
+
+def test_a_record_with_poorer_times_or_names_changes_nothing(books):
+    books.apply()
+    sacct(books, 17, 3 * H + 45, ElapsedRaw=2 * H, ConsumedEnergyRaw=3_600_000)
+    whole = books.runs()
+    poorer = [
+        (0, 3 * H, {"User": "1001"}),
+        (0, 3 * H + 60, {"User": "ad+"}),
+        (17, 0, {"End": None, "ElapsedRaw": 2 * H}),
+        (17, H, {}),
+        (H, 2 * H, {}),
+        (2 * H, 3 * H + 45, {"ConsumedEnergyRaw": 3_600_000}),
+        (17, 3 * H + 45, {"ElapsedRaw": 2 * H, "User": "NA", "Account": "NA"}),
+    ]
+    for start, end, more in poorer:
+        assert (sacct(books, start, end, **more).status, books.runs()) == (0, whole), (start, end, more)
+    sacct(books, 17, H + 9)  # a correction
+    assert books.runs()["5"]["end"][11:19] == "01:00:09"
+
+
+def test_a_copy_is_found_however_it_spells_its_nodes_user_and_state(books):
+    books.apply(more=toml("[machine.other]", DENEB))
+    books.json("import", "jobs", books.csv(record(5, 17, 1000, nodes="n[1-2]", state="completed")), "--cluster", "vega")
+    for other in [{"nodes": "n2,n1"}, {"nodes": "n1.hpc.org,n2.hpc.org"}, {"user": "ADA"}, {"state": "failed"}]:
+        for cluster, shift in [("deneb", 0), ("vega", H)]:
+            copy = record(5, 17 + shift, 1000 + shift, nodes="n[1-2]") | other
+            assert "already stored" in books.run("import", "jobs", books.csv(copy), "--cluster", cluster).err, other
+    elsewhere = books.csv(record(5, 17, 1000, nodes="n1,n3"))
+    assert books.run("import", "jobs", elsewhere, "--cluster", "deneb").status == 0
+
+
+@pytest.mark.parametrize(("state", "cleaning"), [("PREEMPTED", 40), ("COMPLETED", 0)])
+def test_a_shifted_copy_is_told_from_an_equally_long_requeue_by_its_submission(books, state, cleaning):
+    books.apply()
+    # Each attempt waits as long, so that all its times are an hour after those of the one before.
+    sacct(books, 12, 1500, State=state, Submit=T0 + 1500 + cleaning - H)
+    copy = sacct(books, 12 + 2 * H, 1500 + 2 * H, State=state, Submit=T0 + 1500 + cleaning + H)
+    assert "exactly 2 h earlier" in copy.err
+    for hour in (1, -1, 2):
+        at = hour * H
+        assert sacct(books, 12 + at, 1500 + at, State=state, Submit=T0 + 1500 + cleaning - H + at).status == 0
+    assert count(books) == 4
+
+
+def test_a_preempted_run_with_no_submission_is_a_copy_if_another_job_has_its_shift(books):
+    books.apply()
+
+    def log(shift):
+        return [record(5, 12 + shift, 1500 + shift, state="preempted"), record(6, 9 + shift, 700 + shift)]
+
+    books.import_jobs(*log(0))
+    runs = [*log(H), record(7, 0, H)]
+    assert (books.post("runs", {"cluster": "vega", "runs": runs})["refused"], count(books)) == (2, 3)

@@ -290,6 +290,45 @@ def test_any_mix_of_imports_and_undos_ends_as_the_surviving_imports_alone(new_bo
     assert outcome(steps) == outcome(list(surviving.values()))
 
 
+@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+def test_holders_waivers_and_moves_follow_from_the_surviving_imports_in_any_order(books, seed):
+    """Job N ran on day N. Its login changed hands on days 10 and 20, and was renumbered on day 25."""
+    rng, surviving, decided = random.Random(seed), {}, {}
+    uid_on = {day: 1001 if day < 10 else 1002 if day < 20 else 1003 if day < 25 else 5003 for day in range(1, 30, 3)}
+    books.apply(tariffs=ENERGY)
+    books.ok("grant", "other", 10, "kWh", "--from", "2025-11-01")
+    renumbered_at = rng.randrange(6)
+    for step in range(6):
+        if step == renumbered_at:
+            books.ok("person", "renumber", "vega", "--on", "2026-01-26", "--yes")
+        days = rng.sample(list(uid_on), 3)
+        rows = (f"{d}|ada|{uid_on[d] * (d % 4 > 0)}|p|{T0 + d * DAY}|{T0 + d * DAY + H}|64|n1\n" for d in days)
+        text = "JobID|User|UID|Account|Start|End|NCPUS|NodeList\n" + "".join(rows)
+        surviving[books.json("import", "jobs", books.file(text))["id"]] = days
+        if step % 2 == 0 and days[0] not in decided:
+            decided[days[0]] = rng.choice([["--waive"], ["--move", "other"]])
+            books.ok("adjust", days[0], *decided[days[0]], "--reason", "agreed")
+        if step and rng.random() < 0.5:
+            undo(books, gone := rng.choice(list(surviving)))
+            del surviving[gone]
+
+    days = sorted({day for days in surviving.values() for day in days})
+    first_days = {uid_on[day]: day for day in reversed(days) if day % 4}
+    starts = [first_days[uid] for uid in sorted(first_days)]
+    # The first UID starts no new holder's time, and neither does the one that the renumbering gave.
+    handed_over = [day for day in starts[1:] if day < 25]
+    runs = {int(job): run for job, run in books.runs().items()}
+    holder = {day: sum(start <= day for start in handed_over) for day in days}
+    names = {holder[day]: runs[day]["user"] for day in days}
+    assert {day: run["user"] for day, run in runs.items()} == {day: names[holder[day]] for day in days}
+    assert (len(set(names.values())), names[len(handed_over)]) == (len(handed_over) + 1, "ada")
+    assert len(books.json("person", "list")) == len(names)
+    assert {day: (run["charge"] == 0, run["project"] == "other") for day, run in runs.items()} == {
+        day: ("--waive" in decided.get(day, []), "--move" in decided.get(day, [])) for day in days
+    }
+    books.ok("verify")
+
+
 def test_an_amendment_keeps_only_the_terms_that_it_changed(books):
     books.apply(tariffs=ENERGY)
     grants(books, "physics,5,kWh,2026-01-01,a,")
@@ -334,6 +373,27 @@ def test_a_waiver_or_move_counts_again_when_its_undone_run_comes_back(books, shi
         ("2", "physics", 1),
         ("3", "biology", 1),
     ]
+
+
+@pytest.mark.parametrize(
+    ("back", "waived"),
+    [
+        ([(6 * H + 12, H, "bob")], []),
+        ([(4 * H + 40, 5 * H, "ada")], []),
+        ([(12, H, "ada")], []),
+        ([(2 * H + 12, H, "ada"), (4 * H + 12, H, "ada")], ["04:00:12"]),
+        ([(2 * H, 2 * H, "1001")], ["02:00:00"]),
+    ],
+    ids=["a stranger's", "a later attempt", "the earlier attempt", "both shifted", "a longer record of it"],
+)
+def test_a_kept_waiver_counts_only_for_its_own_run(books, back, waived):
+    books.apply(tariffs=ENERGY)
+    books.import_jobs(record(5, 12, H + 12), record(5, 2 * H + 12, 3 * H + 12))
+    books.ok("adjust", f"vega:5:{T0 + 2 * H + 12}", "--waive", "--reason", "the file system hung")
+    undo(books, 1)
+    books.import_jobs(*(record(5, start, start + length, user=user) for start, length, user in back))
+    books.runs()
+    assert [run["start"][11:19] for run in books.json("jobs") if not run["charge"]] == waived
 
 
 def test_one_sites_admin_cannot_undo_grid_data_that_another_site_has_come_to_use(books):

@@ -242,3 +242,55 @@ def test_an_undo_leaves_alone_people_whom_an_admin_has_joined(books):
     imported = dump(books, (4, 9999))
     books.ok("person", "join", "north/ada", "ada~1", "--yes")
     assert (undo(books, imported)["notes"], seen_by(books, "ada")) == ([], [1])
+
+
+def renumber(books, hour):
+    books.ok("person", "renumber", "vega", "--on", datetime.fromtimestamp(T0 + hour * H, UTC).date(), "--yes")
+
+
+def works(books, token):
+    return books.http("GET", "runs", token).status_code == 200
+
+
+def test_a_leavers_token_stays_revoked_when_their_log_is_undone_and_imported_again(books):
+    first = dump(books, (1, 1001))
+    books.ok("member", "physics", "ada", "--role", "manager")
+    token = books.token("user", "ada")
+    dump(books, (5, 5001))
+    assert "are revoked" in undo(books, first)["notes"][-1]
+    assert not works(books, token)
+    dump(books, (1, 1001))
+    assert (works(books, token), by_person(books), seen_by(books, "ada")) == (False, [[1], [5]], [5])
+    assert "manager" not in books.ok("person", "show", "ada")
+
+
+def test_undoing_a_wrong_uid_leaves_the_login_with_the_real_newcomer(books):
+    dump(books, (1, 1001))
+    leavers = books.token("user", "ada")
+    wrong = dump(books, (9, 1003))
+    strangers = books.token("user", "ada")
+    dump(books, (5, 1002))
+    undo(books, wrong)
+    assert (works(books, leavers), works(books, strangers), seen_by(books, "ada")) == (False, False, [5])
+    assert [person["state"] for person in books.json("person", "list")] == ["retired", "active"]
+
+
+@pytest.mark.parametrize("order", ["r132", "r321", "13r2"])
+def test_a_renumbering_joins_only_the_uids_on_either_side_of_it(books, order):
+    jobs = {"1": (1, 1001), "2": (20, 1002), "3": (80, 5002)}
+    for step in order:
+        renumber(books, 50) if step == "r" else send(books, jobs[step])
+    assert (by_person(books), seen_by(books, "ada")) == ([[1], [20, 80]], [20, 80])
+
+
+def test_stored_runs_with_no_uid_go_to_whoever_held_the_login_then(books):
+    send(books, (1, 1001), (2, None), (6, 1001), (9, None))
+    dump(books, (4, 2002))
+    assert by_person(books) == [[1, 2, 6], [4, 9]]
+
+
+def test_unbinding_a_leaver_does_not_give_them_the_newcomers_uid(books):
+    send(books, (1, 1001), (5, 2002))
+    books.ok("person", "unbind", "ada~1")
+    send(books, (0, 1001))
+    assert seen_by(books, "ada") == [5]

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from joulebook.books.access import parties, uid_uses
+from joulebook.books.access import parties, uid_uses, uids
 from joulebook.books.access.caller import Caller
 from joulebook.books.catalog.store import load_catalog
 from joulebook.db.database import Database
@@ -51,7 +51,7 @@ def _person(db: Database, site: str, login: str, uid: int) -> int:
             alike = {use.cluster for use in theirs if use.uid == uid}
             if uid_uses.MUNGE in alike:
                 return shown.person_id
-            if not alike and any(uid_uses.clash(conn, use, shown) for use in theirs):
+            if not alike and uids.is_unexpected(uid_uses.Numbering(conn), theirs, shown):
                 raise Forbidden(
                     f"the login {login} had another UID, so its runs may be someone else's; you can sign in once "
                     f"your first job is recorded. If only your UID changed, ask an admin for: "

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Column, ColumnElement, Connection, literal, select, true, tuple_
+from sqlalchemy import Column, ColumnElement, Connection, Table, literal, select, true, tuple_
 
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.hours import queue_hours
@@ -145,31 +145,41 @@ class _OfPerson(_Walk, frozen=True):
         return self.order[-1].table.c.person_id == self.person_id
 
 
-class MovePersonsRuns(_OfPerson, frozen=True):
-    """Give a person's runs to another: all of them, or only those that were submitted at `site` from `since` on."""
+class _Move(_OfPerson, frozen=True):
+    """Give a person's rows to another: all of them, or only those that were submitted at a place and in a time."""
 
-    kind: Literal["move a person's runs"] = "move a person's runs"
     new: int
     site: str | None = None
+    cluster: str | None = None
     since: int = ALWAYS
+    until: int = FOREVER
+    spared: tuple[tuple[str, int, int], ...] = ()  # a cluster, and the first and last submission that stay
+
+    def chosen(self, table: Table) -> ColumnElement[bool]:
+        found = edits.submitted_from(table, self.site, self.since) & ~edits.submitted_from(table, None, self.until)
+        for cluster, first, last in self.spared:
+            within = edits.submitted_from(table, None, first) & ~edits.submitted_from(table, None, last + 1)
+            found &= ~(within & (table.c.cluster == cluster))
+        return found & (table.c.cluster == self.cluster) if self.cluster else found
+
+
+class MovePersonsRuns(_Move, frozen=True):
+    kind: Literal["move a person's runs"] = "move a person's runs"
 
     def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
-        moved = rows & edits.submitted_from(runs, self.site, self.since)
+        moved = rows & self.chosen(runs)
         queue_runs(conn, moved)
         conn.execute(runs.update().where(moved).values(person_id=self.new))
 
 
-class MovePersonsRecords(_OfPerson, frozen=True):
+class MovePersonsRecords(_Move, frozen=True):
     """The same for the records of jobs in dispute."""
 
     kind: Literal["move a person's records"] = "move a person's records"
     order = (disputes.c.id,)
-    new: int
-    site: str | None = None
-    since: int = ALWAYS
 
     def visit(self, conn: Connection, rows: ColumnElement[bool]) -> None:
-        moved = rows & edits.submitted_from(disputes, self.site, self.since)
+        moved = rows & self.chosen(disputes)
         conn.execute(disputes.update().where(moved).values(person_id=self.new))
 
 

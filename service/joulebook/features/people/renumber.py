@@ -30,7 +30,7 @@ def renumber(db: Database, caller: Caller, request: RenumberRequest) -> Changed:
         site = [version for version in catalog.sites if version.name in catalog.sites_of(cluster)][-1]
         day = {"since": site.spec.midnight(request.on), "until": site.spec.end_of(request.on)}
         audit.record(conn, caller, "person renumber", f"the UIDs of {cluster}, on {request.on}", site=site.name)
-        with handovers.reconsidered(conn, caller, cluster) as notes:
-            conn.execute(renumberings.insert().values(cluster=cluster, **day))
+        conn.execute(renumberings.insert().values(cluster=cluster, **day))
+        notes = handovers.reconsider(conn, caller, cluster)
     settle(db)
     return Changed(name=cluster, notes=notes)

@@ -1,6 +1,7 @@
 """Deciding which of one job's records count. The outcome never depends on the order in which they came."""
 
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from joulebook.books.intake.jobs.stand_ins import StandIns, is_cut_from
 from joulebook.core.accounting.states import State
-from joulebook.core.accounting.units import FOREVER, SECOND
+from joulebook.core.accounting.units import DAY, FOREVER, SECOND
 from joulebook.support import clock
 
 Record = dict[str, Any]
@@ -32,7 +33,7 @@ TELLING = ["end", "person_id", "project_id", "cores", "gpus", "nodes", "memory_g
 class Resolution:
     # For each record that counts, that record and then those that it overruled, the best first.
     versions: list[list[Record]] = field(default_factory=list)
-    # Copies that lost their seconds, and records of a job that was running and has gone on since.
+    # Records of a job that was running and has gone on since.
     passed_over: list[Record] = field(default_factory=list)
     refused: list[Record] = field(default_factory=list)
 
@@ -57,11 +58,6 @@ def _is_finished_run(record: Record) -> bool:
     return bool(record["end"] < FOREVER and record["state"] != State.RESIZED and record["elapsed"] > 0)
 
 
-def _minutes(record: Record) -> tuple[int, int]:
-    start, end = (t if t == FOREVER else t - t % MINUTE for t in (record["start"], record["end"]))
-    return start, end
-
-
 def _with_resizes(records: Sequence[Record]) -> Iterator[Record]:
     """Mark resizes in a log that has no states. They show as records with one start, but other ends and sizes."""
     longest = {r["start"]: r for r in sorted(records, key=lambda r: r["end"]) if r["end"] < FOREVER}
@@ -84,6 +80,61 @@ def _are_distinct_rows(one: Record, other: Record) -> bool:
     return differ and _came_together(one, other) and _is_finished_run(one) and _is_finished_run(other)
 
 
+def _lost_its_seconds(record: Record, other: Record) -> bool:
+    """Whether the record has the other's times, cut or rounded to whole minutes."""
+    times = [(record[name], other[name]) for name in ("start", "end") if (record[name], other[name]) != (FOREVER,) * 2]
+    rounded = all(ours % MINUTE == 0 and -MINUTE // 2 <= exact - ours < MINUTE for ours, exact in times)
+    return rounded and any(ours != exact for ours, exact in times)
+
+
+def _lost_its_suspension(record: Record, other: Record) -> bool:
+    """Whether the record ends right after its elapsed time, as in a log with no ends, and the other shows a pause."""
+    same_run = (record["start"], record["elapsed"]) == (other["start"], other["elapsed"])
+    return bool(same_run and record["start"] + record["elapsed"] == record["end"] < other["end"])
+
+
+def _is_piece(record: Record, other: Record) -> bool:
+    """Whether the record is the part of the other that lay within the period of a scheduler's dump."""
+    same_job = all(record[name] == other[name] or not (record[name] and other[name]) for name in ("state", "submit"))
+    inside = other["start"] <= record["start"] and record["end"] <= other["end"]
+    shorter = record["end"] - record["start"] < other["end"] - other["start"]
+    # An earlier end at an odd second is a correction, and not the end of a period.
+    cut = record["end"] == other["end"] or record["end"] % MINUTE == 0
+    # A reader gives a doubtful record a revision in the first hours of 1970.
+    is_sure = other["revised_at"] > DAY
+    return bool(
+        record["node_wide"]
+        and record["cores"] == other["cores"]
+        and same_job
+        and inside
+        and shorter
+        and cut
+        and is_sure
+    )
+
+
+def _is_poorer(record: Record, other: Record) -> bool:
+    """Whether the record tells only part of what the other tells of the same run's times."""
+    both_finished = _is_finished_run(record) and _is_finished_run(other)
+    lost_time = both_finished and (_lost_its_suspension(record, other) or _is_piece(record, other))
+    return (lost_time or _lost_its_seconds(record, other)) and not _came_together(record, other)
+
+
+def _fuller_records(records: Sequence[Record], stand_ins: StandIns) -> dict[int, Record]:
+    """Map the `index` of each record with poorer times to a record that has the whole of them."""
+    fuller = defaultdict[int, list[Record]](list)
+    near: list[Record] = []  # a job may have thousands of attempts, so only those that touch are compared
+    for record in sorted(records, key=lambda r: (r["start"], r["end"], _rank(r))):
+        near = [r for r in near if (r["start"] if r["end"] == FOREVER else r["end"]) + MINUTE > record["start"]]
+        for earlier in near:
+            for one, other in permutations([record, earlier]):
+                if stand_ins.may_be_one(one["person_id"], other["person_id"]) and _is_poorer(one, other):
+                    fuller[one["index"]].append(other)
+        near.append(record)
+    fullest = {index: [r for r in found if r["index"] not in fuller] for index, found in fuller.items()}
+    return {index: found[0] for index, found in fullest.items() if found}
+
+
 def resolve(records: Sequence[Record], timezones: Sequence[str], stand_ins: StandIns) -> Resolution:
     """Sort a job's records into those that count, are overruled and are refused.
 
@@ -93,16 +144,19 @@ def resolve(records: Sequence[Record], timezones: Sequence[str], stand_ins: Stan
     records = list(_with_resizes(records))
     result, by_slot = Resolution(), dict[tuple[int, int | None], list[Record]]()
     finished: list[Record] = []
+    fuller = _fuller_records(records, stand_ins)
+    joined: dict[int, list[Record]] = {}  # by a record's `index`, the versions that it is among
     # A job runs once at a time, so a running record is obsolete once another attempt has started or ended after it.
-    latest = max(r["end"] if _is_finished_run(r) else r["start"] for r in records)
-    exact = {(r["person_id"], *_minutes(r)): r for r in records if _minutes(r) != (r["start"], r["end"])}
-    for record in sorted(records, key=_rank, reverse=True):
+    latest = max(r["end"] if _is_finished_run(r) else r["start"] for r in records if r["index"] not in fuller)
+    for record in sorted(records, key=lambda r: (r["index"] not in fuller, _rank(r)), reverse=True):
         obsolete = record["end"] == FOREVER and (record["start"] < latest or slot(record) in by_slot)
-        with_seconds = exact.get((record["person_id"], record["start"], record["end"]))
-        if obsolete or (with_seconds and not _came_together(record, with_seconds)):
+        whole = fuller.get(record["index"])
+        if obsolete or (whole and record["end"] == FOREVER):
             result.passed_over.append(record)
             continue
-        if slot(record) in by_slot:
+        if whole and whole["index"] in joined:
+            rival, corrected = joined[whole["index"]][0], True
+        elif slot(record) in by_slot:
             rival = by_slot[slot(record)][0]
             corrected = not _are_distinct_rows(record, rival)
         elif _is_finished_run(record) and (overlapped := next(_rivals(record, finished, timezones), None)):
@@ -110,12 +164,13 @@ def resolve(records: Sequence[Record], timezones: Sequence[str], stand_ins: Stan
             rival, later = overlapped, overlapped["revised_at"] > record["revised_at"]
             corrected = later and stand_ins.may_be_one(rival["person_id"], record["person_id"])
         else:
-            by_slot[slot(record)] = [record]
+            by_slot[slot(record)] = joined[record["index"]] = [record]
             if _is_finished_run(record):
                 insort(finished, record, key=lambda r: r["start"])
             continue
         if corrected or not (record["line"] or rival["line"]):
-            by_slot[slot(rival)].append(record)
+            joined[record["index"]] = by_slot[slot(rival)]
+            joined[record["index"]].append(record)
         else:
             result.refused.append(record if record["line"] else rival)
     result.versions = list(by_slot.values())

@@ -3,6 +3,7 @@
 A copy may be in another time zone, under another cluster or kind of id, or without its seconds, or several of these.
 """
 
+import re
 from collections.abc import Sequence
 
 import polars as pl
@@ -11,7 +12,9 @@ from sqlalchemy import ColumnElement, Connection, select
 from joulebook.books.access.tables import people
 from joulebook.books.facts.runs.tables import runs
 from joulebook.books.intake.jobs.conflicts import MINUTE, in_other_zones
+from joulebook.books.intake.jobs.stand_ins import is_stand_in
 from joulebook.core.accounting.catalog import Catalog
+from joulebook.core.accounting.hostlists import expand
 from joulebook.core.accounting.states import MAY_RETURN
 from joulebook.core.accounting.units import FOREVER, HOUR, SECOND
 from joulebook.db import bulk
@@ -27,6 +30,10 @@ COMPARED = [
 SAMPLED_ROWS = 10
 ENDED = col("end") < FOREVER
 SAME_CLUSTER = col("cluster") == col("cluster_stored")
+MAY_BE_REQUEUED = pl.any_horizontal(col("state", "state_stored").is_in(MAY_RETURN))
+DOMAIN = re.compile(r"\.[A-Za-z].*")
+# A requeued job is submitted again once its nodes have cleaned up. A job that repeats, as from scrontab, is at once.
+REQUEUED_WITHIN, REPEATED_WITHIN = 5 * MINUTE, 5 * SECOND
 
 
 def _minute(name: str) -> pl.Expr:
@@ -61,7 +68,7 @@ def find(
     named = select(people.c.id.label("person_id"), people.c.name.label("user"))
     names = bulk.load(conn, named.where(bulk.among(conn, people.c.id, others["person_id"].unique())))
     others = others.join(names, on="person_id")
-    found = pl.concat([_under_same_id(fresh, others, timezones), _under_task_id(fresh, sample, others)])
+    found = pl.concat([_under_same_id(fresh, others, stored, timezones), _under_task_id(fresh, sample, others)])
     return found.unique("line", keep="first").sort("line")
 
 
@@ -109,10 +116,24 @@ def _lacks_seconds(side: str = "") -> pl.Expr:
     return (start % MINUTE == 0) & ((end % MINUTE == 0) | (end == FOREVER))
 
 
+def may_be_one_user() -> pl.Expr:
+    """Compare two records' users by id, and by login without a leaver's number. A stand-in may be anyone."""
+    ours, theirs = (col(name).str.replace(r"~\d+$", "") for name in ("user", "user_stored"))
+    unknown = is_stand_in(ours) | is_stand_in(theirs) | (ours == "forgotten") | (theirs == "forgotten")
+    return (
+        (col("person_id") == col("person_id_stored")) | (ours.str.to_lowercase() == theirs.str.to_lowercase()) | unknown
+    )
+
+
+def _on_same_nodes(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Keep the pairs whose nodes are the same or unknown, however they are listed, and with or without a domain."""
+    unlike = pairs.filter(~_agree("nodes"))
+    spellings = {*unlike["nodes"].unique(), *unlike["nodes_stored"].unique()}
+    plain = {text: ",".join(sorted({DOMAIN.sub("", node).lower() for node in expand(text)})) for text in spellings}
+    return pairs.filter(_agree("nodes") | (col("nodes").replace(plain) == col("nodes_stored").replace(plain)))
+
+
 def _alike() -> pl.Expr:
-    # A UID, a login that was cut short, or a leaver's handle may stand for any login.
-    unnamed = pl.any_horizontal(col("user", "user_stored").str.contains(r"^\d+$|\+$|~\d+$"))
-    same_user = (col("person_id") == col("person_id_stored")) | (col("user") == col("user_stored")) | unnamed
     both_ended = ENDED & (col("end_stored") < FOREVER)
     # A stored run that has a new one's length to the second shows no sign of having lost its seconds.
     same_length = both_ended & (col("end") - col("start") == col("end_stored") - col("start_stored"))
@@ -122,7 +143,9 @@ def _alike() -> pl.Expr:
     in_a_zone = (SHIFT % ZONE_STEP == 0) & (SHIFT.abs() <= WIDEST_SHIFT)
     blurred = from_a_file & in_a_zone & (_same_times(rounded=False) | (lost_seconds & _same_times(rounded=True)))
     exact = (SHIFT == 0) & _same_times(rounded=False)
-    return same_user & (exact | blurred) & _agree("nodes") & (_agree("state") | ~both_ended)
+    # Logs name a job's last state in many ways, but an attempt that was to run again is not the one that followed it.
+    same_state = _agree("state") | ~both_ended | ~MAY_BE_REQUEUED
+    return may_be_one_user() & (exact | blurred) & same_state
 
 
 def _by_id(rows: pl.DataFrame) -> pl.DataFrame:
@@ -132,11 +155,36 @@ def _by_id(rows: pl.DataFrame) -> pl.DataFrame:
     return ids.with_columns(id=plain)
 
 
-def _under_same_id(fresh: pl.DataFrame, others: pl.DataFrame, timezones: Sequence[str]) -> pl.DataFrame:
+def _continued(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.Series:
+    """Return the jobs of which a `later` attempt was submitted just when an `earlier` one ended."""
+    submitted = later.filter(col("submit") < col("start")).select("job", "submit").sort("submit")
+    ended = earlier.select("job", "state", "end", at=col("end") - SECOND).sort("at")
+    pairs = submitted.join_asof(ended, left_on="submit", right_on="at", by="job", check_sortedness=False)
+    within = pl.when(col("state").is_in(MAY_RETURN)).then(REQUEUED_WITHIN).otherwise(REPEATED_WITHIN)
+    return pairs.filter(col("submit") - col("end") <= within)["job"]
+
+
+def _without_requeues(pairs: pl.DataFrame, fresh: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """Leave out the pairs that are two equally long attempts of a job.
+
+    Their times of submission show that. Without those, they count as a copy only if another job has the same shift.
+    """
+    if pairs.is_empty():
+        return pairs
+    continued = pl.concat([_continued(stored, fresh), _continued(fresh, stored)]).implode()
+    cannot_tell = MAY_BE_REQUEUED & pl.any_horizontal(col("submit", "submit_stored").is_null())
+    attempts = SAME_CLUSTER & (col("job") == col("job_stored")) & (SHIFT != 0)
+    follows = attempts & col("job").is_in(continued)
+    is_copy = ~follows & ~(attempts & cannot_tell)
+    return pairs.filter(is_copy | (~follows & is_copy.any().over(SHIFT)))
+
+
+def _under_same_id(
+    fresh: pl.DataFrame, others: pl.DataFrame, stored: pl.DataFrame, timezones: Sequence[str]
+) -> pl.DataFrame:
     ours, theirs = (_by_id(rows).with_columns(past_quarter=_minute("start") % ZONE_STEP) for rows in (fresh, others))
     pairs = ours.join(theirs, on=["id", "past_quarter", "cores"], suffix="_stored").filter(_alike())
-    # A job may be requeued twice after the same time.
-    pairs = pairs.filter((SHIFT == 0) | ~pl.any_horizontal(col("state", "state_stored").is_in(MAY_RETURN)))
+    pairs = _without_requeues(_on_same_nodes(pairs), fresh, stored)
     # Merging replaces a run of the same job if the two overlap, or if the site's time zone was changed.
     starts = pairs.select("start", "start_stored").iter_rows()
     rezoned = pl.Series([stored in in_other_zones(start, timezones) for start, stored in starts], dtype=pl.Boolean)
@@ -173,6 +221,7 @@ def _task_pairs(fresh: pl.DataFrame, others: pl.DataFrame, key: list[str]) -> pl
             .with_columns(number=number)
             .join(one_each, on=key, suffix="_stored", coalesce=False)
             .filter(_alike(), has_nodes | (col("project_id") == col("project_id_stored")))
+            .pipe(_on_same_nodes)
         )
 
     # A task's raw id is never below its array's.

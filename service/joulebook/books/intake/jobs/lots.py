@@ -10,10 +10,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 import polars as pl
 from sqlalchemy import Connection
 
-from joulebook.books.access import parties, uids
+from joulebook.books.access import parties
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.runs import dequeue_runs, metered_since
 from joulebook.books.intake.imports.recording import Delivery
+from joulebook.books.intake.jobs import handovers
 from joulebook.books.intake.jobs.changes import Change, Jobs
 from joulebook.books.intake.jobs.machines import check_sizes, on_machines
 from joulebook.books.intake.jobs.merge import Merged, as_records
@@ -38,6 +39,7 @@ class Lots:
     def __init__(self, delivery: Delivery, cluster: str) -> None:
         self.delivery, self._db, self.cluster = delivery, delivery.db, cluster
         self._storing, self._charging = Pace(self._db), Pace(self._db)
+        self._runs_moved = False
 
     def store(self, new: pl.DataFrame, jobs: Jobs, watch: Watch, now: int) -> None:
         """`jobs` are those of the `new` records, as they were when the `watch` began.
@@ -75,6 +77,7 @@ class Lots:
             new, jobs = self._next(conn, FEW_RECORDS)
             if len(new):
                 new = self._identified(new, lambda: nullcontext(conn))
+                jobs = self._current(conn, jobs, new)
                 merged, change = jobs.plan(conn, jobs.records, as_records(new), self._now)
                 change.write(conn)
                 self._count(new, merged, change)
@@ -86,6 +89,7 @@ class Lots:
             return
         new = self._identified(new, watch.write)
         with self._db.read() as conn:
+            jobs = self._current(conn, jobs, new)
             merged, change = jobs.plan(conn, jobs.records, as_records(new), self._now)
             by_job, total = _places(new, jobs.stored, merged.rows, metered_since(conn, self.cluster))
         by_id = merged.rows.select("id", "job").join(by_job, on="job").drop("job")
@@ -133,18 +137,22 @@ class Lots:
                 with_projects.append(parties.identify(conn, "project", some))
         for some in _by_names(pl.concat(with_projects).sort("row"), "user"):
             with writing() as conn:
-                some, notes = uids.tell_apart(
-                    conn, self.cluster, parties.identify(conn, "user", some), self.delivery.id
-                )
+                some, holders = handovers.identify(conn, self.cluster, some, self.delivery.id)
                 parties.enrol(conn, some)
             with_people.append(some)
-            for note in notes:
+            self._runs_moved |= holders.changed
+            for note in holders.notes:
                 self.delivery.outcome.note(note)
         return new.with_columns(
             *pl.concat(with_people).sort("row").select("project_id", "person_id", "name"),
             imports=pl.lit(self.delivery.id).cast(pl.String),
             unrecorded_at=pl.lit(None, pl.Int64),
         )
+
+    def _current(self, conn: Connection, jobs: Jobs, new: pl.DataFrame) -> Jobs:
+        """Read the jobs again if the new records' UIDs have given stored runs to other people."""
+        moved, self._runs_moved = self._runs_moved, False
+        return Jobs(conn, jobs.catalog, self.cluster, new) if moved else jobs
 
     def _count(self, lines: pl.DataFrame, merged: Merged, change: Change) -> None:
         """Add to the outcome what became of these lines, which `change` has stored."""

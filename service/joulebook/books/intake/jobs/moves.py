@@ -1,18 +1,31 @@
 """Giving one person's runs and other rows to another. Settlement then posts the entries that move their charges."""
 
+from typing import Any
+
 from sqlalchemy import Connection, Table, exists
 
 from joulebook.books.access.causes import because
 from joulebook.books.settlement import sweeps
 from joulebook.books.settlement.sweep_kinds import MovePersonsRecords, MovePersonsRuns
-from joulebook.core.accounting.units import ALWAYS
+from joulebook.core.accounting.units import ALWAYS, FOREVER
 
 
-def move_runs(conn: Connection, old: int, new: int, site: str | None = None, since: int = ALWAYS) -> None:
-    """Begin to move all of a person's runs, or only those submitted at `site` from `since` on."""
+def move_runs(
+    conn: Connection,
+    old: int,
+    new: int,
+    site: str | None = None,
+    since: int = ALWAYS,
+    until: int = FOREVER,
+    *,
+    cluster: str | None = None,
+    spared: tuple[tuple[str, int, int], ...] = (),
+) -> None:
+    """Begin to move all of a person's runs, or only those that were submitted at a place and in a time."""
+    which: dict[str, Any] = {"site": site, "since": since, "until": until, "cluster": cluster, "spared": spared}
     kinds = MovePersonsRecords, MovePersonsRuns
     with because("a change of the run's user"):
-        sweeps.start(conn, *(kind(person_id=old, new=new, site=site, since=since) for kind in kinds))
+        sweeps.start(conn, *(kind(person_id=old, new=new, **which) for kind in kinds))
 
 
 def hand_over(conn: Connection, table: Table, old: int, new: int, owner: str = "person_id") -> None:

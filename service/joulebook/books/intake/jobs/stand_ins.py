@@ -1,4 +1,4 @@
-"""What a log gives where it lacks a name: a UID for a user, `unassigned` for a project, or a name cut short."""
+"""What a log gives where it lacks a name: a UID for a user, `unassigned` for a project, `NA`, or a name cut short."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,6 +14,12 @@ from joulebook.db import bulk
 
 col = pl.col
 CUT_MARK = "+"  # sacct ends a value with this if it is too long for its column
+# How R, pandas, spreadsheets and databases write a missing name. In lower case, `nan` or `na` may be a real login.
+NO_NAME = ["NA", "NaN", "N/A", "n/a", "#N/A", "<NA>", "NULL", "None", "\\N", "-"]
+
+
+def is_stand_in(login: pl.Expr) -> pl.Expr:
+    return login.str.contains(r"^\d+$") | login.str.ends_with(CUT_MARK) | login.is_in(NO_NAME)
 
 
 def is_cut_from(short: object, whole: object) -> bool:
@@ -25,7 +31,7 @@ def is_cut_from(short: object, whole: object) -> bool:
 
 @dataclass(frozen=True)
 class StandIns:
-    unnamed: set[int]  # the people whom we know only by a UID, or by a login that was cut short
+    unnamed: set[int]  # the people whom we know only by a stand-in for their login
     projects: dict[int, str]  # the names of the records' projects
     forgotten: set[int]  # the forgotten people, and the unnamed ones who are known to stand for them
 
@@ -45,7 +51,8 @@ class StandIns:
 
     def stands_for_project(self, project_id: int, other_id: int) -> bool:
         name, other = self.projects[project_id], self.projects[other_id]
-        return (name == NO_PROJECT and other != NO_PROJECT) or is_cut_from(name, other)
+        missing = (NO_PROJECT, *NO_NAME)
+        return (name in missing and other not in missing) or is_cut_from(name, other)
 
     def without_forgotten_names(self, records: pl.DataFrame) -> pl.DataFrame:
         """Erase the job names of each unnamed person who is known or here shown to be a forgotten one."""
@@ -66,7 +73,7 @@ def of_person(conn: Connection, person_id: int) -> set[int]:
 
 def _unnamed(conn: Connection, *where: ColumnElement[bool]) -> pl.DataFrame:
     found = bulk.load(conn, select(people.c.id, people.c.site, people.c.name).where(*where))
-    return found.filter(col("name").str.contains(r"^\d+$") | col("name").str.ends_with(CUT_MARK))
+    return found.filter(is_stand_in(col("name")))
 
 
 def _of_forgotten(conn: Connection, unnamed: pl.DataFrame, forgotten: set[int]) -> set[int]:
