@@ -4,11 +4,13 @@ import json
 import re
 import socket
 from contextlib import contextmanager
+from unittest import mock
 
 import psutil
 import pytest
 import requests
 
+from joulebook.interfaces.api.service import _prepared
 from tests import processes
 from tests.collector.harness import wait_for
 from tests.databases import only_on
@@ -130,6 +132,14 @@ def test_a_request_is_finished_if_the_service_stops_and_refused_if_the_back_is_k
                 client.sendall(log)
             status = int(client.recv(1000).split()[1])
     assert (status, len(books.json("jobs"))) == {"service": (200, 1), "back": (503, 0)}[stopped]
+
+
+@only_on("sqlite")
+def test_a_process_starts_even_if_its_quotes_cannot_be_prepared(books, monkeypatch):
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    failing = mock.Mock(side_effect=ZeroDivisionError)
+    with _prepared(books.db, failing):
+        failing.assert_called_once_with(books.db)
 
 
 def test_a_worker_runs_alone(books):

@@ -60,9 +60,8 @@ class Booking(NamedTuple):
     """New entries, and what they add to the sums. It can be worked out on a snapshot and written later."""
 
     new: pl.DataFrame
-    terms: list[
-        tuple[Any, ...]
-    ]  # the distinct ones; until it is written, an entry's `terms_id` is a place in this list
+    # The distinct terms. Until an entry is written, its `terms_id` is a place in this list.
+    terms: list[tuple[Any, ...]]
     sums: dict[Table, pl.DataFrame]
 
     @classmethod

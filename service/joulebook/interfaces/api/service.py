@@ -17,7 +17,6 @@ from pathlib import Path
 
 import uvicorn
 import uvloop
-from sqlalchemy.exc import DBAPIError
 
 from joulebook.db import tuning
 from joulebook.db.database import Database
@@ -105,7 +104,7 @@ def _back(db: Database, hatch: socket.socket) -> None:
 @contextmanager
 def _prepared(db: Database, prepare: Callable[[Database], None]) -> Iterator[None]:
     """Keep what is slow to work out ready in this process's memory, so that no request has to wait for it."""
-    with suppress(DBAPIError):  # the next try logs it
+    with suppress(Exception):  # requests can be answered without it, and the next try logs it
         prepare(db)
     gc.freeze()
     with repeating("preparing quotes", PREPARE_EVERY_S, lambda _: prepare(db)):
