@@ -96,6 +96,23 @@ def test_a_killed_import_is_recorded_and_can_be_undone_or_repeated(books, last, 
     assert books.runs() == {}
 
 
+def test_a_close_warns_of_a_killed_import_until_it_is_repeated(books):
+    def kill(number):
+        if number == WHILE_STORING:
+            raise Killed
+
+    def warnings():
+        return [said for said in books.json("close", "2026-01", "--dry-run")["warnings"] if "cut short" in said]
+
+    with pytest.raises(Killed):
+        load(books, kill)
+    assert warnings() == [
+        "import 1 (jobs of vega) is under way or was cut short; wait for it, or import its file again"
+    ]
+    load(books)
+    assert warnings() == []
+
+
 @pytest.mark.parametrize("when", [{2}, {WHILE_STORING}, {WHILE_CHARGING}, range(1, 40)])
 def test_others_may_store_runs_between_the_steps(books, when):
     others = []

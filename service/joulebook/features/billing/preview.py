@@ -9,6 +9,7 @@ from joulebook.books.access.operation import operation
 from joulebook.books.catalog.store import load_catalog
 from joulebook.books.facts.queues.tables import stale_runs
 from joulebook.books.facts.runs.tables import runs
+from joulebook.books.intake.imports.listing import unfinished
 from joulebook.books.ledger import rollups
 from joulebook.books.ledger.closings import closed_months, last_closed
 from joulebook.books.ledger.tables import daily
@@ -128,6 +129,7 @@ def look_over(conn: Connection, period: Period, lines: pl.DataFrame | None = Non
         names = payers(conn, period)
         statements = draw_up(period, lines, names)
         warnings = _warnings(period, figures["runs"].item(), lines.join(names, on="project_id"))
+        warnings += _unfinished_imports(conn, period)
     else:
         lines, statements, warnings = issued_lines(conn, site, month), issued(conn, site, month), []
     own_as_billed = lines.filter(used=month).select("unit", -col("amount"))
@@ -174,6 +176,15 @@ def _warnings(period: Period, runs: int, lines: pl.DataFrame) -> list[str]:
             f"this applies to {', '.join(names[:NAMED_PROJECTS])}{more}"
         )
     return warnings
+
+
+def _unfinished_imports(conn: Connection, period: Period) -> list[str]:
+    """An import is stored in steps, so a close could bill only a part of its file."""
+    last_close = max((closing.closed_at or 0 for closing in period.closed.values()), default=0)
+    return [
+        f"{what} is under way or was cut short; wait for it, or import its file again"
+        for what in unfinished(conn, period.site, last_close)
+    ]
 
 
 def _by_unit(rows: pl.DataFrame) -> dict[str, float]:

@@ -1,11 +1,11 @@
 """The list of imports."""
 
-from sqlalchemy import select
+from sqlalchemy import Connection, exists, or_, select
 from typing_extensions import TypedDict
 
 from joulebook.books.access.caller import Caller
 from joulebook.books.access.operation import operation
-from joulebook.books.intake.imports.recording import Kind
+from joulebook.books.intake.imports.recording import Kind, describe
 from joulebook.books.intake.imports.tables import imports
 from joulebook.db.database import Database
 from joulebook.support import clock
@@ -53,3 +53,12 @@ def page(db: Database, caller: Caller, request: NewestFirst) -> Page[ListedImpor
         for row in rows
     ]
     return paged(found, request.limit, lambda k: str(rows[k].id))
+
+
+def unfinished(conn: Connection, site: str, since: int) -> list[str]:
+    """Describe the site's imports from `since` on that are under way, or were cut short and have not been repeated."""
+    i, later = imports.c, imports.alias("later").c
+    repeated = exists().where(later.id > i.id, later.finished, later.file == i.file, later.target == i.target)
+    query = select(imports).where(~i.finished, i.undone_at.is_(None), i.at >= since, ~repeated)
+    found = conn.execute(query.where(or_(i.site == site, i.site.is_(None))).order_by(i.id))
+    return [describe(row.id, row.kind, row.target) for row in found]
