@@ -8,8 +8,9 @@ from unittest import mock
 import pytest
 
 from joulebook.books.intake.grid import store as grid
+from joulebook.books.intake.imports.tables import undos
 from joulebook.books.intake.jobs import undo as jobs_undo
-from joulebook.books.intake.undo import finish_undos
+from joulebook.books.intake.undo import KILLED_AFTER, finish_undos
 from joulebook.books.ledger import edges
 from joulebook.books.settlement import settle, sweep_kinds
 from joulebook.db.database import Database
@@ -180,6 +181,21 @@ def test_a_close_first_finishes_a_killed_undo(books, small_steps):
     fill(books, 60)
     killed(books, "undo", 1, *WHY, after=3)
     assert books.json("close", "2026-01", "--yes")["charges"] == {}
+
+
+@pytest.mark.parametrize("by_sync", [False, True])
+def test_a_killed_withdrawal_does_not_take_the_runs_that_are_sent_after_it(books, by_sync):
+    books.apply(tariffs=ENERGY)
+    books.record(record(1, 0, H, energy_j=9 * KWH))
+    killed(books, "undo", "--cluster", "vega", "--from", "2026-01-01", "--to", "2026-01-31", *WHY, after=1)
+    with books.db.write() as conn:  # time passes, and no worker runs
+        assert conn.execute(undos.update().values(alive_at=undos.c.alive_at - KILLED_AFTER)).rowcount == 1
+    later = record(2, H, 2 * H, energy_j=KWH)
+    if by_sync:
+        assert books.http("POST", "imports/jobs?cluster=vega&sync=true", data=books.csv(later).read_bytes()).ok
+    else:
+        books.record(later)
+    assert {job: run["charge"] for job, run in books.runs().items()} == {"2": 1}
 
 
 def test_a_sweep_reaches_every_hour_of_every_node(books, monkeypatch):

@@ -17,7 +17,7 @@ from joulebook.books.intake.jobs.arrivals import brought_by
 from joulebook.books.intake.jobs.log import Log, Options
 from joulebook.books.intake.jobs.lots import Lots
 from joulebook.books.intake.jobs.store import Suspect, store
-from joulebook.books.intake.undo import take_back
+from joulebook.books.intake.undo import finish_killed_undos, take_back
 from joulebook.books.settlement.charge import unpriced
 from joulebook.db.database import Database
 from joulebook.files import streams, table
@@ -53,6 +53,7 @@ def import_jobs(db: Database, caller: Caller, file: BinaryIO, request: JobsFile)
     for option in Options.model_fields:
         if getattr(request, option) and option not in getattr(reader, "OPTIONS", []):
             raise Invalid(f"--{option.replace('_', '-')} does not apply to a log of the format {name}")
+    finish_killed_undos(db)
     delivery = (
         Delivery(db, Outcome(), request.dry_run)
         if request.sync

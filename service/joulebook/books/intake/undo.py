@@ -23,10 +23,14 @@ from joulebook.books.intake.jobs import handovers
 from joulebook.books.intake.jobs import undo as jobs
 from joulebook.books.intake.prometheus import imported as readings
 from joulebook.books.settlement.settle import Settled, settle_now
+from joulebook.core.accounting.units import SECOND
 from joulebook.db.database import Database
 from joulebook.support import clock
 from joulebook.support.errors import Conflict, NotFound
 from joulebook.support.fields import Day, NeededReason, Text
+
+# An undo that has made no step for so long is taken to have been killed.
+KILLED_AFTER = 30 * SECOND
 
 
 class UndoRequest(BaseModel, extra="forbid"):
@@ -213,6 +217,11 @@ def finish_undos(db: Database, silent_for: int = 0, go_on: Callable[[], bool] = 
                 _undo_import(db, caller, steps, request.import_id, request.reason)
             else:
                 _withdraw(db, caller, steps, request, [])
+
+
+def finish_killed_undos(db: Database, go_on: Callable[[], bool] = lambda: True) -> None:
+    """Do this before storing jobs, too. A withdrawal that was finished afterwards would take them as well."""
+    finish_undos(db, KILLED_AFTER, go_on)
 
 
 @operation()

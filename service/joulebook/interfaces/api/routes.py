@@ -12,6 +12,7 @@ from joulebook.books.intake.grid import store as grid
 from joulebook.books.intake.jobs import records
 from joulebook.books.intake.jobs import store as jobs
 from joulebook.books.intake.readings.wire import Readings
+from joulebook.books.intake.undo import finish_killed_undos
 from joulebook.features.admission import admit
 from joulebook.files.outcome import Imported
 from joulebook.interfaces.api.endpoints import Who, WhoWithKey, add_endpoint
@@ -55,6 +56,7 @@ def send_readings(readings: Readings, cluster: Text | None = None) -> None:
 @router.post("/runs", response_model=Imported)
 def send_runs(db: Db, caller: Who, body: records.Records) -> Any:
     """Store the valid records, and list those that were refused."""
+    finish_killed_undos(db)
     return _unless_all_refused(jobs.receive(db, caller, body))
 
 

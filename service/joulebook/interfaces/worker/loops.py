@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from joulebook.books.access import idempotency
-from joulebook.books.intake.undo import finish_undos
+from joulebook.books.intake.undo import finish_killed_undos
 from joulebook.books.settlement.settle import keep_up
-from joulebook.core.accounting.units import SECOND
 from joulebook.db.database import Database
 from joulebook.features.notices import rounds
 from joulebook.features.notices.settings import MessageSettings
@@ -17,8 +16,6 @@ log = logging.getLogger(__name__)
 
 # A pause between transactions, so that readings get their turn at the database.
 PAUSE_S = 0.005
-# An undo that has made no step for so long is taken to have been killed.
-UNDO_SILENT_FOR = 30 * SECOND
 
 
 @contextmanager
@@ -27,7 +24,7 @@ def working(db: Database, every_s: float) -> Iterator[None]:
         messaging(db, every_s),
         repeating("deleting old replies", 30 * every_s, lambda _: idempotency.delete_expired(db)),
         repeating("settlement", every_s, lambda stop: keep_up(db, every_s, lambda: not stop.wait(PAUSE_S))),
-        repeating("undos", every_s, lambda stop: finish_undos(db, UNDO_SILENT_FOR, lambda: not stop.is_set())),
+        repeating("undos", every_s, lambda stop: finish_killed_undos(db, lambda: not stop.is_set())),
     ):
         yield
 
