@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
+import numpy as np
 import polars as pl
 from sqlalchemy import (
     ARRAY,
@@ -24,6 +25,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
+
+# Polars loads NumPy when it first meets an array, and fails if two threads get there at once. So let it meet one now.
+pl.lit(np.zeros(1))
 
 DTYPES = {int: pl.Int64, float: pl.Float64, str: pl.String, bool: pl.Boolean, bytes: pl.Binary}
 MIN_ROWS_FOR_CONSTANTS = 200  # for fewer, finding them takes longer than binding them
