@@ -74,10 +74,15 @@ class Database:
             yield conn
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """Change the books. While this runs, nothing else changes them, in any process."""
+    def write(self, chore: bool = False) -> Iterator[Connection]:
+        """Change the books. While this runs, nothing else changes them, in any process.
+
+        A `chore` changes nothing that an import relies on, so an import that is under way need not plan again.
+        """
         with self._locked() as conn:
             yield conn
+            if chore:
+                _count_change(conn, CHORES)
             _count_change(conn)
 
     def revise(self, plan: Plan, clusters: Collection[str] = ()) -> bool:
@@ -184,7 +189,7 @@ def _as_chore(change: PlannedWrite | None) -> PlannedWrite | None:
 
 
 def changes_apart_from_chores(conn: Connection) -> int:
-    """Count the transactions that have changed the books, except those of `Database.work_on`."""
+    """Count the transactions that have changed the books, except chores."""
     counts = {row.id: int(row.number) for row in conn.execute(select(generation))}
     return counts.get(ALL_CHANGES, 0) - counts.get(CHORES, 0)
 

@@ -18,7 +18,7 @@ from aiosmtpd.smtp import AuthResult
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from joulebook.db.database import Database
+from joulebook.db.database import Database, changes_apart_from_chores
 from joulebook.features.notices import rounds
 from joulebook.features.notices.mail import as_mail
 from joulebook.features.notices.message import Message
@@ -251,3 +251,12 @@ def test_a_name_stays_text_in_the_subject_and_the_body(name):
     assert (mail.get_content_type(), mail["Bcc"], mail.defects) == ("text/plain", None, [])
     assert raw.isascii()
     assert max(map(len, raw.split(b"\r\n"))) <= 998
+
+
+def test_a_round_does_not_make_a_running_import_plan_again(post, books):
+    books.record(job(1))
+    with books.db.read() as conn:
+        before = changes_apart_from_chores(conn)
+    assert len(post.round(NOW + DAY)) == 1
+    with books.db.read() as conn:
+        assert changes_apart_from_chores(conn) == before

@@ -51,7 +51,7 @@ def digest(db: Database, settings: MessageSettings, site: str, end: date, ended:
     ids, o = list(facts), outbox.c
     for first in range(0, len(ids), PEOPLE_AT_ONCE):
         some = ids[first : first + PEOPLE_AT_ONCE]
-        with db.write() as conn:
+        with db.write(chore=True) as conn:
             had_one = select(o.person_id).where(o.person_id.in_(some), o.created_at >= ended, o.kind == "digest")
             told = set(conn.scalars(had_one))
             queue(conn, settings, "digest", {id_: facts[id_] for id_ in some if id_ not in told}, now)

@@ -50,7 +50,7 @@ def run(db: Database, settings: MessageSettings, go_on: Callable[[], bool] = lam
             moved[mark] = ended
             if "digest" in settings.messages:
                 digests.digest(db, settings, site, end, ended, now)
-        with db.write() as conn:
+        with db.write(chore=True) as conn:
             if _marks(conn) == marked:  # or another process has done this round
                 _finish(conn, settings, new, moved, marked["switched on"], now)
     return deliver(db, settings, go_on)

@@ -58,7 +58,7 @@ def warn(db: Database, settings: MessageSettings, new: range, made: ColumnElemen
     with db.read() as conn:
         accounts = conn.execute(valid.where(bulk.among(conn, g.project_id, conn.scalars(touched)))).all()
     for first in range(0, len(accounts), ACCOUNTS_AT_ONCE):
-        with db.write() as conn:
+        with db.write(chore=True) as conn:
             _look_at(conn, settings, accounts[first : first + ACCOUNTS_AT_ONCE], now)
 
 
