@@ -52,9 +52,8 @@ def test_the_backup_unit_s_commands_keep_two_weeks(books, tmp_path):
         succeeds(*shlex.split(command), env=os.environ | books.env)
     new, *kept = sorted(backups.iterdir())
     assert [path.name for path in kept] == ["daily-recent.db", "upgrade-old.db"]
-    assert '"job_id": "1"' in succeeds(
-        BIN / "joulebook", "jobs", "--json", env=os.environ | books.env | {"JOULEBOOK_DB": str(new)}
-    )
+    listed = succeeds(BIN / "joulebook", "jobs", "--json", env=os.environ | books.env | {"JOULEBOOK_DB": str(new)})
+    assert [run["job_id"] for run in json.loads(listed)] == ["1"]
 
 
 @only_on("postgresql")
