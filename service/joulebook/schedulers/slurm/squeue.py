@@ -54,7 +54,18 @@ def read() -> dict[str, Job]:
 
     With no --states, squeue lists all but those that have finished and been cleaned up.
     """
-    return {raw_id: job for raw_id, job, _ in _listed([])}
+    jobs = {raw_id: job for raw_id, job, _ in _listed([])}
+    # A requeued task has a raw id of its own, but squeue shows it in its array's row if both wait for the same reason.
+    for raw_id, family in _waiting_tasks() if any(job.tasks > 1 for job in jobs.values()) else ():
+        if raw_id not in jobs and (array := jobs.get(family)) and array.tasks > 1:
+            jobs[raw_id], jobs[family] = array._replace(tasks=1), array._replace(tasks=array.tasks - 1)
+    return jobs
+
+
+def _waiting_tasks() -> Iterator[list[str]]:
+    """Yield the raw id of each waiting job or task, with that of its array."""
+    listed = ("--all", "--local", "--noheader", "--array", "--states=PENDING", "--Format=JobID:|,ArrayJobID:|")
+    return (line.split("|")[:2] for line in dict.fromkeys(commands.run("squeue", *listed).splitlines()))
 
 
 def started() -> dict[str, Started]:
