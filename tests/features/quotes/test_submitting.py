@@ -69,8 +69,8 @@ def test_named_nodes_and_types_of_gpu_stay_only_where_they_are_meant(books):
     assert commands("-pcpu", "--gres=tmp:5,gpu:a100:1,gpu:1") == ["--gres=tmp:5,gpu:a100:1,gpu:1", "--gres=tmp:5,gpu:2"]
     assert commands("--gpus-per-node=h100:2") == ["--gpus-per-node=2", "--gpus-per-node=h100:2"]
     assert commands("--tres-per-task=cpu=2,gres/gpu:A40=1") == ["--tres-per-task=cpu=2,gres/gpu=1"] * 2
-    assert commands("-we[1-2]", "-Gv100:2") == ["--gpus=2 --nodelist= --nodes=2", "--nodelist=e[1-2] --gpus=v100:2"]
-    assert commands("-F", nodes := books.file("n3\n")) == [f"--nodefile={nodes}", "--nodelist= --nodes=1"]
+    assert commands("-we[1-2]", "-Gv100:2") == ["--gpus=2 --nodes=2", "--nodelist=e[1-2] --gpus=v100:2"]
+    assert commands("-F", nodes := books.file("n3\n")) == [f"--nodefile={nodes}", "--nodes=1"]
     offered = quote(books, partition="cpu", gpu_types="a100=2")
     assert [words(option["command"])[-3] for option in offered.values()] == ["--gres=gpu:a100:2", "--gres=gpu:2"]
 

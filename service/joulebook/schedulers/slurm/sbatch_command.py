@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SCRIPT = "job.sh"  # stands in for a script that was not named
 # These are the short names, among the options that a quote sets, that `sbatch.parse` does not spell out.
 LONG = {"C": "constraint", "x": "exclude", "b": "begin"}
+NODE_LISTS = {"nodelist", "nodefile"}
 # The options that may name a type of GPU, and how each asks for a number of GPUs of any type.
 UNTYPED = {"gres": "gpu:{}", "tres-per-task": "gres/gpu={}"}
 UNTYPED |= dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"), "{}")
@@ -48,7 +49,7 @@ def for_job(job: Job, script: str, option: Option, others: Sequence[Option]) -> 
 
 
 def as_typed(
-    typed: Iterable[tuple[str, str]], in_force: Options, script: Sequence[str], option: Option, others: Sequence[Option]
+    typed: Sequence[tuple[str, str]], in_force: Options, script: Sequence[str], option: Option, others: Sequence[Option]
 ) -> str:
     """The user's own command, changed to send the job to one machine.
 
@@ -62,12 +63,16 @@ def as_typed(
         of_machines = {_set_by_quote(other).get("constraint") for other in others}
         parts = [ours.get("constraint"), *([] if wanted in of_machines else [wanted])]
         ours["constraint"] = _all_of([part for part in parts if part])
+    dropped = set() if option["asked"] else {"partition"}
     if not _is_meant(option, others, theirs.get("nodelist", "")):
         ours |= _without_other_gpu_types(theirs, option)
-        if theirs.get("nodelist"):  # an empty list overrules the script's, and the list may have set the job's size
-            ours |= {"nodelist": ""} | ({} if "nodes" in theirs else {"nodes": str(option["nodes"])})
-    replaced = {*ours, *([] if option["asked"] else ["partition"]), *(["nodefile"] if "nodelist" in ours else [])}
-    kept = [(name, value) for name, value in typed if LONG.get(name, name) not in replaced]
+        if theirs.get("nodelist"):
+            if not NODE_LISTS & dict(typed).keys():  # only another list can overrule a script's
+                ours["nodelist"] = ",".join(_nodes(option["hostlist"])[: option["nodes"]])
+            if "nodes" not in theirs:  # the list may have set the job's size
+                ours["nodes"] = str(option["nodes"])
+            dropped |= NODE_LISTS
+    kept = [(name, value) for name, value in typed if LONG.get(name, name) not in {*ours, *dropped}]
     return _line([*ours.items(), *kept], script)
 
 
@@ -75,11 +80,15 @@ def _is_meant(option: Option, others: Sequence[Option], nodelist: str = "") -> b
     """Whether the job was written for this machine: it has the nodes that the job names, or no other was asked for."""
     meant = [other for other in others if other["asked"]]
     if nodelist:
-        from joulebook.core.accounting.hostlists import expand
-
-        named = set(expand(nodelist))
-        meant = [other for other in others if named.issubset(expand(other["hostlist"]))] or meant
+        named = set(_nodes(nodelist))
+        meant = [other for other in others if named.issubset(_nodes(other["hostlist"]))] or meant
     return [other["machine"] for other in meant] == [option["machine"]]
+
+
+def _nodes(hostlist: str) -> tuple[str, ...]:
+    from joulebook.core.accounting.hostlists import expand  # slow to import, and seldom needed
+
+    return expand(hostlist)
 
 
 def _without_other_gpu_types(options: Options, option: Option) -> Options:
