@@ -15,7 +15,7 @@ from joulebook.interfaces.worker.poller import polling
 from tests import prometheus
 from tests.books.intake.prometheus import hardware
 from tests.books.intake.prometheus.hardware import BEGIN, JOBS, job_id
-from tests.harness import GPUS, T0, Books, batch, meter, site_file, toml
+from tests.harness import GPUS, T0, Books, batch, meter, record, site_file, toml
 
 DAY = "--from", "2026-01-01", "--to", "2026-01-01"
 MACHINE = GPUS | {"nodes": "n[11-20]", "rest_w": 0}
@@ -298,3 +298,20 @@ def test_a_server_that_hangs_delays_no_other(site, url):
         if thread.name == "poll":
             thread.join()
     assert site.node("n17")["meter_j"] == pytest.approx(400 * 1200)
+
+
+def test_an_mi300as_cpu_is_not_counted_again_from_rapl(site, tmp_path):
+    """Two chips draw 500 W each, of which RAPL shows 200 W in all."""
+    seconds = range(0, 4201, 30)
+    history = {
+        prometheus.series("gpu_package_power", instance="n11:5000", gpu_id=k, card_model="0x74a0"): [
+            (T0 + t, 500) for t in seconds
+        ]
+        for k in (0, 1)
+    }
+    rapl = prometheus.series("ceems_rapl_package_joules_total", instance="n11:9010", index=0, path="intel-rapl:0")
+    history[rapl] = [(T0 + t, 200 * t % 65_532.610987) for t in seconds]
+    site.import_jobs(record(1, 300, 3900, nodes="n11", cores=64, gpus=2))
+    with prometheus.prometheus(tmp_path, history) as url:
+        site.ok("import", "prometheus", url, *DAY)
+    assert site.energies()["1"] == pytest.approx(1000 * 3600, rel=0.001)

@@ -1,7 +1,9 @@
 """What one node's series say: its meters' energy, its CPU time and memory, and those of its jobs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,12 @@ from joulebook.books.intake.prometheus import steps
 from joulebook.books.intake.prometheus.server import Series
 from joulebook.books.intake.prometheus.sources import Known, Measure, label
 from joulebook.books.intake.prometheus.steps import Samples, Steps
+from joulebook.core.accounting.components import APU_SOURCE
 from joulebook.core.accounting.readings import Meter
 from joulebook.core.accounting.units import SECOND, Ints
 
 GB = 2**30
+MI300A = re.compile("MI300A|0x74a0", re.IGNORECASE)  # in a label, by name or by PCI id
 Found = list[tuple[Known, Series]]
 
 
@@ -64,6 +68,8 @@ class NodeSeries:
                     energy = steps.apart_from(energy, its_energy, end)
             if not energy.is_blank:
                 chosen.append((meter, energy))
+        if any(MI300A.search(str(series.labels)) for known, series in self._found if known.metric.kind == "gpu"):
+            chosen = _with_cpus_inside_gpus(chosen)
         within = [(meter, energy.ending_within(start, end)) for meter, energy in chosen]
         return [(meter, energy) for meter, energy in within if not energy.is_blank]
 
@@ -130,6 +136,16 @@ class NodeSeries:
 def _samples(found: Sequence[tuple[Known, Series]]) -> Samples:
     t, values = steps.merged([series for _, series in found])
     return Samples(t, values * found[0][0].metric.scale)
+
+
+def _with_cpus_inside_gpus(meters: list[tuple[Meter, Steps]]) -> list[tuple[Meter, Steps]]:
+    """An MI300A's power has its CPU's and memory's. As the collector does, report those as 0 J, not as unread."""
+    chips = [(replace(meter, source=APU_SOURCE), energy) for meter, energy in meters if meter.kind == "gpu"]
+    if not chips:
+        return meters
+    t, joules = chips[0][1]
+    inside = [(Meter(f"{kind} inside MI300A", kind, 0, APU_SOURCE), Steps(t, joules * 0)) for kind in ("cpu", "memory")]
+    return [*chips, *inside, *((meter, energy) for meter, energy in meters if meter.kind in ("node", "other"))]
 
 
 def _are_rivals(a: Meter, b: Meter) -> bool:
