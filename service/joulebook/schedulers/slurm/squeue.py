@@ -62,10 +62,10 @@ def read() -> dict[str, Job]:
     return jobs
 
 
-def _waiting_tasks() -> Iterator[list[str]]:
-    """Yield the raw id of each waiting job or task, with that of its array."""
+def _waiting_tasks() -> list[tuple[str, str]]:
+    """Return the raw id of each waiting job or task, with that of its array."""
     listed = ("--all", "--local", "--noheader", "--array", "--states=PENDING", "--Format=JobID:|,ArrayJobID:|")
-    return (line.split("|")[:2] for line in dict.fromkeys(commands.run("squeue", *listed).splitlines()))
+    return re.findall(r"^(\d+)\|(\d+)\|$", commands.run("squeue", *listed), re.MULTILINE)
 
 
 def started() -> dict[str, Started]:

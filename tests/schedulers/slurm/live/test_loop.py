@@ -128,6 +128,8 @@ def test_the_loop_is_closed(books, cluster, tmp_path):
         ):
             a_trial_and_an_update(site)
             soon(lambda: cluster.joulebook("sbx1", "balance", "physics").returncode == 0)  # mirrored
+            # Earlier tests' jobs change the quote, so wait until the sync has charged them and saved its place.
+            soon(lambda: any((tmp_path / "sync").glob("*.cursor")))
             first = quoted_held_metered_and_charged(site, node, package)
             refused_until_there_is_a_grant(site)
             arrays_requeues_and_cancellations(site)
