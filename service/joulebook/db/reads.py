@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, cast
 
 from sqlalchemy import Connection, PoolProxiedConnection
 
+from joulebook.db.wrapper import Wrapper
+
 # With more, the notes would take too much memory, and checking them would hold the lock for too long.
 MOST_ROWS = 100_000
 
@@ -54,23 +56,15 @@ class Reads:
         return iter(rows) if self._room else chain(rows, cursor)
 
 
-class _Wrapper:
-    def __init__(self, wrapped: Any, reads: Reads) -> None:
-        self._wrapped, self._reads = wrapped, reads
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._wrapped, name)
-
-
-class _NotingConnection(_Wrapper):
+class _NotingConnection(Wrapper[Reads]):
     def cursor(self, *args: Any, **options: Any) -> "_NotingCursor":
-        return _NotingCursor(self._wrapped.cursor(*args, **options), self._reads)
+        return _NotingCursor(self._wrapped.cursor(*args, **options), self._watcher)
 
 
-class _NotingCursor(_Wrapper):
+class _NotingCursor(Wrapper[Reads]):
     def execute(self, statement: str, parameters: Any = ()) -> "_NotingCursor":
         self._wrapped.execute(statement, parameters)
-        self._rows = self._reads.note(self._wrapped, statement, parameters)
+        self._rows = self._watcher.note(self._wrapped, statement, parameters)
         return self
 
     def fetchone(self) -> Any:

@@ -15,6 +15,7 @@ from sqlalchemy import Connection, PoolProxiedConnection
 from joulebook.db.chores import Chore, carry_out
 from joulebook.db.database import Database, Plan
 from joulebook.db.memo import Memo
+from joulebook.db.wrapper import Wrapper
 
 # The table that a statement writes to, or in which it locks rows.
 _WRITES = re.compile(r'\s*(?:INSERT (?:OR FAIL )?INTO|UPDATE|DELETE FROM|COPY) "?(\w+)')
@@ -88,27 +89,17 @@ class _PostgresCopies(_Copies):
         cursor.execute(f"ANALYZE pg_temp.{table}")
 
 
-class _Copying:
-    """Wraps the driver's objects, so that no statement goes unnoticed, however it was made."""
-
-    def __init__(self, wrapped: Any, copies: _Copies) -> None:
-        self._wrapped, self._copies = wrapped, copies
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._wrapped, name)
-
-
-class _CopyingConnection(_Copying):
+class _CopyingConnection(Wrapper[_Copies]):
     def cursor(self, *args: Any, **options: Any) -> "_CopyingCursor":
-        return _CopyingCursor(self._wrapped.cursor(*args, **options), self._copies)
+        return _CopyingCursor(self._wrapped.cursor(*args, **options), self._watcher)
 
 
-class _CopyingCursor(_Copying):
+class _CopyingCursor(Wrapper[_Copies]):
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._wrapped, name)
 
         def copying_first(statement: str, *args: Any, **options: Any) -> Any:
-            self._copies.make_for(statement)
+            self._watcher.make_for(statement)
             return method(statement, *args, **options)
 
         return copying_first if name in ("execute", "executemany", "copy") else method

@@ -1,5 +1,6 @@
 """Outgoing HTTP requests, which usually carry a secret."""
 
+import time
 from contextlib import suppress
 
 import requests
@@ -36,6 +37,16 @@ class Session(requests.Session):
 
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Following a redirect could take the secret to another host."""
+
+
+def read_body(reply: requests.Response, most_bytes: int, within_s: float) -> bytearray | None:
+    """Read a streamed reply, or return None as soon as it is too long or too slow."""
+    body, deadline = bytearray(), time.monotonic() + within_s
+    while chunk := reply.raw.read1(2**16, decode_content=True):
+        body += chunk
+        if len(body) > most_bytes or time.monotonic() > deadline:
+            return None
+    return body
 
 
 def root_cause(error: BaseException) -> BaseException:

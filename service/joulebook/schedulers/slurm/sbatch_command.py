@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -123,8 +122,8 @@ def _all_of(constraints: list[str]) -> str:
 
 def _gpus(job: Job, nodes: int) -> Options:
     """Ask for each node's share where that is a whole number, as every site takes --gres and not all take --gpus."""
-    on_each_node = _by_type(job.gpus_per_node, job.gpu_types_per_node)
-    in_all = gres.total([_by_type(job.gpus, job.gpu_types), gres.times(on_each_node, nodes)])
+    on_each_node = gres.from_fields(job.gpus_per_node, job.gpu_types_per_node)
+    in_all = gres.total([gres.from_fields(job.gpus, job.gpu_types), gres.times(on_each_node, nodes)])
     whole = {kind: n for kind, n in in_all.items() if kind not in (SHARD, MPS)}
     uneven = whole if sum(whole.values()) > nodes and any(n % nodes for n in whole.values()) else {}
     each = {kind: math.ceil(n / nodes) for kind, n in in_all.items() if kind not in uneven}
@@ -132,11 +131,6 @@ def _gpus(job: Job, nodes: int) -> Options:
         "gres": ",".join(f"{'gpu:' * (kind not in gres.NAMES)}{kind}:{n}" for kind, n in each.items()),
         "gpus": ",".join(str(n) if kind == ANY_GPU else f"{kind}:{n}" for kind, n in uneven.items()),
     }
-
-
-def _by_type(gpus: int, gpu_types: str) -> Counter[str]:
-    named = (item.rpartition("=") for item in gpu_types.split(",") if item)
-    return gres.total([Counter({ANY_GPU: gpus}), Counter({kind: int(count) for kind, _, count in named})])
 
 
 def _memory(job: Job, nodes: int) -> str:

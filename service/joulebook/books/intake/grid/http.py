@@ -1,7 +1,6 @@
 """Requests to a provider, with limits on time and size. No error message repeats a secret."""
 
 import json
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import requests
 import urllib3
 
 from joulebook.support.errors import JoulebookError
-from joulebook.support.http import Session, retry_time, root_cause
+from joulebook.support.http import Session, read_body, retry_time, root_cause
 from joulebook.support.settings import read_variable
 
 SILENCE_S = 30
@@ -79,11 +78,8 @@ class Http:
 
 
 def _body(reply: requests.Response) -> bytearray:
-    body, deadline = bytearray(), time.monotonic() + REPLY_S
-    while chunk := reply.raw.read1(2**16, decode_content=True):
-        body += chunk
-        if len(body) > MAX_REPLY or time.monotonic() > deadline:
-            raise OSError(f"the reply passed {MAX_REPLY // 2**20} MiB or {REPLY_S} s")
+    if (body := read_body(reply, MAX_REPLY, REPLY_S)) is None:
+        raise OSError(f"the reply passed {MAX_REPLY // 2**20} MiB or {REPLY_S} s")
     return body
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import urllib3
 from joulebook.books.intake.prometheus.sources import Labels, Source
 from joulebook.core.accounting.units import SECOND, Floats, Ints
 from joulebook.support.errors import Invalid, Unavailable
-from joulebook.support.http import SAFE_URL, Session, is_safe, root_cause
+from joulebook.support.http import SAFE_URL, Session, is_safe, read_body, root_cause
 from joulebook.support.settings import read_variable
 
 CONNECT_S, REPLY_S = 10, 150  # Prometheus itself gives a query two minutes
@@ -146,11 +145,8 @@ class Server:
         return _TooMuchError(message) if too_much else Unavailable(message)
 
     def _body(self, answer: requests.Response) -> bytearray:
-        body, deadline = bytearray(), time.monotonic() + REPLY_S
-        while chunk := answer.raw.read1(2**20, decode_content=True):
-            body += chunk
-            if len(body) > MAX_REPLY or time.monotonic() > deadline:
-                raise _TooMuchError(f"a reply from {self.url} passed {MAX_REPLY // 2**20} MiB or {REPLY_S} s")
+        if (body := read_body(answer, MAX_REPLY, REPLY_S)) is None:
+            raise _TooMuchError(f"a reply from {self.url} passed {MAX_REPLY // 2**20} MiB or {REPLY_S} s")
         return body
 
     def _scrubbed(self, text: str) -> str:
